@@ -1,0 +1,1 @@
+"""What the supervisor, the worker and the guests share. Nothing here does I/O."""

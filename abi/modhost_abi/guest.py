@@ -1,0 +1,192 @@
+"""What a guest and its host say to each other.
+
+A guest is a message pump: it takes one message, runs until it has nothing left to do, and
+returns a list of messages. It never blocks. All the rules of the chain stay outside it.
+
+A *run* is one invocation of a hook, a handler, a function or the module's top level; the host
+numbers runs from 1. An *id* names something that the guest waits for (a `next`, a `$` call, a
+timer); the guest numbers those from 1, in one sequence.
+
+To the guest goes `(kind, run, now_us, spent_us, *fields)`. `run` is the run that this step
+serves, which may have settled already; `now_us` is the guest's monotonic clock; `spent_us` is
+how much of its budget that run has used.
+
+    START    hook, mode, context, e   `hook` indexes the guest's `Hooks`; `mode` is in `kinds.py`
+    RESOLVE  id, value, trace         an empty value is `undefined`; an empty trace is `[]`
+    REJECT   id, error, trace         error is {name, message, code?}
+    CHUNK    id, value                one chunk of a streaming `next` or `$` call
+    PULL                              the last chunk that the run yielded was taken: go on
+    ABORT    reason                   fire `next.signal`; the run's answer is no longer wanted
+    WAKE     id                       a `Timer` is due
+    INVOKE   handle, arguments        call a function that the guest gave out; return {value}
+    LOAD     program                  run the module and `register`; send `Hooks`, then `Return`
+    SCAN     program                  return a `Scan`, running none of the mod (Python only)
+
+`context` is {event, origin, budgetMs, op?, stream?}; a handler's adds {error, called}.
+`budgetMs` is 0 when unmetered. `program` is {name, root, entry, files: {path: text}, options,
+calls}, where `calls` is the scanned list of `noun.method`.
+
+On an op, `{value: undefined}` travels as {"value": null, "isAbsent": true}. On `engine.create`
+the table travels as {noun: {method: true | handle}}: `true` for a method as `next` gave it, and
+a handle for a function of this guest. In a drawing, an element's handlers travel as one
+`press: {plugin, handle}`, and INVOKE's arguments are [name of the handler's prop, event].
+
+Interpreters get the fields joined by newlines, each as JSON, so that they decode only what is
+read, and answer with a JSON array of the messages below. Compiled mods use msgpack both ways.
+Any guest may answer with just `PASSED`, short for `[Tail(run)]`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+Step = tuple[Any, ...]  # Integers and `Value`s, as laid out above.
+PASSED = b"p"
+ABSENT = Raw()
+
+
+class Message(msgspec.Struct, array_like=True, tag=str.lower, gc=False):
+    """An array whose first item is the class name in lower case."""
+
+
+class Next(Message):
+    """Call the lower links. Without `e` the event is unchanged; `tier` is for `next.to`.
+    A stream's first chunk comes unasked, and each later one after a `Pull`."""
+
+    run: int
+    id: int
+    tier: str | None = None
+    e: Raw = ABSENT
+
+
+class Tail(Message):
+    """Call the lower links and answer with whatever they give. The run is over for the guest."""
+
+    run: int
+    e: Raw = ABSENT
+
+
+class Return(Message):
+    run: int
+    result: Raw = ABSENT
+
+
+class Relay(Message):
+    """Answer with the result of the run's latest `Next`, exactly as it came."""
+
+    run: int
+
+
+class Throw(Message):
+    """`id` names the `Next` whose rejection this is, if the hook only let it through."""
+
+    run: int
+    name: str
+    message: str
+    where: str = ""  # The mod's own "file:line", if known.
+    id: int = 0
+
+
+class Miss(Message):
+    """The matcher that RUN_IF_MATCHED asked about does not hold."""
+
+    run: int
+
+
+class Yield(Message):
+    """One chunk from a generator hook, which then waits for PULL."""
+
+    run: int
+    chunk: Raw
+
+
+class Call(Message):
+    """`$.noun.method(...arguments)`, as written. With id 0 no answer is sent."""
+
+    run: int
+    id: int
+    name: str
+    arguments: Raw
+
+
+class Timer(Message):
+    """The guest's own timer (`setTimeout`, `asyncio.sleep`), which no hook hears."""
+
+    run: int
+    id: int
+    ms: float
+
+
+class Pull(Message):
+    id: int
+
+
+class Close(Message):
+    """Give up on a `Next`, a `Call` or a `Timer`. Nothing more is sent for it."""
+
+    id: int
+
+
+class Log(Message):
+    """Level is debug, info, warning or error, or `unhandled` for an error that nothing caught."""
+
+    level: str
+    text: str
+
+
+class HookSpec(msgspec.Struct):
+    """One call of `on`. In `matcher` a regular expression is {"$regex": source}."""
+
+    pattern: str
+    matcher: dict[str, Any] | None = None
+    generator: bool = False
+    catches: bool = False
+
+
+class Hooks(Message):
+    """The whole table, in the order of the `on` calls. Sent again when a hook is added."""
+
+    hooks: list[HookSpec]
+
+
+GuestMessage = (
+    Next | Tail | Return | Relay | Throw | Miss | Yield | Call | Timer | Pull | Close | Log | Hooks
+)
+
+
+class Dialect(NamedTuple):
+    """How to read a guest's reply, and the values inside it."""
+
+    messages: Callable[[bytes], list[GuestMessage]]
+    value: Callable[[Raw], Any]
+
+
+JSON = Dialect(msgspec.json.Decoder(list[GuestMessage]).decode, msgspec.json.Decoder().decode)
+MSGPACK = Dialect(
+    msgspec.msgpack.Decoder(list[GuestMessage]).decode, msgspec.msgpack.Decoder().decode
+)
+
+# Indexed by kind.
+_LAYOUTS = [
+    b"%d\n%d\n%d\n%d" + fields.replace(b" ", b"\n")
+    for fields in (
+        b" %d %d %b %b",
+        b" %d %b %b",
+        b" %d %b %b",
+        b" %d %b",
+        b"",
+        b" %b",
+        b" %d",
+        b" %d %b",
+        b" %b",
+        b" %b",
+    )
+]
+
+
+def as_text(step: Step) -> bytes:
+    """Lay a step out for an interpreter."""
+    layout: bytes = _LAYOUTS[step[0]]
+    return layout % step

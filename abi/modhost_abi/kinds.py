@@ -1,0 +1,7 @@
+"""The numbers of the guest protocol. It imports nothing, so the Python guest holds it too."""
+
+# What the host sends. `guest.py` gives the fields of each.
+START, RESOLVE, REJECT, CHUNK, PULL, ABORT, WAKE, INVOKE, LOAD, SCAN = range(10)
+
+# How START asks for a hook: run it, run it if its matcher holds, or run its `.catch` handler.
+RUN, RUN_IF_MATCHED, HANDLE = range(3)

@@ -1,0 +1,72 @@
+"""Every limit, in one frozen value."""
+
+import math
+from dataclasses import dataclass, fields
+
+from modhost_abi.values import MAX_DEPTH
+
+_MIB = 1 << 20
+_DEEPEST = 200  # The interpreters decode JSON recursively.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Limits:
+    """What a mod, a tenant and a worker may use. Each is finite; the unit is in the name."""
+
+    # Time
+    hook_ms: float = 10_000  # CPU plus idle time of one hook run, timer callback or load.
+    handler_ms: float = 1_000  # The same for a `.catch` handler.
+    hang_ms: float = 5_000  # A worker silent for this long is killed.
+    compile_ms: float = 60_000  # Parsing or compiling one mod in the helper process.
+
+    # Memory and environments
+    memory_bytes: int = 64 * _MIB  # Linear memory of one environment.
+    tenant_memory_bytes: int = 4096 * _MIB  # Private pages of one tenant's environments.
+    worker_memory_bytes: int = 16384 * _MIB  # Private pages of one worker.
+    tenant_environments: int = 1_024
+    worker_environments: int = 8_000
+
+    # Traffic
+    core_runs: int = 8  # Runs of core in one dispatch.
+    calls_per_hook: int = 10_000  # `$` and `next` calls in one hook run, refused ones too.
+    calls_per_second: int = 50_000  # `$` calls of one tenant.
+    pending_calls: int = 10_000  # Unanswered `$` calls of one mod.
+    queued_dispatches: int = 10_000  # Dispatches in flight for one tenant.
+    dispatch_depth: int = 8  # Dispatches raised from inside dispatches.
+    timers: int = 10_000  # Pending timers of one mod.
+    hooks: int = 1_000  # Hooks of one mod.
+    registrations: int = 256  # Commands and tools of one mod.
+    log_bytes_per_second: int = 64 << 10  # Output of one mod; the rest is dropped and counted.
+    redraws_per_second: int = 10
+
+    # Sizes
+    message_bytes: int = 8 * _MIB  # One event, result or call, as JSON.
+    message_depth: int = MAX_DEPTH
+    file_bytes: int = _MIB  # One source file.
+    source_bytes: int = 8 * _MIB  # All source files of one mod.
+    wasm_bytes: int = 64 * _MIB
+    zip_bytes: int = 80 * _MIB  # Packed, and unpacked.
+    package_files: int = 4_096
+    store_bytes: int = 4 * _MIB  # One mod's `$.store`.
+    state_bytes: int = 4 * _MIB  # One mod's `$.state`.
+
+    # Capabilities
+    fs_bytes: int = 4 * _MIB  # One read or write.
+    http_ms: float = 30_000
+    http_bytes: int = 4 * _MIB  # Each way.
+    http_redirects: int = 5
+    process_ms: float = 600_000  # The longest timeout that a mod may ask for.
+    process_output_bytes: int = 4 * _MIB  # Kept of each stream.
+    processes: int = 16  # Running children of one mod.
+    model_tokens: int = 64_000
+    session_messages: int = 4_096
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            amount = getattr(self, field.name)
+            whole = field.type is int
+            if type(amount) not in (int, field.type) or not 0 < amount < math.inf:
+                kind = "whole number" if whole else "finite number"
+                raise ValueError(f"Limits.{field.name} must be a positive {kind}, not {amount!r}")
+        if self.message_depth > _DEEPEST:
+            raise ValueError(f"Limits.message_depth can be at most {_DEEPEST}")

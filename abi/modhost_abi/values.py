@@ -1,0 +1,106 @@
+"""The values that cross a mod's boundary: JSON that means the same in every runtime."""
+
+import math
+from typing import Any
+
+import orjson
+
+# Past this a JavaScript number would silently round it.
+MAX_INTEGER = 2**53 - 1
+MAX_DEPTH = 100
+
+_STRICT = orjson.OPT_STRICT_INTEGER | orjson.OPT_PASSTHROUGH_DATACLASS
+_STRICT |= orjson.OPT_PASSTHROUGH_DATETIME
+_ENCODER_DEPTH = 254
+_UNREAD: Any = object()
+
+
+class Misfit(ValueError):
+    """A value that is not JSON-shaped, is past a limit, or has the wrong shape for its event."""
+
+
+class Value(bytes):
+    """A checked value as JSON text: encoded once however many hooks see it, and decoded only
+    when read. `data` is shared by every reader, so nobody may change it."""
+
+    _data: Any = _UNREAD
+    packed: bytes | None = None  # The msgpack form, kept here by the first compiled mod to need it.
+
+    @property
+    def data(self) -> Any:
+        if self._data is _UNREAD:
+            self._data = self.copy()
+        return self._data
+
+    def copy(self) -> Any:
+        """Decode a private copy that its holder may change."""
+        return orjson.loads(memoryview(self))
+
+
+NOTHING = Value(b"")  # JavaScript's `undefined`, and Python's `None` from a hook.
+
+
+def encode(data: object) -> Value:
+    """Encode what the host itself built from checked parts."""
+    return Value(orjson.dumps(data))
+
+
+def checked(data: object, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
+    """Encode a value from a mod or the embedder, or raise `Misfit` naming the part at fault."""
+    try:
+        text = orjson.dumps(data, option=_STRICT)
+    except orjson.JSONEncodeError as error:
+        raise Misfit(_find_fault(data, max_depth) or str(error)) from None
+    if len(text) > max_bytes:
+        raise Misfit(f"the value is {len(text):,} bytes; Limits.message_bytes is {max_bytes:,}")
+    copy = orjson.loads(text)
+    # The encoder turns NaN into null and a UUID into a string; the round trip exposes both.
+    suspect = copy != data or (len(text) > 2 * max_depth and _too_deep(text, copy, max_depth))
+    if suspect and (fault := _find_fault(data, max_depth)):
+        raise Misfit(fault)
+    value = Value(text)
+    value._data = copy
+    return value
+
+
+def _too_deep(text: bytes, data: object, max_depth: int) -> bool:
+    if len(text) < 4096 and text.count(b"{") + text.count(b"[") <= max_depth:
+        return False
+    # The encoder has a fixed depth limit. Using up the difference lets it do the walk.
+    for _ in range(_ENCODER_DEPTH - max_depth):
+        data = [data]
+    try:
+        orjson.dumps(data)
+    except orjson.JSONEncodeError:
+        return True
+    return False
+
+
+def _find_fault(data: object, depth_left: int, path: str = "") -> str | None:
+    where = path[:120] or "the value"
+    if isinstance(data, dict | list | tuple):
+        if not depth_left:
+            return f"{where[:40]} is nested deeper than Limits.message_depth, or holds itself"
+        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+            if isinstance(data, dict) and (type(key) is not str or _has_surrogate(key)):
+                return f"{where} has the key {key!r:.40}; keys must be well-formed strings"
+            if fault := _find_fault(item, depth_left - 1, f"{path}[{key!r:.40}]"):
+                return fault
+        return None
+    if isinstance(data, str):
+        return f"{where} holds a lone surrogate" if _has_surrogate(data) else None
+    if isinstance(data, float):
+        return None if math.isfinite(data) else f"{where} is {data}, which JSON cannot hold"
+    if isinstance(data, int):
+        if abs(data) <= MAX_INTEGER:
+            return None
+        return f"{where} is an integer beyond 2**53 - 1; send it as a string"
+    return None if data is None else f"{where} is a {type(data).__name__}, which is not JSON"
+
+
+def _has_surrogate(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False

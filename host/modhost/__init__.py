@@ -1,0 +1,1 @@
+"""Run untrusted plugins as middleware, each in its own WASM sandbox."""
