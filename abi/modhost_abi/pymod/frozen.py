@@ -1,0 +1,98 @@
+"""Deeply read-only dicts and lists, and their decoding from JSON."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+_Scanner = Callable[[str, int], tuple[Any, int]]
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise TypeError("this value is read-only; change a copy, as in next({**e, 'key': value})")
+
+
+class FrozenDict(dict[str, Any]):
+    """A read-only dict. `copy.copy` and `copy.deepcopy` give plain ones."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class FrozenList(list[Any]):
+    """A read-only list. `copy.copy` and `copy.deepcopy` give plain ones."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class Record(FrozenDict):
+    """Fields that read as attributes or as items. An optional one that is absent reads None."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self or name in type(self).__annotations__:
+            return self.get(name)
+        raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+
+
+def _freeze_list(items: list[Any]) -> FrozenList:
+    return FrozenList([_freeze_list(item) if type(item) is list else item for item in items])
+
+
+def _freeze_dict(fields: dict[str, Any]) -> FrozenDict:
+    for key, item in fields.items():
+        if type(item) is list:
+            fields[key] = _freeze_list(item)
+    return FrozenDict(fields)
+
+
+def _scanner(object_hook: Callable[[dict[str, Any]], Any] | None) -> _Scanner:
+    # The scanner alone takes half the time of `json.loads`.
+    scan: _Scanner = vars(json.JSONDecoder(object_hook=object_hook))["scan_once"]
+    return scan
+
+
+_scan_plain = _scanner(None)
+_scan_listless = _scanner(FrozenDict)
+_scan_frozen = _scanner(_freeze_dict)
+
+
+def decode(text: str) -> Any:
+    """Decode a plain value. The empty text is None."""
+    return _scan_plain(text, 0)[0] if text else None
+
+
+def decode_frozen(text: str) -> Any:
+    if "[" not in text:
+        return _scan_listless(text, 0)[0]
+    value = _scan_frozen(text, 0)[0]
+    return _freeze_list(value) if type(value) is list else value
+
+
+def labels(keys: tuple[str, ...]) -> tuple[tuple[str, str, int], ...]:
+    """Prepare keys for `decode_fields`: each with its text in an object, and that text's length."""
+    texts = [json.dumps(key, ensure_ascii=False) + ":" for key in keys]
+    return tuple((key, text, len(text)) for key, text in zip(keys, texts, strict=True))
+
+
+def decode_fields(text: str, wanted: tuple[tuple[str, str, int], ...]) -> Any:
+    """Decode at least the wanted keys of an object, as the host's own encoder wrote it."""
+    fields = {}
+    for key, label, length in wanted:
+        start = text.find(label)
+        if start < 0:
+            continue
+        if text[start - 1] not in ",{" or text.find("{", 1, start) > 0:
+            return decode_frozen(text)  # This may be the key of a nested object.
+        value = _scan_frozen(text, start + length)[0]
+        fields[key] = _freeze_list(value) if type(value) is list else value
+    return fields

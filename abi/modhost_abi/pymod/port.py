@@ -1,0 +1,51 @@
+"""What the pump needs of the place where it runs."""
+
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import Any, NamedTuple, Protocol
+
+
+class Waiter(Protocol):
+    """Wakes one waiting task, once."""
+
+    def set(self) -> None: ...
+
+    def wait(self) -> Awaitable[object]: ...
+
+
+class Task(Protocol):
+    def cancel(self) -> object: ...
+
+
+class Plan(NamedTuple):
+    """What a hook's source proves about it, which lets the pump leave work out."""
+
+    # The only keys of `e` that it reads; None if `e` may be used in any other way.
+    fields: tuple[str, ...] | None = None
+    # The lines on which `next` is called only to return its result.
+    tail_lines: frozenset[int] = frozenset()
+    # It has no other use for `next`.
+    only_tails: bool = False
+    # Nor does it wait for anything else, so it needs no task.
+    immediate: bool = False
+
+
+class Port(Protocol):
+    def emit(self, message: str) -> None:
+        """Send one guest message, given as JSON."""
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> Task:
+        """Run a coroutine as a task with a context of its own. It may start at once."""
+
+    def waiter(self) -> Waiter: ...
+
+    def now_us(self) -> float:
+        """Read the monotonic clock on which the steps are stamped."""
+
+    def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
+        """Run the mod's top level and return its `register`."""
+
+    def plan(self, hook: Callable[..., object]) -> Plan:
+        """Say what is known of a hook. `Plan()` is always right."""
+
+    def locate(self, filename: str) -> str | None:
+        """Give the name to report for a file of the mod's own, and None for any other."""

@@ -1,0 +1,227 @@
+"""Turns the host's steps into calls of a mod's functions, and their outcomes into messages."""
+
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import lru_cache
+from inspect import isawaitable
+from types import AsyncGeneratorType, CoroutineType
+from typing import Any
+
+from modhost_abi import kinds
+from modhost_abi.matchers import holds
+from modhost_abi.pymod.api import Api, EmptyApi
+from modhost_abi.pymod.channel import Channel, call, current_run
+from modhost_abi.pymod.errors import rejection
+from modhost_abi.pymod.frozen import FrozenDict, decode, decode_fields, decode_frozen
+from modhost_abi.pymod.handles import Handles
+from modhost_abi.pymod.next import Next, Tail
+from modhost_abi.pymod.nouns import write_table
+from modhost_abi.pymod.port import Plan, Port
+from modhost_abi.pymod.registry import On
+
+_LINGER_MS = 5_000
+_START, _RUN, _HANDLE = str(kinds.START), str(kinds.RUN), str(kinds.HANDLE)
+_NO_PLAN = Plan()
+
+
+class Pump:
+    """One loaded mod. With `register`, LOAD uses that and does not ask the port for one."""
+
+    def __init__(self, port: Port, register: Callable[..., object] | None = None) -> None:
+        self.channel = Channel(port)
+        self._port = port
+        self._register = register
+        self._handles = Handles()
+        self._api = Api(self.channel, self._handles)
+        self._on = On(self.channel, self._in_session_start)
+        self._hooks = self._on._hooks
+        self._runs: dict[str, Next] = {}
+        self._decode_context = lru_cache(32)(decode_frozen)
+        self._receivers: dict[str, Callable[[list[str]], None]] = {
+            str(kinds.RESOLVE): self._resolve,
+            str(kinds.REJECT): self._reject,
+            str(kinds.CHUNK): self._chunk,
+            str(kinds.PULL): self._pull,
+            str(kinds.ABORT): self._abort,
+            str(kinds.WAKE): self._wake,
+            str(kinds.INVOKE): lambda step: self._spawn(step[1], self._invoke(step)),
+            str(kinds.LOAD): lambda step: self._spawn(step[1], self._load(step)),
+        }
+
+    def receive(self, text: str) -> bool:
+        """Take one step, laid out as `guest.as_text` does it.
+
+        True stands for a `Tail` of the step's run that was left unsent, so that the caller can
+        answer `PASSED`. It takes a hook whose `Plan` is `immediate`.
+        """
+        step = text.split("\n")
+        if step[0] != _START:
+            if run := self._runs.get(step[1]):
+                run._clocks = step[2], step[3]
+            self._receivers[step[0]](step)
+            return False
+
+        # The commonest hook is served here, with as few calls as can be.
+        _, run_id, _, _, index, mode, context, event = step
+        hook = self._hooks[int(index)]
+        if mode == _HANDLE:
+            self._start(step, hook.handler, _NO_PLAN, decode_frozen(event))
+            return False
+        fields = hook.fields if mode == _RUN else hook.matched_fields
+        e = decode_frozen(event) if fields is None else decode_fields(event, fields)
+        if mode != _RUN and not holds(hook.matcher or {}, e):
+            self.channel.emit(f'["miss",{run_id}]')
+            return False
+        if not hook.plan.immediate or "session.start" in context or "engine.create" in context:
+            self._start(step, hook.function, hook.plan, e)
+            return False
+        current_run.set(run_id)
+        try:
+            try:
+                hook.function(self._api, e, _tail).send(None)  # type: ignore[arg-type]
+            except StopIteration as stop:
+                result = stop.value
+            if type(result) is _Passed and result[0] is e:
+                return True
+            self._finish_immediate(step, e, result)
+        except BaseException as error:
+            self.channel.throw(run_id, error)
+        return False
+
+    def _finish_immediate(self, step: list[str], e: object, result: object) -> None:
+        run = Next(self.channel, step, self._decode_context(step[6]), e)
+        self.channel.emit(self._answer(run, Tail(result[0]) if type(result) is _Passed else result))
+
+    def _start(self, step: list[str], function: Any, plan: Plan, e: object) -> None:
+        run = self._runs[step[1]] = Next(self.channel, step, self._decode_context(step[6]), e)
+        run._task = self._port.spawn(self._run_hook(run, function, plan))
+
+    async def _run_hook(self, run: Next, function: Any, plan: Plan) -> None:
+        current_run.set(run._run)
+        creating = run._context["event"] == "engine.create"
+        try:
+            next = Tail if plan.only_tails else run
+            result = function(EmptyApi() if creating else self._api, run._e, next)
+            if type(result) is CoroutineType:
+                if plan.tail_lines and next is run:
+                    run._frame, run._tail_lines = result.cr_frame, plan.tail_lines
+                result = await result
+            elif type(result) is AsyncGeneratorType:
+                await self._stream(run, result)
+                result = run._finish
+            while type(result) is not dict and type(result) is not Tail and isawaitable(result):
+                result = await result
+            if creating:
+                result = write_table(result, self._handles.add_function)
+            answer = self._answer(run, result)
+        except BaseException as error:
+            # Cancellation ends here too: this is the top of the task.
+            self._settle(run)
+            self.channel.throw(run._run, error, run._source_of(error))
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+        else:
+            self._settle(run)
+            self.channel.emit(answer)
+
+    def _answer(self, run: Next, result: object) -> str:
+        if type(result) is not Tail:
+            return run._answer(result)
+        if result.e is run._e:
+            return f'["tail",{run._run}]'
+        return f'["tail",{run._run},{self.channel.encode(result.e, "the argument of next()")}]'
+
+    def _settle(self, run: Next) -> None:
+        run._settled = True
+        run._frame = run._task = None
+        del self._runs[run._run]
+        if run._deadline:
+            self.channel.close(run._deadline)
+
+    async def _stream(self, run: Next, chunks: AsyncGenerator[object, None]) -> None:
+        try:
+            async for chunk in chunks:
+                text = self.channel.encode(chunk, "a chunk")
+                if run.signal.aborted:
+                    break
+                pull = run._pull = self._port.waiter()
+                self.channel.emit(f'["yield",{run._run},{text}]')
+                await pull.wait()
+                if run.signal.aborted:
+                    break
+        finally:
+            await chunks.aclose()
+
+    def _in_session_start(self) -> bool:
+        run = self._runs.get(current_run.get())
+        return run is not None and run.event == "session.start"
+
+    def _resolve(self, step: list[str]) -> None:
+        if pending := self.channel.awaited.pop(int(step[4]), None):
+            pending._settle(step[5], step[6])
+
+    def _reject(self, step: list[str]) -> None:
+        pending = self.channel.awaited.pop(int(step[4]), None)
+        if pending and not callable(pending):
+            pending._settle("", step[6], rejection(decode(step[5])))
+
+    def _chunk(self, step: list[str]) -> None:
+        if stream := self.channel.awaited.get(int(step[4])):
+            stream._offer(step[5])
+
+    def _wake(self, step: list[str]) -> None:
+        if ring := self.channel.awaited.pop(int(step[4]), None):
+            ring()
+
+    def _pull(self, step: list[str]) -> None:
+        if (run := self._runs.get(step[1])) and (pull := run._pull):
+            run._pull = None
+            pull.set()
+
+    def _abort(self, step: list[str]) -> None:
+        run = self._runs.get(step[1])
+        if run is None or run.signal.aborted:
+            return
+        run.signal._fire(decode(step[4]))
+        self._pull(step)
+        run._deadline = self.channel.set_timer(
+            run._run, _LINGER_MS, lambda: run._task and run._task.cancel()
+        )
+
+    def _spawn(self, run: str, work: Coroutine[Any, Any, str]) -> None:
+        """Serve a run that is no hook's. `work` gives what follows the run in its `Return`."""
+
+        async def serve() -> None:
+            current_run.set(run)
+            try:
+                result = await work
+            except BaseException as error:
+                self.channel.throw(run, error)
+                if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                    raise
+            else:
+                self.channel.emit(f'["return",{run}{result}]')
+
+        self._port.spawn(serve())
+
+    async def _invoke(self, step: list[str]) -> str:
+        value = await self._handles.invoke(int(step[4]), decode_frozen(step[5]))
+        result = {"value": None, "isAbsent": True} if value is None else {"value": value}
+        return "," + self.channel.encode(result, "the function's result")
+
+    async def _load(self, step: list[str]) -> str:
+        program = decode_frozen(step[4])
+        self.channel.introduce(program)
+        register = self._register or self._port.resolve(program)
+        await call(register, self._on, program.get("options") or FrozenDict())
+        self._on._publish()
+        return ""
+
+
+class _Passed(tuple[object]):
+    """What an immediate hook returns in place of the result of `next(e)`: just that `e`."""
+
+    __slots__ = ()
+
+
+async def _tail(*e: object) -> _Passed:
+    return _Passed(e)

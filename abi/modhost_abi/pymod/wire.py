@@ -1,0 +1,64 @@
+"""Encoding what a mod hands out, such that the host can always read the reply."""
+
+import json.encoder
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+_TEXT_CHARACTERS = 16_384
+# Past any `Limits.message_depth`, which the host checks, and short of overflowing its decoder.
+_DEEPEST = 256
+# How a key ends that the encoder may have made from a number, a boolean or None.
+_COERCED_KEY = re.compile(r'":(?:(?<=\d":)|(?<=true":)|(?<=false":)|(?<=null":))')
+_NOT_BRACKETS = re.compile(r'(?:[^][{}"]++|"(?:[^"\\]++|\\.)*+")++')
+
+_string: Callable[[str], str] = json.encoder.encode_basestring
+_make_encoder = vars(json.encoder)["c_make_encoder"]
+
+
+def _refuse(value: object) -> NoReturn:
+    raise TypeError(f"a value of type {type(value).__name__} is not JSON")
+
+
+def quote(text: str) -> str:
+    """Encode a message for people: cut to length, with lone surrogates spelled out."""
+    return _string(text[:_TEXT_CHARACTERS].encode(errors="backslashreplace").decode())
+
+
+def encode(value: object, max_bytes: int) -> str:
+    """Encode a value unaltered, or raise TypeError or ValueError."""
+    encoder = _make_encoder({}, _refuse, _string, None, ":", ",", False, False, False)
+    try:
+        text = "".join(encoder(value, 0))
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        raise ValueError("a string holds a lone surrogate") from None
+    except RecursionError:
+        raise ValueError("the value is nested deeper than Limits.message_depth") from None
+    if size > max_bytes:
+        raise ValueError(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
+    if size > 2 * _DEEPEST and _too_deep(text):
+        raise ValueError("the value is nested deeper than Limits.message_depth")
+    if _COERCED_KEY.search(text):
+        _check_keys(value)
+    return text
+
+
+def _too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= _DEEPEST:
+        return False
+    brackets = _NOT_BRACKETS.sub("", text).replace("{", "[").replace("}", "]")
+    for _ in range(_DEEPEST):
+        brackets = brackets.replace("[]", "")  # Each pass removes the innermost level.
+    return bool(brackets)
+
+
+def _check_keys(value: Any) -> None:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r:.40} is not a string")
+            _check_keys(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _check_keys(item)

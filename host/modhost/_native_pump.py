@@ -1,0 +1,86 @@
+"""Runs one of the embedder's trusted mods in this process, behind the guest protocol."""
+
+import inspect
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from modhost_abi.guest import Step, as_text
+from modhost_abi.pymod import Pump
+from modhost_abi.pymod.port import Plan
+
+
+class NativePump:
+    """The `Port` of a native mod, and the two methods that its host calls."""
+
+    def __init__(
+        self, register: Callable[..., object], send: Callable[[bytes], None], tasks: TaskGroup
+    ) -> None:
+        self._register = register
+        self._send = send
+        self._tasks = tasks
+        self._scopes: set[anyio.CancelScope] = set()
+        self._files: set[str] = set()
+        self._clock_offset_us = 0.0
+        self._closed = False
+        self._pump = Pump(self)
+
+    def receive(self, step: Step) -> None:
+        if not self._closed:
+            self._clock_offset_us = step[2] - time.monotonic() * 1e6
+            self._pump.receive(as_text(step).decode())
+
+    def close(self) -> None:
+        """Cancel the mod's tasks. Nothing more is sent."""
+        self._closed = True
+        for scope in self._scopes:
+            scope.cancel()
+
+    def emit(self, message: str) -> None:
+        if not self._closed:
+            self._send(f"[{message}]".encode())
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> anyio.CancelScope:
+        scope = anyio.CancelScope()
+        self._scopes.add(scope)
+        self._tasks.start_soon(self._run, scope, work)
+        return scope
+
+    async def _run(self, scope: anyio.CancelScope, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            with scope:
+                await work
+        finally:
+            self._scopes.discard(scope)
+
+    def waiter(self) -> anyio.Event:
+        return anyio.Event()
+
+    def now_us(self) -> float:
+        return time.monotonic() * 1e6 + self._clock_offset_us
+
+    def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
+        self._claim_file_of(self._register)
+        return self._register
+
+    def plan(self, hook: Callable[..., object]) -> Plan:
+        self._claim_file_of(hook)
+        return Plan()
+
+    def _claim_file_of(self, function: Callable[..., object]) -> None:
+        if code := getattr(inspect.unwrap(function), "__code__", None):
+            self._files.add(code.co_filename)
+
+    def locate(self, filename: str) -> str | None:
+        # Other mods may hear of the error, and have no business with the embedder's folders.
+        return filename.rpartition("/")[2] if filename in self._files else None
+
+
+def native_pump(
+    register: Callable[..., object], send: Callable[[bytes], None], tasks: TaskGroup
+) -> NativePump:
+    """`send` gets each reply, a JSON array of guest messages, and may be called at any time."""
+    return NativePump(register, send, tasks)
