@@ -51,6 +51,7 @@ class Source(msgspec.Struct):
     language: str  # "python", "javascript" or "wasm"
     entry: str
     files: dict[str, bytes]
+    test: bool = False  # JavaScript: `entry` is a test file, which is compiled but not scanned.
 
 
 class Prepared(msgspec.Struct):
@@ -60,3 +61,4 @@ class Prepared(msgspec.Struct):
     entry: str = ""
     files: dict[str, str] = {}  # JavaScript: the modules, compiled and with imports resolved.
     binary: bytes = b""  # WASM: the module, compiled by the host's own engine.
+    lines: dict[str, list[int]] = {}  # For each of `files`, the author's line of each of its lines.
