@@ -1,0 +1,78 @@
+"""A mod as it was read."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from modhost._errors import LoadError
+from modhost._packages.manifest import Manifest, check_name
+from modhost._packages.options import secrets_in
+from modhost_abi.scan import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    root: str  # The mod's folder or zip; for a single file, the folder that it is in.
+    manifest: Manifest = field(repr=False)
+    source: Source = field(repr=False)
+    types: str | None = field(default=None, repr=False)
+    warnings: list[str] = field(default_factory=list)
+    # Why each of these is missing from `source`. That matters only if the mod imports it.
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def version(self) -> str | None:
+        return self.manifest.version
+
+    @property
+    def guard(self) -> bool:
+        return self.manifest.modhost.guard
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        names = (
+            entry.partition("@")[0] if isinstance(entry, str) else entry.name
+            for entry in self.manifest.dependencies
+        )
+        return tuple(dict.fromkeys(names))
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same content, wherever and whenever it was read."""
+        content = (self.source, self.manifest, self.types)
+        return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()
+
+    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The options that `register` gets, or `LoadError`. Undeclared keys pass through."""
+        declared = self.manifest.user_config
+        values = {key: option.settle(given.get(key)) for key, option in declared.items()}
+        faults = [
+            f"{key} {fault}"
+            for key, option in declared.items()
+            if (fault := option.fault(values[key]))
+        ]
+        if faults:
+            raise LoadError(
+                f"{self.name}: hooks module did not load: "
+                f"options do not fit plugin.json userConfig: {'; '.join(faults)}"
+            )
+        return values | {key: value for key, value in given.items() if key not in declared}
+
+    def secrets(self, options: Mapping[str, Any]) -> tuple[str, ...]:
+        """The values in `options` that must stay out of logs and traces."""
+        return secrets_in(self.manifest.user_config, options)
+
+
+def inline_package(name: str, source: Source) -> Package:
+    """A package for code that has no files. Its root is the working directory."""
+    check_name(name)
+    return Package(root=os.getcwd(), manifest=Manifest(name), source=source)

@@ -1,0 +1,186 @@
+"""From a path to a `Package`."""
+
+import os
+import posixpath
+
+from modhost._errors import LoadError
+from modhost._packages.manifest import (
+    HOOKS,
+    MANIFEST,
+    NOT_IN_A_NAME,
+    Manifest,
+    check_name,
+    parse_manifest,
+    parse_modules,
+)
+from modhost._packages.package import Package
+from modhost._packages.text import decode_utf8, printable, python_as_utf8
+from modhost._packages.trees import Archive, Folder, Missing, Tree, check_size, composed
+from modhost_abi.limits import Limits
+from modhost_abi.scan import Source
+
+_SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+_LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(_SCRIPTS, "javascript")}
+
+
+class NotAMod(LoadError):
+    """The folder is a valid plugin, but it has no hooks module."""
+
+
+def read_package(path: str | os.PathLike[str], limits: Limits) -> Package:
+    """Read a mod's folder, its one source or `.wasm` file, or a zip of either. This blocks."""
+    place = os.path.abspath(path)
+    try:
+        package = _read(place, limits)
+    except LoadError as error:
+        kind = NotAMod if isinstance(error, NotAMod) else LoadError
+        raise kind(printable(f"{os.fspath(path)}: {error}")) from None
+    _ = package.digest  # Hashed here, so that the event loop never has to.
+    return package
+
+
+def _read(place: str, limits: Limits) -> Package:
+    if os.path.isdir(place):
+        return _read_plugin(Folder(place, limits), place, limits)
+    if not os.path.exists(place):
+        raise LoadError("there is no such file or folder")
+    # The caller chose this very path, so it may be a link to anywhere.
+    real_folder, real_name = os.path.split(os.path.realpath(place))
+    folder = Folder(real_folder, limits)
+    root, name = os.path.split(place)
+    if language := _language(name):
+        return _read_single(composed(name), folder.read(real_name, _size_limit(language)), root)
+    # An upload is often saved under a name without its suffix.
+    data = folder.read(real_name, "zip_bytes")
+    if data.startswith(b"PK") or name.lower().endswith(".zip"):
+        return _read_zip(Archive(data, limits), place, limits)
+    raise LoadError(f"a mod is a folder, a zip, or a file ending in {' '.join(_LANGUAGES)}")
+
+
+def _read_zip(archive: Archive, root: str, limits: Limits) -> Package:
+    paths = archive.sizes()
+    tops = [path.removesuffix(MANIFEST) for path in paths if f"/{path}".endswith(f"/{MANIFEST}")]
+    if tops:
+        top = min(tops, key=len)
+        if not all(other.startswith(top) for other in tops):
+            raise LoadError("the zip holds several mods; pack each on its own")
+        archive.enter(top)
+        return _read_plugin(archive, root, limits)
+    code = [(path, language) for path in paths if (language := _language(path))]
+    if len(code) != 1:
+        raise LoadError(f"the zip must hold either {MANIFEST} or exactly one source or .wasm file")
+    path, language = code[0]
+    return _read_single(posixpath.basename(path), archive.read(path, _size_limit(language)), root)
+
+
+def _read_single(file: str, data: bytes, root: str) -> Package:
+    name = NOT_IN_A_NAME.sub("-", posixpath.splitext(file)[0].strip())
+    check_name(name)
+    entry = printable(file)
+    source = Source(_language(file), entry, {entry: _decode(entry, data)})
+    return Package(root=root, manifest=Manifest(name), source=source)
+
+
+def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
+    try:
+        manifest, warnings = parse_manifest(tree.read(MANIFEST, "file_bytes"))
+    except Missing as error:
+        raise LoadError(f'{error}; add it, holding at least {{"name": "my-mod"}}') from None
+    source, left_out = _read_source(tree, _find_entry(tree), limits)
+    warnings += [f"{reason} (it is left out of the mod)" for reason in left_out.values()]
+    types = None
+    if manifest.types is not None:
+        contract = _inside("", manifest.types, f'{MANIFEST}: "types"')
+        try:
+            types = decode_utf8(contract, tree.read(contract, "source_bytes"))
+        except Missing as error:
+            warnings.append(f'{error}, though "types" names it')
+    return Package(
+        root=root,
+        manifest=manifest,
+        source=source,
+        types=types,
+        warnings=[printable(warning) for warning in warnings],
+        left_out={path: printable(reason) for path, reason in left_out.items()},
+    )
+
+
+def _find_entry(tree: Tree) -> str:
+    advice = 'a mod names its code there, as {"modules": ["./register.js"]}'
+    try:
+        modules = parse_modules(tree.read(HOOKS, "file_bytes"))
+    except Missing as error:
+        raise NotAMod(f"{error}; {advice}") from None
+    if not modules:
+        raise NotAMod(f'{HOOKS}: it lists no "modules"; {advice}')
+    if len(modules) > 1:
+        raise LoadError(f'{HOOKS}: "modules" takes one path; import the others from that one')
+    entry = _inside(posixpath.dirname(HOOKS), modules[0], f'{HOOKS}: "modules"')
+    if not _language(entry):
+        raise LoadError(f"{HOOKS}: the module {entry!r:.200} must end in {' '.join(_LANGUAGES)}")
+    return entry
+
+
+def _inside(folder: str, written: str, where: str) -> str:
+    path = posixpath.normpath(posixpath.join(folder, written.replace("\\", "/")))
+    if f"{path}/".startswith(("/", "../")) or "\0" in path or len(path) > 4096:
+        raise LoadError(f"{where} names {written!r:.200}; give a path inside the mod's folder")
+    return composed(path)
+
+
+def _read_source(tree: Tree, entry: str, limits: Limits) -> tuple[Source, dict[str, str]]:
+    """The entry and the files that it might import, and why any of those were left out."""
+    language = _language(entry)
+    try:
+        data = tree.read(entry, _size_limit(language))
+    except Missing as error:
+        raise LoadError(f'{error}; correct "modules" in {HOOKS}') from None
+    source = Source(language, entry, {entry: _decode(entry, data)})
+    if language == "wasm":
+        return source, {}
+    total = len(data)
+    check_size(entry, total, limits, "source_bytes")
+    left_out = {}
+    for path, size in _importable(tree, entry, limits):
+        try:
+            check_size(path, size, limits, "file_bytes")
+            check_size(f"{path}, with the other files", total + size, limits, "source_bytes")
+            total += size
+            source.files[path] = _decode(path, tree.read(path, "file_bytes"))
+        except LoadError as error:
+            left_out[path] = str(error)
+    return source, left_out
+
+
+def _importable(tree: Tree, entry: str, limits: Limits) -> list[tuple[str, int]]:
+    """The other files of the entry's language, the likeliest to be imported first."""
+    language, beside = _language(entry), entry.removesuffix(posixpath.basename(entry))
+    files = [
+        (path, size)
+        for path, size in tree.sizes().items()
+        if path != entry and _language(path) == language
+    ]
+    if len(files) >= limits.package_files:
+        raise LoadError(
+            f"the mod has over {limits.package_files:,} source files (Limits.package_files); "
+            "move out those that it does not use"
+        )
+    return sorted(files, key=lambda file: (not file[0].startswith(beside), file[1], file[0]))
+
+
+def _language(path: str) -> str:
+    """Empty for a file that is not code."""
+    return _LANGUAGES.get(posixpath.splitext(path)[1], "")
+
+
+def _size_limit(language: str) -> str:
+    return "wasm_bytes" if language == "wasm" else "file_bytes"
+
+
+def _decode(path: str, data: bytes) -> bytes:
+    match _language(path):
+        case "python":
+            return python_as_utf8(path, data)
+        case "javascript":
+            return decode_utf8(path, data).encode()
+    return data
