@@ -16,7 +16,7 @@ class Signature(NamedTuple):
     # A plain name becomes that field of `e`. `...name` is an object spread into `e`.
     parameters: Shape
     defaults: _Fields
-    needs: Shape  # What the caller must supply. The host adds the event's other fields.
+    needs: Shape  # What the caller supplies. The host adds the other pinned fields.
     void: bool  # The call returns nothing, so a refusal is only logged.
     finish: Callable[[_Fields], _Fields] | None
 
@@ -31,7 +31,7 @@ def fold(name: str, arguments: list[Any]) -> _Fields:
 
 
 def _fold(signature: Signature, arguments: list[Any]) -> _Fields:
-    # As in JavaScript, spare arguments are ignored: `keys.map(key => ...)` invites them.
+    # As in JavaScript, spare arguments are ignored.
     given = dict(zip(signature.parameters.types, arguments, strict=False))
     check_fields(signature.parameters, given)
     e: _Fields = {}
@@ -52,6 +52,8 @@ def _fold(signature: Signature, arguments: list[Any]) -> _Fields:
 
 
 def _is_given(signature: Signature, name: str, value: object) -> bool:
+    if name in EVENTS[signature.event].fields.pinned and name not in signature.needs.types:
+        return False  # The host's to say: a mod must not claim an origin, say.
     if signature.event == "tool.call":
         return True  # A tool's arguments are its own business, nulls included.
     return name != "signal" and (value is not None or signature.needs.types.get(name) == "any")
@@ -146,6 +148,7 @@ def _call(
 _CHOICES = shape("options?:string[] header? multiSelect?:boolean")
 _OPTIONS = " ...options?:object"
 _OPTIONAL = "...input?:object"
+_VCS = "path? name? vcs?:any base?:any paths?:any since?:any isStatOnly?:any isDiscard?:any reason?"
 
 _LISTED = dict(
     [
@@ -172,6 +175,8 @@ _LISTED = dict(
         _call("wasm.compile", "source:string|object", needs="", finish=_binary),
         _call("mcp.call", "server tool args?:object", {"args": {}}),
         _call("mcp.connect", "server"),
+        _call("settings.read", _OPTIONAL, needs="source?"),
+        _call("ui.close", needs="id"),
         _call("ui.log", "text" + _OPTIONS, {"to": "transcript"}, void=True),
         _call("ui.toast", "text" + _OPTIONS, void=True),
         _call("ui.status", "text?", void=True),
@@ -186,15 +191,15 @@ _LISTED = dict(
         _call("tool.check", needs="tool input:any"),
         _call("command.run", defaults={"args": ""}, needs="command"),
         _call("prompt.submit", defaults={"wait": False}, needs="text", finish=_no_command),
-        _call("prompt.compose", _OPTIONAL, needs=""),
+        _call("prompt.compose", _OPTIONAL, needs="model?"),
         _call("prompt.fill", defaults={"mode": "replace"}, needs="text"),
         _call("prompt.suggest", needs="text"),
-        _call("session.append", needs="message:object"),
+        _call("session.append", needs="message:object agentId?"),
         _call("session.compact", _OPTIONAL, needs=""),
         _call("session.send", needs="to text", finish=_recipient),
-        _call("agent.spawn", needs="prompt"),
+        _call("agent.spawn", needs="prompt name? parentAgentId?"),
         _call("config.set", needs="key value:any"),
-        _call("telemetry.log", needs="event"),
+        _call("telemetry.log", needs="event to?"),
         _call("ui.focus", needs="requestId key"),
         _call("ui.scroll", needs="to:any"),
         _call(
@@ -204,7 +209,7 @@ _LISTED = dict(
             event="tool.call",
             finish=_question,
         ),
-        *(_call(name, _OPTIONAL, needs="") for name in EVENTS if name.startswith("vcs.")),
+        *(_call(name, _OPTIONAL, needs=_VCS) for name in EVENTS if name.startswith("vcs.")),
     ]
 )
 

@@ -15,7 +15,7 @@ from modhost_abi.values import Misfit
 MAX_REASON = 4096
 
 _Fields = dict[str, Any]
-_MISSING = object()
+_MISSING = ...  # No JSON value is the same as this.
 _RESTORED = ("agentId", "presentation")  # Pinned, but put back if a hook leaves them out.
 
 
