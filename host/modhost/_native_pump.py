@@ -26,7 +26,8 @@ class NativePump:
         self._files: set[str] = set()
         self._clock_offset_us = 0.0
         self._closed = False
-        self._pump = Pump(self)
+        self._claim_file_of(register)
+        self._pump = Pump(self, register)
 
     def receive(self, step: Step) -> None:
         if not self._closed:
@@ -63,7 +64,6 @@ class NativePump:
         return time.monotonic() * 1e6 + self._clock_offset_us
 
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
-        self._claim_file_of(self._register)
         return self._register
 
     def plan(self, hook: Callable[..., object]) -> Plan:

@@ -100,7 +100,7 @@ class Next:
         """Like `next(e)`, but skip the links before a tier. For `prepend` and `append` mods."""
         return self._start(e, wire.quote(str(tier)))
 
-    def _start(self, e: object, tier: str) -> Any:
+    def _start(self, e: object, tier: str) -> Stream[Any]:
         channel, context = self._channel, self._context
         pending: Pending[Any]
         if context.get("stream"):
@@ -110,16 +110,17 @@ class Next:
         else:
             pending = Pending(channel)
         if self._settled:
-            return pending._reject(HooksError(f"{channel.name}: next() after the hook settled"))
-        if e is _MISSING:
-            return pending._reject(HooksTypeError(f"{channel.name}: next() needs the event"))
-        rewrite = "" if e is self._e else "," + channel.encode(e, "the argument of next()")
-        pending._id = channel.expect(pending)
-        if self._calls:
-            self._calls = tuple(call for call in self._calls if call._error or not call._done)
-        self._calls += (pending,)
-        channel.emit(f'["next",{self._run},{pending._id},{tier}{rewrite}]')
-        return pending
+            pending._reject(HooksError(f"{channel.name}: next() was called after the hook settled"))
+        elif e is _MISSING:
+            pending._reject(HooksTypeError(f"{channel.name}: next() takes the event: next(e)"))
+        else:
+            rewrite = "" if e is self._e else "," + channel.encode(e, "the argument of next()")
+            pending._id = channel.expect(pending)
+            if self._calls:
+                self._calls = tuple(call for call in self._calls if call._error or not call._done)
+            self._calls += (pending,)
+            channel.emit(f'["next",{self._run},{pending._id},{tier}{rewrite}]')
+        return pending  # type: ignore[return-value]  # `Stream` describes every kind of event.
 
     def finish(self, result: object) -> None:
         """Set the result of a generator hook, since an async generator cannot return one."""

@@ -89,9 +89,8 @@ class Pending(Coroutine[Any, Any, T]):
         if self._on_settled:
             self._on_settled()
 
-    def _reject(self, error: BaseException) -> "Pending[T]":
+    def _reject(self, error: BaseException) -> None:
         self._settle("", "", error)
-        return self
 
     def close(self) -> None:
         """Give up the call. Awaiting it then raises `AbortError`."""

@@ -76,20 +76,35 @@ class Pump:
             return False
         current_run.set(run_id)
         try:
-            try:
-                hook.function(self._api, e, _tail).send(None)  # type: ignore[arg-type]
-            except StopIteration as stop:
-                result = stop.value
+            result = hook.function(self._api, e, _tail)  # type: ignore[arg-type]
+            if hook.is_async:
+                try:
+                    result.send(None)
+                except StopIteration as stop:
+                    result = stop.value
             if type(result) is _Passed and result[0] is e:
                 return True
-            self._finish_immediate(step, e, result)
+            return self._finish_immediate(step, e, result)
         except BaseException as error:
             self.channel.throw(run_id, error)
-        return False
+            return False
 
-    def _finish_immediate(self, step: list[str], e: object, result: object) -> None:
+    def _finish_immediate(self, step: list[str], e: object, result: Any) -> bool:
+        if type(result) is CoroutineType and result.cr_code is _tail.__code__:
+            try:
+                result.send(None)  # The hook returned `next(e)` without awaiting it.
+            except StopIteration as stop:
+                result = stop.value
+        if type(result) is _Passed:
+            if result[0] is e:
+                return True
+            result = Tail(result[0])
+        elif type(result) is not dict and isawaitable(result):
+            self._start(step, lambda *_: result, _NO_PLAN, e)
+            return False
         run = Next(self.channel, step, self._decode_context(step[6]), e)
-        self.channel.emit(self._answer(run, Tail(result[0]) if type(result) is _Passed else result))
+        self.channel.emit(self._answer(run, result))
+        return False
 
     def _start(self, step: list[str], function: Any, plan: Plan, e: object) -> None:
         run = self._runs[step[1]] = Next(self.channel, step, self._decode_context(step[6]), e)

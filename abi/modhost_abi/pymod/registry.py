@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from inspect import isasyncgenfunction
+from inspect import isasyncgenfunction, iscoroutinefunction
 from typing import Any, overload
 
 from modhost_abi.pymod.api import Api
@@ -25,6 +25,7 @@ class Hook:
         self._on = on
         self._stacked_on = fn if isinstance(fn, Hook) else None
         self.function: HookFunction = fn.function if isinstance(fn, Hook) else fn
+        self.is_async = iscoroutinefunction(self.function)
         self.handler: HookFunction | None = None
         self.pattern = pattern
         self.matcher = None if matcher is None else _copy(matcher, lambda regex: regex)

@@ -1,0 +1,157 @@
+from contextlib import closing
+
+import pytest
+from worker.python_driver import Mod, hook_source
+
+
+def scan(source, files=None):
+    mod = Mod(source, files)
+    with closing(mod.sandbox):
+        return mod.scan()
+
+
+def test_it_follows_api_through_ordinary_python():
+    found = scan(
+        """
+        import functools, re
+        from helpers import COUNT, Audit, more_hooks
+        import helpers
+
+        def timed(function):
+            @functools.wraps(function)
+            async def wrapper(host, e, next):
+                await host.clock.now()
+                return await function(host, e, next)
+            return wrapper
+
+        def denying(reason):
+            return lambda api, e, next: api.ui.toast(reason)
+
+        async def start(api, e, next):
+            await api.command.register(name="tally")
+            await api.tool.register({"name": "count"})
+            await api.state.set({**COUNT, "id": e["cwd"]}, await api.env.get("HOME"))
+            for check in helpers.CHECKS:
+                check(e, api=api)
+            return await next.to(e, "core")
+
+        def register(on):
+            audit = Audit()
+            on("session.start", start).catch(denying("no"))
+
+            @on("tool.call", {"tool": ["Bash", re.compile("^Edit")]})
+            @on("tool.check", {"tool": audit.tool})
+            @timed
+            async def guard(api, e, next):
+                await audit.write(api)
+
+            more_hooks(on)
+        """,
+        {
+            "helpers.py": """
+            COUNT = {"plugin": "demo", "key": "count"}
+            CHECKS = [lambda e, api: api.session.id()]
+            class Audit:
+                async def write(self, api):
+                    await api.store.set(api.plugin.name, 1)
+            def more_hooks(on):
+                @on("engine.create")
+                async def create(api, e, next):
+                    base = await next(e)
+                    return {**base, "n": {"m": lambda e: base["store"]["get"]("k")}}
+            """
+        },
+    )
+    assert found.problems == []
+    assert found.events == ["session.start", "tool.call", "tool.check", "engine.create"]
+    assert [hook.catches for hook in found.hooks] == [True, False, False, False]
+    assert found.hooks[1].matcher == {"tool": ["Bash", {"$regex": "^Edit"}]}
+    assert found.hooks[2].matcher is None
+    assert " ".join(found.calls) == (
+        "clock.now command.register env.get session.id state.set store.get store.set "
+        "tool.register ui.toast"
+    )
+    assert (found.commands, found.tools, found.next_to) == (["tally"], ["count"], ["core"])
+    assert (found.env_reads, found.state_writes) == (["HOME"], [("demo", "count")])
+    assert not found.reads_trace
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("alias = api", "bound to a name"),
+        ("ui = api.ui", "api.ui is used as a value"),
+        ("log = api.ui.log", "api.ui.log is used as a value"),
+        ("getattr(api, 'fs')", "cannot follow"),
+        ("await api.env.get(e['name'])", "literal name"),
+        ("await api.state.get({'plugin': 'a', 'key': e['k']})", "literal plugin and key"),
+        ("await next.to(e, e['tier'])", "literal tier"),
+        ("on(e['name'], hook)", "not a string literal"),
+        ("on = 1", "shadowed"),
+        ("def (", "SyntaxError"),
+        ("break", "SyntaxError"),
+    ],
+)
+def test_problems_name_the_line(body, words):
+    [problem] = scan(hook_source(body)).problems
+    assert (problem.file, problem.line) == ("mod.py", 5)
+    assert words in problem.message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return await next(e)",
+        "if e['tool'] == 'Bash':\n    api.ui.log(e['tool'])\n    return next(e)\nreturn next(e)",
+        "r = await next(e)\nif r.get('deny'):\n    await api.store.set('k', r['deny'])\nreturn r",
+        "try:\n    return await next(e)\nfinally:\n    print('done')",
+        "async for chunk in next(e):\n    print(chunk['kind'])\n    yield chunk",
+    ],
+)
+def test_passive_hooks(body):
+    assert scan(hook_source(body)).hooks[0].passive
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if e['tool']:\n    return {'deny': 'no'}\nreturn await next(e)",
+        "if e['tool']:\n    return await next(e)",
+        "if e['tool']:\n    raise ValueError\nreturn await next(e)",
+        "return await next({**e})",
+        "e = {}\nreturn await next(e)",
+        "await next(e)\nreturn await next(e)",
+        "r = await next(e)\nr['result'] = 1\nreturn r",
+        "r = await next(e)\nr['context'].append('x')\nreturn r",
+        "r = await next(e)\npart = r['result']\nreturn r",
+        "r = await next(e)\nscrub(r)\nreturn r",
+        "r = await next(e)\nr |= {'a': 1}\nreturn r",
+        "r = await next(e)\nif e['tool']:\n    r = {}\nreturn r",
+        "try:\n    return await next(e)\nexcept Exception:\n    return {}",
+        "async with asyncio.timeout(1):\n    return await next(e)",
+        "async for chunk in next(e):\n    if chunk['kind']:\n        yield chunk",
+    ],
+)
+def test_hooks_that_may_guard(body):
+    assert not scan(hook_source(body)).hooks[0].passive
+
+
+def test_a_handler_or_a_decorator_makes_a_guard():
+    source = hook_source("return await next(e)")
+    assert not scan(source + "    hook.catch(lambda api, e, next: {})").hooks[0].passive
+    assert not scan(source.replace("    async", "    @wrap\n    async")).hooks[0].passive
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = " + "(" * 5_000 + ")" * 5_000,
+        "x = " + "-" * 50_000 + "1",
+        "x = 1\0",
+        "a = b\nb = a\n" + hook_source("await api.state.get(a)"),
+        "",
+    ],
+    ids=["brackets", "operators", "nul", "cycle", "empty"],
+)
+def test_hostile_source_is_a_problem(source):
+    assert scan(source).problems

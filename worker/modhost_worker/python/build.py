@@ -1,0 +1,68 @@
+"""Builds the one component that serves every Python mod, and keeps it in the cache."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from wasmtime.component import Component
+
+import modhost_abi
+from modhost_worker.cache import CacheError, cached
+from modhost_worker.engine import new_engine
+
+_WORLD = b"""package modhost:guest;
+world guest { export step: func(input: string) -> string; }
+"""
+_SHARED = ("__init__.py", "kinds.py", "matchers.py", "patterns.py", "pymod/*.py")
+_COMPONENTIZE = "import componentize_py, sys; sys.exit(componentize_py.script())"
+
+
+def compiled_component() -> Path:
+    """Give the file of the compiled component, building it first if need be."""
+    files = _guest_files()
+    key = [_builder_version(), *(part for name in files for part in (name.encode(), files[name]))]
+    announce = "modhost: building the Python runtime. This happens once and takes about 30 s."
+    return cached("python", key, partial(_build, files), announce)
+
+
+def _guest_files() -> dict[str, bytes]:
+    guest, abi = Path(__file__).with_name("guest"), Path(modhost_abi.__file__).parent
+    files = {"guest.wit": _WORLD}
+    for package, folder, patterns in ("_guest", guest, ["**/*.py"]), ("modhost_abi", abi, _SHARED):
+        for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
+            files[f"{package}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    return files
+
+
+def _builder_version() -> bytes:
+    # The wheel's folder has the version; importlib.metadata is slow to import.
+    spec = importlib.util.find_spec("componentize_py")
+    if not spec or not spec.origin:
+        raise CacheError("Python mods need componentize-py; reinstall modhost")
+    wheels = Path(spec.origin).parents[1].glob("componentize_py-*.dist-info")
+    return " ".join(sorted(wheel.name for wheel in wheels)).encode()
+
+
+def _build(files: dict[str, bytes], output: Path) -> None:
+    stage, wasm = output.with_name("stage"), output.with_name("guest.wasm")
+    for name, content in files.items():
+        (stage / name).parent.mkdir(parents=True, exist_ok=True)
+        (stage / name).write_bytes(content)
+    arguments = ["-d", "guest.wit", "-w", "guest", "componentize", "_guest.app", "-o", str(wasm)]
+    built = subprocess.run(
+        [sys.executable, "-P", "-c", _COMPONENTIZE, *arguments],
+        cwd=stage,
+        # With no virtual environment in sight, none of its packages can get into the snapshot.
+        env={"PYTHONPATH": os.pathsep.join(sys.path), "PATH": ""},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if built.returncode:
+        raise CacheError(f"componentize-py could not build the runtime:\n{built.stderr[-3000:]}")
+    with new_engine() as engine, Component(engine, wasm.read_bytes()) as component:
+        output.write_bytes(component.serialize())

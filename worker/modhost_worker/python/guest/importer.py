@@ -1,0 +1,120 @@
+"""Imports without a file system: the standard library from the snapshot, and a mod from memory."""
+
+import builtins
+import json
+import marshal
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from modhost_abi import pymod
+
+from .sources import PACKAGE, Sources, is_package
+
+_USELESS = frozenset(
+    "__pycache__ _pyrepl ensurepip idlelib lib-dynload pydoc_data site-packages test tkinter "  # noqa: SIM905
+    "turtledemo venv".split()
+)
+
+
+class LibraryFinder:
+    """Serves the modules that were not imported before the snapshot. Made while files exist."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, tuple[bytes, bool]] = {}
+        root = os.path.dirname(json.__path__[0])
+        for folder, subfolders, names in os.walk(root):
+            subfolders[:] = [name for name in subfolders if name not in _USELESS]
+            for name in names:
+                if name.endswith(".py"):
+                    self._add(root, f"{folder}/{name}")
+
+    def _add(self, root: str, path: str) -> None:
+        name = path[len(root) + 1 : -len(".py")].removesuffix("/__init__").replace("/", ".")
+        if name not in sys.modules:
+            with open(path, "rb") as file:
+                code = compile(file.read(), path, "exec", dont_inherit=True)
+            self._modules[name] = marshal.dumps(code), is_package(path)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        found = self._modules.get(name)
+        return ModuleSpec(name, self, is_package=found[1]) if found else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(marshal.loads(self._modules[module.__name__][0]), vars(module))
+
+
+class ModFinder:
+    """Serves a mod's own modules, as parts of one package, and what it has vendored."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._builtins = {**vars(builtins), "__import__": self._import}
+
+    def load_register(self) -> Callable[..., object]:
+        sys.meta_path.insert(0, self)
+        name = self._sources.entry_module
+        __import__(name)
+        register: Callable[..., object] | None = getattr(sys.modules[name], "register", None)
+        if not callable(register):
+            raise TypeError(f"{self._sources.entry} has no function register(on)")
+        return register
+
+    def _import(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> ModuleType:
+        # `import helper` becomes `from . import helper`. Both then give the one module, and a
+        # file named like a standard module hides it from this mod's code alone.
+        importer = (globals or {}).get("__file__", "")
+        if not level and (root := self._sources.root_of(name, importer)):
+            globals, level = {"__package__": root}, 1
+        return __import__(name, globals, locals, fromlist, level)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        path = self._sources.paths.get(name)
+        if path is None:
+            return None
+        spec = ModuleSpec(name, self, origin=path, is_package=is_package(path))  # type: ignore[arg-type]
+        spec.has_location = bool(path)
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if path := self._sources.paths[module.__name__]:
+            if module.__name__.startswith(PACKAGE):
+                vars(module)["__builtins__"] = self._builtins
+            exec(self._sources.code(path), vars(module))
+
+    def get_source(self, name: str) -> str | None:
+        path = self._sources.paths.get(name)
+        return self._sources.text(path) if path else None
+
+
+def install_modhost() -> None:
+    """Let a mod import the names that it annotates with, or catches."""
+
+    def find(name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        homes = pymod, pymod.next, pymod.pending, pymod.elements, pymod.api, pymod.registry
+        # What is left are the types of events, which are plain dicts at run time.
+        return next((vars(home)[name] for home in homes if name in vars(home)), dict)
+
+    package, types = ModuleType("modhost"), ModuleType("modhost.types")
+    vars(package).update(__path__=[], types=types)
+    for module in package, types:
+        vars(module)["__getattr__"] = find
+        sys.modules[module.__name__] = module

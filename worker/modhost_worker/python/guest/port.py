@@ -1,0 +1,125 @@
+"""One instance of the guest: the pump's `Port`, and the step that the component exports."""
+
+import asyncio
+import json
+import sys
+import time
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from modhost_abi import kinds
+from modhost_abi.pymod import Pump
+from modhost_abi.pymod.frozen import decode
+from modhost_abi.pymod.port import Plan
+
+from .importer import ModFinder
+from .loop import Loop, Waiter
+from .output import Output
+from .scan import scan
+from .scan.plan import plan_hook
+from .sources import Sources
+
+_SCAN = str(kinds.SCAN)
+_REPLY_SLACK_BYTES = 200 << 10  # A little less than the host allows on top of one value.
+_NO_PLAN = Plan()
+
+
+class Guest:
+    def __init__(self) -> None:
+        self._outbox: list[str] = []
+        self.emit: Callable[[str], None] = self._outbox.append
+        self._sources = Sources("", {})
+        self._reply_bytes = 1 << 20
+        self._wrote = self._resuming = False
+        pump = Pump(self)
+        self._receive = pump.receive
+        self._channel = pump.channel
+        self._loop = Loop(pump.channel)
+        self._ready = self._loop.ready
+        self.waiter = partial(Waiter, self._loop)
+        self._output = Output(pump.channel.log, self._note_output)
+
+    def install(self) -> None:
+        asyncio._set_running_loop(self._loop)
+        sys.set_asyncgen_hooks(finalizer=self._close_generator)
+        self._output.install()
+
+    def step(self, text: str) -> str:
+        if text[0] == _SCAN:
+            self._scan(text)
+        elif self._receive(text):
+            if not (self._outbox or self._ready or self._wrote):
+                return "p"
+            self.emit(f'["tail",{_run_of(text)}]')
+        if self._ready:
+            self._loop.run_ready()
+        if self._wrote:
+            self._output.end_step()
+            self._wrote = False
+        reply = ",".join(self._outbox)
+        if self._ready or len(reply) * 4 > self._reply_bytes:
+            return self._partial_reply(text)
+        self._outbox.clear()
+        return f"[{reply}]"
+
+    def _partial_reply(self, text: str) -> str:
+        """Send as many messages as fit in a reply. If any work is left, ask for another step."""
+        outbox, room, count = self._outbox, self._reply_bytes, 0
+        for message in outbox:
+            room -= 1 + (len(message) if message.isascii() else len(message.encode()))
+            if room < 0 and count:
+                break
+            count += 1
+        sent = outbox[:count]
+        del outbox[:count]
+        if (outbox or self._ready) and not self._resuming:
+            self._resuming = True
+            self._channel.set_timer(_run_of(text), 0, partial(setattr, self, "_resuming", False))
+            sent.append(outbox.pop())
+        return f"[{','.join(sent)}]"
+
+    def _scan(self, text: str) -> None:
+        found = scan(self._read(decode(text.split("\n", 4)[4])))
+        result = json.dumps(found, ensure_ascii=False).encode(errors="replace").decode()
+        self.emit(f'["return",{_run_of(text)},{result}]')
+
+    def _read(self, program: Mapping[str, Any]) -> Sources:
+        """Keep the sources of the scan, with their syntax trees, if the load has the same."""
+        self._reply_bytes = program.get("messageBytes", 8 << 20) + _REPLY_SLACK_BYTES
+        if (program["entry"], program["files"]) != (self._sources.entry, self._sources.files):
+            self._sources = Sources(program["entry"], program["files"])
+        return self._sources
+
+    def _note_output(self) -> None:
+        self._wrote = True
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        self._loop.create_task(generator.aclose())
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return asyncio.Task(work, loop=self._loop, eager_start=True)  # type: ignore[call-arg, unused-ignore]
+
+    def now_us(self) -> float:
+        return time.monotonic() * 1e6
+
+    def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
+        return ModFinder(self._read(program)).load_register()
+
+    def plan(self, hook: Callable[..., object]) -> Plan:
+        if type(hook) is not FunctionType:
+            return _NO_PLAN
+        tree = self._sources.trees.get(hook.__code__.co_filename)
+        scope = tree and tree.function_of(hook.__code__)
+        if not scope:
+            return _NO_PLAN
+        plan = plan_hook(scope)
+        return plan._replace(immediate=False) if self._sources.asks_for_task else plan
+
+    def locate(self, filename: str) -> str | None:
+        return filename if filename in self._sources.files else None
+
+
+def _run_of(step: str) -> str:
+    return step[:32].split("\n")[1]

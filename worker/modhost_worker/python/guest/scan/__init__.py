@@ -1,0 +1,13 @@
+"""Reads a mod without running it: which events it hooks, what it calls, and whether it guards."""
+
+from typing import TYPE_CHECKING, Any
+
+from .scanner import Scanner
+
+if TYPE_CHECKING:
+    from ..sources import Sources
+
+
+def scan(sources: "Sources") -> dict[str, Any]:
+    """Give the fields of a `modhost_abi.scan.Scan`."""
+    return Scanner(sources).run()

@@ -1,0 +1,319 @@
+"""Follows `on` from `register`, and `api` and `next` from each hook, to every place they reach."""
+
+import ast
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .passive import is_passive
+from .tree import Scope, Tree, last_name, string
+from .values import NotLiteral, Target, TooTangled, Values, argument, literal_matcher
+
+if TYPE_CHECKING:
+    from ..sources import Sources
+
+Visit = Callable[[Tree, ast.Name], None]
+
+_MOST_PROBLEMS = 50
+_LISTS = "calls env_reads env_writes state_reads state_writes commands tools next_to"
+_IN_FULL = "write each call in full, as {0}.noun.method(...)"
+_OWN_FUNCTION = "a function or method defined in this mod's files"
+
+
+class Scanner:
+    def __init__(self, sources: "Sources") -> None:
+        self._sources = sources
+        self._values = Values(sources)
+        self._found: dict[str, set[Any]] = {name: set() for name in _LISTS.split()}
+        self._problems: dict[tuple[str, int, str], None] = {}
+        self._reads_trace = False
+        self._followed: set[tuple[Scope, str, Visit]] = set()
+        # By the call of `on`: its tree, what is reported of it, and the hook as it is written.
+        self._hooks: dict[ast.AST, tuple[Tree, dict[str, Any], ast.AST]] = {}
+        self._passive: dict[Scope, bool] = {}
+        self._path = sources.entry
+
+    def run(self) -> dict[str, Any]:
+        try:
+            self._parse()
+            if not self._problems:
+                self._follow_register()
+        except SyntaxError as error:
+            self._syntax_error(error)
+        except (RecursionError, TooTangled):
+            self._report(self._path, 0, "the code nests too deeply to be checked; flatten it")
+        except MemoryError:
+            self._sources.trees.clear()
+            remedy = "split or flatten the file, or raise Limits.memory_bytes"
+            self._report(self._path, 0, f"the code is too large or too deep to parse; {remedy}")
+        trees = self._sources.trees.values()
+        return {
+            "hooks": [hook for _, hook, _ in self._hooks.values()],
+            **{name: sorted(found) for name, found in self._found.items()},
+            "reads_trace": self._reads_trace or any("trace" in tree.attributes for tree in trees),
+            "problems": [
+                {"file": file, "line": line, "message": message}
+                for file, line, message in sorted(self._problems)[:_MOST_PROBLEMS]
+            ],
+        }
+
+    def _report(self, path: str, line: int, message: str) -> None:
+        self._problems[path, line, message[:500]] = None
+
+    def _problem(self, tree: Tree, node: Any, message: str) -> None:
+        self._report(tree.path, node.lineno, message)
+
+    def _syntax_error(self, error: SyntaxError) -> None:
+        message = f"{type(error).__name__}: {error.msg}"
+        self._report(error.filename or self._path, error.lineno or 0, message)
+
+    def _parse(self) -> None:
+        """Parse the entry, and the mod's own modules that it imports."""
+        sources = self._sources
+        queue, seen = [sources.entry], {sources.entry}
+        for self._path in queue:
+            try:
+                tree = sources.tree(self._path)
+                sources.code(self._path)  # Some syntax errors are found only by the compiler.
+            except SyntaxError as error:
+                self._syntax_error(error)
+                continue
+            for alias in tree.imports:
+                for path in sources.own_files(f"{self._values.imported(tree, alias)}.{alias.name}"):
+                    if path not in seen:
+                        seen.add(path)
+                        queue.append(path)
+        self._path = sources.entry
+
+    def _follow_register(self) -> None:
+        targets = self._values.exported_functions(self._sources.entry_module, "register")
+        if not targets:
+            self._report(self._path, 0, "there is no register function; add `def register(on):`")
+        for target in targets:
+            self._enter(target, 0, self._visit_on)
+        self._check_shadowing()
+        for tree, hook, function in list(self._hooks.values()):
+            self._follow_hook(tree, hook, function)
+        for tree in list(self._sources.trees.values()):
+            for attribute in tree.attributes.get("catch", ()):
+                self._follow_handler(tree, attribute)
+
+    # Following a parameter
+
+    def _enter(self, target: Target, place: int | str, visit: Visit) -> bool:
+        """Visit the uses of the parameter at a position, or of a name. False if there is none."""
+        scope = target.scope
+        if isinstance(place, int):
+            place = "".join(scope.parameters[place + target.bound :][:1])
+        if type(scope.bindings.get(place, [None])[0]) is not ast.arg:
+            return False
+        if (scope, place, visit) not in self._followed:
+            self._followed.add((scope, place, visit))
+            for use in scope.uses.get(place, ()):
+                visit(scope.tree, use)
+        return True
+
+    def _follow_argument(self, tree: Tree, use: ast.Name, visit: Visit) -> bool:
+        """If a name is passed to a function, follow it there. False if that cannot be done."""
+        parent = tree.parents[use]
+        call = tree.parents[parent] if type(parent) is ast.keyword else parent
+        if type(call) is not ast.Call or call.func is use:
+            return False
+        function, given = call.func, call.args
+        if last_name(function) == "partial" and given and given[0] is not use:
+            function, given = given[0], given[1:]
+        self._values.spend(len(given))
+        place = parent.arg if call is not parent else given.index(use)
+        if place is None or (call is parent and ast.Starred in map(type, given[:place])):
+            return False
+        entered = [self._enter(to, place, visit) for to in self._values.functions(tree, function)]
+        # A decorator's wrapper calls what it wraps, and that is followed in its own right.
+        wrapped = type(function) is ast.Name and tree.owner(function) in self._values.decorators
+        return any(entered) or wrapped
+
+    # on
+
+    def _visit_on(self, tree: Tree, use: ast.Name) -> None:
+        call = tree.parents[use]
+        if type(call) is ast.Call and call.func is use:
+            self._register(tree, call)
+        elif not self._follow_argument(tree, use, self._visit_on):
+            self._problem(
+                tree, use, f'"{use.id}" is used as a value; call it, or pass it to {_OWN_FUNCTION}'
+            )
+
+    def _register(self, tree: Tree, call: ast.Call) -> None:
+        pattern = string(argument(call, 0, "pattern"))
+        matcher, parent = argument(call, 1, "matcher"), tree.parents[call]
+        function: ast.AST | None = argument(call, 2, "hook")
+        if call in getattr(parent, "decorator_list", ()):
+            function = parent
+        elif type(parent) is ast.Call and parent.func is call and parent.args:
+            function = parent.args[0]
+        elif function is None and len(call.args) == 2:
+            matcher, function = None, matcher
+        if pattern is None:
+            remedy = 'spell it out, as in on("tool.call")'
+            self._problem(
+                tree, call, f"the event name passed to on() is not a string literal; {remedy}"
+            )
+        elif function is None:
+            self._problem(tree, call, f'on("{pattern}") has no hook; pass one, or write @on(...)')
+        else:
+            hook = {"pattern": pattern, "file": tree.path, "line": call.lineno}
+            if type(matcher) is ast.Dict:
+                with suppress(NotLiteral):
+                    hook["matcher"] = literal_matcher(matcher)
+            self._hooks[call] = tree, hook, function
+            self._values.registrations.add(call)
+
+    def _check_shadowing(self) -> None:
+        holders = {(scope, name) for scope, name, _ in self._followed}
+        names = {name for _, name in holders}
+        for tree in self._sources.trees.values():
+            for scope in tree.scopes.values():
+                for name in names & scope.bindings.keys():
+                    if (scope, name) in holders:
+                        again = scope.bindings[name][1:]
+                    else:
+                        hides = scope.outer and (scope.outer.owner(name), name) in holders
+                        again = scope.bindings[name] if hides and scope not in tree.classes else []
+                    for node in again:
+                        message = f'"{name}" is declared again (shadowed); use another name'
+                        self._problem(tree, node, message)
+
+    # Hooks and handlers
+
+    def _follow_hook(self, tree: Tree, hook: dict[str, Any], function: ast.AST) -> None:
+        targets = self._values.functions(tree, function)
+        if not targets:
+            message = f'the hook of on("{hook["pattern"]}") cannot be found; pass {_OWN_FUNCTION}'
+            self._report(tree.path, hook["line"], message)
+        for target in targets:
+            self._enter(target, 0, self._visit_api)
+            self._enter(target, 2, self._visit_next)
+            if hook["pattern"] == "engine.create":
+                self._enter(target, 2, self._visit_creating_next)
+            if target.scope not in self._passive:
+                self._passive[target.scope] = is_passive(target.scope)
+        hook["passive"] = self._values.is_direct(tree, function) and all(
+            target.plain and self._passive[target.scope] for target in targets
+        )
+
+    def _follow_handler(self, tree: Tree, catch: ast.Attribute) -> None:
+        parent = tree.parents[catch]
+        called = type(parent) is ast.Call and parent.func is catch and parent.args
+        if not called and catch not in getattr(parent, "decorator_list", ()):
+            parent = None
+        hooks = [self._hooks[call][1] for call in self._registrations_of(tree, catch.value)]
+        for hook in hooks:
+            hook["catches"] = True
+        # A handler that cannot be placed may belong to any hook.
+        self._values.spend(0 if hooks else len(self._hooks))
+        for hook in hooks or [hook for _, hook, _ in self._hooks.values()]:
+            hook["passive"] = False
+        if parent:
+            for target in self._values.functions(tree, parent.args[0] if called else parent):
+                self._enter(target, 0, self._visit_api)
+                self._enter(target, 2, self._visit_next)
+
+    def _registrations_of(self, tree: Tree, node: Any) -> list[ast.AST]:
+        if type(node) is ast.Name and (owner := tree.owner(node)):
+            # Hooks are often all named alike; the nearest one above is meant.
+            bindings: list[Any] = owner.bindings.get(node.id, [])
+            self._values.spend(len(bindings) // 16)
+            node = next((b for b in reversed(bindings) if b.lineno < node.lineno), None)
+            if type(node) is ast.Name:
+                node = getattr(tree.parents[node], "value", None)
+        candidates = [node, getattr(node, "func", None), *getattr(node, "decorator_list", ())]
+        return [call for call in candidates if call in self._hooks]
+
+    # api
+
+    def _visit_api(self, tree: Tree, use: ast.Name) -> None:
+        noun = tree.parents[use]
+        method = tree.parents[noun]
+        in_full = _IN_FULL.format(use.id)
+        if type(noun) is not ast.Attribute:
+            if not self._follow_argument(tree, use, self._visit_api):
+                remedy = f"{in_full}, or pass {use.id} to {_OWN_FUNCTION}"
+                self._problem(tree, use, f"{use.id} {_misuse(noun)}; {remedy}")
+        elif noun.attr == "plugin" and isinstance(method, ast.Attribute | ast.Subscript):
+            pass
+        elif type(method) is not ast.Attribute:
+            self._problem(tree, use, f"{use.id}.{noun.attr} is used as a value; {in_full}")
+        elif type(call := tree.parents[method]) is not ast.Call or call.func is not method:
+            name = f"{use.id}.{noun.attr}.{method.attr}"
+            self._problem(tree, use, f"{name} is used as a value; call it, in a lambda if need be")
+        else:
+            self._record_call(tree, call, f"{noun.attr}.{method.attr}")
+
+    def _record_call(self, tree: Tree, call: ast.Call, name: str) -> None:
+        found = self._found
+        found["calls"].add(name)
+        noun = name.partition(".")[0]
+        access = f"{noun}_reads" if name.endswith(".get") else f"{noun}_writes"
+        if name in ("env.get", "env.set"):
+            if (variable := string(argument(call, 0, "name"))) is None:
+                self._problem(tree, call, f"api.{name} takes a literal name as its first argument")
+            else:
+                found[access].add(variable)
+        elif name in ("state.get", "state.set"):
+            reference = tuple(self._values.field(tree, call, key) for key in ("plugin", "key"))
+            if None in reference:
+                shape = '{"plugin": "...", "key": "..."}, in place or as a constant'
+                self._problem(tree, call, f"api.{name} takes a literal plugin and key: {shape}")
+            else:
+                found[access].add(reference)
+        elif name in ("command.register", "tool.register"):
+            found[f"{noun}s"] |= {self._values.field(tree, call, "name")} - {None}
+
+    # next
+
+    def _visit_next(self, tree: Tree, use: ast.Name) -> None:
+        parent = tree.parents[use]
+        if type(parent) is not ast.Attribute:
+            called = type(parent) is ast.Call and parent.func is use
+            if not called and not self._follow_argument(tree, use, self._visit_next):
+                self._reads_trace = True
+        elif parent.attr == "to":
+            call = tree.parents[parent]
+            called = type(call) is ast.Call and call.func is parent
+            if called and (tier := string(argument(call, 1, "tier"))) is not None:
+                self._found["next_to"].add(tier)
+            else:
+                self._problem(tree, use, 'next.to takes a literal tier, as in next.to(e, "core")')
+
+    def _visit_creating_next(self, tree: Tree, use: ast.Name) -> None:
+        if type(awaited := tree.parents[tree.parents[use]]) is ast.Await:
+            self._visit_table(tree, awaited)
+
+    def _visit_table(self, tree: Tree, node: Any, path: tuple[str, ...] = ()) -> None:
+        """Record `base.store.get` and `base["store"]["get"]`, where `base` is what `next` gave."""
+        self._values.spend()
+        parent = tree.parents[node]
+        if len(path) == 2:
+            if type(parent) is ast.Call and parent.func is node:
+                self._record_call(tree, parent, ".".join(path))
+            else:
+                self._found["calls"].add(".".join(path))
+        elif isinstance(parent, ast.Attribute | ast.Subscript):
+            key = parent.attr if isinstance(parent, ast.Attribute) else string(parent.slice)
+            if key and type(parent.ctx) is ast.Load and (path or key not in vars(dict)):
+                self._visit_table(tree, parent, (*path, key))
+        elif type(parent) is ast.Assign and type(name := parent.targets[0]) is ast.Name:
+            owner = tree.owner(name)
+            for use in owner.uses.get(name.id, ()) if owner else ():
+                self._visit_table(tree, use, path)
+        elif type(node) is ast.Name and not path:
+            self._follow_argument(tree, node, self._visit_table)
+
+
+def _misuse(parent: ast.AST) -> str:
+    if isinstance(parent, ast.Subscript):
+        return "is indexed"
+    if isinstance(parent, ast.Call | ast.keyword):
+        return "is passed to a function that the scan cannot follow"
+    if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+        return "itself is bound to a name"
+    return "is used as a value"

@@ -1,0 +1,193 @@
+"""One parsed file, indexed in a single pass: each node's parent, and each name's scope."""
+
+import ast
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+_FUNCTIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda})
+_COMPREHENSIONS = frozenset({ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp})
+_SCOPES = _FUNCTIONS | _COMPREHENSIONS | {ast.ClassDef}
+_FLOW = frozenset(
+    {ast.Await, ast.AsyncFor, ast.AsyncWith, ast.Yield, ast.YieldFrom}
+    | {ast.Return, ast.Raise, ast.Assert, ast.Break, ast.Continue}
+)
+_NAMED = frozenset({ast.ExceptHandler, ast.MatchAs, ast.MatchStar})
+_NOTED = _FLOW | _NAMED | {ast.Attribute, ast.Call, ast.alias, ast.comprehension}
+_NOTED |= {ast.Global, ast.Nonlocal, ast.MatchMapping}
+# The fields of each kind of node that may hold other nodes, without contexts and operators.
+_LEAVES = {"ctx", "op", "ops", "attr", "id", "arg", "type_comment", "kind", "level", "is_async"}
+_CHILDREN = {
+    kind: tuple(field for field in reversed(kind._fields) if field not in _LEAVES)
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+} | {ast.Constant: ()}
+
+
+class Scope:
+    __slots__ = ("bindings", "declared", "flow", "node", "outer", "tree", "uses")
+
+    def __init__(self, tree: "Tree", node: Any, outer: "Scope | None") -> None:
+        self.tree = tree
+        self.node = node
+        self.outer = outer
+        self.bindings: dict[str, list[ast.AST]] = {}
+        self.uses: dict[str, list[ast.Name]] = {}  # Of its own names, by inner scopes too.
+        self.flow: list[ast.AST] = []  # Where a function waits, yields or jumps.
+        self.declared: dict[str, type] = {}  # Its `global` and `nonlocal` names.
+
+    @property
+    def parameters(self) -> list[str]:
+        """The names of a function's positional parameters."""
+        arguments = self.node.args
+        return [argument.arg for argument in arguments.posonlyargs + arguments.args]
+
+    def owner(self, name: str) -> "Scope | None":
+        """Find the scope that binds a name as seen from this one."""
+        scope: Scope | None = self
+        while scope:
+            if scope.declared.get(name) is ast.Global:
+                return self.tree.top
+            visible = scope is self or type(scope.node) is not ast.ClassDef
+            if name in scope.bindings and visible and name not in scope.declared:
+                return scope
+            scope = scope.outer
+        return None
+
+    def without_comprehensions(self) -> "Scope":
+        scope = self
+        while type(scope.node) in _COMPREHENSIONS and scope.outer:
+            scope = scope.outer
+        return scope
+
+
+class Tree:
+    def __init__(self, path: str, module: ast.Module) -> None:
+        self.path = path
+        self.module = module
+        self.top = Scope(self, module, None)
+        self.parents: dict[ast.AST, Any] = {}
+        self.scopes: dict[ast.AST, Scope] = {}  # By the node that opens it.
+        self.homes: dict[ast.Name, Scope] = {}  # The scope in which each name is written.
+        self.attributes: dict[str, list[ast.Attribute]] = {}
+        self.calls: dict[str, list[ast.Call]] = {}  # By the last name of what is called.
+        self.classes: list[Scope] = []
+        self.imports: list[ast.alias] = []
+        self._by_line: dict[tuple[str, int], list[Scope]] = {}
+        self._index()
+        self._link()
+
+    def ancestors(self, node: ast.AST, scope: Scope) -> Iterator[ast.AST]:
+        while (node := self.parents[node]) is not scope.node:
+            yield node
+
+    def function_of(self, code: CodeType) -> Scope | None:
+        found = self._by_line.get((code.co_name, code.co_firstlineno), ())
+        return found[0] if len(found) == 1 else None
+
+    def _index(self) -> None:
+        parents, homes = self.parents, self.homes
+        # A scope on the stack takes effect for the nodes below it. No recursion: source can nest.
+        stack: list[Any] = [self.module]
+        scope = self.top
+        while stack:
+            node = stack.pop()
+            kind = type(node)
+            if kind is ast.Name:
+                homes[node] = scope
+                if type(node.ctx) is not ast.Load:
+                    walrus = type(parents[node]) is ast.NamedExpr
+                    _bind(scope.without_comprehensions() if walrus else scope, node.id, node)
+                continue
+            if kind is Scope:
+                scope = node
+                continue
+            start = len(stack)
+            for field in _CHILDREN[kind]:
+                value = getattr(node, field)
+                if type(value) is list:
+                    for child in reversed(value):
+                        if type(child) in _CHILDREN:
+                            parents[child] = node
+                            stack.append(child)
+                elif type(value) in _CHILDREN:
+                    parents[value] = node
+                    stack.append(value)
+            if kind in _SCOPES:
+                stack[start:] = self._open(node, stack[start:], scope)
+            elif kind in _NOTED:
+                self._note(node, scope)
+
+    def _open(self, node: Any, children: list[ast.AST], outer: Scope) -> list[object]:
+        """Make the scope of a node, and arrange its children so that each gets the right one."""
+        inner = self.scopes[node] = Scope(self, node, outer)
+        if type(node) in _COMPREHENSIONS:
+            return [outer, *children, inner]
+        if type(node) is not ast.Lambda:
+            _bind(outer, node.name, node)
+        if type(node) is ast.ClassDef:
+            self.classes.append(inner)
+        else:
+            given = node.args
+            for argument in *given.posonlyargs, *given.args, *given.kwonlyargs:
+                _bind(inner, argument.arg, argument)
+            for argument in filter(None, (given.vararg, given.kwarg)):
+                _bind(inner, argument.arg, argument)
+            first = (getattr(node, "decorator_list", None) or [node])[0]
+            key = getattr(node, "name", "<lambda>"), first.lineno
+            self._by_line.setdefault(key, []).append(inner)
+        body = [node.body] if type(node) is ast.Lambda else node.body[::-1]
+        inside = set(body)
+        return [outer, *body, inner, *[child for child in children if child not in inside]]
+
+    def _note(self, node: Any, scope: Scope) -> None:
+        kind = type(node)
+        if kind is ast.Attribute:
+            self.attributes.setdefault(node.attr, []).append(node)
+        elif kind is ast.Call:
+            self.calls.setdefault(last_name(node.func), []).append(node)
+        elif kind in _FLOW or (kind is ast.comprehension and node.is_async):
+            scope.without_comprehensions().flow.append(node)
+        elif kind is ast.alias:
+            self.imports.append(node)
+            _bind(scope, node.asname or node.name.partition(".")[0], node)
+        elif kind is ast.Global or kind is ast.Nonlocal:
+            scope.declared.update(dict.fromkeys(node.names, kind))
+        elif name := getattr(node, "name", None) or getattr(node, "rest", None):
+            _bind(scope, name, node)
+
+    def _link(self) -> None:
+        for scope in self.scopes.values():
+            for name in scope.declared:
+                if (owner := scope.owner(name)) and name in scope.bindings:
+                    owner.bindings.setdefault(name, []).extend(scope.bindings.pop(name))
+        for node in self.homes:
+            if type(node.ctx) is ast.Load and (owner := self.owner(node)):
+                owner.uses.setdefault(node.id, []).append(node)
+
+    def owner(self, name: ast.Name) -> Scope | None:
+        scope = self.homes[name]
+        # In `[e for e in e["items"]]`, what is iterated first belongs to the scope outside.
+        while type(scope.node) in _COMPREHENSIONS and scope.outer:
+            first = scope.node.generators[0].iter
+            at = name.lineno, name.col_offset
+            if (
+                not (first.lineno, first.col_offset)
+                <= at
+                < (first.end_lineno, first.end_col_offset)
+            ):
+                break
+            scope = scope.outer
+        return scope.owner(name.id)
+
+
+def _bind(scope: Scope, name: str, node: ast.AST) -> None:
+    scope.bindings.setdefault(name, []).append(node)
+
+
+def last_name(node: ast.AST) -> str:
+    return node.id if type(node) is ast.Name else node.attr if type(node) is ast.Attribute else ""
+
+
+def string(node: ast.AST | None) -> str | None:
+    return node.value if type(node) is ast.Constant and type(node.value) is str else None

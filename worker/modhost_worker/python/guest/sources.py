@@ -1,0 +1,97 @@
+"""A mod's files as Python modules. The scan and the importer both look names up here."""
+
+import ast
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType
+
+from .scan.tree import Tree
+
+PACKAGE = "__mod__"  # The mod's folder is a package, so that relative imports work everywhere.
+_VENDOR = "vendor/"
+_STANDARD = sys.stdlib_module_names
+
+
+def _module_name(path: str) -> str:
+    own = not path.startswith(_VENDOR)
+    stem = path.removesuffix(".py").replace(".", "_")
+    name = f"{PACKAGE}/{stem}" if own else stem.removeprefix(_VENDOR)
+    return name.removesuffix("/__init__").replace("/", ".")
+
+
+def is_package(path: str) -> bool:
+    return path.rpartition("/")[2] in ("", "__init__.py")
+
+
+class Sources:
+    def __init__(self, entry: str, files: Mapping[str, str]) -> None:
+        self.entry = entry
+        self.entry_module = _module_name(entry)
+        self.files = files
+        # By module name. A folder without an __init__.py has the empty path.
+        self.paths = {PACKAGE: ""}
+        for path in files:
+            if path.endswith(".py"):
+                self._add(path)
+        self._add(entry)
+        self._roots = self.package_of(entry), PACKAGE
+        self.asks_for_task = any("current_task" in text for text in files.values())
+        self.trees: dict[str, Tree] = {}
+        self._codes: dict[str, CodeType] = {}
+
+    def _add(self, path: str) -> None:
+        name = _module_name(path)
+        if not self.paths.get(name) or is_package(path) or path == self.entry:
+            self.paths[name] = path
+        while (name := name.rpartition(".")[0]) and name not in self.paths:
+            self.paths[name] = ""
+
+    def package_of(self, path: str) -> str:
+        name = _module_name(path)
+        return name if is_package(path) else name.rpartition(".")[0]
+
+    def root_of(self, name: str, importer: str) -> str | None:
+        """Give the package of the mod's own in which an absolute import finds its module."""
+        top = name.partition(".")[0]
+        for root in self._roots:
+            path = self.paths.get(f"{root}.{top}")
+            # A bare folder does not hide the standard library; nor does a file, from itself.
+            if path is not None and (path not in ("", importer) or top not in _STANDARD):
+                return root
+        return None
+
+    def absolute(self, name: str, level: int, importer: str) -> str:
+        if level:
+            package = self.package_of(importer).rsplit(".", level - 1)[0]
+            return f"{package}.{name}" if name else package
+        root = None if importer.startswith(_VENDOR) else self.root_of(name, importer)
+        return f"{root}.{name}" if root else name
+
+    def own_files(self, name: str) -> Iterator[str]:
+        """List the mod's own files that importing a dotted name runs."""
+        prefix = ""
+        for part in name.split(".") if name.startswith(PACKAGE) else ():
+            prefix += part
+            if prefix not in self.paths:
+                return
+            if path := self.paths[prefix]:
+                yield path
+            prefix += "."
+
+    def text(self, path: str) -> str:
+        return self.files[path].removeprefix("\ufeff")
+
+    def tree(self, path: str) -> Tree:
+        if path not in self.trees:
+            module = compile(self.text(path), path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+            assert isinstance(module, ast.Module)
+            self.trees[path] = Tree(path, module)
+        return self.trees[path]
+
+    def code(self, path: str) -> CodeType:
+        if path not in self._codes:
+            # The entry's tree is wanted in any case, to plan its hooks.
+            parsed = path in self.trees or path == self.entry
+            source = self.tree(path).module if parsed else self.text(path)
+            self._codes[path] = compile(source, path, "exec", dont_inherit=True)
+        return self._codes[path]

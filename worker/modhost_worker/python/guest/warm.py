@@ -1,0 +1,65 @@
+"""Runs the common paths before the snapshot. CPython rewrites bytecode as it gets hot, and each
+instance would otherwise pay for that in time and in copied pages."""
+
+import json
+import sys
+from contextvars import Context
+
+from modhost_abi import kinds
+
+from .port import Guest
+from .sources import PACKAGE
+
+_LOADS = 24
+_DISPATCHES = 8
+_MOD = """
+import re
+
+def register(on, options):
+    @on("tool.call", {"tool": re.compile("Bash")})
+    async def guard(api, e, next):
+        if "--force" in e["command"]:
+            return {"deny": "No."}
+        return await next(e)
+
+    @on("tool.call")
+    async def tally(api, e, next):
+        await api.store.set("last", {**e})
+        result = await next(e)
+        if result.get("deny"):
+            api.ui.log(f"{result['deny']}")
+        return result
+
+    @guard.catch
+    async def failed(api, e, next):
+        return {"deny": next.error.kind}
+"""
+_CONTEXT = '{"event":"tool.call","origin":{"plugin":"engine","tier":"core"},"budgetMs":1000}'
+_EVENT = '{"tool":"Bash","command":"ls","tags":[{"a":1}]}'
+
+
+def warm_up() -> None:
+    finders = sys.meta_path[:]
+    for _ in range(_LOADS):
+        Context().run(_exercise, Guest())
+        sys.meta_path[:] = finders
+        for name in [name for name in sys.modules if name.startswith(PACKAGE)]:
+            del sys.modules[name]
+
+
+def _exercise(guest: Guest) -> None:
+    def step(kind: int, *fields: object) -> None:
+        reply = guest.step("\n".join(map(str, (kind, 1, 0, 0, *fields))))
+        if '["throw"' in reply or '"message"' in reply:
+            raise RuntimeError(f"the guest failed its own exercise: {reply}")
+
+    guest.install()
+    program = json.dumps({"name": "warm", "entry": "warm.py", "files": {"warm.py": _MOD}})
+    step(kinds.SCAN, program)
+    step(kinds.LOAD, program)
+    for count in range(_DISPATCHES):
+        step(kinds.START, 0, kinds.RUN, _CONTEXT, _EVENT)
+        step(kinds.START, 0, kinds.RUN_IF_MATCHED, _CONTEXT, _EVENT)
+        step(kinds.START, 1, kinds.RUN, _CONTEXT, _EVENT)
+        step(kinds.RESOLVE, 2 * count + 1, "", "")
+        step(kinds.RESOLVE, 2 * count + 2, '{"result":"ok"}', "")
