@@ -115,7 +115,7 @@ def _find(folder: Path, stem: str) -> Path | None:
 def _checksum(path: Path) -> str:
     """Finds damage, not forgery: only a trusted user can write here."""
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _build(folder: Path, stem: str, build: Callable[[Path], None], announce: str) -> Path:
@@ -124,6 +124,8 @@ def _build(folder: Path, stem: str, build: Callable[[Path], None], announce: str
     with filelock.FileLock(folder / f"{stem}.lock", mode=0o600):
         if built_meanwhile := _find(folder, stem):
             return built_meanwhile
+        for damaged in folder.glob(f"{stem}-*"):
+            damaged.unlink()
         if announce:
             print(announce, file=sys.stderr, flush=True)
         scratch = folder / f"{stem}.building"
