@@ -1,0 +1,132 @@
+"""Checks and compiles a tenant's module. Runs in the helper process, and runs none of its code."""
+
+from collections.abc import Iterator
+
+import msgspec
+import wasmtime
+
+from modhost_abi.limits import Limits
+from modhost_abi.scan import Prepared, Problem, Scan, Source
+from modhost_worker import bindings, imports
+from modhost_worker.compiled import declaration
+from modhost_worker.compiled.declaration import Unfit
+from modhost_worker.compiled.runtime import INITIALIZE, RESERVE, STEP, Artifact
+from modhost_worker.engine import new_store
+from modhost_worker.sandbox import Trapped
+
+_HEADER = b"\0asm\x01\0\0\0"
+_CUSTOM_SECTION, _START_SECTION = 0, 8
+_SECTION_NAME = b"modhost"
+_PAGE_BYTES = 1 << 16
+_MAX_SECTIONS = 4096
+_MAX_EXTERNALS = 256  # The worker looks at each import and export, and cannot be preempted then.
+_MAX_PROBLEMS = 20
+_EXPORTS = {STEP: "i32 -> i64", RESERVE: "i32 -> i32", INITIALIZE: "->"}
+
+
+def prepare(engine: wasmtime.Engine, source: Source, limits: Limits) -> Prepared:
+    """Compile `source`, or say in the scan's problems why it cannot be a mod."""
+    try:
+        wasm = source.files[source.entry]
+        _check_format(engine, wasm, limits)
+        declared = declaration.read(_declaration_section(wasm), limits)
+        with wasmtime.Module(engine, wasm) as module:
+            _check_module(engine, module, limits)
+            artifact = Artifact(list(declared.hooks), bytes(module.serialize()))
+    except Unfit as error:
+        reasons = error.args[:_MAX_PROBLEMS]
+    except wasmtime.WasmtimeError as error:
+        reasons = (f"it is not WebAssembly that this host runs: {bindings.root_cause(error)}",)
+    else:
+        binary = msgspec.msgpack.encode(artifact)
+        return Prepared(declared.scan(source.entry), source.entry, binary=binary)
+    return Prepared(Scan(problems=[Problem(source.entry, 0, reason) for reason in reasons]))
+
+
+def _check_format(engine: wasmtime.Engine, wasm: bytes, limits: Limits) -> None:
+    if len(wasm) > limits.wasm_bytes:
+        raise Unfit(f"it is {len(wasm):,} bytes; Limits.wasm_bytes is {limits.wasm_bytes:,}")
+    if wasm.startswith(b"\x7fELF"):
+        raise Unfit("it is native or precompiled code, which is never run; give the .wasm module")
+    if not wasm.startswith(_HEADER[:4]):
+        raise Unfit("it is not a binary WebAssembly module; compile it for wasm32")
+    if wasm[6:8] == b"\x01\0":
+        raise Unfit("it is a component; build a core module, such as for wasm32-unknown-unknown")
+    wasmtime.Module.validate(engine, wasm)
+
+
+def _declaration_section(wasm: bytes) -> bytes:
+    """Join the `modhost` sections of a module that is known to be valid."""
+    parts: list[bytes] = []
+    position = len(_HEADER)
+    for _ in range(_MAX_SECTIONS):
+        if position == len(wasm):
+            return b"\n".join(parts)
+        kind = wasm[position]
+        size, body = _leb128(wasm, position + 1)
+        position = body + size
+        if kind == _START_SECTION:
+            raise Unfit(f"it has a start function; export that as {INITIALIZE} instead")
+        if kind == _CUSTOM_SECTION:
+            length, name = _leb128(wasm, body)
+            if wasm[name : name + length] == _SECTION_NAME:
+                parts.append(wasm[name + length : position])
+    raise Unfit(f"it has {_MAX_SECTIONS:,} sections or more")
+
+
+def _leb128(data: bytes, position: int) -> tuple[int, int]:
+    """The number at `position`, and where it ends."""
+    number = shift = 0
+    while True:
+        byte = data[position]
+        number |= (byte & 0x7F) << shift
+        position, shift = position + 1, shift + 7
+        if byte < 0x80:
+            return number, position
+
+
+def _check_module(engine: wasmtime.Engine, module: wasmtime.Module, limits: Limits) -> None:
+    wanted, offered = module.imports, module.exports
+    if len(wanted) + len(offered) > _MAX_EXTERNALS:
+        raise Unfit(f"it has over {_MAX_EXTERNALS} imports and exports; export only the ABI's")
+    if faults := [*_import_faults(wanted), *_export_faults(offered, limits)]:
+        raise Unfit(*faults)
+    # With no start function this runs nothing, and it finds tables and data that do not fit.
+    linker = bindings.CoreLinker(engine)
+    imports.define_core_imports(linker)
+    with linker, new_store(engine, limits) as store:
+        try:
+            bindings.instantiate(store, linker, module)
+        except Trapped as error:
+            raise Unfit(f"it cannot be instantiated: {error}") from None
+
+
+def _import_faults(wanted: list[wasmtime.ImportType]) -> Iterator[str]:
+    allowed = {name: signature for name, signature, _ in imports.CORE_IMPORTS}
+    for item in wanted:
+        name = f"{item.module}.{item.name}"
+        if item.module != imports.WASI_P1 or item.name not in allowed:
+            yield (
+                f"it imports {name!r:.100}; a mod may import only {' and '.join(allowed)} "
+                f"from {imports.WASI_P1}, and reaches all else through `$` calls"
+            )
+        elif _signature(item.type) != allowed[item.name]:
+            yield f"its import {name} must be a function ({allowed[item.name]})"
+
+
+def _export_faults(offered: list[wasmtime.ExportType], limits: Limits) -> Iterator[str]:
+    types = {item.name: item.type for item in offered}
+    for name, signature in _EXPORTS.items():
+        if (name in types or name != INITIALIZE) and _signature(types.get(name)) != signature:
+            yield f"it must export {name} as a function ({signature})"
+    memory = types.get("memory")
+    if not isinstance(memory, wasmtime.MemoryType):
+        yield 'it must export its memory as "memory"'
+    elif (size := memory.limits.min * _PAGE_BYTES) > limits.memory_bytes:
+        yield f"its memory starts at {size:,} bytes; Limits.memory_bytes is {limits.memory_bytes:,}"
+
+
+def _signature(item: object) -> str | None:
+    if not isinstance(item, wasmtime.FuncType):
+        return None
+    return " ".join(map(str, [*item.params, "->", *item.results]))
