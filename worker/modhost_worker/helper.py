@@ -1,0 +1,76 @@
+"""The process where tenant code is parsed and compiled, so that it can be killed at any time.
+
+It reads a `Source` from stdin and writes a `Prepared` to stdout until stdin ends. Each is
+msgpack behind a 4-byte big-endian length. Its one argument is `Limits` as JSON.
+"""
+
+import os
+import resource
+import select
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import BinaryIO
+
+import msgspec
+
+from modhost_abi.limits import Limits
+from modhost_abi.scan import Prepared, Source
+from modhost_worker import bindings, compiled, lockdown
+from modhost_worker.engine import new_engine
+from modhost_worker.javascript.prepare import Preparer
+
+_LENGTH_BYTES = 4
+_BASE_MEMORY_BYTES = 1 << 30
+_MEMORY_PER_WASM_BYTE = 32
+_NICENESS = 5  # Compiling takes every core, and the workers' latency matters more.
+
+
+def main(argv: Sequence[str]) -> None:
+    limits = msgspec.json.decode(argv[0], type=Limits)
+    os.nice(_NICENESS)
+    engine = new_engine()
+    bindings.self_test(engine)
+    preparers: dict[str, Callable[[Source], Prepared]] = {
+        "javascript": Preparer(engine, limits).prepare,
+        "wasm": partial(compiled.prepare, engine, limits=limits),
+    }
+    _cap_memory(_BASE_MEMORY_BYTES + _MEMORY_PER_WASM_BYTE * limits.wasm_bytes)
+    lockdown.confine()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    for source in _sources(sys.stdin.buffer):
+        reply = msgspec.msgpack.encode(preparers[source.language](source))
+        sys.stdout.buffer.writelines((len(reply).to_bytes(_LENGTH_BYTES), reply))
+        sys.stdout.buffer.flush()
+
+
+def _sources(stream: BinaryIO) -> Iterator[Source]:
+    while len(header := stream.read(_LENGTH_BYTES)) == _LENGTH_BYTES:
+        size = int.from_bytes(header)
+        if len(frame := stream.read(size)) < size:
+            return
+        yield msgspec.msgpack.decode(frame, type=Source)
+
+
+def _cap_memory(size: int) -> None:
+    # Unlike RLIMIT_AS, this leaves out the address space that each linear memory only reserves.
+    inherited = [cap for cap in resource.getrlimit(resource.RLIMIT_DATA) if cap > 0]
+    size = min([size, *inherited])
+    resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _exit_with_parent() -> None:
+    """Exit, even in the middle of a compile, once nobody can read the answer.
+
+    PR_SET_PDEATHSIG would not do: it follows the parent's thread, and trio spawns from a pool.
+    """
+    watcher = select.poll()
+    watcher.register(sys.stdout, 0)  # Errors and hang-ups are reported unasked.
+    watcher.poll()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
