@@ -298,3 +298,16 @@ def test_instances_have_their_own_randomness_and_the_real_date(hook):
     first, second = (hook(body).start()[0][2] for _ in range(2))
     assert first[0] != second[0]
     assert first[1] > 2020
+
+
+def test_a_large_file_loads_within_the_default_memory(make):
+    filler = "".join(
+        f'def f{n}(a, b):\n    """\nnot code\n"""\n' + "    a = b.get('key', [a, 2])\n" * 12
+        for n in range(1_400)
+    )
+    helper = "class Log:\n    async def write(self, api):\n        api.ui.log(1 / 0)\n"
+    source = filler + helper + hook_source("await Log().write(api)")
+    mod = make(source)
+    found = mod.scan()
+    assert (found.problems, found.calls) == ([], ["ui.log"])
+    assert mod.load().start()[0][4] == f"mod.py:{(filler + helper).count(chr(10))}"

@@ -26,6 +26,23 @@ _BINDINGS = """
 """
 
 
+_OPEN_RUN_BYTES = 256 << 10
+_plugs: list[object] = [None] * 1_000_000
+
+
+def _plug_holes() -> None:
+    """Fill the small gaps in the heap. An instance that allocated in them would copy a page for
+    each; now its objects lie side by side. The allocator uses up the smallest gaps first."""
+    run_start = last = 0
+    for index in range(len(_plugs)):
+        _plugs[index] = plug = object()
+        if not 0 < id(plug) - last <= 64:
+            run_start = id(plug)
+        last = id(plug)
+        if last - run_start > _OPEN_RUN_BYTES:
+            break
+
+
 def _prepare() -> Guest:
     for name in _BINDINGS.split() + _COMMON.split():
         importlib.import_module(name)
@@ -39,6 +56,7 @@ def _prepare() -> Guest:
     guest.install()
     gc.collect()
     gc.freeze()  # A collection would otherwise write to, and so copy, every page of the snapshot.
+    _plug_holes()
     return guest
 
 

@@ -96,7 +96,8 @@ class ModFinder:
         if path := self._sources.paths[module.__name__]:
             if module.__name__.startswith(PACKAGE):
                 vars(module)["__builtins__"] = self._builtins
-            exec(self._sources.code(path), vars(module))
+            for code in self._sources.code(path):
+                exec(code, vars(module))
 
     def get_source(self, name: str) -> str | None:
         path = self._sources.paths.get(name)

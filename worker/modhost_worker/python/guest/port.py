@@ -105,7 +105,8 @@ class Guest:
         return time.monotonic() * 1e6
 
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
-        return ModFinder(self._read(program)).load_register()
+        self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
+        return ModFinder(self._sources).load_register()
 
     def plan(self, hook: Callable[..., object]) -> Plan:
         if type(hook) is not FunctionType:

@@ -1,15 +1,17 @@
 """A mod's files as Python modules. The scan and the importer both look names up here."""
 
-import ast
+import gc
 import sys
 from collections.abc import Iterator, Mapping
 from types import CodeType
 
+from .parsing import compile_pieces
 from .scan.tree import Tree
 
 PACKAGE = "__mod__"  # The mod's folder is a package, so that relative imports work everywhere.
 _VENDOR = "vendor/"
 _STANDARD = sys.stdlib_module_names
+_UNFOLDED_CHARACTERS = 64 << 10  # The source of which whole syntax trees are kept.
 
 
 def _module_name(path: str) -> str:
@@ -37,7 +39,8 @@ class Sources:
         self._roots = self.package_of(entry), PACKAGE
         self.asks_for_task = any("current_task" in text for text in files.values())
         self.trees: dict[str, Tree] = {}
-        self._codes: dict[str, CodeType] = {}
+        self._codes: dict[str, list[CodeType]] = {}
+        self._parsed_characters = 0
 
     def _add(self, path: str) -> None:
         name = _module_name(path)
@@ -79,19 +82,29 @@ class Sources:
             prefix += "."
 
     def text(self, path: str) -> str:
-        return self.files[path].removeprefix("\ufeff")
+        return self.files[path].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
     def tree(self, path: str) -> Tree:
         if path not in self.trees:
-            module = compile(self.text(path), path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-            assert isinstance(module, ast.Module)
-            self.trees[path] = Tree(path, module)
+            text = self.text(path)
+            self._parsed_characters += len(text)
+            tree = Tree(path, text, fold=self._parsed_characters > _UNFOLDED_CHARACTERS)
+            codes = []
+            for module, code in compile_pieces(path, text):
+                tree.add(module.body)
+                codes.append(code)
+            tree.link()
+            self.trees[path], self._codes[path] = tree, codes
         return self.trees[path]
 
-    def code(self, path: str) -> CodeType:
-        if path not in self._codes:
-            # The entry's tree is wanted in any case, to plan its hooks.
-            parsed = path in self.trees or path == self.entry
-            source = self.tree(path).module if parsed else self.text(path)
-            self._codes[path] = compile(source, path, "exec", dont_inherit=True)
-        return self._codes[path]
+    def code(self, path: str) -> list[CodeType]:
+        if path == self.entry:
+            self.tree(path)  # Wanted in any case, to plan its hooks.
+        return self._codes.get(path) or [code for _, code in compile_pieces(path, self.text(path))]
+
+    def drop_trees(self) -> None:
+        self.trees.clear()
+        self._codes.clear()
+        if self._parsed_characters > _UNFOLDED_CHARACTERS:
+            gc.collect()
+        self._parsed_characters = 0

@@ -43,7 +43,7 @@ class Scanner:
         except (RecursionError, TooTangled):
             self._report(self._path, 0, "the code nests too deeply to be checked; flatten it")
         except MemoryError:
-            self._sources.trees.clear()
+            self._sources.drop_trees()
             remedy = "split or flatten the file, or raise Limits.memory_bytes"
             self._report(self._path, 0, f"the code is too large or too deep to parse; {remedy}")
         trees = self._sources.trees.values()
@@ -74,7 +74,6 @@ class Scanner:
         for self._path in queue:
             try:
                 tree = sources.tree(self._path)
-                sources.code(self._path)  # Some syntax errors are found only by the compiler.
             except SyntaxError as error:
                 self._syntax_error(error)
                 continue
@@ -177,7 +176,11 @@ class Scanner:
                         again = scope.bindings[name][1:]
                     else:
                         hides = scope.outer and (scope.outer.owner(name), name) in holders
-                        again = scope.bindings[name] if hides and scope not in tree.classes else []
+                        again = (
+                            scope.bindings[name]
+                            if hides and type(scope.node) is not ast.ClassDef
+                            else []
+                        )
                     for node in again:
                         message = f'"{name}" is declared again (shadowed); use another name'
                         self._problem(tree, node, message)

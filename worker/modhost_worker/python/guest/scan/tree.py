@@ -1,13 +1,14 @@
 """One parsed file, indexed in a single pass: each node's parent, and each name's scope."""
 
 import ast
+import re
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-_FUNCTIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda})
+_DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef})
 _COMPREHENSIONS = frozenset({ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp})
-_SCOPES = _FUNCTIONS | _COMPREHENSIONS | {ast.ClassDef}
+_SCOPES = _DEFINITIONS | _COMPREHENSIONS | {ast.Lambda, ast.ClassDef}
 _FLOW = frozenset(
     {ast.Await, ast.AsyncFor, ast.AsyncWith, ast.Yield, ast.YieldFrom}
     | {ast.Return, ast.Raise, ast.Assert, ast.Break, ast.Continue}
@@ -22,6 +23,20 @@ _CHILDREN = {
     for kind in vars(ast).values()
     if isinstance(kind, type) and issubclass(kind, ast.AST)
 } | {ast.Constant: ()}
+
+
+# A function with any of these matters to the scan even if `api` never reaches it.
+_UNFOLDABLE = re.compile(r"\.catch|\.trace|import |global |def __init__")
+
+
+class Folded(ast.AST):
+    """Stands for a function whose nodes have been let go."""
+
+    __slots__ = ("end_lineno", "lineno")
+
+    def __init__(self, function: Any) -> None:
+        self.lineno: int = function.lineno
+        self.end_lineno: int = function.end_lineno
 
 
 class Scope:
@@ -62,10 +77,12 @@ class Scope:
 
 
 class Tree:
-    def __init__(self, path: str, module: ast.Module) -> None:
+    """With `fold`, top-level functions and methods shrink to their names and places, and are
+    parsed again if the scan comes to them. Most of a large mod never touches `api`."""
+
+    def __init__(self, path: str, text: str, fold: bool) -> None:
         self.path = path
-        self.module = module
-        self.top = Scope(self, module, None)
+        self.top = Scope(self, ast.Module([], []), None)
         self.parents: dict[ast.AST, Any] = {}
         self.scopes: dict[ast.AST, Scope] = {}  # By the node that opens it.
         self.homes: dict[ast.Name, Scope] = {}  # The scope in which each name is written.
@@ -73,34 +90,79 @@ class Tree:
         self.calls: dict[str, list[ast.Call]] = {}  # By the last name of what is called.
         self.classes: list[Scope] = []
         self.imports: list[ast.alias] = []
+        self._lines = text.split("\n") if fold else []
         self._by_line: dict[tuple[str, int], list[Scope]] = {}
-        self._index()
-        self._link()
+        self._new_names: list[ast.Name] = []
+        self._declaring: list[Scope] = []
+
+    def add(self, statements: list[ast.stmt]) -> None:
+        """Index the next top-level statements. Call `link` after the last."""
+        for statement in statements:
+            self.parents[statement] = self.top.node
+            self._index(statement, self.top, fold=bool(self._lines))
+
+    def definitions(self, scope: Scope, name: str) -> list[ast.AST]:
+        """List the nodes that bind a name in a scope."""
+        found = scope.bindings.get(name, [])
+        for position, node in enumerate(found):
+            if type(node) is Folded:
+                found[position] = self._unfold(node, scope)
+        return found
+
+    def _fold(self, node: Any, scope: Scope) -> bool:
+        if scope is not self.top and not (
+            type(scope.node) is ast.ClassDef and scope.outer is self.top
+        ):
+            return False
+        if node.decorator_list:
+            return False
+        if _UNFOLDABLE.search("\n".join(self._lines[node.lineno - 1 : node.end_lineno])):
+            return False
+        _bind(scope, node.name, Folded(node))
+        del self.parents[node]
+        vars(node).clear()
+        return True
+
+    def _unfold(self, folded: Folded, scope: Scope) -> ast.AST:
+        text = "\n".join(self._lines[folded.lineno - 1 : folded.end_lineno])
+        indented = scope is not self.top
+        node: Any = ast.parse(f"if 1:\n{text}" if indented else f"\n{text}").body[0]
+        function: ast.FunctionDef = node.body[0] if indented else node
+        ast.increment_lineno(function, folded.lineno - 2)
+        self.parents[function] = scope.node
+        self._index(function, scope, fold=False)
+        scope.bindings[function.name].pop()  # It takes the place of the folded one.
+        self.link()
+        return function
 
     def ancestors(self, node: ast.AST, scope: Scope) -> Iterator[ast.AST]:
         while (node := self.parents[node]) is not scope.node:
             yield node
 
     def function_of(self, code: CodeType) -> Scope | None:
+        self.definitions(self.top, code.co_qualname.partition(".")[0])
         found = self._by_line.get((code.co_name, code.co_firstlineno), ())
         return found[0] if len(found) == 1 else None
 
-    def _index(self) -> None:
+    def _index(self, root: ast.AST, scope: Scope, fold: bool) -> None:
         parents, homes = self.parents, self.homes
         # A scope on the stack takes effect for the nodes below it. No recursion: source can nest.
-        stack: list[Any] = [self.module]
-        scope = self.top
+        stack: list[Any] = [root]
         while stack:
             node = stack.pop()
             kind = type(node)
             if kind is ast.Name:
                 homes[node] = scope
-                if type(node.ctx) is not ast.Load:
+                if type(node.ctx) is ast.Load:
+                    self._new_names.append(node)
+                else:
                     walrus = type(parents[node]) is ast.NamedExpr
                     _bind(scope.without_comprehensions() if walrus else scope, node.id, node)
                 continue
             if kind is Scope:
                 scope = node
+                continue
+            if fold and kind in _DEFINITIONS and self._fold(node, scope):
                 continue
             start = len(stack)
             for field in _CHILDREN[kind]:
@@ -153,17 +215,20 @@ class Tree:
             _bind(scope, node.asname or node.name.partition(".")[0], node)
         elif kind is ast.Global or kind is ast.Nonlocal:
             scope.declared.update(dict.fromkeys(node.names, kind))
+            self._declaring.append(scope)
         elif name := getattr(node, "name", None) or getattr(node, "rest", None):
             _bind(scope, name, node)
 
-    def _link(self) -> None:
-        for scope in self.scopes.values():
+    def link(self) -> None:
+        """Give the names indexed since the last call to the scopes that bind them."""
+        for scope in self._declaring:
             for name in scope.declared:
                 if (owner := scope.owner(name)) and name in scope.bindings:
                     owner.bindings.setdefault(name, []).extend(scope.bindings.pop(name))
-        for node in self.homes:
-            if type(node.ctx) is ast.Load and (owner := self.owner(node)):
+        for node in self._new_names:
+            if owner := self.owner(node):
                 owner.uses.setdefault(node.id, []).append(node)
+        self._declaring, self._new_names = [], []
 
     def owner(self, name: ast.Name) -> Scope | None:
         scope = self.homes[name]

@@ -164,15 +164,15 @@ class Values:
     def _passed(self, tree: Tree, parameter: ast.arg) -> Iterator[Value]:
         """What callers give for a parameter."""
         scope = tree.scopes[tree.parents[tree.parents[parameter]]]
-        name = getattr(scope.node, "name", None)
+        name = getattr(scope.node, "name", "<lambda>")
         holder = scope.outer.node if scope.outer else None
         names = scope.parameters
-        if name and type(holder) is ast.ClassDef:
+        if type(scope.node) is not ast.Lambda and type(holder) is ast.ClassDef:
             name = holder.name if name == "__init__" else name
             names = names[_bound(scope.node) :]
         position = names.index(parameter.arg) if parameter.arg in names else None
         for other in list(self._sources.trees.values()):
-            for call in other.calls.get(name, ()) if name else ():
+            for call in other.calls.get(name, ()):
                 self.spend()
                 if given := argument(call, position, parameter.arg):
                     yield from self._of(other, given)
@@ -193,7 +193,7 @@ class Values:
         self._looking.add(key)
         tree = scope.tree
         found: list[Definition] = []
-        for node in scope.bindings.get(name) or scope.bindings.get("*") or ():
+        for node in tree.definitions(scope, name) or scope.bindings.get("*") or ():
             self.spend()
             if type(node) is not ast.alias:
                 found.append((tree, node))
@@ -292,6 +292,6 @@ def _bound(method: Any, on_class: bool = False) -> int:
 def _members(owner: Scope, name: str, on_class: bool = False) -> list[Target]:
     return [
         Target(owner.tree.scopes[node], _bound(node, on_class), False)
-        for node in owner.bindings.get(name, ())
+        for node in owner.tree.definitions(owner, name)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     ]
