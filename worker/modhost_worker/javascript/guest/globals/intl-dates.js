@@ -1,0 +1,153 @@
+// Intl.DateTimeFormat, for UTC and fixed offsets. A guest's own time zone is UTC.
+(function (host) {
+  "use strict";
+  const { locale, choice, joined, defined, install } = Intl.shared;
+
+  const MONTHS = "January February March April May June July August September October November December".split(" ");
+  const WEEKDAYS = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday".split(" ");
+  const NUMERIC = ["numeric", "2-digit"];
+  const NAMED = ["long", "short", "narrow"];
+  const FIELDS = {
+    weekday: NAMED, year: NUMERIC, month: [...NUMERIC, ...NAMED], day: NUMERIC,
+    hour: NUMERIC, minute: NUMERIC, second: NUMERIC, fractionalSecondDigits: [1, 2, 3],
+    timeZoneName: ["short", "long", "shortOffset", "longOffset", "shortGeneric", "longGeneric"],
+  };
+  const DATE = { year: "numeric", month: "numeric", day: "numeric" };
+  const TIME = { hour: "numeric", minute: "numeric", second: "numeric" };
+  const DATE_STYLES = {
+    full: { ...DATE, weekday: "long", month: "long" },
+    long: { ...DATE, month: "long" },
+    medium: { ...DATE, month: "short" },
+    short: DATE,
+  };
+  const TIME_STYLES = {
+    full: { ...TIME, timeZoneName: "long" },
+    long: { ...TIME, timeZoneName: "short" },
+    medium: TIME,
+    short: { hour: "numeric", minute: "numeric" },
+  };
+
+  const US = { order: ["month", "day", "year"], slash: "/", cycle: "h12", periods: ["AM", "PM"], comma: ", " };
+  const GB = { ...US, order: ["day", "month", "year"], pads: true, dayFirst: true, cycle: "h23", periods: ["am", "pm"] };
+  const ISO = { order: ["year", "month", "day"], slash: "-", pads: true };
+  // Swedish is here only because it is the usual way to ask for "2024-03-09 14:05:00".
+  const SWEDISH = { ...GB, ...ISO, comma: " " };
+  const CONVENTIONS = {
+    en: US, "en-US": US, "en-GB": GB, "en-CA": { ...US, ...ISO, periods: ["a.m.", "p.m."] },
+    sv: SWEDISH, "sv-SE": SWEDISH,
+  };
+
+  const two = (number) => `${number % 100}`.padStart(2, "0");
+  const named = (name, width) => name.slice(0, { short: 3, narrow: 1 }[width]);
+
+  // Minutes east of UTC.
+  function offsetOf(zone) {
+    if (/^(?:Etc\/)?(?:UTC|GMT|UCT|Universal|Zulu)$/i.test(zone)) return 0;
+    const [, sign, hours, minutes = 0] = /^([+-])([01]\d|2[0-3])(?::?([0-5]\d))?$/.exec(zone) ?? [];
+    if (sign) return (sign === "-" ? -1 : 1) * (60 * hours + Number(minutes));
+    const [, west] = /^Etc\/GMT([+-](?:\d|1[0-4]))$/i.exec(zone) ?? [];
+    if (west) return -60 * west;
+    throw new RangeError(`The time zone ${zone} is not available; use UTC or an offset such as "+09:00"`);
+  }
+
+  function zoneName(offset, width) {
+    if (!offset && width === "short") return "UTC";
+    if (!offset) return width === "long" ? "Coordinated Universal Time" : "GMT";
+    const [hours, minutes] = [Math.floor(Math.abs(offset) / 60), Math.abs(offset) % 60];
+    const short = minutes ? `${hours}:${two(minutes)}` : hours;
+    return `GMT${offset < 0 ? "-" : "+"}${width.startsWith("long") ? `${two(hours)}:${two(minutes)}` : short}`;
+  }
+
+  // Each item is [the literal before it, its type, its text or nothing if it is not shown].
+  function partsOf(...items) {
+    return items.filter((item) => item[2]).flatMap(([before, type, value], i) =>
+      i ? [{ type: "literal", value: before }, { type, value }] : [{ type, value }]);
+  }
+
+  function dateParts(date, fields, convention) {
+    const isNamed = NAMED.includes(fields.month);
+    const pads = convention.pads && !isNamed && convention.order.filter((name) => fields[name]).length > 1;
+    const number = (name, value, padded) =>
+      fields[name] && (padded || fields[name] === "2-digit" ? two(value) : `${value}`);
+    const text = {
+      year: number("year", date.getUTCFullYear()),
+      month: isNamed ? named(MONTHS[date.getUTCMonth()], fields.month) : number("month", date.getUTCMonth() + 1, pads),
+      day: number("day", date.getUTCDate(), pads),
+    };
+    const weekday = ["", "weekday", fields.weekday && named(WEEKDAYS[date.getUTCDay()], fields.weekday)];
+    const afterWeekday = fields.month && !(convention.dayFirst && isNamed && !fields.year) ? ", " : " ";
+    const order = (isNamed ? (convention.dayFirst ? GB : US) : convention).order.filter((name) => text[name]);
+    const between = (name) =>
+      !isNamed ? convention.slash : name === "year" && text.day && !convention.dayFirst ? ", " : " ";
+    return partsOf(weekday, ...order.map((name, i) => [i ? between(name) : afterWeekday, name, text[name]]));
+  }
+
+  function timeParts(date, fields, convention) {
+    const { hour, minute, second, fractionalSecondDigits, hourCycle } = fields;
+    const hours = date.getUTCHours();
+    const shown = { h11: hours % 12, h12: hours % 12 || 12, h23: hours, h24: hours || 24 }[hourCycle];
+    const paired = (value, other) => (other ? two(value) : `${value}`);
+    const milliseconds = `${date.getUTCMilliseconds()}`.padStart(3, "0");
+    return partsOf(
+      ["", "hour", hour && paired(shown, hour === "2-digit" || !fields.hour12)],
+      [":", "minute", minute && paired(date.getUTCMinutes(), hour || second)],
+      [":", "second", second && paired(date.getUTCSeconds(), minute)],
+      [".", "fractionalSecond", milliseconds.slice(0, fractionalSecondDigits ?? 0)],
+      [" ", "dayPeriod", hour && fields.hour12 && convention.periods[hours < 12 ? 0 : 1]],
+    );
+  }
+
+  function fieldsOf(given, convention) {
+    const fields = defined(Object.fromEntries(
+      Object.entries(FIELDS).map(([name, allowed]) => [name, choice(given, name, allowed)]),
+    ));
+    const [dateStyle, timeStyle] = ["dateStyle", "timeStyle"].map((name) => choice(given, name, Object.keys(DATE_STYLES)));
+    if (!dateStyle && !timeStyle) {
+      return Object.keys(fields).some((name) => name !== "timeZoneName") ? fields : { ...DATE, ...fields };
+    }
+    const [clash] = Object.keys(fields);
+    if (clash) throw new TypeError(`The option ${clash} cannot be used with dateStyle or timeStyle`);
+    const shortYear = dateStyle === "short" && convention === US ? { year: "2-digit" } : {};
+    return { ...DATE_STYLES[dateStyle], ...shortYear, ...TIME_STYLES[timeStyle] };
+  }
+
+  function clockOf(given, convention) {
+    const asked = choice(given, "hourCycle", ["h11", "h12", "h23", "h24"], convention.cycle);
+    const hourCycle = given.hour12 === undefined ? asked : given.hour12 ? "h12" : "h23";
+    return { hourCycle, hour12: hourCycle < "h23" };
+  }
+
+  class DateTimeFormat {
+    #options;
+    #offset;
+
+    constructor(locales, given = {}) {
+      const tag = locale(locales, ["sv", "sv-SE"]);
+      const { timeZone = "UTC" } = given;
+      const fields = fieldsOf(given, CONVENTIONS[tag]);
+      const clock = fields.hour && clockOf(given, CONVENTIONS[tag]);
+      this.#offset = offsetOf(timeZone);
+      this.#options = { locale: tag, calendar: "gregory", numberingSystem: "latn", timeZone, ...clock, ...fields };
+    }
+
+    get format() { return (date) => joined(this.formatToParts(date)); }
+    resolvedOptions() { return { ...this.#options }; }
+
+    formatToParts(when = Date.now()) {
+      const fields = this.#options;
+      const convention = CONVENTIONS[fields.locale];
+      const local = new Date(Number(when) + this.#offset * 60_000);
+      if (Number.isNaN(local.getTime())) throw new RangeError("Invalid time value");
+      const [date, time] = [dateParts(local, fields, convention), timeParts(local, fields, convention)];
+      const literal = (value) => ({ type: "literal", value });
+      const onlyWeekday = date.length === 1 && fields.weekday;
+      const between = fields.month === "long" ? " at " : onlyWeekday ? " " : convention.comma;
+      const parts = date.length && time.length ? [...date, literal(between), ...time] : [...date, ...time];
+      if (!fields.timeZoneName) return parts;
+      const zone = { type: "timeZoneName", value: zoneName(this.#offset, fields.timeZoneName) };
+      return [...parts, literal(time.length ? " " : between), zone];
+    }
+  }
+
+  install(DateTimeFormat);
+})

@@ -1,0 +1,57 @@
+// The toLocaleString family and localeCompare, on top of Intl. The engine's own ignore their options.
+(function (host) {
+  "use strict";
+  const { Collator, DateTimeFormat, NumberFormat } = Intl;
+  delete Intl.shared;
+
+  const DATE = { year: "numeric", month: "numeric", day: "numeric" };
+  const TIME = { hour: "numeric", minute: "numeric", second: "numeric" };
+  const DATE_OPTIONS = ["weekday", "year", "month", "day", "dateStyle"];
+  const TIME_OPTIONS = ["hour", "minute", "second", "fractionalSecondDigits", "timeStyle"];
+  const { compare } = new Collator();
+
+  // `defaults` apply unless the caller asked for one of the `wanted` fields.
+  function formatDate(date, locales, options = {}, wanted, defaults) {
+    if (Number.isNaN(date.getTime())) return "Invalid Date";
+    const asked = wanted.some((name) => options[name] !== undefined);
+    return new DateTimeFormat(locales, asked ? options : { ...options, ...defaults }).format(date);
+  }
+
+  function extend(prototype, methods) {
+    for (const [name, value] of Object.entries(methods)) {
+      Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+    }
+  }
+
+  for (const { prototype } of [Number, BigInt]) {
+    extend(prototype, {
+      toLocaleString(locales, options) {
+        return new NumberFormat(locales, options).format(prototype.valueOf.call(this));
+      },
+    });
+  }
+
+  extend(Date.prototype, {
+    toLocaleString(locales, options) {
+      return formatDate(this, locales, options, [...DATE_OPTIONS, ...TIME_OPTIONS], { ...DATE, ...TIME });
+    },
+    toLocaleDateString(locales, options) {
+      return formatDate(this, locales, options, DATE_OPTIONS, DATE);
+    },
+    toLocaleTimeString(locales, options) {
+      return formatDate(this, locales, options, TIME_OPTIONS, TIME);
+    },
+  });
+
+  extend(Array.prototype, {
+    toLocaleString(locales, options) {
+      return Array.from(this, (item) => item?.toLocaleString(locales, options)).join();
+    },
+  });
+
+  extend(String.prototype, {
+    localeCompare(other, locales, options) {
+      return (options === undefined ? compare : new Collator(locales, options).compare)(this, other);
+    },
+  });
+})
