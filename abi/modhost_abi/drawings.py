@@ -22,6 +22,11 @@ class Element(NamedTuple):
     limits: tuple[tuple[str, int], ...] = ()
 
 
+def _props(notation: str) -> Shape:
+    # JSX lists put a key on any element. One that names it again requires it.
+    return shape(f"key?:string|number {notation}")
+
+
 def _all(kind: str, names: str) -> str:
     return "".join(f" {name}?:{kind}" for name in names.split())
 
@@ -32,8 +37,8 @@ _LENGTH = "number|string"
 
 ELEMENTS = {
     "Box": Element(
-        shape(
-            "key? flexDirection? flexWrap? alignItems? alignSelf? justifyContent? borderStyle?"
+        _props(
+            "flexDirection? flexWrap? alignItems? alignSelf? justifyContent? borderStyle?"
             " borderColor? borderDimColor?:boolean backgroundColor? position? overflow? overflowX?"
             " display? hover?:object"
             + _all("number", "flexGrow flexShrink gap rowGap columnGap")
@@ -41,49 +46,49 @@ ELEMENTS = {
         )
     ),
     "Text": Element(
-        shape(
+        _props(
             "color? backgroundColor? dir? wrap? maxLines?:number hover?:object"
             + _all(_LENGTH, "weight size")
             + _all("boolean", "dimColor bold mono tabular italic underline strikethrough inverse")
         )
     ),
     "Button": Element(
-        shape(
-            "key? label? hotkey? action? variant? role? hover?:object"
+        _props(
+            "label? hotkey? action? variant? role? hover?:object"
             + _all("boolean", "plain dimColor autoFocus")
         )
     ),
     "Input": Element(
-        shape("key label? placeholder? value? submitLabel? rows?:number autoFocus?:boolean")
+        _props("key label? placeholder? value? submitLabel? rows?:number autoFocus?:boolean")
     ),
-    "Select": Element(shape("key options:object[] label? value? autoFocus?:boolean")),
-    "Link": Element(shape("href label?"), limits=(("href", 2048),)),
-    "Code": Element(shape("source language? path? startLine?:number format? wrap?")),
+    "Select": Element(_props("key options:object[] label? value? autoFocus?:boolean")),
+    "Link": Element(_props("href label?"), limits=(("href", 2048),)),
+    "Code": Element(_props("source language? path? startLine?:number format? wrap?")),
     "Markdown": Element(
-        shape("text key? dimColor?:boolean pressableLinks?:string[]"),
+        _props("text dimColor?:boolean pressableLinks?:string[]"),
         limits=(("pressableLinks", 256),),
     ),
-    "Progress": Element(shape("label? value?:number max?:number valueText? color?")),
+    "Progress": Element(_props("label? value?:number max?:number valueText? color?")),
     "Svg": Element(
-        shape("source alt? isInteractive?:boolean" + _all(_LENGTH, "width height")),
+        _props("source alt? isInteractive?:boolean" + _all(_LENGTH, "width height")),
         ("desktop", "vscode", "mobile"),
         (("source", 131_072),),
     ),
     "Raster": Element(
-        shape("key? columns:number rows:number cells:any"),
+        _props("columns:number rows:number cells:any"),
         ("terminal",),
         (("columns", 512), ("rows", 256)),
     ),
     "Image": Element(
-        shape("source:any columns?:number rows?:number alt? key?"),
+        _props("source:any columns?:number rows?:number alt?"),
         ("terminal",),
         (("columns", 255), ("rows", 255)),
     ),
     "Client": Element(
-        shape("key? module props?:any flexGrow?:number" + _all(_LENGTH, "width height")),
+        _props("module props?:any flexGrow?:number" + _all(_LENGTH, "width height")),
         ("terminal", "desktop"),
     ),
-    "Shader": Element(shape("module values?:any"), ("desktop", "mobile")),
+    "Shader": Element(_props("module values?:any"), ("desktop", "mobile")),
 }
 
 _NODE = shape("type props?:object children?:array press?:object part?:object")
