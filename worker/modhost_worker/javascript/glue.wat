@@ -1,0 +1,192 @@
+;; Drives QuickJS, so that a whole step is one preemptible call with no Python inside it.
+;;
+;; QuickJS's stack grows down from 1 MiB and is stopped at 512 KiB. The space below is ours:
+;;    16  handles of resolve, source, receive, flush, noteRejection (see guest/boot.js)
+;;    36  handle of `undefined`
+;;    40  what a call gives back
+;;    48  the arguments of a call, read before it starts, so that calls may nest
+;;    64  three borrowed handles, 24 bytes each
+;;   256  the inbox, up to 64 KiB
+;; Keeping it all in the guest's memory makes it part of the booted image.
+(module
+  (import "guest" "memory" (memory 0))
+  (import "guest" "functions" (table $functions 0 funcref))
+  (import "env" "callbacks" (table $callbacks 3 funcref))
+  (import "wasi_snapshot_preview1" "random_get" (func $random_get (param i32 i32) (result i32)))
+  (import "guest" "qjs_alloc" (func $alloc (param i32) (result i32)))
+  (import "guest" "qjs_free" (func $free (param i32 i32)))
+  (import "guest" "qjs_last_ptr" (func $text_address (result i32)))
+  (import "guest" "qjs_last_len" (func $text_length (result i32)))
+  (import "guest" "free_value" (func $release (param i32)))
+  (import "guest" "new_undefined" (func $new_undefined (result i32)))
+  (import "guest" "new_string" (func $new_string (param i32 i32) (result i32)))
+  (import "guest" "new_from_json" (func $parse (param i32 i32 i32) (result i32)))
+  (import "guest" "new_function" (func $new_function (param i32 i32) (result i32)))
+  (import "guest" "new_uint8array" (func $new_bytes (param i32 i32 i32) (result i32)))
+  (import "guest" "get_string" (func $get_string (param i32) (result i32)))
+  (import "guest" "get_number" (func $get_number (param i32 i32) (result i32)))
+  (import "guest" "get_index" (func $get_index (param i32 i32 i32) (result i32)))
+  (import "guest" "eval_code" (func $eval (param i32 i32 i32) (result i32)))
+  (import "guest" "call_function" (func $call_function (param i32 i32 i32 i32 i32) (result i32)))
+  (import "guest" "execute_pending_jobs" (func $execute_jobs (result i32)))
+  (import "guest" "run_gc" (func $collect))
+  (export "memory" (memory 0)) ;; WASI writes to its caller's.
+  (export "reserve" (func $alloc))
+
+  ;; image.py adds these two slots to the 609 that QuickJS has.
+  (elem (table $functions) (i32.const 609) func $block_size $track_rejection)
+  (elem (table $callbacks) (i32.const 0) func $random_bytes $resolve_module $load_module)
+
+  ;; Call the function whose handle is at `$slot`. Gives a handle, or 0 if it threw.
+  (func $call (param $slot i32) (param $count i32) (result i32)
+    (drop (call $call_function (i32.load (local.get $slot)) (i32.load (i32.const 36))
+      (i32.const 48) (local.get $count) (i32.const 40)))
+    (i32.load (i32.const 40)))
+
+  ;; The same with one or two arguments, whose handles it releases.
+  (func $apply (param $slot i32) (param $first i32) (param $second i32) (result i32)
+    (i32.store (i32.const 48) (local.get $first))
+    (i32.store (i32.const 52) (local.get $second))
+    (call $call (local.get $slot) (select (i32.const 2) (i32.const 1) (local.get $second)))
+    (call $release (local.get $first))
+    (call $release (local.get $second)))
+
+  ;; Release a handle, leaving its string at `$text_address`. Gives 0 if it held no string.
+  (func $take_text (param $handle i32) (result i32)
+    (i32.eqz (call $get_string (local.get $handle)))
+    (call $release (local.get $handle)))
+
+  ;; A string as `address << 32 | length`, or -1.
+  (func $reply (param $handle i32) (result i64)
+    (if (i32.eqz (call $take_text (local.get $handle))) (then (return (i64.const -1))))
+    (i64.or (i64.shl (i64.extend_i32_u (call $text_address)) (i64.const 32))
+      (i64.extend_i32_u (call $text_length))))
+
+  ;; Gives whether there were any.
+  (func $run_jobs (result i32) (local $count i32)
+    (local.set $count (call $execute_jobs))
+    (if (i32.eq (local.get $count) (i32.const 100000)) ;; It stops there, with more to do.
+      (then (loop $more (br_if $more (call $execute_jobs)))))
+    (local.get $count))
+
+  ;; An argument for `receive`: a string, or `undefined` in place of an empty one.
+  (func $set_text (param $argument i32) (param $address i32) (param $length i32)
+    (i32.store (local.get $argument) (if (result i32) (local.get $length)
+      (then (call $new_string (local.get $address) (local.get $length)))
+      (else (i32.load (i32.const 36))))))
+
+  ;; At `$address` lie a JSON array and two texts, of these lengths.
+  ;; Gives a `$reply`, or 0 if the hook only passed the event on.
+  (func (export "step") (param $address i32) (param $head i32)
+    (param $first i32) (param $second i32) (result i64)
+    (local $arguments i64) (local $last i32) (local $handle i32) (local $passed i32)
+    (drop (call $parse (local.get $address) (local.get $head) (i32.const 48)))
+    (local.set $head (i32.add (local.get $address) (local.get $head)))
+    (call $set_text (i32.const 52) (local.get $head) (local.get $first))
+    (local.set $head (i32.add (local.get $head) (local.get $first)))
+    (call $set_text (i32.const 56) (local.get $head) (local.get $second))
+    (if (i32.ne (local.get $address) (i32.const 256)) (then (call $free (local.get $address)
+      (i32.sub (i32.add (local.get $head) (local.get $second)) (local.get $address)))))
+
+    (local.set $arguments (i64.load (i32.const 48)))
+    (local.set $last (i32.load (i32.const 56)))
+    (local.set $handle (call $call (i32.const 24) (i32.const 3)))
+    (call $release (i32.wrap_i64 (local.get $arguments)))
+    (if (local.get $first)
+      (then (call $release (i32.wrap_i64 (i64.shr_u (local.get $arguments) (i64.const 32))))))
+    (if (local.get $second) (then (call $release (local.get $last))))
+
+    (if (i32.eqz (local.get $handle)) (then (return (i64.const -1))))
+    ;; A handle starts with its value, and a boolean's low word is 0 or 1.
+    (local.set $passed (i32.load (local.get $handle)))
+    (call $release (local.get $handle))
+    (if (i32.and (i32.eqz (call $run_jobs)) (local.get $passed)) (then (return (i64.const 0))))
+    (call $reply (call $call (i32.const 28) (i32.const 0))))
+
+  ;; Run guest/boot.js, and give its verdict as a `$reply`.
+  (func (export "boot") (param $address i32) (param $length i32) (result i64) (local $exports i32)
+    (i32.store (i32.const 36) (call $new_undefined))
+    (call $adjust_engine (i32.load offset=16 (i32.load (i32.const 36))))
+    (drop (call $eval (local.get $address) (local.get $length) (i32.const 16)))
+    (call $free (local.get $address) (local.get $length))
+    (i32.store8 (i32.const 256) (i32.const 0x66)) ;; A host function must have a name.
+    (local.set $exports (call $apply (i32.const 16)
+      (call $new_function (i32.const 256) (i32.const 1)) (i32.const 0)))
+    (call $release (i32.load (i32.const 16)))
+    (drop (call $get_index (local.get $exports) (i32.const 0) (i32.const 16)))
+    (drop (call $get_index (local.get $exports) (i32.const 1) (i32.const 20)))
+    (drop (call $run_jobs))
+    (drop (call $get_index (local.get $exports) (i32.const 2) (i32.const 24)))
+    (drop (call $get_index (local.get $exports) (i32.const 3) (i32.const 28)))
+    (drop (call $get_index (local.get $exports) (i32.const 4) (i32.const 32)))
+    (drop (call $get_index (local.get $exports) (i32.const 5) (i32.const 40)))
+    (call $collect)
+    (call $expect_garbage (i32.load offset=16 (i32.load (i32.const 36))))
+    (call $reply (i32.load (i32.const 40))))
+
+  ;; Set fields of JSRuntime for which this build has no export. The offsets hold for the one
+  ;; binary whose hash image.py checks, and runtime.py tests their effects at each start.
+  (func $adjust_engine (param $runtime i32)
+    ;; mf.js_malloc_usable_size: as built it says 0, so large garbage never starts a collection.
+    (i32.store offset=16 (local.get $runtime) (i32.const 609))
+    ;; malloc_state.malloc_size: blocks counted as 0 until now must not take it below zero.
+    (i32.store offset=24 (local.get $runtime) (i32.const 0x40000))
+    ;; stack_limit: as built it is 0, and deep recursion traps instead of throwing.
+    (i32.store offset=136 (local.get $runtime) (i32.const 0x80000))
+    ;; interrupt_handler: epochs do that job.
+    (i32.store offset=160 (local.get $runtime) (i32.const 0))
+    ;; host_promise_rejection_tracker
+    (i32.store offset=180 (local.get $runtime) (i32.const 610)))
+
+  ;; A collection writes to every object, and so unshares the image. Put off the first
+  ;; (malloc_gc_threshold) until there is 512 KiB to look through.
+  (func $expect_garbage (param $runtime i32)
+    (i32.store offset=116 (local.get $runtime)
+      (i32.add (i32.load offset=24 (local.get $runtime)) (i32.const 0x80000))))
+
+  ;; dlmalloc keeps a block's size, with flags in the low bits, in the word before it.
+  (func $block_size (param $block i32) (result i32)
+    (if (i32.eqz (local.get $block)) (then (return (i32.const 0))))
+    (i32.sub (i32.and (i32.load (i32.sub (local.get $block) (i32.const 4))) (i32.const -8))
+      (i32.const 4)))
+
+  (func $track_rejection
+    (param i32) (param $promise i64) (param $reason i64) (param $handled i32) (param i32)
+    (i32.store (i32.const 48) (call $borrow (i32.const 64) (local.get $promise)))
+    (i32.store (i32.const 52) (call $borrow (i32.const 88) (local.get $reason)))
+    (i32.store (i32.const 56)
+      (call $borrow (i32.const 112) (i64.extend_i32_u (local.get $handled))))
+    (call $release (call $call (i32.const 32) (i32.const 3))))
+
+  ;; Dress a raw value as a handle, which nobody may release.
+  (func $borrow (param $handle i32) (param $value i64) (result i32)
+    (memory.copy (local.get $handle) (i32.load (i32.const 36)) (i32.const 24))
+    (i64.store (local.get $handle) (local.get $value))
+    (local.get $handle))
+
+  ;; The only host function: a count from 1 to 65,280 gives that many bytes.
+  (func $random_bytes (param i32 i32 i32 i32) (param $arguments i32) (result i32)
+    (local $count i32)
+    (drop (call $get_number (i32.load (local.get $arguments)) (i32.const 40)))
+    (local.set $count (i32.trunc_f64_u (f64.load (i32.const 40))))
+    (if (i32.gt_u (local.get $count) (i32.const 65280)) (then (return (i32.const -1))))
+    (if (call $random_get (i32.const 256) (local.get $count)) (then (unreachable)))
+    (drop (call $new_bytes (i32.const 256) (local.get $count) (i32.const 40)))
+    (i32.load (i32.const 40)))
+
+  (func $resolve_module (param i32 i32 i32 i32) (param $length_out i32) (result i32)
+    (call $hand_over (local.get $length_out) (call $apply (i32.const 16)
+      (call $new_string (local.get 0) (local.get 1))
+      (call $new_string (local.get 2) (local.get 3)))))
+
+  (func $load_module (param i32 i32) (param $length_out i32) (result i32)
+    (call $hand_over (local.get $length_out) (call $apply (i32.const 20)
+      (call $new_string (local.get 0) (local.get 1)) (i32.const 0))))
+
+  ;; Copy a string to a block that the module loader frees. 0 refuses the import.
+  (func $hand_over (param $length_out i32) (param $handle i32) (result i32) (local $block i32)
+    (if (i32.eqz (call $take_text (local.get $handle))) (then (return (i32.const 0))))
+    (if (local.tee $block (call $alloc (call $text_length)))
+      (then (memory.copy (local.get $block) (call $text_address) (call $text_length))))
+    (i32.store (local.get $length_out) (call $text_length))
+    (local.get $block)))

@@ -1,0 +1,89 @@
+// The message pump. For each step the glue calls `receive`, runs the promise jobs, and `flush`es.
+import { buildApi } from "./api.js";
+import { rejections, reportRejections } from "./console.js";
+import { revive } from "./errors.js";
+import { functionOf } from "./handles.js";
+import { collectHooks } from "./hooks.js";
+import { PASS } from "./next.js";
+import { useRandomSource } from "./random.js";
+import { furnish, individuate } from "./realm.js";
+import { abort, enter, pull, start, throwMessage } from "./runs.js";
+import { decode, decodeFrozen, encode, freezeTree, packEnvelope } from "./values.js";
+import { forget, mod, outbox, step, waiterOf } from "./wire.js";
+
+export { noteRejection } from "./console.js";
+
+let sources; // The modules that boot.js serves.
+
+export function setUp(files, randomSource) {
+  sources = files;
+  useRandomSource(randomSource);
+  furnish(files);
+}
+
+// What follows START, in the order of the kinds.
+const RECEIVERS = [
+  (id, value, trace) => forget(id)?.resolve(value, trace),
+  (id, error, trace) => forget(id)?.reject(revive(decode(error)), trace),
+  (id, chunk) => waiterOf(id)?.chunk?.(chunk),
+  pull,
+  (_, reason) => abort(decode(reason)),
+  (id) => forget(id)?.resolve(),
+  (handle, items) => answerWith(step.run, invoke(handle, items)),
+  (_, program) => answerWith(step.run, load(decode(program))),
+];
+
+/**
+ * `head` is [kind, run, spentUs, id or handle], and the texts are the step's values in order.
+ * START has [0, run, spentUs, hook, mode, isNested, e], and the context if it has changed.
+ * Returns whether the step only passed an event on, which needs no `flush`.
+ */
+export function receive(head, first, second) {
+  outbox.length = step.valueBytes = step.logChars = 0;
+  step.run = head[1];
+  if (head[0] === 0) {
+    start(head, first);
+  } else {
+    enter(head[1], head[2]);
+    RECEIVERS[head[0] - 1](head[3], first, second);
+  }
+  return outbox[0] === PASS && outbox.length === 1 && rejections.size === 0;
+}
+
+export function flush() {
+  if (rejections.size) reportRejections();
+  const reply = "[" + outbox.join() + "]";
+  outbox.length = 0;
+  step.hookRun = undefined;
+  return reply;
+}
+
+/** `work` resolves to the text of a result, or to nothing. */
+function answerWith(run, work) {
+  work.then(
+    (text) => outbox.push(text ? `["return",${run},${text}]` : `["return",${run}]`),
+    (error) => outbox.push(throwMessage(run, error)),
+  );
+}
+
+async function invoke(handle, argumentsText) {
+  const value = await functionOf(handle)(...decodeFrozen(argumentsText));
+  return encode(packEnvelope({ value }));
+}
+
+async function load({ name, root, entry, files, lines, messageBytes, calls = [], options = {} }) {
+  Object.assign(mod, { name, root, lines: lines ?? {}, files: new Set(Object.keys(files)) });
+  mod.messageBytes = messageBytes ?? mod.messageBytes;
+  for (const path of mod.files) sources.set(path, files[path]);
+  individuate();
+  buildApi(calls);
+  freezeTree(options);
+  const { register } = await import(entry).catch((error) => {
+    rejections.clear(); // The engine leaves the failed module's own promise unhandled.
+    throw error;
+  });
+  if (typeof register !== "function") {
+    throw new TypeError(`${entry} must export a function named register`);
+  }
+  await collectHooks(register, options);
+}

@@ -1,0 +1,65 @@
+// The globals that a mod finds, and those that it does not.
+import { console } from "./console.js";
+import { Fragment, h } from "./elements.js";
+import { random, randomBytes, reseed } from "./random.js";
+import { timers } from "./timers.js";
+
+const MISSING = ["queueMicrotask", "WeakRef", "FinalizationRegistry", "SharedArrayBuffer"];
+const HIDDEN = { writable: true, configurable: true, enumerable: false };
+
+/** Milliseconds, from an origin that means nothing. */
+export const monotonic = performance.now.bind(performance);
+let origin = 0;
+
+const define = (target, name, value) => Object.defineProperty(target, name, { ...HIDDEN, value });
+
+export function furnish(files) {
+  const performance = { now: () => monotonic() - origin, timeOrigin: 0 };
+  const globals = { ...timers, console, h, Fragment, performance };
+  for (const [name, value] of Object.entries(globals)) define(globalThis, name, value);
+  define(Math, "random", random);
+
+  const scripts = [...files.keys()].filter((name) => name.startsWith("/globals/"));
+  for (const name of scripts.sort()) {
+    (0, eval)(files.get(name))({ randomBytes });
+    files.delete(name);
+  }
+
+  for (const name of MISSING) delete globalThis[name];
+  forbidCodeFromStrings();
+  defuseProtoSetter();
+}
+
+/** Make the copy of the image a realm of its own. */
+export function individuate() {
+  reseed();
+  origin = monotonic();
+  performance.timeOrigin = Date.now();
+}
+
+function forbidCodeFromStrings() {
+  function refuser(name) {
+    const refuse = function () {
+      throw new EvalError("a mod cannot make code from strings");
+    };
+    return Object.defineProperty(refuse, "name", { value: name });
+  }
+  for (const sample of [() => {}, async () => {}, function* () {}, async function* () {}]) {
+    const prototype = Object.getPrototypeOf(sample);
+    const constructor = refuser(prototype.constructor.name);
+    constructor.prototype = prototype; // So that `instanceof` still works.
+    define(prototype, "constructor", constructor);
+  }
+  define(globalThis, "Function", Function.prototype.constructor);
+  define(globalThis, "eval", refuser("eval"));
+}
+
+/** Copying an event key by key must keep a key named `__proto__`, and change no prototype. */
+function defuseProtoSetter() {
+  Object.defineProperty(Object.prototype, "__proto__", {
+    set(value) {
+      if (typeof this === "function") Object.setPrototypeOf(this, value);
+      else Object.defineProperty(this, "__proto__", { ...HIDDEN, enumerable: true, value });
+    },
+  });
+}

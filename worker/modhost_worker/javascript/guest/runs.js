@@ -1,0 +1,156 @@
+// Starts hooks, and answers for them when they return, yield, throw or are aborted.
+import { NO_API, api } from "./api.js";
+import { abortError, describe, excused } from "./errors.js";
+import { keepDrawing } from "./handles.js";
+import { hooks } from "./hooks.js";
+import { Run, rejectedCalls } from "./next.js";
+import { monotonic } from "./realm.js";
+import { exportTable } from "./tables.js";
+import { admit, decodeFrozen, encode, freezeTree, packEnvelope, serialize } from "./values.js";
+import { mod, outbox, quote, step } from "./wire.js";
+
+const { freeze } = Object;
+const RUN_IF_MATCHED = 1;
+const HANDLE = 2;
+const waiting = new Map(); // The hook runs that outlived their first step.
+let lastContext;
+
+/** Note that the step serves this run. */
+export function enter(id, spentUs) {
+  const run = (step.hookRun = waiting.get(id));
+  if (run === undefined) return;
+  run.spentUs = spentUs;
+  run.enteredMs = monotonic();
+}
+
+function readContext(text) {
+  const { event, origin, budgetMs, op, stream, error, called } = decodeFrozen(text);
+  const creates = event === "engine.create";
+  const draws = event === "ui.render";
+  const isPlain = !creates && !stream && error === undefined;
+  return { event, origin, budgetMs, op, stream, error, called, creates, draws, isPlain };
+}
+
+export function start(head, contextText) {
+  const hook = hooks[head[3]];
+  const mode = head[4];
+  const e = head[5] ? freezeTree(head[6]) : freeze(head[6]);
+  if (contextText !== undefined) lastContext = readContext(contextText);
+  const run = (step.hookRun = new Run(head[1], hook, lastContext, e, head[2]));
+  try {
+    if (mode === RUN_IF_MATCHED && !hook.matches(e)) {
+      outbox.push(`["miss",${run.id}]`);
+      return;
+    }
+    const body = mode === HANDLE ? hook.handler : hook.body;
+    const outcome = body(run.context.creates ? NO_API : api, e, run.next());
+    if (run.isAnswered) return;
+    waiting.set(run.id, run);
+    follow(run, outcome);
+  } catch (error) {
+    fail(run, error);
+  }
+}
+
+function follow(run, outcome) {
+  if (typeof outcome?.then !== "function") return finish(run, outcome);
+  Promise.resolve(outcome).then(
+    (result) => finish(run, result),
+    (error) => fail(run, error),
+  );
+}
+
+function finish(run, result) {
+  try {
+    if (run.isAnswered) answer(run);
+    else if (typeof result?.[Symbol.asyncIterator] === "function") startYielding(run, result);
+    else answer(run, returnMessage(run, result));
+  } catch (error) {
+    fail(run, error);
+  }
+}
+
+function returnMessage(run, result) {
+  if (result === undefined) return `["return",${run.id}]`;
+  const { context, latest } = run;
+  const text = resultText(context, result);
+  // The host's text may differ from ours in what JavaScript cannot see, such as 1.0 for 1.
+  const isUnedited =
+    result === latest?.result &&
+    (text === latest.text || text === resultText(context, latest.read(latest.text)));
+  return isUnedited ? `["relay",${run.id}]` : `["return",${run.id},${admit(text)}]`;
+}
+
+function resultText({ creates, op, draws }, result) {
+  if (creates) return serialize(exportTable(result));
+  return serialize(op ? packEnvelope(result) : result, draws);
+}
+
+function fail(run, error) {
+  const call = rejectedCalls.get(error);
+  answer(run, throwMessage(run.id, error, call?.runId === run.id ? call.id : 0));
+}
+
+export function throwMessage(runId, error, nextId = 0) {
+  const { name, message, where } = describe(error);
+  return `["throw",${runId},${quote(name)},${quote(message)},${quote(where)},${nextId}]`;
+}
+
+function answer(run, message) {
+  waiting.delete(run.id);
+  if (step.hookRun === run) step.hookRun = undefined;
+  if (run.isAnswered) return;
+  run.isAnswered = true;
+  if (run.context.draws) keepDrawing(hooks.indexOf(run.hook), run.e);
+  run.end();
+  outbox.push(message);
+}
+
+function startYielding(run, iterable) {
+  if (!run.context.stream) {
+    throw new TypeError(`${mod.name}: ${run.context.event} does not stream; use a plain function`);
+  }
+  run.iterator = iterable[Symbol.asyncIterator]();
+  advance(run);
+}
+
+async function advance(run) {
+  try {
+    const { done, value } = await run.iterator.next();
+    if (done) return answer(run, returnMessage(run, value));
+    if (run.isOver) return await stopYielding(run);
+    outbox.push(`["yield",${run.id},${encode(value)}]`);
+    run.isPaused = true;
+  } catch (error) {
+    fail(run, error);
+    stopYielding(run);
+  }
+}
+
+/** Let the generator's `finally` blocks run. */
+async function stopYielding(run) {
+  try {
+    await run.iterator.return?.();
+    answer(run, `["return",${run.id}]`);
+  } catch (error) {
+    fail(run, error);
+  }
+}
+
+export function pull() {
+  const run = step.hookRun;
+  if (!run?.isPaused) return;
+  run.isPaused = false;
+  advance(run);
+}
+
+export function abort(reason) {
+  const run = step.hookRun;
+  if (run === undefined) return;
+  waiting.delete(run.id); // It may never settle.
+  run.abortReason = abortError(reason?.message ?? reason ?? "the hook was aborted");
+  excused.add(run.abortReason);
+  run.end(run.abortReason);
+  run.controller?.abort(run.abortReason);
+  if (run.isPaused) stopYielding(run);
+}

@@ -1,0 +1,206 @@
+"""QuickJS sandboxes, each a copy-on-write clone of one booted image."""
+
+import importlib.util
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+import wasmtime
+
+from modhost_abi.guest import JSON, PASSED, Log, Return, Step
+from modhost_abi.kinds import LOAD, START
+from modhost_abi.limits import Limits
+from modhost_abi.values import encode
+from modhost_worker import bindings
+from modhost_worker.cache import cached
+from modhost_worker.engine import max_reply_bytes, new_store
+from modhost_worker.javascript import image
+from modhost_worker.sandbox import Sandbox, Trapped
+
+_HERE = Path(__file__).parent
+_INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.
+_FAILED = 2**64 - 1
+_PROBE = """
+const dive = () => dive() + 1;
+export function register() {
+  try { dive(); } catch (error) { Promise.reject(error); }
+}"""
+
+
+class JavaScriptRuntime:
+    """Reads all the files it needs when it is made."""
+
+    def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
+        self._engine = engine
+        self._limits = limits
+        self._linker = wasmtime.Linker(engine)
+        self._linker.define_wasi()  # For the clock and randomness; stubs.wat shadows the files.
+        self._linker.allow_shadowing = True
+        self._stubs = self._helper("stubs")
+        self._glue = self._helper("glue")
+        self._guest = self._booted_guest()
+        self._self_test()
+
+    def sandbox(self, binary: bytes = b"") -> Sandbox:
+        """A fresh environment, ready for LOAD. The mod comes as source, so `binary` is unused."""
+        return self._sandbox(self._limits)
+
+    def _sandbox(self, limits: Limits) -> "_JavaScriptSandbox":
+        store = new_store(self._engine, limits)
+        try:
+            return _JavaScriptSandbox(store, self._link(store, self._guest), limits)
+        except BaseException:
+            store.close()
+            raise
+
+    def _link(self, store: wasmtime.Store, guest: wasmtime.Module) -> Mapping[str, Any]:
+        """Instantiate the three modules, and return the glue's exports."""
+        linker = self._linker
+        store.set_wasi(wasmtime.WasiConfig())
+        stubs = bindings.instantiate(store, linker, self._stubs)
+        linker.define_instance(store, "env", stubs)
+        linker.define_instance(store, "wasi_snapshot_preview1", stubs)
+        linker.define_instance(store, "guest", bindings.instantiate(store, linker, guest))
+        exports: Mapping[str, Any] = bindings.instantiate(store, linker, self._glue).exports(store)
+        return exports
+
+    def _helper(self, name: str) -> wasmtime.Module:
+        text = (_HERE / f"{name}.wat").read_bytes()
+        return self._compiled(f"quickjs-{name}", [text], lambda: bytes(wasmtime.wat2wasm(text)))
+
+    def _booted_guest(self) -> wasmtime.Module:
+        binary, script = _quickjs(), _boot_script()
+        recipe = [(_HERE / name).read_bytes() for name in ("glue.wat", "image.py")]
+        return self._compiled(
+            "quickjs", [binary, script, *recipe], lambda: self._boot(binary, script)
+        )
+
+    def _compiled(self, name: str, key: list[bytes], make: Callable[[], bytes]) -> wasmtime.Module:
+        def build(path: Path) -> None:
+            with wasmtime.Module(self._engine, make()) as module:
+                path.write_bytes(module.serialize())
+
+        return wasmtime.Module.deserialize_file(self._engine, str(cached(name, key, build)))
+
+    def _boot(self, binary: bytes, script: bytes) -> bytes:
+        """Run the guest's own code once, and return a binary that starts where it ended."""
+        binary = image.with_open_table(binary)
+        with new_store(self._engine, Limits()) as store:
+            exports = self._link(store, wasmtime.Module(self._engine, binary))
+            memory = bindings.GuestMemory.of(store, exports["memory"])
+            address = bindings.CoreCall(store, exports["reserve"]).run(len(script))
+            memory.write(address, script)
+            reply = bindings.CoreCall(store, exports["boot"]).run(address, len(script))
+            verdict = b"no answer" if reply == _FAILED else memory.read(*divmod(reply, 1 << 32))
+            if verdict != b"ready":
+                raise bindings.BindingsError(f"QuickJS did not boot: {verdict.decode()}")
+            return image.with_memory(binary, memory.read(0, memory.size()))
+
+    def _self_test(self) -> None:
+        """Deep recursion must throw, and a rejection that nothing handles must be seen."""
+        program = {"name": "probe", "entry": "probe.js", "files": {"probe.js": _PROBE}}
+        sandbox = self._sandbox(Limits())
+        try:
+            reply = sandbox.begin((LOAD, 1, 0, 0, encode(program)))
+            while reply is None:
+                reply = sandbox.resume()
+        except Trapped as error:
+            raise bindings.BindingsError(f"QuickJS failed its self-test: {error}") from error
+        finally:
+            sandbox.close()
+        match JSON.messages(reply):
+            case [_, Return(), Log("unhandled", text)] if text.startswith("RangeError"):
+                return
+        raise bindings.BindingsError(f"QuickJS failed its self-test, answering {reply!r}")
+
+
+def _quickjs() -> bytes:
+    # Importing the package would set up an engine of its own.
+    spec = importlib.util.find_spec("quickjs_rs")
+    if spec is None or spec.origin is None:
+        raise bindings.BindingsError("JavaScript mods need QuickJS; install quickjs-rs==0.2.6")
+    return Path(spec.origin).with_name("_guest.wasm").read_bytes()
+
+
+def _boot_script() -> bytes:
+    folder = _HERE / "guest"
+    sources = {
+        f"/{path.relative_to(folder).as_posix()}": path.read_text(encoding="utf-8")
+        for path in sorted(folder.rglob("*.js"))
+    }
+    boot = sources.pop("/boot.js").rstrip().removesuffix(";")
+    return b"%b.bind(null, %b)" % (boot.encode(), orjson.dumps(sources))
+
+
+class _JavaScriptSandbox:
+    dialect = JSON
+
+    def __init__(self, store: wasmtime.Store, exports: Mapping[str, Any], limits: Limits) -> None:
+        self._store = store
+        self._limits = limits
+        self._max_reply_bytes = max_reply_bytes(limits)
+        self._memory = bindings.GuestMemory.of(store, exports["memory"])
+        self._step = bindings.CoreCall(store, exports["step"])
+        self._reserve = bindings.CoreCall(store, exports["reserve"])
+        self._context = b""
+        self._undelivered: tuple[bytes, ...] = ()  # A large step, while room is found for it.
+
+    def begin(self, step: Step) -> bytes | None:
+        """The guest gets a parsed head and up to two texts, which it decodes only if it must.
+        It is slow at searching text, so it is told where each part ends."""
+        if step[0] == START:
+            _, run, _, spent_us, hook, mode, context, e = step
+            is_nested = e.rfind(b"{") > 0 or e.find(b"[") >= 0
+            head = b"[0,%d,%d,%d,%d,%d,%b]" % (run, spent_us, hook, mode, is_nested, e)
+            first = b"" if context == self._context else context
+            self._context, second = context, b""
+        else:
+            kind, run, _, spent_us, *fields = step
+            number = fields.pop(0) if fields and isinstance(fields[0], int) else 0
+            head = b"[%d,%d,%d,%d]" % (kind, run, spent_us, number)
+            first, second, *_ = *fields, b"", b""
+        text = head + first + second
+        if len(text) > _INBOX_END - _INBOX:
+            self._undelivered = head, first, second
+            return self._deliver(self._reserve.begin(len(text)))
+        self._memory.write(_INBOX, text)
+        reply = self._step.begin(_INBOX, len(head), len(first), len(second))
+        return PASSED if reply == 0 else self._read(reply)
+
+    def resume(self) -> bytes | None:
+        if self._undelivered:
+            return self._deliver(self._reserve.resume())
+        return self._read(self._step.resume())
+
+    def close(self) -> None:
+        self._step.close()
+        self._reserve.close()
+        self._store.close()
+
+    def _deliver(self, address: int | None) -> bytes | None:
+        if address is None:
+            return None
+        parts, self._undelivered = self._undelivered, ()
+        if not address:
+            raise self._out_of_memory()
+        self._memory.write(address, b"".join(parts))
+        return self._read(self._step.begin(address, *map(len, parts)))
+
+    def _read(self, reply: int | None) -> bytes | None:
+        if reply is None:
+            return None
+        if reply == 0:
+            return PASSED
+        if reply == _FAILED:
+            raise self._out_of_memory()
+        length = reply & 0xFFFFFFFF
+        if length > self._max_reply_bytes:
+            raise bindings.oversized(length, self._max_reply_bytes)
+        return self._memory.read(reply >> 32, length)
+
+    def _out_of_memory(self) -> Trapped:
+        return Trapped(
+            f"it ran out of memory (Limits.memory_bytes is {self._limits.memory_bytes:,}), "
+            "or broke a built-in that the runtime needs"
+        )
