@@ -1,0 +1,1 @@
+"""What a mod can reach through `$`."""
