@@ -53,8 +53,10 @@ class NativePump:
     async def _run(self, scope: anyio.CancelScope, work: Coroutine[Any, Any, None]) -> None:
         try:
             with scope:
-                await work
+                if not self._closed:
+                    await work
         finally:
+            work.close()
             self._scopes.discard(scope)
 
     def waiter(self) -> anyio.Event:

@@ -1,7 +1,7 @@
 import pytest
-from worker.python_driver import EVENT, Mod, hook_source
 
 from modhost_abi import kinds
+from worker.python_driver import EVENT, Mod, hook_source
 
 
 @pytest.fixture
@@ -192,6 +192,12 @@ def test_a_generator_hook_streams_at_the_pace_of_its_reader(hook):
     assert mod.step(kinds.CHUNK, 2, 1, "a") == [["yield", 2, "A"]]
     assert mod.step(kinds.PULL, 2) == [["pull", 1]]
     assert mod.resolve(1, {"answer": "a"}) == [["return", 2, {"answer": "a!"}]]
+
+
+def test_a_stream_is_left_open_for_the_host_when_its_hook_fails(hook):
+    mod = hook("async for chunk in next(e):\n    yield 1 / 0", "turn.step")
+    mod.start(event="turn.step", stream=True)
+    assert [message[0] for message in mod.step(kinds.CHUNK, 2, 1, "a")] == ["throw"]
 
 
 def test_leaving_a_stream_closes_it(hook):

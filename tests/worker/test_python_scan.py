@@ -1,6 +1,7 @@
 from contextlib import closing
 
 import pytest
+
 from worker.python_driver import Mod, hook_source
 
 
@@ -88,6 +89,7 @@ def test_it_follows_api_through_ordinary_python():
         ("await next.to(e, e['tier'])", "literal tier"),
         ("on(e['name'], hook)", "not a string literal"),
         ("on = 1", "shadowed"),
+        ("on('turn.start', lambda e: e)", "three parameters"),
         ("def (", "SyntaxError"),
         ("break", "SyntaxError"),
     ],

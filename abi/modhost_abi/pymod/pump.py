@@ -1,6 +1,6 @@
 """Turns the host's steps into calls of a mod's functions, and their outcomes into messages."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import lru_cache
 from inspect import isawaitable
 from types import AsyncGeneratorType, CoroutineType
@@ -36,15 +36,15 @@ class Pump:
         self._hooks = self._on._hooks
         self._runs: dict[str, Next] = {}
         self._decode_context = lru_cache(32)(decode_frozen)
-        self._receivers: dict[str, Callable[[list[str]], None]] = {
+        self._receivers: dict[str, Callable[[list[str]], object]] = {
             str(kinds.RESOLVE): self._resolve,
             str(kinds.REJECT): self._reject,
             str(kinds.CHUNK): self._chunk,
             str(kinds.PULL): self._pull,
             str(kinds.ABORT): self._abort,
             str(kinds.WAKE): self._wake,
-            str(kinds.INVOKE): lambda step: self._spawn(step[1], self._invoke(step)),
-            str(kinds.LOAD): lambda step: self._spawn(step[1], self._load(step)),
+            str(kinds.INVOKE): lambda step: port.spawn(self._serve(self._invoke, step)),
+            str(kinds.LOAD): lambda step: port.spawn(self._serve(self._load, step)),
         }
 
     def receive(self, text: str) -> bool:
@@ -149,6 +149,11 @@ class Pump:
         run._settled = True
         run._frame = run._task = None
         del self._runs[run._run]
+        for pending in run._calls:
+            if not pending._done:
+                # What becomes of a `next` in flight is for the host to say, so no `Close` is sent.
+                del self.channel.awaited[pending._id]
+                pending.close()
         if run._deadline:
             self.channel.close(run._deadline)
 
@@ -202,21 +207,17 @@ class Pump:
             run._run, _LINGER_MS, lambda: run._task and run._task.cancel()
         )
 
-    def _spawn(self, run: str, work: Coroutine[Any, Any, str]) -> None:
+    async def _serve(self, work: Callable[[list[str]], Awaitable[str]], step: list[str]) -> None:
         """Serve a run that is no hook's. `work` gives what follows the run in its `Return`."""
-
-        async def serve() -> None:
-            current_run.set(run)
-            try:
-                result = await work
-            except BaseException as error:
-                self.channel.throw(run, error)
-                if isinstance(error, KeyboardInterrupt | GeneratorExit):
-                    raise
-            else:
-                self.channel.emit(f'["return",{run}{result}]')
-
-        self._port.spawn(serve())
+        current_run.set(run := step[1])
+        try:
+            result = await work(step)
+        except BaseException as error:
+            self.channel.throw(run, error)
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+        else:
+            self.channel.emit(f'["return",{run}{result}]')
 
     async def _invoke(self, step: list[str]) -> str:
         value = await self._handles.invoke(int(step[4]), decode_frozen(step[5]))

@@ -24,7 +24,9 @@ def compiled_component() -> Path:
     """Give the file of the compiled component, building it first if need be."""
     files = _guest_files()
     key = [_builder_version(), *(part for name in files for part in (name.encode(), files[name]))]
-    announce = "modhost: building the Python runtime. This happens once and takes about 30 s."
+    announce = (
+        "modhost: building the Python runtime. This happens once and takes about half a minute."
+    )
     return cached("python", key, partial(_build, files), announce)
 
 
@@ -46,6 +48,12 @@ def _builder_version() -> bytes:
     return " ".join(sorted(wheel.name for wheel in wheels)).encode()
 
 
+def _builder_environment() -> dict[str, str]:
+    # componentize-py adds the packages of any virtual environment that it can find.
+    kept = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    return {**kept, "PATH": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+
+
 def _build(files: dict[str, bytes], output: Path) -> None:
     stage, wasm = output.with_name("stage"), output.with_name("guest.wasm")
     for name, content in files.items():
@@ -55,8 +63,7 @@ def _build(files: dict[str, bytes], output: Path) -> None:
     built = subprocess.run(
         [sys.executable, "-P", "-c", _COMPONENTIZE, *arguments],
         cwd=stage,
-        # With no virtual environment in sight, none of its packages can get into the snapshot.
-        env={"PYTHONPATH": os.pathsep.join(sys.path), "PATH": ""},
+        env=_builder_environment(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -3,12 +3,10 @@
 import gc
 import importlib
 import sys
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 
-from .confine import confine, shorten_seed
-from .importer import LibraryFinder, install_modhost
-from .port import Guest
-from .warm import warm_up
+from .snapshot import Library, Plugs
 
 # In the snapshot a module is shared by all instances. Imported later, it costs each its own copy.
 _COMMON = """
@@ -26,39 +24,34 @@ _BINDINGS = """
 """
 
 
-_OPEN_RUN_BYTES = 256 << 10
-_plugs: list[object] = [None] * 1_000_000
+def _prepare(plugs: Plugs) -> Callable[[str], str]:
+    library = Library()
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), library)
+    gc.collect()
+    plugs.fill()
 
+    # Imported only now, so that their code is not strewn among what compiling left behind.
+    from .confine import confine, shorten_seed
+    from .importer import install_modhost
+    from .port import Guest
+    from .warm import warm_up
 
-def _plug_holes() -> None:
-    """Fill the small gaps in the heap. An instance that allocated in them would copy a page for
-    each; now its objects lie side by side. The allocator uses up the smallest gaps first."""
-    run_start = last = 0
-    for index in range(len(_plugs)):
-        _plugs[index] = plug = object()
-        if not 0 < id(plug) - last <= 64:
-            run_start = id(plug)
-        last = id(plug)
-        if last - run_start > _OPEN_RUN_BYTES:
-            break
-
-
-def _prepare() -> Guest:
     for name in _BINDINGS.split() + _COMMON.split():
         importlib.import_module(name)
-    library = LibraryFinder()
-    sys.meta_path[sys.meta_path.index(PathFinder)] = library
+    library.drop_imported()
+    sys.meta_path.remove(PathFinder)
     install_modhost()
     confine()
     shorten_seed()
     warm_up()
+    gc.collect()
+    plugs.fill()
     guest = Guest()
     guest.install()
-    gc.collect()
     gc.freeze()  # A collection would otherwise write to, and so copy, every page of the snapshot.
-    _plug_holes()
-    return guest
+    return guest.step
 
 
 class WitWorld:
-    step = staticmethod(_prepare().step)
+    plugs = Plugs()
+    step = staticmethod(_prepare(plugs))

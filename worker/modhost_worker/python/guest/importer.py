@@ -1,9 +1,6 @@
-"""Imports without a file system: the standard library from the snapshot, and a mod from memory."""
+"""Imports a mod's modules from memory."""
 
 import builtins
-import json
-import marshal
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
@@ -13,41 +10,6 @@ from typing import Any
 from modhost_abi import pymod
 
 from .sources import PACKAGE, Sources, is_package
-
-_USELESS = frozenset(
-    "__pycache__ _pyrepl ensurepip idlelib lib-dynload pydoc_data site-packages test tkinter "  # noqa: SIM905
-    "turtledemo venv".split()
-)
-
-
-class LibraryFinder:
-    """Serves the modules that were not imported before the snapshot. Made while files exist."""
-
-    def __init__(self) -> None:
-        self._modules: dict[str, tuple[bytes, bool]] = {}
-        root = os.path.dirname(json.__path__[0])
-        for folder, subfolders, names in os.walk(root):
-            subfolders[:] = [name for name in subfolders if name not in _USELESS]
-            for name in names:
-                if name.endswith(".py"):
-                    self._add(root, f"{folder}/{name}")
-
-    def _add(self, root: str, path: str) -> None:
-        name = path[len(root) + 1 : -len(".py")].removesuffix("/__init__").replace("/", ".")
-        if name not in sys.modules:
-            with open(path, "rb") as file:
-                code = compile(file.read(), path, "exec", dont_inherit=True)
-            self._modules[name] = marshal.dumps(code), is_package(path)
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        found = self._modules.get(name)
-        return ModuleSpec(name, self, is_package=found[1]) if found else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        exec(marshal.loads(self._modules[module.__name__][0]), vars(module))
 
 
 class ModFinder:

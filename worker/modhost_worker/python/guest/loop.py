@@ -87,7 +87,7 @@ class Loop(asyncio.BaseEventLoop):
     def _timer_handle_cancelled(self, timer: _Timer) -> None:
         self._channel.close(timer.id)
 
-    def run_in_executor(self, *_: Any, **__: Any) -> Any:
+    def run_in_executor(self, *_: Any) -> Any:  # type: ignore[override]
         raise RuntimeError("a mod has no threads; call the function directly")
 
     def default_exception_handler(self, context: dict[str, Any]) -> None:

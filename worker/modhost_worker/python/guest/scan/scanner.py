@@ -192,6 +192,8 @@ class Scanner:
         if not targets:
             message = f'the hook of on("{hook["pattern"]}") cannot be found; pass {_OWN_FUNCTION}'
             self._report(tree.path, hook["line"], message)
+        elif not any(map(_takes_three, targets)):
+            self._report(tree.path, hook["line"], "a hook takes three parameters: (api, e, next)")
         for target in targets:
             self._enter(target, 0, self._visit_api)
             self._enter(target, 2, self._visit_next)
@@ -310,6 +312,13 @@ class Scanner:
                 self._visit_table(tree, use, path)
         elif type(node) is ast.Name and not path:
             self._follow_argument(tree, node, self._visit_table)
+
+
+def _takes_three(target: Target) -> bool:
+    scope = target.scope
+    return len(scope.parameters) - target.bound >= 3 or bool(
+        scope.node.args.vararg or not target.plain
+    )
 
 
 def _misuse(parent: ast.AST) -> str:
