@@ -16,6 +16,7 @@ export default [
     },
     rules: {
       eqeqeq: ["error", "smart"],
+      "no-misleading-character-class": ["error", { allowEscape: true }],
       "no-redeclare": ["error", { builtinGlobals: false }],
       "no-unused-vars": ["error", { argsIgnorePattern: "^(_|host$)" }],
       "no-var": "error",
