@@ -93,7 +93,7 @@
       invalid();
     }
     name = name.normalize("NFKC").toLowerCase().replaceAll("。", ".");
-    name = name.replace(/[\xad\u034f\u200b\u2060\u2064\ufe00-\ufe0f\ufeff]/g, "");
+    name = name.replace(/[\xad\u200b\u2060\u2064\ufeff]|\u034f|\p{Variation_Selector}/gu, "");
     if (!name || /[\p{C}\p{Z}#%/:<>?@[\\\]^|\ufffd]/u.test(name)) invalid();
     const labels = name.replace(/\.$/, "").split(".");
     if (/^(?:\d+|0x[\da-f]*)$/.test(labels.at(-1))) return parseIPv4(labels);
