@@ -89,7 +89,7 @@ def test_it_follows_api_through_ordinary_python():
         ("await next.to(e, e['tier'])", "literal tier"),
         ("on(e['name'], hook)", "not a string literal"),
         ("on = 1", "shadowed"),
-        ("on('turn.start', lambda e: e)", "three parameters"),
+        ("on('turn.start', lambda e: {})", "three parameters"),
         ("def (", "SyntaxError"),
         ("break", "SyntaxError"),
     ],
