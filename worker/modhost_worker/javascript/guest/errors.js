@@ -5,7 +5,10 @@ const MAX_MESSAGE_CHARS = 4096;
 const FRAME = /^\s+at (?:.*? \((.+):(\d+):\d+\)|(.+):(\d+):\d+)$/gm;
 const CLASSES = new Map([TypeError, RangeError, SyntaxError].map((type) => [type.name, type]));
 
-export function revive({ name, message, code }) {
+/** Rejections of work that was called off, which are no fault of whoever ignores them. */
+export const excused = new WeakSet();
+
+function revive({ name, message, code }) {
   const error = new (CLASSES.get(name) ?? Error)(message);
   if (error.name !== name) {
     Object.defineProperty(error, "name", { value: name, writable: true, configurable: true });
@@ -14,10 +17,13 @@ export function revive({ name, message, code }) {
   return error;
 }
 
-export const abortError = (message) => revive({ name: "AbortError", message });
+export function rejectionOf(report) {
+  const error = revive(report);
+  if (report.name === "AbortError") excused.add(error);
+  return error;
+}
 
-/** Rejections of work that was called off, which are no fault of whoever ignores them. */
-export const excused = new WeakSet();
+export const abortError = (message) => revive({ name: "AbortError", message });
 
 /** {name, message, where} of anything that can be thrown. */
 export function describe(thrown) {

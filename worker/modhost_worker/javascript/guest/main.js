@@ -1,7 +1,7 @@
 // The message pump. For each step the glue calls `receive`, runs the promise jobs, and `flush`es.
 import { buildApi } from "./api.js";
 import { rejections, reportRejections } from "./console.js";
-import { revive } from "./errors.js";
+import { rejectionOf } from "./errors.js";
 import { functionOf } from "./handles.js";
 import { collectHooks } from "./hooks.js";
 import { PASS } from "./next.js";
@@ -24,7 +24,7 @@ export function setUp(files, randomSource) {
 // What follows START, in the order of the kinds.
 const RECEIVERS = [
   (id, value, trace) => forget(id)?.resolve(value, trace),
-  (id, error, trace) => forget(id)?.reject(revive(decode(error)), trace),
+  (id, error, trace) => forget(id)?.reject(rejectionOf(decode(error)), trace),
   (id, chunk) => waiterOf(id)?.chunk?.(chunk),
   pull,
   (_, reason) => abort(decode(reason)),
