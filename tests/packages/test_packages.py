@@ -106,6 +106,7 @@ def test_the_digest_follows_content_alone(folder):
         (plugin(name="a b"), "holds ' '"),
         (plugin(homepage="example.com"), "URL"),
         (plugin(modhost={"gaurd": True}), "gaurd"),
+        (plugin(userConfig={"key": option(type="int")}), "key.*one of string, number"),
         (plugin(userConfig={"a-b": option()}), "a-b"),
         (plugin(userConfig={"key": option(colour=1)}), "key.*colour"),
         (plugin(userConfig={"key": option(options=["a"], default="b")}), "key.*default"),

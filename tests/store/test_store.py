@@ -224,7 +224,9 @@ async def test_postgres_going_away_rejects_calls_until_it_is_back(url, server, a
 
 
 @one_loop
-@pytest.mark.parametrize("password", ["hunter2", "hunter2%zz", "hunter2\0"])
+@pytest.mark.parametrize(
+    "password", ["hunter2", "hunter2%zz", "hunter2\0", "a@hunter2", "hunter2/a"]
+)
 async def test_no_message_shows_a_password(server, password, anyio_backend):
     for url in (server.url(password=password), server.url(password=password).replace("post", "")):
         with pytest.raises(StartError) as failure:

@@ -8,7 +8,8 @@ import orjson
 
 from modhost._errors import LoadError
 from modhost._packages.options import Option
-from modhost._packages.text import decode_utf8, printable
+from modhost._packages.text import decode_utf8
+from modhost._text import printable
 
 MANIFEST = ".claude-plugin/plugin.json"
 HOOKS = "hooks/hooks.json"

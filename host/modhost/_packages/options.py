@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
+_TYPES = ("string", "number", "boolean", "directory", "file")
 _Label = Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
 
 
 class Option(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
-    type: Literal["string", "number", "boolean", "directory", "file"]
+    type: str
     title: str
     description: str
     required: bool = False
@@ -22,6 +23,8 @@ class Option(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     options: Annotated[list[_Label], msgspec.Meta(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
+        if self.type not in _TYPES:
+            raise ValueError(f"`type` is {self.type!r:.40}; write one of {', '.join(_TYPES)}")
         if self.options is None:
             return
         if self.type != "string" or self.multiple or self.sensitive:

@@ -14,8 +14,9 @@ from modhost._packages.manifest import (
     parse_modules,
 )
 from modhost._packages.package import Package
-from modhost._packages.text import decode_utf8, printable, python_as_utf8
+from modhost._packages.text import decode_utf8, python_as_utf8
 from modhost._packages.trees import Archive, Folder, Missing, Tree, check_size, composed
+from modhost._text import printable
 from modhost_abi.limits import Limits
 from modhost_abi.scan import Source
 

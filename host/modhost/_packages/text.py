@@ -1,4 +1,4 @@
-"""Turning a mod's files into text, and its words into safe messages."""
+"""Turning a mod's files into text."""
 
 import codecs
 import io
@@ -8,11 +8,6 @@ from modhost._errors import LoadError
 
 # Made for host names; on a whole file they take quadratic time.
 _SLOW_CODECS = ("idna", "punycode")
-
-
-def printable(text: str) -> str:
-    """`text` with line breaks and terminal escapes spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def decode_utf8(file: str, data: bytes) -> str:

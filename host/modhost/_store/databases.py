@@ -115,8 +115,7 @@ class PostgreSQL:
             given = psycopg.conninfo.conninfo_to_dict(url)
         except (psycopg.Error, ValueError):
             given = None
-        # A password with a bare @ or / spills into the parts that error messages quote.
-        if given is None or any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
+        if given is None or "\0" in url or _password_spilled(given):
             raise StartError(
                 "The store's URL is malformed. Write postgresql://user:password@host/database, "
                 "and percent-encode any @, / or % in the password."
@@ -134,6 +133,12 @@ class PostgreSQL:
     def explain(self, error: Exception) -> str:
         password = self._settings.get("password")
         return str(error).replace(password, "***") if password else str(error)
+
+
+def _password_spilled(parts: dict[str, Any]) -> bool:
+    """A bare @ or / in a password pushes some of it into the parts that error messages quote."""
+    names = f"{parts.get('host')}{parts.get('dbname')}"
+    return "@" in names or not re.fullmatch(r"[\d,]*", parts.get("port", ""))
 
 
 def database_at(url: str | os.PathLike[str] | None) -> Database:
