@@ -17,6 +17,13 @@ def test_types_are_stripped_and_jsx_becomes_calls_of_h():
     assert "unknown" not in prepared.files["a.tsx"]
 
 
+@pytest.mark.parametrize("factory", ["h", "make"])
+def test_a_file_may_name_its_own_jsx_factory(factory):
+    prepared = prepare({"a.tsx": f"/* @jsx {factory} */\n{REGISTER}const v = <><Box /></>"})
+    assert prepared.scan.problems == []
+    assert f"{factory}(Fragment, null" in prepared.files["a.tsx"]
+
+
 def test_jsx_is_compiled_in_a_js_file_too():
     assert "h(Box" in prepare({"a.js": f"{REGISTER}const v = <Box />"}).files["a.js"]
 

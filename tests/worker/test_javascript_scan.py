@@ -74,6 +74,9 @@ def test_a_matcher_is_reported_only_if_it_is_certain(matcher, expected):
         ("on('a.b', wrap(a => a.ui.log()))", "const wrap = hook => (...all) => hook(...all)"),
         ("on('a.b', new Guard().hook)", "class Guard { hook = host => host.ui.log() }"),
         ("on('a.b', $ => one(1, $))", "const one = (n, a) => two(a), two = b => b.ui.log(one)"),
+        ("on('a.b', $ => new Job(ports($)))", "const ports = a => ({ say(t) { a.ui.log(t) } })"),
+        ("on('a.b', async $ => await ($ as any).ui!.log<string>())", ""),
+        (f"on('a.b', $ => {{ void (async () => {{ for (;;) await {LOG}.catch(f) }})() }})", ""),
         ("on('a.b', $ => loop($))", "function loop(a) { a.ui.log(); loop(a) }"),
         (f"on('a.b', $ => {{ {LOG}; return $.plugin.name.trim() + $.plugin.root }})", ""),
         (f"on('a.b', $ => {{ {LOG}; list.map($ => $.fs.read()) }})", ""),
@@ -147,14 +150,20 @@ def test_state_is_listed_through_atoms():
         "saved = await next(e); return saved",
         "return next(e).then(base => ({ ...base, n: { m: base.store.get } }))",
         "const base = await next(e); return { ...base, n: use(base) }",
+        "const all = { ...(await next(e)), n: {} }; all.store.get(); return all",
+        "options.base = await next(e); options.base.store.get(); return options.base",
         "const base = await next(e); use(Object.assign({}, base)); return base",
     ],
 )
 def test_calls_through_the_table_of_engine_create_are_listed(hook):
     top = "let saved; const later = () => saved.store.get(), use = table => table.store.get()"
-    assert scan(f"on('engine.create', async (_, e, next) => {{ {hook} }})", top).calls == [
-        "store.get"
-    ]
+    found = scan(f"on('engine.create', async (_, e, next) => {{ {hook} }})", top)
+    assert found.calls == ["store.get"]
+
+
+def test_a_table_that_is_only_inspected_and_returned_adds_no_calls():
+    hook = "const t = await next(e); return Object.hasOwn(t, 'n') ? t : { ...t, n: own.fs.read() }"
+    assert scan(f"on('engine.create', async (_, e, next) => {{ {hook} }})").calls == []
 
 
 @pytest.mark.parametrize(
@@ -192,6 +201,7 @@ def test_a_trace_is_kept_if_it_may_be_read(use, reads):
         ("on('a.b')", "no hook"),
         ("on('a.b', () => { const on = true })", '"on" is declared again (shadowed)'),
         ("const n = 'A'; on('a.b', $ => $.env.get(n))", "$.env.get takes a literal name"),
+        ("on('a.b', ($, e) => $.state.get({ plugin: 'p', key: e.k }))", "are string literals"),
         ("on('a.b', ($, e, next) => next.to(e, e.tier))", "next.to takes a literal tier"),
         ("const hook = on('a.b', f)", "the value of on() is kept"),
         ("on('a.b', f).catch(f).catch(f)", "more than one .catch"),

@@ -110,8 +110,16 @@ class Calls:
     def _record_state(self, name: str, sources: list[Node]) -> None:
         found = self._scan.state_reads if name == "state.get" else self._scan.state_writes
         for reference in self._state_references(sources):
-            for plugin in self._resolver.strings(reference, "plugin")[:1]:
-                found += [(plugin, key) for key in self._resolver.strings(reference, "key")]
+            plugins = self._resolver.strings(reference, "plugin")
+            keys = self._resolver.strings(reference, "key")
+            if plugins and keys:
+                found += [(plugins[0], key) for key in keys]
+            else:
+                self._refuse(
+                    reference,
+                    f"$.{name} takes a reference whose plugin and key are string literals; "
+                    "put the part that varies in its id",
+                )
 
     def _state_references(self, sources: list[Node]) -> Iterator[Node]:
         """The `{plugin, key}` objects under any `atom`, `derive` and `memberOf`."""
@@ -175,16 +183,24 @@ class Calls:
     def _guess(self) -> None:
         """`$` went where it cannot be followed, so list whatever looks like a call on it."""
         problems = len(self._scan.problems)
-        for binding in self._flow.parameters():
-            for reference in binding.references:
-                if call := reference.passed_to():
-                    self._use_library(call)
-                elif (noun := reference.accessed()) and (method := noun.accessed()):
-                    name = f"{literals.key(noun)}.{literals.key(method)}"
-                    is_named_so = "$" in binding.name and _is_plain(noun) and _is_plain(method)
-                    if (call := method.called()) and (name in CALLS or is_named_so):
-                        self._record(name, call)
+        for module in self._resolver.modules.values():
+            for node in module.nodes:
+                if node.kind == "call_expression":
+                    self._use_library(node)
+                    if name := _likely_call(node):
+                        self._record(name, node)
         del self._scan.problems[problems:]  # A guess is no ground for refusing a mod.
+
+
+def _likely_call(call: Node) -> str | None:
+    """A call that the host knows, on anything; or any call on a parameter named like `$`."""
+    method = call.children[0]
+    if method.kind != "member_expression" or method.children[0].kind != "member_expression":
+        return None
+    noun = method.children[0]
+    name, holder = f"{literals.key(noun)}.{literals.key(method)}", noun.children[0].binding
+    is_named_so = holder and holder.is_parameter and holder.name in ("$", "_$")
+    return name if name in CALLS or is_named_so else None
 
 
 def _is_plain(access: Node) -> bool:

@@ -14,7 +14,7 @@ from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.exports import Export
 from modhost_worker.javascript.prepare.resolver import Resolver, Value, bound, functions
 from modhost_worker.javascript.prepare.scopes import Binding
-from modhost_worker.javascript.prepare.syntax import AWAITED, Node
+from modhost_worker.javascript.prepare.syntax import AWAITED, CHOICES, Node
 
 ENGINE_CREATE = "engine.create"
 _ROUNDS = 8
@@ -65,6 +65,14 @@ def table_call(reference: Node) -> Node | None:
     return next_call(reference) or method_call(reference, "to")
 
 
+def _takes_table_nowhere(table: Node) -> bool:
+    if call := table.passed_to():
+        return call.text_of("function") in ("Object.hasOwn", "Object.keys")
+    holder = table.outward(CHOICES)
+    is_returned = holder.field == "body" or holder.parent.kind == "return_statement"
+    return bool(is_returned or table.accessed() or table.parent.kind == "expression_statement")
+
+
 class Flow:
     def __init__(self, resolver: Resolver, register: Export, lost: set[Role]) -> None:
         self.holders: dict[Role, dict[Binding, None]] = {role: {} for role in Role}
@@ -111,10 +119,10 @@ class Flow:
         lost_before = set(self.lost)
         for _ in range(_ROUNDS):
             self.lost = set(lost_before)
-            given = self._resolver.given_count
+            known = len(self._resolver.known_calls)
             for role, reference in self._uses:  # Grows on the way.
                 self._follow(role, reference)
-            if given == self._resolver.given_count:
+            if known == len(self._resolver.known_calls):
                 return
         self.lost.update(Role)
 
@@ -145,6 +153,11 @@ class Flow:
 
     def _hand_on(self, role: Role, value: Node) -> None:
         outer = value.outward(AWAITED)
+        if role is Role.TABLE:
+            if outer.parent.kind == "spread_element" and outer.parent.parent.kind == "object":
+                outer = outer.parent.parent.outward()
+            if _takes_table_nowhere(outer):
+                return
         if call := outer.passed_to():
             callees = self._resolver.possible(call.children[0])
             if callees and all(isinstance(callee, Export) for callee in callees):
@@ -155,9 +168,6 @@ class Flow:
             self._handed_to[value].update(dict.fromkeys(self._enter(callees, [(position, role)])))
         elif target := outer.stored_in():
             self._handed_to[value].update(dict.fromkeys(self._receive(target, role)))
-        elif role is Role.TABLE:
-            if outer.parent.kind in ("pair", "object", "array"):
-                self.lost.add(role)
         elif outer.parent.kind != "unary_expression":
             self.lost.add(role)
 
@@ -169,13 +179,12 @@ class Flow:
             if not found or len(found) < len(callees):
                 self.lost.add(role)
             for function in found:
-                parameters = function.parameters[: position + 1]
-                if function in self._resolver.scopes(function).reading_arguments or any(
-                    parameter.kind == "rest_pattern" for parameter in parameters
-                ):
+                if function in self._resolver.scopes(function).reading_arguments:
                     self.lost.add(role)
-                elif position < len(parameters):
+                if position < len(parameters := function.parameters):
                     receivers += self._receive(parameters[position], role)
+                elif parameters and parameters[-1].kind == "rest_pattern":
+                    self.lost.add(role)
         return receivers
 
     def _receive(self, target: Node, role: Role) -> list[Binding]:

@@ -10,11 +10,10 @@ from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.flow import Flow, Role, next_call
 from modhost_worker.javascript.prepare.resolver import bound
 from modhost_worker.javascript.prepare.scopes import Binding, Scopes
-from modhost_worker.javascript.prepare.syntax import AWAITED, LOGICAL, Node, branches
+from modhost_worker.javascript.prepare.syntax import AWAITED, CHOICES, LOGICAL, Node, branches
 
 _MAX_NESTING = 50
 _SETTLED = AWAITED | {"yield_expression"}
-_CHOICES = frozenset({"parenthesized_expression", "ternary_expression"})
 _NEXT_FACTS = frozenset({"budget", "event", "is", "origin", "signal"})
 _STRAIGHT = frozenset(
     {"else_clause", "if_statement", "statement_block", "try_statement", "catch_clause"}
@@ -51,7 +50,7 @@ def _passes_on(call: Node, event: Binding, hook: Node) -> bool:
     if call.function is not hook or [a.inward().binding for a in call.arguments] != [event]:
         return False
     # A `catch` around a wait would take a failure from below, and go on another way.
-    is_waited_for = call.outward(_CHOICES).parent.kind != "return_statement"
+    is_waited_for = call.outward(CHOICES).parent.kind != "return_statement"
     ancestors = _ancestors(call)
     return ancestors is not None and not any(
         node.kind == "finally_clause"

@@ -30,8 +30,9 @@ class Resolver:
     def __init__(self, modules: dict[str, Module]) -> None:
         self.modules = modules
         self.exports = Exports(modules)
-        self.given_count = 0  # Grows whenever an earlier answer may have become incomplete.
-        self._given: dict[Binding, dict[Node, None]] = defaultdict(dict)
+        # Each is a function and a call of it. A new one may add to an earlier answer.
+        self.known_calls: set[tuple[Node, Node]] = set()
+        self._given: dict[Binding, list[Node]] = defaultdict(list)
         self._entries: dict[Node, dict[str | None, list[Node]]] = {}
         self._steps = 0
         self._cautious = False
@@ -63,12 +64,14 @@ class Resolver:
 
     def bind(self, function: Node, call: Node) -> None:
         """Remember a call's arguments as possible values of the function's parameters."""
+        if (function, call) in self.known_calls:
+            return
+        self.known_calls.add((function, call))
         for pattern, argument in zip(function.parameters, call.arguments, strict=False):
             if argument.kind == "spread_element":
                 return
-            if (binding := bound(pattern)) and argument not in self._given[binding]:
-                self._given[binding][argument] = None
-                self.given_count += 1
+            if binding := bound(pattern):
+                self._given[binding].append(argument)
 
     def _only(self, expression: Node) -> Value:
         self._cautious = True

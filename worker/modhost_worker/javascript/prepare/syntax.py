@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ FUNCTIONS = GENERATORS | {
 }
 ACCESSES = frozenset({"member_expression", "subscript_expression"})
 AWAITED = frozenset({"parenthesized_expression", "await_expression"})
+CHOICES = frozenset({"parenthesized_expression", "ternary_expression"})
 LOGICAL = frozenset({"&&", "||", "??"})
 _PARENTHESES = frozenset({"parenthesized_expression"})
 _KEYWORD_FIELDS = frozenset({"operator", "kind", "name", "alias", "star"})
@@ -82,8 +84,8 @@ class Node:
 
     def __init__(self, file: File, raw: tree_sitter.Node, field: str, parent: Node | None) -> None:
         self.file = file
-        self.kind = raw.type
-        self.field = field
+        self.kind = sys.intern(raw.type)
+        self.field = sys.intern(field)
         self.start = raw.start_byte
         self.end = raw.end_byte
         self.parent: Node = parent or self  # The root is its own parent.
