@@ -1,0 +1,120 @@
+"""One raising of an event, and the two ends of every connection in its chain."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from time import monotonic_ns
+from typing import Any, Protocol
+
+from modhost_abi.chain.records import Bypass, Entry, Failure, Lineage, Outcome, Rejection, Seat
+from modhost_abi.events import Event
+from modhost_abi.meter import AWAIT, Account
+from modhost_abi.shapes import refusal
+from modhost_abi.values import Value, encode
+
+
+class Below(Protocol):
+    """Whatever is working on a caller's behalf."""
+
+    def abort(self) -> None:
+        """Stop, and tell the caller nothing more."""
+
+    def pull(self) -> None:
+        """Send the next chunk."""
+
+
+class Caller:
+    """Whatever waits for the links below it."""
+
+    __slots__ = ("below", "riders", "trace")
+
+    def __init__(self) -> None:
+        self.below: Below | None = None
+        self.trace: list[Entry] = []  # The links below, nearest first.
+        # Links that left the chain by a tail call still await, each since its own time.
+        self.riders: list[tuple[int, Account, int]] = []
+
+    def deliver(self, outcome: Outcome) -> None:
+        self.detach()
+        self.settle(outcome)
+
+    def detach(self) -> Below | None:
+        if self.riders:
+            now = monotonic_ns()
+            for _, account, since in self.riders:
+                account[AWAIT] += now - since
+            self.riders = []
+        below, self.below = self.below, None
+        return below
+
+    def settle(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def chunk(self, value: Value) -> None:
+        raise NotImplementedError
+
+
+class Stop(Protocol):
+    def enter(
+        self, dispatch: "Dispatch", position: int, e: Value, caller: Caller, bypass: Bypass | None
+    ) -> bool:
+        """Take the event and owe `caller` an outcome, or return False to let it go by."""
+
+
+class Dispatch(ABC):
+    __slots__ = ("_later", "calls", "core_ran", "event", "lineage", "log", "stops", "traced")
+
+    def __init__(self, event: Event, stops: Sequence[Stop], lineage: Lineage, traced: int) -> None:
+        self.event = event
+        self.stops = stops
+        self.lineage = lineage
+        self.traced = traced
+        self.core_ran = False
+        self.calls = 0  # Of `next`, by all its hooks: each may multiply those below it.
+        self.log: list[Entry] = []  # Every link that settled, if traced.
+        self._later: deque[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
+
+    @abstractmethod
+    def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+        """Take an event that has passed the last stop."""
+
+    @abstractmethod
+    def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
+        """Tell the embedder of a failure that no handler answered."""
+
+    def descend(self, start: int, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+        stops = self.stops
+        for position in range(start, len(stops)):
+            if stops[position].enter(self, position, e, caller, bypass):
+                return
+        self.bottom(e, caller, bypass)
+
+    def soon(self, action: Callable[..., None], *arguments: Any) -> None:
+        """Do it now, or when the action in hand ends: a long chain must not be a deep stack."""
+        if self._later is not None:
+            self._later.append((action, arguments))
+            return
+        later = self._later = deque[Any]()
+        try:
+            action(*arguments)
+            while later:
+                action, arguments = later.popleft()
+                action(*arguments)
+        finally:
+            self._later = None
+
+    def note(self, caller: Caller, entry: Entry) -> None:
+        caller.trace.append(entry)
+        self.log.append(entry)
+
+    def refuses_for(self, seat: Seat) -> bool:
+        return seat.refuses and (self.event.gate or self.event.feeds_model)
+
+    def refusal_for(self, failure: Failure) -> Outcome:
+        """The answer that stands in for a failed guard."""
+        # The model and other mods read this, and what a redactor throws may quote the secret.
+        why = f"{failure.mod} guards {self.event.name} and failed ({failure.cause})"
+        if not self.event.gate:
+            return Rejection("HookFailed", why, "hook_failed", failure=failure)
+        stamp = {"mod": failure.mod, "cause": failure.cause, "coreRan": self.core_ran}
+        return encode({**refusal(self.event, why), "failure": stamp})

@@ -1,0 +1,270 @@
+"""One hook, or one handler, from its start to its outcome."""
+
+from time import monotonic_ns
+from typing import TYPE_CHECKING
+
+from modhost_abi.chain import rules
+from modhost_abi.chain.link import Call
+from modhost_abi.chain.records import ABORTED, Bypass, Cause, Failure, Hook, Outcome, Rejection
+from modhost_abi.chain.run import Run
+from modhost_abi.kinds import CHUNK, PULL
+from modhost_abi.values import NOTHING, Misfit, Value
+
+if TYPE_CHECKING:
+    from modhost_abi.chain.mod_link import ModLink
+
+TAIL = 0  # In place of the guest's id, for a call whose outcome is the run's own.
+
+
+class Fault(Rejection, frozen=True, gc=True):
+    """A failure on its way out of a link, with the run whose handler is to be asked. The mod's
+    earlier hooks see it as a rejection of their `next`."""
+
+    run: "HookRun | None" = None
+
+    @classmethod
+    def of(cls, failure: Failure, run: "HookRun | None") -> "Fault":
+        return cls(failure.name, failure.message, failure=failure, run=run)
+
+
+class HookRun(Run):
+    __slots__ = (
+        "bypass",
+        "catches",
+        "e",
+        "heard",
+        "hook",
+        "last",
+        "link",
+        "missed",
+        "open",
+        "outer",
+        "parent",
+        "rejections",
+        "slot",
+        "waiting",
+        "yielded",
+    )
+
+    def __init__(
+        self,
+        link: "ModLink",
+        slot: int,
+        hook: Hook,
+        e: Value,
+        bypass: Bypass | None,
+        budget: int,
+    ) -> None:
+        Run.__init__(self, hook.index, link.dispatch.lineage, budget, link.stop.cap)
+        self.link = link
+        self.slot = slot  # Among the link's hooks; a handler comes after them all.
+        self.hook = hook
+        self.e = e
+        self.bypass = bypass
+        self.outer: HookRun | None = None  # The mod's earlier hook, and its `next`.
+        self.parent: Call | None = None
+        self.catches = hook.catches
+        self.missed = self.yielded = False
+        self.heard = NOTHING  # The latest chunk from below.
+        self.last: Call | None = None
+        self.open: dict[int, Call] = {}  # By the guest's id.
+        self.waiting: set[int] = set()  # Those of `open` that the guest waits on now.
+        self.rejections: dict[int, Rejection] = {}
+
+    # What the guest says
+
+    def call_next(self, id: int, e: Value, tier: str | None) -> None:
+        """Raises `Misfit` for a bad argument, and then nothing has happened."""
+        link = self.link
+        dispatch, seat = link.dispatch, link.stop.seat
+        if self.slot == len(link.stop.hooks) and link.last is not None:
+            self._open(id, link.last)  # A handler replays: nothing below runs twice.
+            link.last.adopt(self)
+            return
+        if e is not self.e:
+            e = rules.rewritten(dispatch.event, seat, self.e, e)
+        bypass = self.bypass if tier is None else rules.bypassing(seat, tier, self.bypass)
+        if id == TAIL and self.last is None and link.step_aside(self, e):
+            return
+        if self.last is not None and self.last.listener is None:
+            self.last.abort()  # A stream that was closed early.
+        call = Call(dispatch, self, e)
+        self._open(id, call)
+        link.proceed(self, call, bypass)
+
+    def miss(self) -> None:
+        self.missed, self.catches = True, False
+        self.call_next(TAIL, self.e, None)
+
+    def answer(self, result: Value) -> None:
+        link = self.link
+        below = None if self.last is None else self.last.outcome
+        try:
+            result = rules.answered(
+                link.dispatch.event,
+                link.stop.seat,
+                self.e,
+                result,
+                below if isinstance(below, Value) else None,
+                self.hook.generator,
+            )
+        except Misfit as misfit:
+            self.blame("misreturn", str(misfit))
+        else:
+            self._finish(result)
+
+    def relay(self) -> None:
+        if self.last is not None and isinstance(self.last.outcome, Value):
+            self._finish(self.last.outcome)
+        else:
+            self.blame("misreturn", "no result")
+
+    def let_through(self, rejection: Rejection) -> None:
+        """Passing on a rejection from below is no failure of this hook."""
+        seat = self.link.stop.seat
+        if isinstance(rejection, Fault):
+            if rejection.run is None and rejection.failure and self.catches:
+                rejection = Fault.of(rejection.failure, self)
+        elif self.catches and not seat.strict and not rejection.token:
+            failure = Failure(seat.name, "throw", rejection.message, rejection.name)
+            rejection = Fault.of(failure, self)
+        self._finish(rejection)
+
+    def yield_chunk(self, chunk: Value) -> None:
+        if self.yielded or not self.link.dispatch.event.stream or not isinstance(chunk.data, dict):
+            self.blame("misreturn", "a chunk that is no object, or that nobody asked for")
+        elif not self.link.stop.seat.rewrites and (not self.heard or chunk.data != self.heard.data):
+            self.blame("misreturn", rules.NO_REWRITE)
+        else:
+            self.yielded = True
+            self.free_waits += 1
+            (self.parent or self.link).chunk(chunk)
+
+    def pull_next(self, id: int) -> None:
+        if id not in self.waiting:
+            self._wait(id)
+            self.open[id].pull()
+
+    def close_next(self, id: int) -> None:
+        self._stop_waiting(id)
+        call = self.open.pop(id)
+        del self.environment.nexts[id]
+        # A hook that throws inside its loop closes the stream on the way out, and the rest of
+        # that stream may still be wanted. It stalls unread, so it can be aborted later.
+        if self.hook.generator:
+            call.listener = None
+        else:
+            call.abort()
+
+    # What the links below say
+
+    def hear(self, call: Call) -> None:
+        outcome = call.outcome
+        assert outcome is not None
+        for id in [id for id, other in self.open.items() if other is call]:
+            del self.open[id]
+            if id == TAIL:
+                self._end_with(outcome)
+                return
+            if isinstance(outcome, Rejection):
+                self.rejections[id] = outcome
+            seat, trace = self.link.stop.seat, NOTHING
+            if seat.reads_trace:
+                trace = rules.trace_for(seat, self.link.dispatch.event, call.trace)
+            del self.environment.nexts[id]
+            self.environment.settle(self, id, outcome, trace)
+            self._stop_waiting(id)
+
+    def hear_chunk(self, call: Call, value: Value) -> None:
+        id = next((id for id, other in self.open.items() if other is call), None)
+        if id is None:
+            return
+        if self.hook.generator and id != TAIL:
+            self.heard = value
+            self.environment.post(self, CHUNK, id, value)
+            self._stop_waiting(id)
+        elif call is self.last:
+            (self.parent or self.link).chunk(value)
+
+    # What the link above says
+
+    def pull(self) -> None:
+        if not self.live:
+            return
+        if self.yielded:
+            self.yielded = False
+            self.environment.post(self, PULL)
+            self.free_waits -= 1
+            if self.link.dispatch.event.op:  # A child may talk for ever: the budget is per pull.
+                self.cpu = self.idle = self.calls = 0
+        elif self.last is not None:
+            self.last.pull()
+
+    def abort(self) -> None:
+        if self.live:
+            self.end()
+            if self.id and TAIL not in self.open:
+                self.environment.abort(self, "the dispatch no longer needs this hook")
+            self.abandon()
+
+    # Endings
+
+    def blame(self, cause: Cause, message: str) -> None:
+        self.fail(Failure(self.link.stop.seat.name, cause, message))
+
+    def fail(self, failure: Failure) -> None:
+        self._finish(Fault.of(failure, self if self.catches else None))
+
+    def lose(self, failure: Failure) -> None:
+        self.link.lose(self, failure)
+
+    def abandon(self) -> None:
+        """End without an outcome. Calls to the links below stay open: those are the link's."""
+        self.end()
+        calls, self.open = self.open, {}
+        for id, call in calls.items():
+            call.listener = None
+            if call not in self.link.exits:
+                call.abort()
+            if id != TAIL:
+                del self.environment.nexts[id]
+                self.environment.settle(self, id, ABORTED, NOTHING)
+
+    def release(self) -> None:
+        """Its timers keep a run alive, and must not keep the whole dispatch."""
+        self.e = self.heard = NOTHING
+        self.last = self.parent = self.outer = None
+        self.rejections.clear()
+        del self.link
+
+    def _end_with(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Rejection):
+            self.let_through(outcome)
+        else:
+            self._finish(outcome)
+
+    def _finish(self, outcome: Outcome) -> None:
+        self.abandon()
+        if self.parent is None:
+            self.link.settle(outcome)
+        else:
+            if self.last is not None:
+                self.parent.trace = self.last.trace
+            self.parent.deliver(outcome)
+
+    def _open(self, id: int, call: Call) -> None:
+        self.open[id] = self.last = call
+        if id != TAIL:
+            self.environment.nexts[id] = self
+        self._wait(id)
+
+    def _wait(self, id: int) -> None:
+        if not self.steps:
+            self.book(monotonic_ns())
+        self.waiting.add(id)
+        self.free_waits += 1
+
+    def _stop_waiting(self, id: int) -> None:
+        if id in self.waiting:
+            self.waiting.remove(id)
+            self.free_waits -= 1

@@ -1,0 +1,154 @@
+"""What every link does: call the links below, answer the one above, and stand in for a failure."""
+
+from typing import Protocol
+
+from modhost_abi.chain.dispatch import Below, Caller, Dispatch
+from modhost_abi.chain.records import ABORTED, Bypass, Failure, Outcome, Seat
+from modhost_abi.values import Value
+
+
+class Listener(Protocol):
+    def hear(self, call: "Call") -> None:
+        """`call.outcome` has arrived."""
+
+    def hear_chunk(self, call: "Call", value: Value) -> None: ...
+
+
+class Call(Caller):
+    """One `next`. It outlives a hook that fails, so that the link or a handler can adopt it."""
+
+    __slots__ = ("dispatch", "e", "held", "hungry", "listener", "outcome")
+
+    def __init__(self, dispatch: Dispatch, listener: Listener, e: Value) -> None:
+        super().__init__()
+        self.dispatch = dispatch
+        self.listener: Listener | None = listener
+        self.e = e
+        self.outcome: Outcome | None = None
+        self.hungry = True  # The links below owe it a chunk or the outcome.
+        self.held: Value | None = None  # A chunk that came while nobody listened.
+
+    def settle(self, outcome: Outcome) -> None:
+        if self.outcome is None:
+            self.outcome = outcome
+            listener, self.listener = self.listener, None
+            if listener is not None:
+                self.dispatch.soon(listener.hear, self)
+
+    def chunk(self, value: Value) -> None:
+        self.hungry = False
+        if self.listener is None:
+            self.held = value
+        else:
+            self.dispatch.soon(self.listener.hear_chunk, self, value)
+
+    def pull(self) -> None:
+        if self.held is not None:
+            value, self.held = self.held, None
+            self.chunk(value)
+        elif not self.hungry and self.below is not None:
+            self.hungry = True
+            self.dispatch.soon(self.below.pull)
+
+    def abort(self) -> None:
+        if self.outcome is None:
+            self.outcome = ABORTED
+            self.listener = None
+            if (below := self.detach()) is not None:
+                self.dispatch.soon(below.abort)
+
+    def adopt(self, listener: Listener, *, pull: bool = True) -> None:
+        if self.outcome is not None:
+            listener.hear(self)
+            return
+        self.listener = listener
+        if pull:
+            self.pull()
+
+
+class Link:
+    __slots__ = (
+        "bypass",
+        "caller",
+        "dispatch",
+        "e",
+        "exits",
+        "hungry",
+        "last",
+        "position",
+        "source",
+    )
+
+    def __init__(
+        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+    ) -> None:
+        self.dispatch = dispatch
+        self.position = position
+        self.e = e
+        self.caller: Caller | None = caller  # None once it has answered or was aborted.
+        self.bypass = bypass
+        self.exits: set[Call] = set()  # Calls to the links below that may still be open.
+        self.last: Call | None = None
+        self.source: Below | None = None  # Where its chunks and its outcome come from.
+        self.hungry = True  # The caller is ready for a chunk.
+        caller.below = self
+
+    def exit(self, call: Call, bypass: Bypass | None) -> None:
+        if self.caller is None:
+            return
+        if self.last is not None and self.last.outcome is not None:
+            self.exits.discard(self.last)
+        self.exits.add(call)
+        self.last = call
+        self.dispatch.descend(self.position + 1, call.e, call, bypass)
+
+    def give_up(self, seat: Seat, failure: Failure) -> None:
+        """The failure rule. A guard refuses. Any other mod is skipped: the links below run if
+        they have not yet, and never a second time."""
+        refused = self.dispatch.refuses_for(seat)
+        self.dispatch.report(seat, failure, refused)
+        if refused:
+            self.finish(self.dispatch.refusal_for(failure))
+        elif self.last is None:
+            self.source = call = Call(self.dispatch, self, self.e)
+            self.dispatch.soon(self.exit, call, self.bypass)
+        else:
+            self.source = self.last
+            self.last.adopt(self, pull=self.hungry)
+
+    def hear(self, call: Call) -> None:
+        assert call.outcome is not None
+        self.finish(call.outcome)
+
+    def hear_chunk(self, call: Call, value: Value) -> None:
+        self.chunk(value)
+
+    def chunk(self, value: Value) -> None:
+        self.hungry = False
+        if self.caller is not None:
+            self.caller.chunk(value)
+
+    def pull(self) -> None:
+        self.hungry = True
+        if self.source is not None:
+            self.source.pull()
+
+    def finish(self, outcome: Outcome) -> None:
+        if (caller := self.caller) is not None:
+            if self.dispatch.traced:
+                self.record(caller, outcome)
+            self.abort()
+            caller.deliver(outcome)
+
+    def record(self, caller: Caller, outcome: Outcome) -> None:
+        """Add this link, and those below it, to the caller's trace."""
+        if self.last is not None:
+            caller.trace += self.last.trace
+
+    def abort(self) -> None:
+        self.caller = None
+        source, self.source = self.source, None
+        if source is not None:
+            source.abort()
+        for call in self.exits:
+            call.abort()

@@ -1,0 +1,104 @@
+"""What a hook may pass down and hand up, given its seat."""
+
+from typing import Any
+
+import orjson
+
+from modhost_abi.chain.records import (
+    APPEND,
+    CORE,
+    PREPEND,
+    TIERS,
+    USER,
+    Bypass,
+    Entry,
+    Outcome,
+    Rejection,
+    Seat,
+)
+from modhost_abi.events import Event
+from modhost_abi.shapes import check_result, check_rewrite, is_refusal
+from modhost_abi.values import Misfit, Value, encode
+
+NO_REWRITE = "a change, though its grants have rewrite=False"
+_STRICTNESS = {"allow": 0, "ask": 1}
+
+
+def rewritten(event: Event, seat: Seat, before: Value, after: Value) -> Value:
+    """The event for the links below, or `Misfit`."""
+    if after == before:
+        return before
+    data = check_rewrite(event, before.data, after.data)
+    if not seat.rewrites and data != before.data:
+        raise Misfit(NO_REWRITE)
+    if not seat.rewrites:
+        return before
+    return after if data is after.data else encode(data)
+
+
+def answered(
+    event: Event, seat: Seat, e: Value, result: Value, below: Value | None, generator: bool
+) -> Value:
+    """The result for the link above, or `Misfit`. `below` is what the last `next` gave."""
+    if below is not None and (result == below or (not result and (generator or below == b"null"))):
+        return below
+    if not result:
+        raise Misfit("no result")
+    data = check_result(event, result.data, None if below is None else below.data)
+    if is_refusal(event, data):
+        if event.late_refusal_fails and below is not None and not is_refusal(event, below.data):
+            raise Misfit("a refusal after next, when it has already taken effect")
+    elif not seat.rewrites and not _is_own_business(event, seat, e.data):
+        raise Misfit(NO_REWRITE)
+    return result if data is result.data else encode(data)
+
+
+def _is_own_business(event: Event, seat: Seat, e: dict[str, Any]) -> bool:
+    if event.name == "tool.call":
+        return str(e.get("tool")).startswith(f"mcp__{seat.name}__")
+    return event.name in ("command.run", "ui.render", "engine.create")
+
+
+def stricter(answer: Value, below: Outcome) -> Outcome:
+    """Of a hook's `tool.check` decision and the one below it, the one that allows less."""
+    if isinstance(below, Rejection) or not isinstance(below.data, dict):
+        return below
+    own, lower = (_STRICTNESS.get(str(side.data.get("decision")), 2) for side in (answer, below))
+    return answer if own >= lower else below
+
+
+def may_skip_to(tier: int, target: str) -> bool:
+    return target in TIERS[USER:] if tier == PREPEND else (tier, target) == (APPEND, TIERS[CORE])
+
+
+def bypassing(seat: Seat, target: str, inherited: Bypass | None) -> Bypass:
+    """The tiers that `next.to(e, target)` rules out, or `Misfit`."""
+    if not may_skip_to(seat.tier, target):
+        raise Misfit(f"the tier {target!r:.20}, which a {TIERS[seat.tier]} mod cannot skip to")
+    between = range(seat.tier + 1, TIERS.index(target)) or [seat.tier]
+    tiers = sum(1 << tier for tier in between)
+    return Bypass(tiers | (inherited.tiers if inherited else 0), seat.name)
+
+
+def trace_for(viewer: Seat, event: Event, entries: list[Entry]) -> Value:
+    """`next.trace`. A user mod sees no values past a managed link, which may have redacted them."""
+    shown = []
+    hidden = False
+    for entry in entries:
+        hidden = hidden or (viewer.tier == USER and entry.tier != USER)
+        item: dict[str, Any] = {
+            "index": entry.index,
+            "plugin": entry.mod,
+            "tier": TIERS[entry.tier],
+            "event": event.name,
+            "outcome": entry.outcome,
+            "ms": (entry.cpu + entry.idle) / 1e6,
+        }
+        if not hidden or not viewer.strict:
+            if entry.reason:
+                item["reason"] = entry.reason
+            for name, text in (("received", entry.received), ("returned", entry.returned)):
+                if text:
+                    item[name] = orjson.Fragment(bytes(text))
+        shown.append(item)
+    return encode(shown)

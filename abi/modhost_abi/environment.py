@@ -1,0 +1,326 @@
+"""One mod's side of every chain: it turns a guest's messages into moves, and back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import count
+from time import monotonic_ns
+from typing import Any
+
+import msgspec
+
+from modhost_abi import frames, guest
+from modhost_abi.chain.hook_run import TAIL, HookRun
+from modhost_abi.chain.records import ABORTED, Cause, Failure, Outcome, Rejection
+from modhost_abi.chain.run import Errand, Run
+from modhost_abi.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
+from modhost_abi.limits import Limits
+from modhost_abi.meter import Account, Bucket
+from modhost_abi.values import NOTHING, Misfit, Value, checked, encode
+
+# How waiting on a `$` call is metered. Any other call counts towards the event's cap on await.
+# A stream is paused between a chunk and the next pull.
+_IDLE, _CAPPED, _FREE, _PAUSED = range(4)
+_WAITS = dict.fromkeys(("clock.sleep", "clock.after", "clock.every"), _IDLE) | dict.fromkeys(
+    ("ui.ask", "tool.call", "agent.call", "agent.spawn", "mcp.call", "process.spawn"), _FREE
+)
+_TEXT_CHARACTERS = 4096  # Of an error message or a log line.
+_LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
+
+
+class BrokenGuest(Exception):
+    """The guest broke the protocol or flooded it. This is a crash."""
+
+
+class Environment(ABC):
+    """A subclass delivers steps to the guest, and hands its messages to `handle`."""
+
+    def __init__(
+        self,
+        number: int,
+        name: str,
+        limits: Limits,
+        dialect: guest.Dialect,
+        account: Account,
+        send: Callable[[frames.Frame], None],
+        call_rate: Bucket,
+    ) -> None:
+        self.number = number
+        self.name = name
+        self.limits = limits
+        self.hook_ms = limits.hook_ms
+        self.handler_ms = limits.handler_ms
+        self.dialect = dialect
+        self.account = account
+        self.send = send
+        self.unloaded = False  # Chains pass it by.
+        self.runs: dict[int, Run] = {}  # The live ones.
+        self.nexts: dict[int, HookRun] = {}  # By the guest's id, as are requests.
+        self.requests: dict[int, tuple[Run, int]] = {}
+        self._run_ids = count(1)
+        self._call_rate = call_rate
+        self._log_rate = Bucket(limits.log_bytes_per_second)
+        self._dropped_lines = 0
+        self._clock_waits = 0
+
+    @property
+    @abstractmethod
+    def can_run(self) -> bool:
+        """Whether a run started now could ever reach a guest."""
+
+    @abstractmethod
+    def post(self, run: Run, kind: int, *fields: int | Value) -> None:
+        """Book the run's time so far, and queue a step. Never handle the reply before returning."""
+
+    @abstractmethod
+    def set_timer(self, run: Run, id: int, ms: float) -> None: ...
+
+    @abstractmethod
+    def clear_timer(self, id: int) -> None: ...
+
+    # From the chain
+
+    def start(self, run: HookRun, mode: int, context: Value) -> None:
+        self.admit(run)
+        self.post(run, START, run.hook_index, mode, context, run.e)
+
+    def admit(self, run: Run) -> None:
+        run.environment = self
+        run.account = self.account
+        run.mark = monotonic_ns()
+        run.id = id = next(self._run_ids)
+        self.runs[id] = run
+
+    def forget(self, run: Run) -> None:
+        del self.runs[run.id]
+
+    def settle(self, run: Run, id: int, outcome: Outcome, trace: Value = NOTHING) -> None:
+        if isinstance(outcome, Value):
+            self.post(run, RESOLVE, id, outcome, trace)
+        else:
+            error = {"name": outcome.name, "message": outcome.message, "code": outcome.code}
+            self.post(run, REJECT, id, encode(error), trace)
+
+    def abort(self, run: Run, reason: str) -> None:
+        """Tell the guest that a run is over, and cancel what it was waiting for."""
+        self.post(run, ABORT, encode(reason))
+        for id in list(run.requests or ()):
+            self.send(frames.Cancel(self.number, id))
+            self._answer(id, ABORTED)
+
+    def expire(self, run: Run, cause: Cause, message: str) -> None:
+        run.end()
+        self.abort(run, message)
+        run.fail(Failure(self.name, cause, message))
+
+    # From the supervisor
+
+    def accept(self, frame: frames.Send | frames.Answer | frames.Feed) -> None:
+        if isinstance(frame, frames.Answer):
+            self._answer(frame.id, frames.outcome_of(frame.outcome))
+        elif isinstance(frame, frames.Feed):
+            if frame.id in self.requests:
+                run, _ = self.requests[frame.id]
+                self.post(run, CHUNK, frame.id, Value(frame.chunk))
+                self._meter_wait(frame.id, _PAUSED)
+        else:
+            self.send_on_errand(frame)
+
+    def send_on_errand(self, frame: frames.Send) -> None:
+        def done(outcome: Outcome) -> None:
+            self.send(frames.Finished(self.number, frame.id, outcome))
+
+        errand = Errand(frame.lineage, int(self.hook_ms * 1e6), done)
+        self.admit(errand)
+        handle = (frame.handle,) if frame.kind == INVOKE else ()
+        self.post(errand, frame.kind, *handle, Value(frame.payload))
+
+    # From the guest
+
+    def read(self, reply: bytes) -> list[guest.GuestMessage]:
+        try:
+            messages = self.dialect.messages(reply)
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
+        if len(messages) > 2 * (self.limits.calls_per_hook + self.limits.timers) + 1000:
+            raise BrokenGuest(f"it flooded the host with {len(messages):,} messages in one step")
+        return messages
+
+    def handle(self, serving: Run, message: Any) -> None:
+        """Act on one message from the step that served `serving`."""
+        kind = type(message)
+        if kind is guest.Call:
+            self._call(self.runs.get(message.run, serving), message)
+        elif kind is guest.Log:
+            self._log(message.level, message.text)
+        elif kind is guest.Pull:
+            self._pull(message.id)
+        elif kind is guest.Close:
+            self._close(message.id)
+        elif kind is guest.Timer:
+            self.set_timer(self.runs.get(message.run, serving), message.id, message.ms)
+        elif kind is guest.Hooks:
+            self._register(message.hooks)
+        elif kind is guest.Next:
+            self._next(self.runs.get(message.run), serving, message)
+        elif (run := self.runs.get(message.run)) is not None:
+            self._conclude(run, message)
+
+    def _register(self, hooks: list[guest.HookSpec]) -> None:
+        limits = self.limits
+        if len(hooks) > limits.hooks:
+            raise BrokenGuest(f"it has more hooks than Limits.hooks ({limits.hooks:,})")
+        try:
+            table = checked([msgspec.structs.asdict(hook) for hook in hooks], limits.file_bytes)
+        except Misfit as misfit:
+            raise BrokenGuest(f"its matchers cannot be read: {misfit}") from None
+        self.send(frames.Registered(self.number, table))
+
+    def _conclude(self, run: Run, message: Any) -> None:
+        kind = type(message)
+        hook = run if isinstance(run, HookRun) else None
+        if hook is not None and TAIL in hook.open:
+            raise BrokenGuest("it went on with a run after its tail call")
+        try:
+            if kind is guest.Return:
+                run.answer(self._value(message.result) if message.result else NOTHING)
+            elif kind is guest.Throw:
+                if hook is not None and message.id in hook.rejections:
+                    hook.let_through(hook.rejections[message.id])
+                else:
+                    text, name = message.message[:_TEXT_CHARACTERS], message.name[:100]
+                    run.fail(Failure(self.name, "throw", text, name, message.where[:300]))
+            elif hook is None:
+                raise BrokenGuest(f"it sent {kind.__name__.lower()} from outside a hook")
+            elif kind is guest.Tail:
+                hook.call_next(TAIL, self._value(message.e) if message.e else hook.e, None)
+            elif kind is guest.Relay:
+                hook.relay()
+            elif kind is guest.Miss:
+                hook.miss()
+            else:
+                hook.yield_chunk(self._value(message.chunk))
+        except Misfit as misfit:
+            if kind is guest.Tail:
+                run.fail(Failure(self.name, "throw", self._bad_argument(misfit)))
+            else:
+                run.fail(Failure(self.name, "misreturn", str(misfit)))
+
+    def _next(self, run: Run | None, serving: Run, message: guest.Next) -> None:
+        id = self._fresh(message.id)
+        if not isinstance(run, HookRun) or TAIL in run.open:
+            if self._count_call(serving):
+                why = f"{self.name}: next() was called after the hook settled"
+                self.settle(serving, id, Rejection("Error", why))
+            return
+        run.link.dispatch.calls += 1
+        run.calls = max(run.calls, run.link.dispatch.calls - 1)
+        if self._count_call(run):
+            try:
+                run.call_next(id, self._value(message.e) if message.e else run.e, message.tier)
+            except Misfit as misfit:
+                self.settle(run, id, Rejection("Error", self._bad_argument(misfit)))
+
+    def _call(self, run: Run, call: guest.Call) -> None:
+        if not self._count_call(run):
+            return
+        id, name, limits = call.id and self._fresh(call.id), call.name[:200], self.limits
+        wait = _WAITS.get(name, _CAPPED)
+        try:
+            if not self._call_rate.take():
+                raise Misfit(f"past Limits.calls_per_second ({limits.calls_per_second:,})")
+            if wait == _IDLE and self._clock_waits >= limits.timers:
+                raise Misfit(f"past Limits.timers ({limits.timers:,})")
+            if wait != _IDLE and len(self.requests) - self._clock_waits >= limits.pending_calls:
+                raise Misfit(f"past Limits.pending_calls ({limits.pending_calls:,})")
+            arguments = self._value(call.arguments)
+        except Misfit as misfit:
+            why = f"{self.name}: $.{name}: {misfit}"
+            if id:
+                self.settle(run, id, Rejection("HooksError", why, "refused"))
+            else:
+                self._log("debug", why)
+            return
+        if id:
+            self.requests[id] = (run, _IDLE if wait == _IDLE else _PAUSED)
+            if wait == _IDLE:
+                self._clock_waits += 1
+            else:
+                self._meter_wait(id, wait)
+                run.requests = run.requests or set()
+                run.requests.add(id)
+        self.send(frames.Request(self.number, id, run.hook_index, run.lineage, name, arguments))
+
+    def _count_call(self, run: Run) -> bool:
+        """A run past the limit is over, and gets no refusal that it could catch and retry."""
+        limit = self.limits.calls_per_hook
+        if run.live:
+            run.calls += 1
+            if run.calls > limit:
+                self.expire(run, "limit", f"made more calls than Limits.calls_per_hook ({limit:,})")
+        return run.calls <= limit
+
+    def _pull(self, id: int) -> None:
+        if id in self.nexts:
+            self.nexts[id].pull_next(id)
+        elif id in self.requests and self.requests[id][1] == _PAUSED:
+            self._meter_wait(id, _FREE)
+            self.send(frames.Want(self.number, id))
+
+    def _close(self, id: int) -> None:
+        if id in self.nexts:
+            self.nexts[id].close_next(id)
+        elif id in self.requests:
+            self._drop_request(id)
+            self.send(frames.Cancel(self.number, id))
+        else:
+            self.clear_timer(id)
+
+    def _log(self, level: str, text: str) -> None:
+        text = text[:_TEXT_CHARACTERS]
+        if not self._log_rate.take(len(text) + _LOG_LINE_BYTES):
+            self._dropped_lines += 1
+            return
+        if self._dropped_lines:
+            text = f"[{self._dropped_lines} lines dropped: Limits.log_bytes_per_second] {text}"
+            self._dropped_lines = 0
+        self.send(frames.Logged(self.number, level[:20], text))
+
+    def _answer(self, id: int, outcome: Outcome) -> None:
+        if id in self.requests:
+            self.settle(self.requests[id][0], id, outcome)
+            self._drop_request(id)
+
+    def _drop_request(self, id: int) -> None:
+        self._meter_wait(id, _PAUSED)
+        run, wait = self.requests.pop(id)
+        self._clock_waits -= wait == _IDLE
+        if run.requests:
+            run.requests.discard(id)
+
+    def _meter_wait(self, id: int, wait: int) -> None:
+        """Change how a request holds its run's clock."""
+        run, before = self.requests[id]
+        if before != _IDLE:
+            if run.live and not run.steps:
+                run.book(monotonic_ns())
+            run.free_waits += (wait == _FREE) - (before == _FREE)
+            run.capped_waits += (wait == _CAPPED) - (before == _CAPPED)
+            self.requests[id] = (run, wait)
+
+    def _fresh(self, id: int) -> int:
+        if not 0 < id < 1 << 53 or id in self.nexts or id in self.requests:
+            raise BrokenGuest(f"it used the id {id}, which is out of range or still in use")
+        return id
+
+    def _value(self, raw: Any) -> Value:
+        limits = self.limits
+        if len(raw) > limits.message_bytes:
+            raise Misfit(f"a value past Limits.message_bytes ({limits.message_bytes:,})")
+        try:
+            data = self.dialect.value(raw)
+        except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
+            raise Misfit(f"a value that is not JSON-shaped ({error})") from None
+        return checked(data, limits.message_bytes, limits.message_depth)
+
+    def _bad_argument(self, misfit: Misfit) -> str:
+        return f"{self.name}: next() passed an argument with {misfit}"
