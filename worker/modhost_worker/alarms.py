@@ -1,0 +1,71 @@
+"""Everything in the worker that waits for a time: guests' timers, and runs' deadlines."""
+
+import heapq
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import Protocol
+
+NEVER = 1 << 62
+# Deadlines are found by looking at every live run, which spares each step a heap entry.
+_LONGEST_GAP_NS = 500_000_000
+_SHORTEST_GAP_NS = 2_000_000
+
+
+class Watched(Protocol):
+    def expire_overdue(self, now: int) -> int:
+        """End the runs that are out of time. Returns when to look again, or NEVER."""
+
+    def forgive(self, span: int) -> None:
+        """Charge nobody for the last `span` nanoseconds."""
+
+
+class Timer:
+    __slots__ = ("action",)
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action: Callable[[], None] | None = action
+
+
+class Alarms:
+    def __init__(self, watched: Callable[[], Iterable[Watched]]) -> None:
+        self.due = NEVER  # When `ring` next has something to do.
+        self._watched = watched
+        self._sweep_due = NEVER
+        self._timers: list[tuple[int, int, Timer]] = []
+        self._cancelled = 0
+        self._order = count()
+
+    def at(self, due: int, action: Callable[[], None]) -> Timer:
+        timer = Timer(action)
+        heapq.heappush(self._timers, (due, next(self._order), timer))
+        self.due = min(self.due, due)
+        return timer
+
+    def cancel(self, timer: Timer) -> None:
+        timer.action = None
+        self._cancelled += 1
+        if self._cancelled > len(self._timers) // 2:
+            self._timers = [entry for entry in self._timers if entry[2].action]
+            heapq.heapify(self._timers)
+            self._cancelled = 0
+
+    def sweep_by(self, due: int, now: int) -> None:
+        due = min(due, now + _LONGEST_GAP_NS)
+        if due < self._sweep_due:
+            self._sweep_due = due
+            self.due = min(self.due, due)
+
+    def ring(self, now: int) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            if action := heapq.heappop(self._timers)[2].action:
+                action()
+        if now >= self._sweep_due:
+            self._sweep_due = NEVER
+            due = min((each.expire_overdue(now) for each in list(self._watched())), default=NEVER)
+            if due < NEVER:
+                self.sweep_by(max(due, now + _SHORTEST_GAP_NS), now)
+        self.due = min(self._sweep_due, self._timers[0][0] if self._timers else NEVER)
+
+    def forgive(self, span: int) -> None:
+        for each in self._watched():
+            each.forgive(span)

@@ -1,0 +1,54 @@
+"""Starts a worker: load the runtimes, raise the walls, then serve."""
+
+import ctypes
+import gc
+import mmap
+import os
+import signal
+import socket
+from contextlib import suppress
+
+import msgspec
+
+from modhost_abi import frames
+from modhost_abi.limits import Limits
+from modhost_worker import bindings, lockdown
+from modhost_worker.compiled import CompiledRuntime
+from modhost_worker.engine import new_engine
+from modhost_worker.javascript.runtime import JavaScriptRuntime
+from modhost_worker.python import PythonRuntime
+from modhost_worker.ticker import Ticker
+from modhost_worker.worker import Runtime, Worker
+
+# The end of the stream tells a working loop to stop. This ends a hung or stopped one as well.
+_PR_SET_PDEATHSIG = 1
+
+
+def main(argv: list[str]) -> None:
+    """`argv` is the JSON of the limits and the descriptor of the ledger; the socket is stdin."""
+    limits = Limits(**msgspec.json.decode(argv[0]))
+    connection = socket.socket(fileno=os.dup(0))
+    for standard in (0, 1):  # Nothing that prints, and no child that builds, may touch the socket.
+        os.dup2(2, standard)
+    ledger = memoryview(mmap.mmap(int(argv[1]), 0)).cast("q")
+    os.close(int(argv[1]))
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        engine = new_engine()
+        bindings.self_test(engine)
+        runtimes: dict[str, Runtime] = {
+            "python": PythonRuntime(engine, limits),
+            "javascript": JavaScriptRuntime(engine, limits),
+            "wasm": CompiledRuntime(engine, limits),
+        }
+        worker = Worker(connection, ledger, limits, runtimes)
+    except Exception as error:
+        connection.sendall(frames.Codec(frames.ToWorker, 0).encode(frames.Unfit(str(error))))
+        return
+    os.environ.clear()
+    worker.send(frames.Ready(lockdown.confine()))
+    gc.freeze()
+    with suppress(ConnectionError):
+        worker.flush()
+        worker.serve(Ticker(engine.increment_epoch))
+    os._exit(0)  # Freeing thousands of Stores one by one would only keep the supervisor waiting.

@@ -1,0 +1,116 @@
+"""The worker's part of a dispatch: one pass through a stretch of sandboxed mods."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from modhost_abi import frames
+from modhost_abi.chain.dispatch import Caller, Dispatch
+from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.chain.records import Bypass, Failure, Outcome, Seat
+from modhost_abi.events import Event
+from modhost_abi.values import Value
+
+Send = Callable[[frames.Frame], None]
+
+
+class Route(NamedTuple):
+    event: Event
+    stops: list[ModStop]
+    send: Send
+
+
+class Passage(Dispatch):
+    __slots__ = ("_callers", "_count", "_e", "_first_result", "_open", "_top", "id", "send")
+
+    def __init__(self, frame: frames.Enter, route: Route, open: dict[int, "Passage"]) -> None:
+        Dispatch.__init__(self, route.event, route.stops, frame.lineage, frame.traced)
+        self.id = frame.passage
+        self.send = route.send
+        self._open = open
+        self._e = Value(frame.e)
+        self._top: Caller = _Top(self)
+        self._callers: dict[int, Caller] = {}
+        self._count = 0
+        self._first_result: Outcome | None = None
+        open[self.id] = self
+        self.descend(0, self._e, self._top, frame.bypass)
+
+    def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+        changed = None if e is self._e else e
+        if caller is self._top and not self.traced:
+            self.send(frames.Leave(self.id, changed, bypass, [rider[0] for rider in caller.riders]))
+            self._close()
+            return
+        self._count += 1
+        self._callers[self._count] = caller
+        caller.below = _Supervisor(self, self._count)
+        self.send(frames.Descend(self.id, self._count, changed, bypass))
+
+    def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
+        flight, event = self.lineage.flight, self.event.name
+        self.send(frames.Failed(seat.number, flight, event, failure, refused))
+
+    def accept(self, frame: frames.Joint) -> None:
+        if isinstance(frame, frames.Settle):
+            self.core_ran = frame.core_ran
+            assert not isinstance(frame.outcome, int)
+            if caller := self._callers.pop(frame.call, None):
+                outcome = frames.outcome_of(frame.outcome)
+                if frame.call == 1:
+                    self._first_result = outcome
+                caller.trace += frame.trace
+                caller.deliver(outcome)
+        elif isinstance(frame, frames.Chunk):
+            if caller := self._callers.get(frame.call):
+                caller.chunk(Value(frame.chunk))
+        elif isinstance(frame, frames.Pull):
+            if self._top.below is not None:
+                self._top.below.pull()
+        else:
+            below = self._top.below
+            self._close()
+            if below is not None:
+                below.abort()
+
+    def answer(self, outcome: Outcome, top: Caller) -> None:
+        self._close()
+        same = outcome is self._first_result
+        self.send(frames.Settle(self.id, 0, 1 if same else outcome, top.trace, self.log))
+
+    def withdraw(self, call: int) -> None:
+        if self._callers.pop(call, None) and self.id in self._open:
+            self.send(frames.Abort(self.id, call))
+
+    def _close(self) -> None:
+        del self._open[self.id]
+        self._top.detach()
+        del self._top  # A cycle, which would leave large events to the garbage collector.
+
+
+class _Top(Caller):
+    """Stands for the link above the segment."""
+
+    __slots__ = ("_passage",)
+
+    def __init__(self, passage: Passage) -> None:
+        Caller.__init__(self)
+        self._passage = passage
+
+    def settle(self, outcome: Outcome) -> None:
+        self._passage.answer(outcome, self)
+
+    def chunk(self, value: Value) -> None:
+        self._passage.send(frames.Chunk(self._passage.id, 0, value))
+
+
+class _Supervisor(NamedTuple):
+    """Stands for the links below the segment."""
+
+    passage: Passage
+    call: int
+
+    def abort(self) -> None:
+        self.passage.withdraw(self.call)
+
+    def pull(self) -> None:
+        self.passage.send(frames.Pull(self.passage.id, self.call))
