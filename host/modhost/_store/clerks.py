@@ -8,10 +8,10 @@ from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar, cast
 
 import anyio
-import anyio.lowlevel
 
 from modhost._store.databases import Database
 from modhost._store.tables import Tables
+from modhost._tasks import loop_caller
 
 _Result = TypeVar("_Result")
 
@@ -91,9 +91,7 @@ class Clerks:
         self._turns: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._unfinished = 0
         self._drained: anyio.Event | None = None
-        # anyio's own way in from a thread would hold the thread until the loop got round to it.
-        loop: Any = anyio.lowlevel.current_token().native_token
-        self._call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
+        self._call_soon = loop_caller()
         self._threads: list[tuple[threading.Thread, anyio.Event]] = []
         for _ in range(database.threads):
             ended = anyio.Event()

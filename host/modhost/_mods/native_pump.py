@@ -79,10 +79,3 @@ class NativePump:
     def locate(self, filename: str) -> str | None:
         # Other mods may hear of the error, and have no business with the embedder's folders.
         return filename.rpartition("/")[2] if filename in self._files else None
-
-
-def native_pump(
-    register: Callable[..., object], send: Callable[[bytes], None], tasks: TaskGroup
-) -> NativePump:
-    """`send` gets each reply, a JSON array of guest messages, and may be called at any time."""
-    return NativePump(register, send, tasks)

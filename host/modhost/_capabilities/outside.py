@@ -1,0 +1,73 @@
+"""Binds the capabilities that leave the session to their caller: store, files, web, children."""
+
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from modhost._capabilities import files, processes
+from modhost._capabilities.context import Context
+from modhost._errors import CallError
+from modhost_abi.values import Value, encode
+
+
+def store_get(context: Context, e: dict[str, Any]) -> Value | Awaitable[Value | None] | None:
+    copy = context.copy
+    return copy.household.supervisor.store.get(copy.caller.tenant, copy.caller.mod_id, e["key"])
+
+
+def store_set(context: Context, e: dict[str, Any]) -> Awaitable[None]:
+    store, caller = context.copy.household.supervisor.store, context.copy.caller
+    return store.set(caller.tenant, caller.mod_id, e["key"], encode(e["value"]))
+
+
+def store_delete(context: Context, e: dict[str, Any]) -> Awaitable[None]:
+    store, caller = context.copy.household.supervisor.store, context.copy.caller
+    return store.delete(caller.tenant, caller.mod_id, e["key"])
+
+
+async def store_keys(context: Context, e: dict[str, Any]) -> Value | None:
+    store, caller = context.copy.household.supervisor.store, context.copy.caller
+    return context.value(await store.keys(caller.tenant, caller.mod_id))
+
+
+async def file(context: Context, e: dict[str, Any]) -> Value | None:
+    household, grants = context.copy.household, context.copy.resident.grants
+    async with household.tenant.threads:
+        work = files.OPS[context.name]
+        return context.value(await household.tasks.in_thread(work, e, grants, household.limits))
+
+
+async def fetch(context: Context, e: dict[str, Any]) -> Value | None:
+    web = context.copy.household.supervisor.web
+    return context.value(await web.fetch(e, context.copy.resident.grants))
+
+
+async def run(context: Context, e: dict[str, Any]) -> Value | None:
+    household, grants = context.copy.household, context.copy.resident.grants
+    with _child(context):
+        return context.value(await processes.run(e, grants, household.limits, household.cwd))
+
+
+async def spawn(context: Context, e: dict[str, Any]) -> Value | None:
+    household, grants = context.copy.household, context.copy.resident.grants
+
+    async def emit(chunk: dict[str, Any]) -> None:
+        assert context.emit is not None
+        await context.emit(encode(chunk))
+
+    with _child(context):
+        return context.value(
+            await processes.spawn(e, grants, household.limits, household.cwd, emit)
+        )
+
+
+@contextmanager
+def _child(context: Context) -> Iterator[None]:
+    calls, most = context.copy.calls, context.copy.household.limits.processes
+    if calls.processes >= most:
+        raise CallError(f"past Limits.processes ({most})", "limit")
+    calls.processes += 1
+    try:
+        yield
+    finally:
+        calls.processes -= 1

@@ -1,0 +1,148 @@
+"""Messages and questions for a person, and the drawings that the embedder is showing."""
+
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from modhost._capabilities.context import Context
+from modhost._dispatch.cores import call_embedder
+from modhost._dispatch.raising import ROOT
+from modhost._errors import CallError, HookFailed, ModhostError
+from modhost._records import Notice, Question
+from modhost_abi.catalogue import EVENTS
+from modhost_abi.chain.records import Rejection
+from modhost_abi.drawings import check_tree, walk
+from modhost_abi.kinds import INVOKE
+from modhost_abi.values import Misfit, Value, encode
+
+if TYPE_CHECKING:
+    from modhost._mods.household import Household
+
+_TEXT_CHARACTERS = 10_000
+_MOST_DRAWINGS = 1024
+_HANDLERS = {
+    ("ui.press", "Button"): "onPress",
+    ("ui.press", "Markdown"): "onLinkPress",
+    ("ui.input", "Input"): "onSubmit",
+    ("ui.select", "Select"): "onSelect",
+}
+
+_Site = tuple[str, str, str]
+
+
+def show(context: Context, e: dict[str, Any]) -> Value | None:
+    """`ui.log`, `ui.toast`, `ui.status` and `ui.notify`."""
+    copy, kind = context.copy, context.name.removeprefix("ui.")
+    text = (e.get("text") or "")[:_TEXT_CHARACTERS]
+    details = {
+        name: copy.hide(value[:200]) if isinstance(value, str) else value
+        for name, value in e.items()
+        if name != "text" and name in EVENTS[context.name].fields.types
+        if isinstance(value, str | int | float)
+    }
+    if room := copy.has_room_for(text):
+        copy.say(kind, text, **details)
+    if kind != "notify":
+        return None
+    sent = room and copy.household.on_notice is not None
+    return encode({"isSent": sent} | ({"channel": "host"} if sent else {"reason": "unavailable"}))
+
+
+def invalidate(context: Context, e: dict[str, Any]) -> None:
+    if e["event"] not in EVENTS:
+        raise CallError(f"{e['event']!r:.80} is not an event", "invalid")
+    context.copy.household.drawings.invalidate(context.copy.name, e["event"])
+
+
+async def ask(context: Context, e: dict[str, Any]) -> Value:
+    """The bottom of the `AskUserQuestion` call that `ui.ask` makes."""
+    household = context.copy.household
+    if household.ask is None:
+        raise CallError("there is nobody to ask; the session was opened without ask=", "unserved")
+    try:
+        [asked] = e["questions"]
+        question = Question(
+            asked["question"][:_TEXT_CHARACTERS],
+            tuple(option["label"][:200] for option in asked["options"][:4]),
+            asked["header"][:12],
+            bool(asked.get("multiSelect")),
+            household.tenant.name,
+            context.copy.name,
+        )
+    except (KeyError, TypeError, ValueError):
+        raise CallError("a hook left the question malformed", "invalid") from None
+    answer = await call_embedder(household, household.ask, question)
+    if answer is None:
+        return encode({"deny": "the question was dismissed"})
+    text = ", ".join(answer) if isinstance(answer, list | tuple) else str(answer)
+    return encode({"result": {"answers": {asked["question"]: text}}})
+
+
+class Drawings:
+    """The handlers in the latest tree at each site, and the pace of redraws."""
+
+    def __init__(self, household: "Household") -> None:
+        self._household = household
+        self._sites: dict[_Site, dict[tuple[str, str], tuple[str, int]]] = {}
+        self._stale: dict[str, str] = {}  # Each event to announce, and a mod that asked for that.
+        self._pacing: anyio.CancelScope | None = None
+
+    def keep(self, e: dict[str, Any], tree: Any) -> Any:
+        try:
+            check_tree(tree, e["surface"])
+        except Misfit as misfit:
+            raise HookFailed(f"the ui.render tree cannot be drawn: {misfit}") from None
+        self._sites.pop(_site(e), None)
+        self._sites[_site(e)] = {
+            (press["plugin"], node["props"].get("key")): (node["type"], press["handle"])
+            for node in walk(tree)
+            if (press := node.get("press")) and node.get("props")
+        }
+        if len(self._sites) > _MOST_DRAWINGS:
+            del self._sites[next(iter(self._sites))]
+        return tree
+
+    async def act(self, name: str, e: dict[str, Any]) -> Value:
+        """The core of `ui.press`, `ui.input` and `ui.select`: the element's own handler."""
+        plugin, element = e.get("plugin", ""), e.get("element", "")
+        kind, handle = self._sites.get(_site(e), {}).get((plugin, element), ("", 0))
+        owners = [copy for copy in self._household.roster.copies if copy.name == plugin]
+        if not (handler := _HANDLERS.get((name, kind))) or not owners:
+            raise ModhostError(f"{plugin!r:.70} has drawn no {element!r:.70} that takes {name}")
+        if e.get("kind") == "change":
+            handler = "onInput"
+        outcome = await owners[0].errand(INVOKE, encode([handler, e]), ROOT, handle)
+        if isinstance(outcome, Rejection) and outcome.failure is not None:
+            why = owners[0].hide(str(outcome.failure))
+            raise HookFailed(f"{plugin}: its {handler} {why}", plugin, outcome.failure.cause)
+        return encode({field: e[field] for field in ("element", "value") if field in e})
+
+    def invalidate(self, mod: str, event: str) -> None:
+        """Tell the embedder at once, or when the rate allows. The last word is never lost."""
+        self._stale[event] = mod
+        if self._pacing is None:
+            self._pacing = anyio.CancelScope()
+            self._announce()
+            self._household.tasks.spawn(self._pace, self._pacing)
+
+    def close(self) -> None:
+        if self._pacing is not None:
+            self._pacing.cancel()
+
+    def _announce(self) -> bool:
+        household, stale, self._stale = self._household, self._stale, {}
+        for event, mod in stale.items():
+            household.tasks.notify(household.on_notice, Notice("invalidate", mod, event))
+        return bool(stale)
+
+    async def _pace(self, scope: anyio.CancelScope) -> None:
+        with scope:
+            while True:
+                await anyio.sleep(1 / self._household.limits.redraws_per_second)
+                if not self._announce():
+                    break
+        self._pacing = None
+
+
+def _site(e: dict[str, Any]) -> _Site:
+    return (e["surface"], e.get("component", ""), e["requestId"])

@@ -1,0 +1,236 @@
+"""Serves one copy's `$` calls. Each is an event, whose bottom is the capability."""
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from modhost._capabilities.context import Capability, Context
+from modhost._capabilities.served import capability_for, complete, resolution
+from modhost._dispatch.flight import Bottom, Emit, Rejected, public
+from modhost._dispatch.raising import Cause, raise_event
+from modhost._errors import CallError
+from modhost._grants import remedy
+from modhost._tasks import log
+from modhost_abi import frames
+from modhost_abi.calls import CALLS, fold
+from modhost_abi.catalogue import EVENTS
+from modhost_abi.chain.records import ABORTED, APPEND, PREPEND, Lineage, Outcome, Rejection
+from modhost_abi.events import Event, op
+from modhost_abi.values import NOTHING, Misfit, Value, encode
+
+if TYPE_CHECKING:
+    from modhost._mods.copy import Copy
+
+_ABSENT = encode({"value": None, "isAbsent": True})
+# A fresh copy's `session.start` gets the first answer to these, and does not make them again.
+_ONCE = ("prompt.submit", "command.run", "agent.spawn")
+
+
+class _Pending:
+    __slots__ = ("demand", "name", "scope")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.scope = anyio.CancelScope()
+        self.demand = anyio.Event()
+
+
+class Calls:
+    def __init__(self, copy: "Copy") -> None:
+        self.processes = 0
+        self._copy = copy
+        self._pending: dict[int, _Pending] = {}
+        self._unanswered = 0  # Calls that want no answer are numbered here, downwards.
+        self._allowed: dict[str, Event] = {}
+        self._replaced = False
+
+    def serve(self, request: frames.Request) -> None:
+        """Answer at once where no hook listens and nothing blocks; otherwise from a task."""
+        work: Any
+        try:
+            context, event, e = self._read(request)
+            plan = context.cause.roster.plan(event, self._copy, context.cause.lineage)
+            if event.op and not event.stream and not plan.sieve.may_match(e):
+                work = self.capability(context, event)(context, e)
+                if work is None or type(work) is Value:
+                    self._answer(request, work or NOTHING)
+                    return
+            else:
+                work = partial(self._raise, request, context, event, e)
+        except Exception as error:
+            self._reject(request, error)
+            return
+        key = request.id
+        if not key:
+            key = self._unanswered = self._unanswered - 1
+        self._pending[key] = pending = _Pending(request.name)
+        self._copy.household.tasks.spawn(self._await, request, key, pending, work)
+
+    def capability(self, context: Context, event: Event) -> Capability:
+        return capability_for(context, event)
+
+    def pull(self, id: int) -> None:
+        if pending := self._pending.get(id):
+            pending.demand.set()
+
+    def cancel(self, id: int) -> None:
+        if pending := self._pending.pop(id, None):
+            pending.scope.cancel()
+
+    def cancel_all(self) -> None:
+        for id in list(self._pending):
+            self.cancel(id)
+
+    def stop_intervals(self) -> None:
+        """Its successor has its own by now."""
+        self._replaced = True
+        for id in [id for id, each in self._pending.items() if each.name == "clock.every"]:
+            self.cancel(id)
+            self._copy.send(frames.Answer(self._copy.number, id, ABORTED))
+
+    def _read(self, request: frames.Request) -> tuple[Context, Event, dict[str, Any]]:
+        copy, name, above = self._copy, request.name, request.lineage
+        household = copy.household
+        limits, roster = household.limits, copy.roster or household.roster
+        event = self._allowed.get(name) or self._allow(name)
+        if roster.withheld and (noun := name.partition(".")[0]) in roster.withheld:
+            raise CallError(f"a policy mod withholds $.{noun}", "withheld")
+        if above.depth >= limits.dispatch_depth:
+            raise CallError(f"past Limits.dispatch_depth ({limits.dispatch_depth})", "limit")
+        if len(self._pending) >= limits.pending_calls + limits.timers:
+            raise CallError(f"past Limits.pending_calls ({limits.pending_calls:,})", "limit")
+        if self._replaced and name == "clock.every":
+            raise CallError("the plugin's environment is unloaded", "unloaded")
+        lineage = Lineage(
+            0,
+            above.depth + 1,
+            above.managed or copy.resident.tier in (PREPEND, APPEND),
+            (*above.left_out, (copy.number, request.hook)),
+        )
+        arguments = Value(request.arguments).data
+        if not isinstance(arguments, list):
+            raise Misfit("its arguments must be a list")
+        flight = household.flights.get(above.flight)
+        context = Context(copy, name, Cause(roster, copy, lineage), flight)
+        return context, event, complete(context, fold(name, arguments))
+
+    def _allow(self, name: str) -> Event:
+        copy = self._copy
+        household, grants = copy.household, copy.resident.grants
+        added = (copy.roster or household.roster).added
+        if not (name in CALLS or name in added or household.provider_of(name)):
+            raise _NoSuchMethod(f"$.{name} is not a function")
+        if not copy.program.unscanned and name not in copy.program.scan.calls:
+            raise CallError("the scan did not list this call; write it out as $.noun.method(...)")
+        if not grants.allows_call(name) and name not in copy.methods:
+            raise CallError(f"it is not granted; it needs {remedy(name)}", "ungranted")
+        event = EVENTS[CALLS[name].event] if name in CALLS else op(name)
+        if name not in added:  # Its owner may leave.
+            self._allowed[name] = event
+        return event
+
+    async def _await(self, request: frames.Request, key: int, pending: _Pending, work: Any) -> None:
+        with pending.scope:
+            try:
+                if not inspect.isawaitable(work):
+                    work = work(pending)
+                result = await work
+            except BaseException as error:
+                # A provider's own KeyboardInterrupt or CancelledError ends only its call.
+                if anyio.current_effective_deadline() == -math.inf or type(error) is GeneratorExit:
+                    raise
+                if self._pending.pop(key, None):
+                    self._reject(request, error)
+            else:
+                if self._pending.pop(key, None):
+                    self._answer(request, result or NOTHING)
+
+    async def _raise(
+        self,
+        request: frames.Request,
+        context: Context,
+        event: Event,
+        e: dict[str, Any],
+        pending: _Pending,
+    ) -> Value | None:
+        copy = self._copy
+
+        async def feed(chunk: Value) -> None:
+            pending.demand = anyio.Event()
+            copy.send(frames.Feed(copy.number, request.id, chunk))
+            await pending.demand.wait()
+
+        bottom: Bottom = partial(_bottom, self.capability(context, event), context, event)
+        raising = partial(raise_event, copy.household, event, encode(e), bottom, context.cause)
+        if event.stream and not request.id:
+            raise Misfit("nobody reads its stream")
+        if event.name in _ONCE and context.flight and context.flight.event.name == "session.start":
+            return await self._once(request, raising)
+        result = await raising(feed if event.stream else None)
+        return resolution(context, event, e, result)
+
+    async def _once(
+        self, request: frames.Request, raising: Callable[[], Awaitable[Value]]
+    ) -> Value:
+        copy = self._copy
+        made, call = copy.resident.made_once, (request.name, bytes(request.arguments))
+        maker, result = made.get(call, (copy.number, None))
+        if maker != copy.number:
+            copy.say(
+                "output",
+                f"its session.start ran again in a fresh copy; the $.{request.name} call it had"
+                " already made was not made again",
+                level="debug",
+            )
+            if result is None:
+                raise CallError("an earlier copy made this call, and never had its answer")
+            return result
+        if len(made) >= copy.household.limits.registrations:
+            raise CallError("past Limits.registrations for calls in session.start", "limit")
+        made[call] = (maker, None)
+        result = await raising()
+        made[call] = (maker, result)
+        return result
+
+    def _answer(self, request: frames.Request, outcome: Outcome) -> None:
+        copy = self._copy
+        if request.id:
+            copy.send(frames.Answer(copy.number, request.id, outcome))
+        elif isinstance(outcome, Rejection) and copy.has_room_for(outcome.message):
+            copy.say("output", f"{outcome.message} (dropped)", level="debug")
+
+    def _reject(self, request: frames.Request, error: BaseException) -> None:
+        copy, name = self._copy, "HooksError"
+        if isinstance(error, Rejected):
+            why, code = error.rejection.message, error.rejection.code
+        elif isinstance(error, _NoSuchMethod):
+            why, code, name = str(error), "unknown", "TypeError"
+        elif isinstance(error, Misfit):
+            why, code = str(error).removeprefix(f"$.{request.name}: "), "invalid"
+        else:
+            rejection = public(error)
+            why, code = rejection.message, rejection.code
+            if (not isinstance(error, CallError) or error.__cause__) and copy.has_room_for(
+                why * 99
+            ):
+                log.error("call failed", mod=copy.name, call=request.name, exc_info=error)
+        self._answer(request, Rejection(name, f"{copy.name}: $.{request.name}: {why}", code))
+
+
+class _NoSuchMethod(Exception):
+    pass
+
+
+async def _bottom(
+    capability: Capability, context: Context, event: Event, e: Value, emit: Emit | None
+) -> Value:
+    work = capability(context._replace(emit=emit), e.copy())
+    value = work if work is None or isinstance(work, Value) else await work
+    if not event.op:
+        assert value is not None
+        return value
+    return Value(b'{"value":%b}' % value) if value else _ABSENT

@@ -1,0 +1,121 @@
+"""An event from the embedder: check it, complete it, raise it, and hand back plain data."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from modhost._dispatch.cores import bottom_for, from_embedder
+from modhost._dispatch.defaults import completed
+from modhost._dispatch.flight import Emit, Rejected
+from modhost._dispatch.raising import ROOT, Cause, Record, raise_event
+from modhost._errors import HookFailed, InvalidValue, LimitExceeded, ModhostError
+from modhost._records import Trace
+from modhost._text import printable
+from modhost_abi.catalogue import suggest
+from modhost_abi.events import Event
+from modhost_abi.shapes import check_event
+from modhost_abi.values import Misfit, Value, encode
+
+if TYPE_CHECKING:
+    from modhost._mods.household import Function, Household
+
+_ENDING_SECONDS = 1.5
+
+
+async def dispatch(
+    household: "Household",
+    name: str,
+    fields: Mapping[str, Any],
+    core: "Function | None",
+    trace: Trace | None,
+    into: Callable[[Any], Awaitable[object]] | None,
+) -> Any:
+    household.check_open()
+    event = _event(household, name, streaming=into is not None)
+    e = from_embedder(household, completed(household, name, fields), name, "event")
+    try:
+        check_event(event, e.data)
+    except Misfit as misfit:
+        raise InvalidValue(str(misfit)) from None
+    tenant, supervisor = household.tenant, household.supervisor
+    if supervisor.draining and name != "session.end":
+        raise ModhostError("The host is draining, and takes no more dispatches")
+    if tenant.dispatches >= (most := household.limits.queued_dispatches):
+        raise LimitExceeded(f"{tenant.name} has Limits.queued_dispatches ({most:,}) in flight")
+    record = Record(trace)
+    tenant.dispatches += 1
+    try:
+        if household.barrier is not None or not household.worker.process.alive:
+            await household.ready()
+        cause = Cause(household.roster, None, ROOT, record)
+        bottom = bottom_for(household, event, core, cause)
+        raising = raise_event(household, event, e, bottom, cause, into and _handing_to(into))
+        result = await (_in_time(raising, e) if name == "session.end" else raising)
+    except Rejected as rejected:
+        raise _error(household, event, rejected, record) from None
+    finally:
+        tenant.dispatches -= 1
+        if trace is not None:
+            trace.core_runs = record.core_runs
+    if name == "ui.render":
+        return household.drawings.keep(e.data, result.copy())
+    if record.refusals:
+        return _explained(household, result.copy(), record)
+    return result.data
+
+
+def _event(household: "Household", name: str, streaming: bool) -> Event:
+    event = household.event_named(name)
+    if event is None:
+        hint = f'Did you mean "{close}"?' if (close := suggest(name)) else "See Host.declare()."
+        raise ValueError(f'"{name}" is not an event. {hint}')
+    if name in ("engine.create", "plugin.register"):
+        raise ValueError(f'"{name}" is raised by Session.load(), not by hand')
+    if event.stream != streaming:
+        raise ValueError(f'Use Session.{"stream" if event.stream else "dispatch"}() for "{name}"')
+    return event
+
+
+def _handing_to(into: Callable[[Any], Awaitable[object]]) -> Emit:
+    async def emit(chunk: Value) -> None:
+        await into(chunk.copy())
+
+    return emit
+
+
+async def _in_time(raising: Awaitable[Value], e: Value) -> Value:
+    with anyio.move_on_after(_ENDING_SECONDS):
+        return await raising
+    return encode({"sessionId": e.data["sessionId"]})
+
+
+def _explained(household: "Household", result: Any, record: Record) -> Any:
+    """Complete a refusal's `failure` with what only the supervisor knows."""
+    stamp = result.get("failure") if isinstance(result, dict) else None
+    for failure in record.refusals:
+        if isinstance(stamp, dict) and stamp.get("mod") == failure.mod:
+            stamp["coreRan"] = record.core_runs > 0
+            if not record.core_runs:  # Afterwards it could quote the result that is withheld.
+                stamp["message"] = _hidden(household, failure.mod, str(failure))
+    return result
+
+
+def _error(household: "Household", event: Event, rejected: Rejected, record: Record) -> Exception:
+    rejection, ran = rejected.rejection, record.core_runs > 0
+    if rejection.code == "limit":
+        return LimitExceeded(rejection.message)
+    if (failure := rejection.failure) is None:
+        return HookFailed(
+            f"{event.name} was rejected: {printable(rejection.message)}", core_ran=ran
+        )
+    why = failure.cause if ran else printable(_hidden(household, failure.mod, str(failure)))
+    message = f"{failure.mod} guards {event.name} and failed: {why}"
+    return HookFailed(message, failure.mod, failure.cause, ran)
+
+
+def _hidden(household: "Household", mod: str, text: str) -> str:
+    for resident in household.residents:
+        if resident.name == mod:
+            return resident.copy.hide(text)
+    return "it was unloaded"

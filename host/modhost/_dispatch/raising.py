@@ -1,0 +1,82 @@
+"""Sends one event down a session's chain, whoever raised it."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from modhost._dispatch.flight import Bottom, Emit, Flight
+from modhost._dispatch.roster import Roster
+from modhost._records import Trace, TracedLink
+from modhost_abi.chain.records import TIERS, TRACED, Entry, Failure, Lineage
+from modhost_abi.events import Event
+from modhost_abi.values import Value
+
+if TYPE_CHECKING:
+    from modhost._mods.copy import Copy
+    from modhost._mods.household import Household
+
+ROOT = Lineage()
+
+
+class Record:
+    """What whoever raised an event learns of it, and of those that the host raises beneath it."""
+
+    __slots__ = ("core_runs", "refusals", "trace")
+
+    def __init__(self, trace: Trace | None = None) -> None:
+        self.trace = trace
+        self.core_runs = 0
+        self.refusals: list[Failure] = []
+
+
+class Cause(NamedTuple):
+    """Where an event comes from, which decides who hears it."""
+
+    roster: Roster
+    origin: "Copy | None" = None
+    lineage: Lineage = ROOT
+    record: Record | None = None
+
+
+async def raise_event(
+    household: "Household",
+    event: Event,
+    e: Value,
+    bottom: Bottom,
+    cause: Cause,
+    into: Emit | None = None,
+) -> Value:
+    """Raises what the bottom raised, if no hook handled it, or `Rejected`."""
+    roster, origin, lineage, record = cause
+    plan = roster.plan(event, origin, lineage)
+    trace = None if record is None else record.trace
+    if not plan.stops or (trace is None and not plan.sieve.may_match(e.data)):
+        return await bottom(e, into)
+    lineage = Lineage(
+        next(household.supervisor.ids), lineage.depth, lineage.managed, lineage.left_out
+    )
+    traced = plan.traced or (trace is not None and TRACED)
+    flight = Flight(household, plan, lineage, int(traced), record.refusals if record else [])
+    if trace is None:
+        return await flight.run(e, bottom, into, origin is not None)
+    place = len(trace.links)  # Ahead of whatever is raised beneath it.
+    try:
+        return await flight.run(e, bottom, into, origin is not None)
+    finally:
+        copies = {copy.name: copy for copy in roster.copies}
+        trace.links[place:place] = [
+            _link(event, entry, copies.get(entry.mod))
+            for entry in sorted(flight.log, key=lambda entry: entry.index)
+        ]
+
+
+def _link(event: Event, entry: Entry, copy: "Copy | None") -> TracedLink:
+    return TracedLink(
+        event.name,
+        entry.mod,
+        TIERS[entry.tier],
+        entry.action,
+        entry.outcome,
+        "" if copy is None else copy.hide(entry.reason),
+        cpu_ms=entry.cpu / 1e6,
+        await_ms=entry.awaited / 1e6,
+        idle_ms=entry.idle / 1e6,
+    )

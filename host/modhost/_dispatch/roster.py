@@ -1,0 +1,160 @@
+"""A session's mods at one moment, and the chain that each event takes through them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+from modhost._dispatch.segment import Barred, Member, Segment
+from modhost._dispatch.sieve import Sieve
+from modhost_abi.chain.dispatch import Stop
+from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.chain.records import (
+    TRACED_WITH_VALUES,
+    UNTRACED,
+    USER,
+    Failure,
+    Hook,
+    Lineage,
+)
+from modhost_abi.events import Event
+from modhost_abi.patterns import selects
+
+if TYPE_CHECKING:
+    from modhost._mods.copy import Copy
+
+ENGINE = {"plugin": "engine", "tier": "core"}
+_MOST_PLANS = 2048
+
+_HookId = tuple[int, int]
+
+
+class Plan(NamedTuple):
+    event: Event
+    stops: list[Stop]
+    sieve: Sieve
+    traced: int
+    hooks: frozenset[_HookId]
+
+
+class Roster:
+    """It never changes. A load or a reload makes a new one, so a dispatch sees the old mods or
+    the new ones, never a gap between them."""
+
+    def __init__(self, copies: Sequence["Copy"], ids: Iterator[int]) -> None:
+        self.copies = tuple(copies)  # Outermost first.
+        self.withheld = {noun for copy in copies for noun in copy.withheld}
+        self.added = {name: copy for copy in copies if not copy.down for name in copy.methods}
+        self.host_plans: dict[str, Plan] = {}  # Of the events that the host itself raises.
+        self._ids = ids
+        self._plans: dict[tuple[str, Copy | None, bool, frozenset[_HookId]], Plan] = {}
+        self._segments: list[Segment] = []
+        self._retired = False
+
+    def plan(self, event: Event, origin: "Copy | None", lineage: Lineage) -> Plan:
+        plan = self._cached(event, origin, lineage.managed, frozenset())
+        if origin is None:
+            self.host_plans[event.name] = plan
+        elif plan.hooks and (left_out := plan.hooks.intersection(lineage.left_out)):
+            return self._cached(event, origin, lineage.managed, left_out)
+        return plan
+
+    def retire(self) -> None:
+        """Let the worker drop these chains. Dispatches in flight can still use them."""
+        self._retired = True
+        for segment in self._segments:
+            segment.forget()
+        self._segments = []
+
+    def _cached(
+        self, event: Event, origin: "Copy | None", managed: bool, left_out: frozenset[_HookId]
+    ) -> Plan:
+        key = (event.name, origin, managed, left_out)
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self.retire()
+                self._retired, self._plans = False, {}
+                self.host_plans.clear()
+            plan = self._plans[key] = self._build(event, origin, managed, left_out)
+        return plan
+
+    def _build(
+        self, event: Event, origin: "Copy | None", managed: bool, left_out: frozenset[_HookId]
+    ) -> Plan:
+        parts: list[Member | Barred] = []
+        everything: list[Member] = []
+        for copy in self.copies:
+            hooks = _hooks(copy, event) if _hears(copy, event, origin, managed) else ()
+            if hooks:
+                everything.append(member := Member(len(everything), copy, hooks))
+                parts += _parts(member, event, origin, left_out)
+        members = [part if isinstance(part, Member) else part.member for part in parts]
+        reads_trace = any(member.copy.seat.reads_trace for member in members)
+        return Plan(
+            event,
+            list(self._stops(parts, event, ENGINE if origin is None else origin.origin)),
+            Sieve(hook for member in members for hook in member.hooks),
+            TRACED_WITH_VALUES if reads_trace else UNTRACED,
+            frozenset((each.copy.number, hook.index) for each in members for hook in each.hooks),
+        )
+
+    def _stops(
+        self, parts: list[Member | Barred], event: Event, origin: dict[str, str]
+    ) -> Iterator[Stop]:
+        def process_of(part: Member | Barred) -> object:
+            return part.copy.process if isinstance(part, Member) else None
+
+        for _, group in groupby(parts, process_of):
+            members: list[Member] = []
+            for part in group:
+                if isinstance(part, Barred):
+                    yield part
+                elif (native := part.copy.native) is not None:
+                    yield ModStop(part.place, part.copy.seat, part.hooks, native, event, origin)
+                else:
+                    members.append(part)
+            if members and (process := members[0].copy.process) is not None:
+                segment = Segment(members, process, event, origin, self._ids)
+                if self._retired:
+                    segment.forget()
+                self._segments.append(segment)
+                yield segment
+
+
+def _hears(copy: "Copy", event: Event, origin: "Copy | None", managed: bool) -> bool:
+    grants, user = copy.resident.grants, copy.seat.tier == USER
+    if not grants.allows_event(event.name, event.privileged and user):
+        return False
+    if not user or origin is None:
+        return True
+    return not managed and (origin.resident is copy.resident or grants.intercept)
+
+
+def _hooks(copy: "Copy", event: Event) -> tuple[Hook, ...]:
+    hooks = []
+    for index, spec in enumerate(copy.hooks):
+        if selects(spec.pattern, event.name):
+            matcher = spec.matcher
+            if event.own_only or (event.owned and "plugin" not in (matcher or ())):
+                matcher = {"plugin": copy.seat.name} | {
+                    field: node for field, node in (matcher or {}).items() if field != "plugin"
+                }
+            hooks.append(Hook(index, matcher, spec.generator, spec.catches))
+    return tuple(hooks)
+
+
+def _parts(
+    member: Member, event: Event, origin: "Copy | None", left_out: frozenset[_HookId]
+) -> Iterator[Member | Barred]:
+    """Hooks that cannot run are left out, unless that would let something past a guard."""
+    copy = member.copy
+    guards = copy.seat.refuses and (event.gate or event.feeds_model)
+    if copy.down is not None:
+        if guards:
+            yield Barred(member, copy.down)
+        return
+    absent = tuple(hook for hook in member.hooks if (copy.number, hook.index) in left_out)
+    if absent and guards and origin is not None and origin.resident is not copy.resident:
+        why = f"{origin.seat.name} made this call from beneath one of the hook's own"
+        yield Barred(member._replace(hooks=absent), Failure(copy.seat.name, "reentry", why))
+    if present := tuple(hook for hook in member.hooks if (copy.number, hook.index) not in left_out):
+        yield member._replace(hooks=present)

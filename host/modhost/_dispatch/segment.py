@@ -1,0 +1,244 @@
+"""An unbroken stretch of sandboxed mods, as one stop in the supervisor's chain."""
+
+from collections.abc import Iterator
+from time import monotonic_ns
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from modhost._dispatch.sieve import Sieve
+from modhost._workers.process import Process
+from modhost_abi import frames
+from modhost_abi.chain.dispatch import Caller, Dispatch
+from modhost_abi.chain.link import Call, Link
+from modhost_abi.chain.records import USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
+from modhost_abi.events import Event
+from modhost_abi.shapes import check_result, check_rewrite
+from modhost_abi.values import Value
+
+if TYPE_CHECKING:
+    from modhost._mods.copy import Copy
+
+
+class Member(NamedTuple):
+    place: int  # In the whole chain.
+    copy: "Copy"
+    hooks: tuple[Hook, ...]
+
+    def may_want(self, e: Value, bypass: Bypass | None) -> bool:
+        if bypass is not None and bypass.tiers >> self.copy.seat.tier & 1:
+            return False
+        return Sieve(self.hooks).may_match(e.data)
+
+    def entry(self, failure: Failure, refused: bool) -> Entry:
+        seat, word = self.copy.seat, "refused" if refused else "skipped"
+        action = "refused" if refused else "passed"
+        return Entry(self.place, seat.name, seat.tier, word, str(failure), action=action)
+
+
+class Barred(NamedTuple):
+    """A guard's hooks that cannot run. Whatever they might have matched is refused."""
+
+    member: Member
+    failure: Failure
+
+    def enter(
+        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+    ) -> bool:
+        if not self.member.may_want(e, bypass):
+            return False
+        dispatch.report(self.member.copy.seat, self.failure, refused=True)
+        if dispatch.traced:
+            dispatch.note(caller, self.member.entry(self.failure, refused=True))
+        caller.deliver(dispatch.refusal_for(self.failure))
+        return True
+
+
+class Segment:
+    def __init__(
+        self,
+        members: list[Member],
+        process: Process,
+        event: Event,
+        origin: dict[str, str],
+        ids: Iterator[int],
+    ) -> None:
+        self.members = members
+        self.process = process
+        self.copies = {member.copy.number: member.copy for member in members}
+        self.managed = any(member.copy.seat.tier != USER for member in members)
+        self.rewrites = any(member.copy.seat.rewrites for member in members)
+        self._sieve = Sieve(hook for member in members for hook in member.hooks)
+        self._ids = ids
+        stops = [(member.copy.seat, member.hooks) for member in members]
+        self._route = frames.Route(event, origin, members[0].place, stops)
+        self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
+
+    def enter(
+        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+    ) -> bool:
+        if not (self._sieve.always or dispatch.traced or self._sieve.may_match(e.data)):
+            return False
+        link = SegmentLink(self, next(self._ids), dispatch, position, e, caller, bypass)
+        process = self.process
+        if not process.alive:
+            link.lose()
+            return True
+        spec = b"" if self._route_id else msgspec.msgpack.encode(self._route)
+        if self._route_id is None:
+            self._route_id = next(self._ids)
+        process.passages[link.id] = link
+        lineage, traced = dispatch.lineage, dispatch.traced
+        process.send(frames.Enter(link.id, self._route_id, spec, e, lineage, traced, bypass))
+        if process.on_work is not None:
+            process.on_work()
+        return True
+
+    def forget(self) -> None:
+        if self._route_id:
+            self.process.send(frames.Forget([self._route_id]))
+        self._route_id = 0
+
+
+class SegmentLink(Link):
+    """It believes nothing that the worker says without checking what it can."""
+
+    __slots__ = ("_calls", "_chunk", "_first", "_ids", "_left", "_riders", "_segment", "id")
+
+    def __init__(
+        self,
+        segment: Segment,
+        id: int,
+        dispatch: Dispatch,
+        position: int,
+        e: Value,
+        caller: Caller,
+        bypass: Bypass | None,
+    ) -> None:
+        Link.__init__(self, dispatch, position, e, caller, bypass)
+        self.id = id
+        self.source = _Remote(segment.process, id)
+        self._segment = segment
+        self._calls: dict[int, Call] = {}  # Those that the worker waits for.
+        self._ids: dict[Call, int] = {}
+        self._first: Call | None = None
+        self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
+        self._riders: list[int] = []
+        self._left = 0  # When the worker had no more to say.
+
+    def accept(self, frame: Any) -> None:
+        kind = type(frame)
+        if self._left:
+            raise frames.BrokenStream("a frame for a passage that had ended")
+        if kind is frames.Leave:
+            self._left, self._riders = monotonic_ns(), frame.riders
+            self.source = call = Call(self.dispatch, self, self._rewritten(frame.e))
+            self.exit(call, frame.bypass if self._segment.managed else self.bypass)
+        elif kind is frames.Descend:
+            self._calls[frame.call] = call = Call(self.dispatch, self, self._rewritten(frame.e))
+            self._ids[call] = frame.call
+            self._first = self._first or call
+            self.exit(call, frame.bypass if self._segment.managed else self.bypass)
+        elif kind is frames.Settle:
+            self._settle(frame)
+        elif kind is frames.Chunk:
+            chunk, self._chunk = Value(frame.chunk), None
+            if not (self.hungry and self.dispatch.event.stream and isinstance(chunk.data, dict)):
+                raise frames.BrokenStream("a chunk that nobody asked for")
+            self.chunk(chunk)
+        elif frame.call in self._calls:
+            if kind is frames.Pull:
+                self._calls[frame.call].pull()
+            else:
+                del self._ids[self._calls[frame.call]]
+                self._calls.pop(frame.call).abort()
+
+    def hear(self, call: Call) -> None:
+        assert call.outcome is not None
+        id = self._ids.pop(call, None)
+        if id is None:
+            self.finish(call.outcome)
+            return
+        del self._calls[id]
+        settle = frames.Settle(self.id, id, call.outcome, call.trace, [], self.dispatch.core_ran)
+        self._segment.process.send(settle)
+
+    def hear_chunk(self, call: Call, value: Value) -> None:
+        if call in self._ids:
+            self._chunk = value
+            self._segment.process.send(frames.Chunk(self.id, self._ids[call], value))
+        else:
+            self.chunk(value)
+
+    def lose(self) -> None:
+        """Settle as if each of the segment's hooks had failed with no handler."""
+        if self.caller is None:
+            return
+        self.source = None
+        self._calls.clear()
+        self._ids.clear()
+        for call in self.exits:
+            call.listener = None
+        if self.last is not None and self._chunk is not None and not self.last.hungry:
+            self.last.held = self._chunk
+        events = [self.e] if self.last is None else [self.e, self.last.e]
+        members = self._segment.members
+        asked = [each for each in members if any(each.may_want(e, self.bypass) for e in events)]
+        guards = [each for each in asked if self.dispatch.refuses_for(each.copy.seat)]
+        culprit = (guards or asked or members)[0]
+        seat = culprit.copy.seat
+        failure = culprit.copy.down or Failure(seat.name, "lost", "its worker died")
+        if self.dispatch.traced:
+            self.dispatch.note(self.caller, culprit.entry(failure, refused=bool(guards)))
+        # If none of them can have matched, none of them has a say.
+        self.give_up(msgspec.structs.replace(seat, refuses=bool(guards)), failure)
+
+    def abort(self) -> None:
+        if self.caller is None:
+            return
+        self._segment.process.passages.pop(self.id, None)
+        if self._riders:
+            awaited, copies = monotonic_ns() - self._left, self._segment.copies
+            for number in self._riders:
+                if copy := copies.get(number):
+                    copy.awaited += awaited
+        Link.abort(self)
+
+    def _rewritten(self, wire: bytes | None) -> Value:
+        if wire is None:
+            return self.e
+        if not self._segment.rewrites:
+            raise frames.BrokenStream("a rewrite by mods that may not rewrite")
+        e = Value(wire)
+        check_rewrite(self.dispatch.event, self.e.data, e.data)
+        return e
+
+    def _settle(self, frame: frames.Settle) -> None:
+        outcome: Outcome | None
+        if isinstance(frame.outcome, int):
+            outcome = None if self._first is None else self._first.outcome
+        else:
+            outcome = frames.outcome_of(frame.outcome)
+            if not isinstance(outcome, Rejection):
+                below = None if self.last is None else self.last.outcome
+                if not isinstance(below, Value) or outcome != below:
+                    check_result(self.dispatch.event, outcome.data, None)
+        if outcome is None or self.caller is None:
+            raise frames.BrokenStream("the result of a call that has none")
+        self.source = self.last = None  # The worker's trace covers the links below, too.
+        self.caller.trace += frame.trace
+        self.dispatch.log += frame.log
+        self.finish(outcome)
+
+
+class _Remote(NamedTuple):
+    """The worker's end of a passage."""
+
+    process: Process
+    passage: int
+
+    def abort(self) -> None:
+        self.process.send(frames.Abort(self.passage, 0))
+
+    def pull(self) -> None:
+        self.process.send(frames.Pull(self.passage, 0))

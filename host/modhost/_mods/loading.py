@@ -1,0 +1,238 @@
+"""Makes a copy of a mod, ready to serve: scan, judge, register, build `$`, start."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from modhost._dispatch.flight import Emit, Rejected
+from modhost._dispatch.raising import Cause, Record, raise_event
+from modhost._dispatch.roster import Roster
+from modhost._errors import LoadError
+from modhost._mods import judging, nouns
+from modhost._mods.copy import Copy
+from modhost._mods.native import may_read_trace
+from modhost._mods.program import Program
+from modhost._records import Trace
+from modhost._text import printable
+from modhost_abi.catalogue import EVENTS, NOUNS
+from modhost_abi.chain.records import APPEND, PREPEND, USER, Failure, Lineage, Rejection, Seat
+from modhost_abi.kinds import LOAD, SCAN
+from modhost_abi.patterns import is_glob
+from modhost_abi.scan import Prepared, Problem, Scan, ScannedHook
+from modhost_abi.values import Value, encode
+
+if TYPE_CHECKING:
+    from modhost._mods.resident import Resident
+
+_MOST_FAULTS = 10
+
+
+async def registered_copy(resident: "Resident", program: Program, *, admit: bool) -> Copy:
+    """A copy whose `register` has run. `admit` is false for code that was admitted before."""
+    copy = await scanned_copy(resident, program)
+    try:
+        if admit:
+            _check_scan(copy)
+            await _admit(copy)
+        copy.seat = _seat(copy)
+        if not program.emptied:
+            await _register(copy)
+    except BaseException:
+        copy.close()
+        raise
+    return copy
+
+
+async def scanned_copy(resident: "Resident", program: Program) -> Copy:
+    """An open copy in which none of the mod's code has run. Its scan may hold problems."""
+    household, package = resident.household, program.package
+    tenant, cache = household.tenant, household.supervisor.prepared
+    if program.register is not None:
+        program.prepared = Prepared(Scan(reads_trace=may_read_trace(program.register)))
+    program.prepared = program.prepared or cache.get(tenant.name, package.digest)
+    if program.prepared is None and package.source.language != "python":
+        async with tenant.compiling:
+            program.prepared = await household.supervisor.compiler.prepare(package.source)
+    copy = Copy(resident, program)
+    copy.open()
+    try:
+        program.prepared = program.prepared or Prepared(await _scan_in_guest(copy))
+    except BaseException:
+        copy.close()
+        raise
+    if program.register is None:
+        cache.put(tenant.name, package.digest, program.prepared)
+    return copy
+
+
+async def start(copy: Copy, others: list[Copy]) -> Failure | None:
+    """Build `$` and raise `session.start` for this copy alone, which nobody else can see yet.
+    `others` is the chain that it will be part of. Returns the failure of a guard's hook."""
+    household = copy.household
+    await nouns.create_engine(others, copy)
+    copy.roster = Roster(others, household.supervisor.ids)
+    try:
+        _check_names(copy, copy.roster)
+        return await _start_session(copy) if household.starts_mods else None
+    finally:
+        copy.roster.retire()
+        copy.roster = None
+
+
+def refuse(copy: Copy, faults: Iterable[object]) -> None:
+    listed = [printable(copy.hide(str(fault))) for fault in faults]
+    if listed:
+        more = [f"and {len(listed) - _MOST_FAULTS} more"] * (len(listed) > _MOST_FAULTS)
+        why = "\n  ".join(listed[:_MOST_FAULTS] + more)
+        raise LoadError(f"{copy.name}: hooks module did not load: {why}")
+
+
+async def _scan_in_guest(copy: Copy) -> Scan:
+    program = copy.program
+    outcome = await copy.errand(SCAN, program.payload(copy.household.limits), Lineage())
+    if isinstance(outcome, Rejection):
+        why = f"it could not be scanned: {outcome.failure}"
+        return Scan(problems=[Problem(program.package.source.entry, 0, why)])
+    return msgspec.json.decode(outcome, type=Scan)
+
+
+def _check_scan(copy: Copy) -> None:
+    resident, scan = copy.resident, copy.program.scan
+    if faults := [problem for problem in scan.problems if not problem.warning]:
+        refuse(copy, [*faults, *copy.program.package.left_out.values()])
+    refuse(copy, judging.unknown_events(scan, copy.household.known_names()))
+    refuse(copy, judging.forbidden_skips(scan, resident.tier))
+    # Which methods are its own is known only once its `engine.create` hook has run.
+    unsure = [call for call in scan.calls if call.partition(".")[0] not in NOUNS]
+    _check_grants(copy, unsure if "engine.create" in scan.events else [])
+
+
+def _check_grants(copy: Copy, own: Iterable[str]) -> None:
+    resident = copy.resident
+    if not resident.grants.allow_ungranted:
+        missing = judging.missing_grants(
+            copy.program.scan, resident.grants, resident.tier, set(own)
+        )
+        refuse(copy, (f"it {what}, which needs {grant}" for what, grant in missing))
+
+
+async def _admit(copy: Copy) -> None:
+    """Ask the mods that are there already, by `plugin.register`."""
+    household, resident, program = copy.household, copy.resident, copy.program
+    package = program.package
+    earlier = household.residents[: household.position_of(resident)]
+    judges = [
+        other
+        for other in household.roster.copies
+        if other.resident is not resident
+        and (other.seat.tier != USER or (resident.tier == USER and other.resident in earlier))
+    ]
+    roster = Roster(judges, household.supervisor.ids)
+    if not roster.plan(EVENTS["plugin.register"], None, Lineage()).stops:
+        return
+    e: dict[str, Any] = {
+        "name": package.name,
+        "tier": resident.tier_name,
+        "root": package.root.encode(errors="replace").decode(),
+        "provenance": "inline" if program.register is None else "builtin",
+        "uses": judging.uses(program.scan),
+        "unread": [],
+        "hosts": {"named": [], "unread": False},
+        "provides": {"modules": [package.source.entry]},
+    }
+    if package.version is not None:
+        e["version"] = package.version
+
+    async def core(final: Value, emit: Emit | None) -> Value:
+        program.emptied = program.emptied or not final.data["provides"].get("modules")
+        return encode({"allow": True})
+
+    record = Record(Trace())
+    cause = Cause(roster, record=record)
+    try:
+        answer = await raise_event(household, EVENTS["plugin.register"], encode(e), core, cause)
+    except Rejected as rejected:
+        raise LoadError(f"{copy.name}: it could not be judged: {rejected}") from None
+    finally:
+        roster.retire()
+    if (why := answer.data.get("refuse")) is not None and record.trace is not None:
+        judge = [link.mod for link in record.trace.links if link.action == "refused"][:1]
+        raise LoadError(f"{copy.name}: refused by {''.join(judge)}: {printable(why)}")
+
+
+def _seat(copy: Copy) -> Seat:
+    resident, program = copy.resident, copy.program
+    guard = (
+        program.unscanned
+        or program.package.guard
+        or resident.tier in (PREPEND, APPEND)
+        or not judging.is_observer(copy.name, program.scan)
+    )
+    return Seat(
+        copy.number,
+        copy.name,
+        resident.tier,
+        refuses=guard and resident.strict,
+        strict=resident.strict,
+        rewrites=resident.grants.rewrite,
+        loosens=resident.tier != USER or resident.grants.loosen,
+        reads_trace=program.scan.reads_trace,
+    )
+
+
+async def _register(copy: Copy) -> None:
+    program = copy.program
+    outcome = await copy.errand(LOAD, program.payload(copy.household.limits), Lineage())
+    if isinstance(outcome, Rejection):
+        refuse(copy, [outcome.failure or outcome.message])
+    refuse(copy, registration_faults(copy))
+    if program.unscanned:
+        scan = Scan([ScannedHook(hook.pattern, copy.name) for hook in copy.hooks])
+        refuse(copy, judging.unknown_events(scan, copy.household.known_names()))
+
+
+def registration_faults(copy: Copy) -> list[str]:
+    scanned = None if copy.program.unscanned else set(copy.program.scan.events)
+    return list(judging.registration_faults(copy.hooks, scanned))
+
+
+def _check_names(copy: Copy, roster: Roster) -> None:
+    if not copy.resident.is_new(copy.program):
+        return  # A fresh copy of the same code is not judged again.
+    _check_grants(copy, copy.methods)
+    known = {*copy.household.known_names(), *roster.added}
+    refuse(
+        copy,
+        (
+            f'"{hook.pattern:.80}" is not an event: nobody declares or provides it'
+            for hook in copy.hooks
+            if not (is_glob(hook.pattern) or hook.pattern in EVENTS or hook.pattern in known)
+        ),
+    )
+
+
+async def _start_session(copy: Copy) -> Failure | None:
+    household = copy.household
+    roster = Roster([copy], household.supervisor.ids)
+    if not roster.plan(EVENTS["session.start"], None, Lineage()).stops:
+        return None
+
+    async def core(e: Value, emit: Emit | None) -> Value:
+        return encode({"cwd": household.cwd})
+
+    e = encode({"cwd": household.cwd, "surface": None, "isInteractive": household.ask is not None})
+    record = Record(Trace())
+    try:
+        await raise_event(household, EVENTS["session.start"], e, core, Cause(roster, record=record))
+    except Rejected as rejected:
+        why = str(rejected)
+    else:
+        assert record.trace is not None
+        failed = [link for link in record.trace.links if link.reason and link.outcome != "caught"]
+        why = failed[0].reason if failed else ""
+    finally:
+        roster.retire()
+    if not (why and copy.seat.refuses):
+        return None
+    return Failure(copy.name, "start", f"its session.start failed: {why}")

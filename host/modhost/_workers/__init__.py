@@ -1,0 +1,1 @@
+"""The child processes: starting them, talking to them, and judging their deaths."""

@@ -1,0 +1,54 @@
+"""Starts a module of `modhost_worker` with nothing of this process but a socket."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import anyio
+import msgspec
+import platformdirs
+
+from modhost_abi.limits import Limits
+
+# With no environment there is no PYTHONPATH, so the child is told where this process imports from.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[1].split('\\n')\n"
+    "from modhost_worker.{} import main; main(sys.argv[2:])"
+)
+
+
+def start_child(
+    module: str, limits: Limits, *descriptors: int
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """The socket is the child's standard input and output."""
+    paths = [path for path in sys.path if os.path.isabs(path)]
+    cache = os.environ.get("MODHOST_CACHE") or platformdirs.user_cache_dir("modhost")
+    arguments = ["\n".join(paths), msgspec.json.encode(limits).decode(), *map(str, descriptors)]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        try:
+            # Not anyio's: the worker's death signal follows the thread that started it.
+            child = subprocess.Popen(
+                [sys.executable, "-I", "-X", "utf8", "-c", _BOOT.format(module), *arguments],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                pass_fds=descriptors,
+                env={"MODHOST_CACHE": os.path.abspath(os.path.expanduser(cache))},
+                cwd="/",
+                start_new_session=True,  # Ctrl-C is for the embedder to act on.
+            )
+        except BaseException:
+            ours.close()
+            raise
+    ours.setblocking(False)
+    return child, ours
+
+
+async def reap(child: subprocess.Popen[bytes]) -> int:
+    """Kill a child if it still runs, and return how it ended."""
+    child.kill()
+    with anyio.CancelScope(shield=True):
+        while child.poll() is None:
+            await anyio.sleep(0.001)
+    return child.returncode

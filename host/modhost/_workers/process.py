@@ -1,0 +1,191 @@
+"""One life of a worker process: its socket, its ledger, and who waits for its frames."""
+
+import mmap
+import os
+import select
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic_ns
+from typing import Any, Protocol
+
+import anyio
+
+from modhost._errors import StartError
+from modhost._tasks import log
+from modhost._workers.child import reap, start_child
+from modhost_abi import frames
+from modhost_abi.limits import Limits
+
+_READ_BYTES = 256 << 10
+_TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
+
+
+class Recipient(Protocol):
+    def accept(self, frame: Any) -> None: ...
+
+    def lose(self) -> None:
+        """The worker is gone."""
+
+
+class Process:
+    def __init__(self, limits: Limits) -> None:
+        size = frames.ledger_bytes(limits.worker_environments)
+        shared = os.memfd_create("modhost-ledger")
+        try:
+            os.ftruncate(shared, size)
+            self._mapping = mmap.mmap(shared, size)
+            self._child, self._socket = start_child("main", limits, shared)
+        finally:
+            os.close(shared)
+        self.pid = self._child.pid
+        self.ledger = memoryview(self._mapping).cast("q")
+        self.lockdown: dict[str, str] = {}
+        self.alive = True
+        self.heard = False  # A frame has come since the watchdog last looked.
+        self.environments: dict[int, Recipient] = {}
+        self.passages: dict[int, Recipient] = {}
+        self.errands = 0
+        self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
+        self.free_slots = list(range(limits.worker_environments, 0, -1))
+        self._codec = frames.Codec(frames.FromWorker, limits.message_bytes + _TRACE_BYTES)
+        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._poller = select.poll()
+        self._poller.register(self._socket, select.POLLIN)
+        self._outbox: list[bytes] = []
+        self._unsent: deque[memoryview] = deque()  # What the socket has had no room for.
+        self._blocked = anyio.Event()
+        self._reading = False
+        self._pings: dict[int, anyio.Event] = {}
+        self._greeting: frames.Ready | frames.Unfit | None = None
+
+    async def start(self) -> None:
+        """Wait for the worker's first frame, which takes a while if it has runtimes to build."""
+        while self.alive and self._greeting is None:
+            await anyio.wait_readable(self._socket)
+            self._read()
+        if isinstance(self._greeting, frames.Ready):
+            self.lockdown = self._greeting.lockdown
+        elif self._greeting is not None:
+            raise StartError(f"The worker cannot start: {self._greeting.reason}")
+        else:
+            code = await self.reap()
+            raise StartError(f"The worker ended with status {code} as it started; see its stderr")
+
+    async def serve(self) -> None:
+        """Carry frames until the worker dies or is killed."""
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._write_backlog)
+            while self.alive:
+                await anyio.wait_readable(self._socket)
+                self._read()
+            group.cancel_scope.cancel()
+
+    def send(self, frame: frames.Frame) -> None:
+        if self.alive:
+            self._outbox.append(self._codec.encode(frame))
+            if not self._reading:
+                self._flush()
+
+    def linger(self, done: Callable[[], object], nanoseconds: int) -> bool:
+        """Read frames in the caller's task for a moment, sparing it two trips round the loop."""
+        end = monotonic_ns() + nanoseconds
+        while self.alive and monotonic_ns() < end:
+            if not self._poller.poll(0):
+                os.sched_yield()
+                continue
+            self._read()
+            if done():
+                return True
+        return False
+
+    async def drained(self, tenant: str, id: int) -> None:
+        """Return once the worker has run all that this tenant has sent it so far."""
+        if self.alive:
+            self._pings[id] = answered = anyio.Event()
+            self.send(frames.Ping(id, tenant))
+            await answered.wait()
+
+    def kill(self) -> None:
+        self.alive = False
+        self._child.kill()
+
+    async def reap(self) -> int:
+        self.alive = False
+        return await reap(self._child)
+
+    def close(self) -> None:
+        """Fail whatever still waits for the reaped worker, and free the rest."""
+        for recipient in [*self.environments.values(), *self.passages.values()]:
+            recipient.lose()
+        for answered in self._pings.values():
+            answered.set()
+        self._unsent.clear()
+        self._socket.close()
+        self.ledger.release()
+        self._mapping.close()
+
+    def _read(self) -> None:
+        try:
+            size = self._socket.recv_into(self._buffer)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            size = 0
+        if not size:
+            self.alive = False
+            return
+        self.heard = self._reading = True
+        try:
+            for frame in self._codec.feed(self._buffer[:size]):
+                self._route(frame)
+        except Exception:
+            # A worker that sends nonsense may have been broken into.
+            log.exception("worker sent a bad frame", pid=self.pid)
+            self.kill()
+        finally:
+            self._reading = False
+        if self._outbox:
+            self._flush()
+
+    def _route(self, frame: Any) -> None:
+        recipient: Recipient | None = None
+        if isinstance(frame, frames.Addressed):
+            recipient = self.environments.get(frame.environment)
+        elif isinstance(frame, frames.Joint | frames.Leave | frames.Descend):
+            recipient = self.passages.get(frame.passage)
+        elif isinstance(frame, frames.Credit):
+            self.send(frame)
+        elif isinstance(frame, frames.Ping):
+            if answered := self._pings.pop(frame.id, None):
+                answered.set()
+        else:
+            self._greeting = self._greeting or frame
+        if recipient is not None:  # Otherwise the frame crossed with an abort.
+            recipient.accept(frame)
+
+    def _flush(self) -> None:
+        data = b"".join(self._outbox)
+        self._outbox.clear()
+        sent = 0 if self._unsent else self._write(data)
+        if sent < len(data):
+            self._unsent.append(memoryview(data)[sent:])
+            self._blocked.set()
+
+    def _write(self, data: bytes | memoryview) -> int:
+        with suppress(BlockingIOError):
+            try:
+                return self._socket.send(data)
+            except ConnectionError:
+                return len(data)  # The reader is about to find out.
+        return 0
+
+    async def _write_backlog(self) -> None:
+        while True:
+            await self._blocked.wait()
+            while self._unsent:
+                await anyio.wait_writable(self._socket)
+                data = self._unsent.popleft()
+                if rest := data[self._write(data) :]:
+                    self._unsent.appendleft(rest)
+            self._blocked = anyio.Event()

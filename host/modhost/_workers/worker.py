@@ -1,0 +1,157 @@
+"""A worker through all its lives: blame for each death, strikes, and respawning."""
+
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+import psutil
+
+from modhost._errors import StartError
+from modhost._tasks import Tasks, log
+from modhost._workers.process import Process
+from modhost._workers.watchdog import wait_for_hang
+from modhost_abi import frames
+from modhost_abi.chain.records import APPEND, BUILTIN, PREPEND, USER
+from modhost_abi.limits import Limits
+
+if TYPE_CHECKING:
+    from modhost._mods.household import Household
+
+State = Literal["starting", "serving", "respawning", "broken", "closed"]
+
+MOVES: dict[tuple[State, str], State] = {
+    ("starting", "ready"): "serving",
+    ("serving", "died"): "respawning",
+    ("respawning", "ready"): "serving",
+    ("respawning", "failed"): "broken",
+    ("broken", "recover"): "respawning",
+}
+
+# The tiers whose sandboxed mods are off from this many strikes on.
+SHUT_OFF = {3: {USER}, 6: {PREPEND, USER, APPEND, BUILTIN}}
+
+_FAULTS = {
+    signal.SIGSEGV,
+    signal.SIGBUS,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGABRT,
+    signal.SIGTRAP,
+    signal.SIGSYS,
+}
+
+
+class Worker:
+    process: Process
+
+    def __init__(self, limits: Limits, tasks: Tasks) -> None:
+        self.state: State = "starting"
+        self.strikes = 0
+        self.households: set[Household] = set()
+        self.yielded_at = 0  # When a caller that reads its own answers last let the loop run.
+        self._limits = limits
+        self._tasks = tasks
+        self._settled = anyio.Event()
+
+    def why_off(self, tier: int) -> str | None:
+        """Why no sandboxed mod of this tier may run here, if that is so."""
+        if self.state in ("broken", "closed"):
+            return "the worker could not be restarted"
+        if any(self.strikes >= strikes and tier in tiers for strikes, tiers in SHUT_OFF.items()):
+            return f"the worker crashed {self.strikes} times with no mod to blame"
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"state": self.state, "strikes": self.strikes, "pid": None}
+        if self.state == "serving":
+            process = self.process
+            facts |= {"pid": process.pid, "environments": len(process.environments)}
+            with suppress(psutil.Error):
+                memory = psutil.Process(process.pid).memory_info()
+                facts["private_bytes"] = memory.rss - memory.shared
+        return facts
+
+    async def start(self) -> None:
+        process = Process(self._limits)
+        try:
+            await process.start()
+        except BaseException:
+            await process.reap()
+            process.close()
+            raise
+        for wall, state in process.lockdown.items():
+            if state != "applied":
+                log.warning("worker runs without a wall", wall=wall, reason=state)
+        self.process = process
+        self._move("ready")
+        self._tasks.spawn(self._supervise, process)
+
+    async def settled(self) -> None:
+        """Wait out a respawn."""
+        while self.state == "respawning":
+            await self._settled.wait()
+
+    async def recover(self) -> None:
+        await self.settled()
+        self.strikes = 0
+        if self.state == "broken":
+            self._move("recover")
+            await self._respawn()
+
+    async def aclose(self) -> None:
+        started, self.state = self.state != "starting", "closed"
+        self._settled.set()
+        if started:
+            await self.process.reap()
+            self.process.close()
+
+    def _move(self, event: str) -> None:
+        self.state = MOVES[self.state, event]
+        self._settled.set()
+        self._settled = anyio.Event()
+
+    async def _supervise(self, process: Process) -> None:
+        hung_in: int | None = None
+
+        async def watch() -> None:
+            nonlocal hung_in
+            hung_in = await wait_for_hang(process, self._limits.hang_ms)
+            process.kill()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(watch)
+            await process.serve()
+            group.cancel_scope.cancel()
+        self._move("died")
+        for household in self.households:
+            household.hold()
+        status = await process.reap()
+        if hung_in is not None:
+            self._blame(hung_in, "hung")
+        else:
+            inside = process.ledger[frames.RUNNING] if -status in _FAULTS else 0
+            self._blame(inside, f"died ({_describe(status)})")
+        process.close()
+        await self._respawn()
+
+    def _blame(self, environment: int, what: str) -> None:
+        if any(household.convict(environment, what) for household in list(self.households)):
+            return
+        self.strikes += 1
+        log.error("worker lost with no mod to blame", what=what, strikes=self.strikes)
+        for household in list(self.households):
+            household.enforce_shut_off()
+
+    async def _respawn(self) -> None:
+        try:
+            await self.start()
+        except (StartError, OSError) as error:
+            log.error("worker cannot be restarted", reason=str(error))
+            self._move("failed")
+        for household in self.households:
+            self._tasks.spawn(household.revive)
+
+
+def _describe(status: int) -> str:
+    return (signal.strsignal(-status) or "a signal") if status < 0 else f"status {status}"

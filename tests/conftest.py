@@ -1,0 +1,39 @@
+"""Fixtures for tests that go through the public API, with a real worker."""
+
+import os
+import textwrap
+
+import pytest
+
+from modhost import Host
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    """No test may touch the user's own store. The cache of compiled runtimes is shared."""
+    monkeypatch.setenv("MODHOST_HOME", os.fspath(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+async def host():
+    async with Host() as host:
+        yield host
+
+
+@pytest.fixture
+async def session(host):
+    async with host.session("acme") as session:
+        yield session
+
+
+@pytest.fixture
+def write(tmp_path):
+    """`write("guard.py", text)` makes a file under the test's folder and returns its path."""
+
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    return write
