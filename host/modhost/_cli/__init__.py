@@ -1,8 +1,11 @@
 """The `modhost` command. Each subcommand is the `command` of the module with its name."""
 
 from importlib import import_module
+from typing import Any
 
 import click
+
+from modhost._cli.common import configure_logging, plain_errors
 
 _COMMANDS = ("demo", "run", "new", "validate", "test", "dev", "mcp", "chaos", "bench", "prepare")
 
@@ -19,8 +22,14 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        with plain_errors():
+            return super().invoke(ctx)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="modhost")
-def main() -> None:
+@click.option("-v", "--verbose", count=True, help="Log what the host does, to stderr.")
+def main(verbose: int) -> None:
     """Run untrusted mods as middleware, each in its own WASM sandbox."""
+    configure_logging(verbose)

@@ -1,0 +1,50 @@
+"""Hides keys, tokens and passwords in tool results before the model reads them.
+
+It knows secrets by their form or by their name, so it misses one that has neither. If it fails,
+the host withholds the whole result.
+"""
+
+import re
+
+HIDDEN = "[redacted]"
+
+_NAME = r"(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key)"
+_SECRET_FIELD = re.compile(rf"{_NAME}$|^authorization$", re.IGNORECASE)
+
+# Each pattern starts at a fixed word, and then either consumes what it scans or scans a bounded
+# stretch, so the time is linear in the text. Group 1 is kept.
+_SECRETS = [
+    re.compile(pattern)
+    for pattern in (
+        r"()-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]+-----|\Z)",
+        r"()\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
+        r"()\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|AIza)[\w-]{20,}",
+        r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
+        r"(?i)(\bbearer |\bauthorization: basic )[\w.~+/=-]{16,}",
+        r"(://[^\s:/@]{0,100}+:)[^\s/@]{1,200}+(?=@)",
+        # A quoted value, or an unquoted one as .env files and query strings write it.
+        rf"""(?i)({_NAME}["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}(["']))(?:\\.|(?!\2)[^\n])+""",
+        rf"""(?i)({_NAME}=)[^\s"'&=][^\s"'&]*""",
+    )
+]
+
+
+def register(on):
+    @on("tool.call")
+    async def redact(api, e, next):
+        return redacted(await next(e))
+
+
+def redacted(value, field=""):
+    """A copy of a JSON value, at every depth without its secrets."""
+    if isinstance(value, dict):
+        return {key: redacted(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [redacted(item, field) for item in value]
+    if not (value and isinstance(value, str)):
+        return value
+    if _SECRET_FIELD.search(field):
+        return HIDDEN
+    for pattern in _SECRETS:
+        value = pattern.sub(rf"\1{HIDDEN}", value)
+    return value
