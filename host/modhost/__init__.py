@@ -11,6 +11,7 @@ from modhost._errors import (
 )
 from modhost._grants import Grants
 from modhost._host import Host
+from modhost._inspection import Inspection
 from modhost._mod import Mod
 from modhost._records import Caller, Notice, Question, Restart, StatusChange, Trace
 from modhost._session import Session
@@ -22,6 +23,7 @@ __all__ = [
     "Grants",
     "HookFailed",
     "Host",
+    "Inspection",
     "InvalidValue",
     "LimitExceeded",
     "Limits",

@@ -12,8 +12,10 @@ import anyio
 
 from modhost._capabilities.served import SEALED
 from modhost._errors import ModhostError, StartError
+from modhost._grants import Grants
+from modhost._inspection import Inspection, inspect
 from modhost._mods.household import Household
-from modhost._records import Notice, OnFailure, Question, Restart, StatusChange, Usage
+from modhost._records import Notice, OnFailure, Question, Restart, StatusChange, Tier, Usage
 from modhost._session import Session, check_choice
 from modhost._store import open_store
 from modhost._supervisor import Supervisor
@@ -179,6 +181,20 @@ class Host:
             on_notice=on_notice,
         )
         return Session(household, self._on_failure)
+
+    async def inspect(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        tenant: str = "inspection",
+        tier: Tier = "user",
+        grants: Grants | None = None,
+    ) -> Inspection:
+        """Scan a mod without running it: what it hooks and calls, and the grants that it needs.
+        The work counts against `tenant`. Raises `LoadError` if the files are no mod at all."""
+        check_choice("tier", tier, Tier)
+        async with self.session(tenant) as session:
+            return await inspect(session._household, source, tier, grants or Grants())
 
     @property
     def worker_pids(self) -> list[int]:

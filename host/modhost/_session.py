@@ -13,6 +13,7 @@ from modhost._mods.household import Household
 from modhost._mods.resident import Resident
 from modhost._mods.sources import ModSource, read_program, reload_on_change
 from modhost._records import OnFailure, Registration, Tier, Trace
+from modhost._tool_calls import call_tool
 from modhost_abi.catalogue import EVENTS
 
 
@@ -69,7 +70,7 @@ class Session:
 
     @property
     def tools(self) -> list[Registration]:
-        """Run one by dispatching `tool.call` with its name as `tool`."""
+        """Run one with `call_tool`."""
         copies = self._household.roster.copies
         return [each for copy in copies if not copy.down for each in copy.tools.values()]
 
@@ -131,6 +132,25 @@ class Session:
         it runs in the caller's task, and what it raises comes out here unless a hook handles it."""
         self._ended = self._ended or event == "session.end"
         return await dispatch(self._household, event, e, core, trace, None)
+
+    async def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        run: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        id: str | None = None,
+        trace: Trace | None = None,
+    ) -> dict[str, Any]:
+        """Dispatch `tool.call`, and return {"result": ...} or {"deny": why}.
+
+        `run(arguments)` is the tool, and returns its bare output; a tool that a mod registered
+        needs none. Mods see any value as JSON. An output that they leave alone comes back as it
+        was, and one that they change comes back as plain data. An argument named like a field of
+        the event, such as `tool`, is `input.tool` to them.
+        """
+        called = await call_tool(self, name, arguments, run, id=id, trace=trace)
+        return called.answer | {"result": called.output} if called.untouched else called.answer
 
     async def stream(
         self,
