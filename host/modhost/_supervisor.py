@@ -19,6 +19,7 @@ from modhost_abi.limits import Limits
 
 if TYPE_CHECKING:
     from modhost._capabilities.web import Web
+    from modhost._telemetry import Telemetry
 
 
 @dataclass(kw_only=True)
@@ -34,6 +35,7 @@ class Supervisor:
     restart: Restart | None
     managed_only: bool
     safe_mode: bool
+    telemetry: "Telemetry | None" = None
     draining: bool = False
     pid: int = field(default_factory=os.getpid)
     tenants: dict[str, Tenant] = field(default_factory=dict)

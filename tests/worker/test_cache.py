@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,16 @@ def test_an_entry_is_built_once_for_each_key(folder, capsys):
 def test_a_damaged_entry_is_rebuilt(folder, damage):
     get().write_bytes(damage)
     assert get().read_bytes() == b"code" * 100
+
+
+def test_a_build_removes_only_long_unused_entries_of_its_own_runtime(folder):
+    stale, read_lately, recent = (get(key=[key]) for key in (b"1", b"2", b"3"))
+    other = cached("runtime-glue", [], lambda path: path.write_bytes(b"glue"))
+    os.utime(stale, (0, 0))
+    os.utime(other, (0, 0))
+    os.utime(read_lately, (time.time(), 0))
+    get()
+    assert [path.exists() for path in (stale, read_lately, recent, other)] == [False, *[True] * 3]
 
 
 def test_a_failed_build_leaves_no_entry(folder):

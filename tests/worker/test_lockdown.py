@@ -13,6 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from modhost_worker import bindings, engine, lockdown
 
 path, neighbour = sys.argv[1], int(sys.argv[2])
+libc = ctypes.CDLL(None, use_errno=True)
+
+def stat_with_empty_path_flag(path):
+    if libc.fstatat(0, path.encode(), ctypes.create_string_buffer(256), 0x1000):
+        raise OSError(ctypes.get_errno(), "fstatat")
 
 def refused(attempt):
     try:
@@ -49,6 +54,8 @@ attempts = {
     "create": lambda: open(path + "2", "w"),
     "remove": lambda: os.unlink(path),
     "list": lambda: os.listdir(os.path.dirname(path)),
+    "stat": lambda: os.stat(path),
+    "stat by descriptor": lambda: stat_with_empty_path_flag(path),
     "socket": socket.socket,
     "unix socket": lambda: socket.socket(socket.AF_UNIX),
     "fork": lambda: os.fork() or os._exit(0),

@@ -3,12 +3,16 @@
 import heapq
 from collections.abc import Callable, Iterable
 from itertools import count
+from time import thread_time_ns
 from typing import Protocol
 
 NEVER = 1 << 62
 # Deadlines are found by looking at every live run, which spares each step a heap entry.
 _LONGEST_GAP_NS = 500_000_000
 _SHORTEST_GAP_NS = 2_000_000
+# No tenant pays for ringing, so a flood of timers or of deadlines must not take over the loop.
+_TIMERS_PER_RING = 100
+_GAP_PER_SWEEP = 10
 
 
 class Watched(Protocol):
@@ -56,14 +60,17 @@ class Alarms:
             self.due = min(self.due, due)
 
     def ring(self, now: int) -> None:
-        while self._timers and self._timers[0][0] <= now:
+        for _ in range(_TIMERS_PER_RING):
+            if not self._timers or self._timers[0][0] > now:
+                break
             if action := heapq.heappop(self._timers)[2].action:
                 action()
         if now >= self._sweep_due:
-            self._sweep_due = NEVER
+            self._sweep_due, began = NEVER, thread_time_ns()
             due = min((each.expire_overdue(now) for each in list(self._watched())), default=NEVER)
             if due < NEVER:
-                self.sweep_by(max(due, now + _SHORTEST_GAP_NS), now)
+                gap = max(_SHORTEST_GAP_NS, _GAP_PER_SWEEP * (thread_time_ns() - began))
+                self.sweep_by(max(due, now + gap), now)
         self.due = min(self._sweep_due, self._timers[0][0] if self._timers else NEVER)
 
     def forgive(self, span: int) -> None:

@@ -9,10 +9,13 @@ import grp
 import hashlib
 import os
 import pwd
+import re
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import wasmtime
@@ -21,6 +24,7 @@ import xxhash
 from modhost_worker.engine import new_engine
 
 _REMEDY = "set MODHOST_CACHE to a folder that only you can write"
+_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 class CacheError(Exception):
@@ -35,7 +39,10 @@ def cached(
     stem = f"{name}-{_key(key_parts)}"
     try:
         _make_trusted(folder)
-        return _find(folder, stem) or _build(folder, stem, build, announce)
+        if (entry := _find(folder, stem)) is None:
+            entry = _build(folder, stem, build, announce)
+            _prune(folder, name, stem)
+        return entry
     except OSError as error:
         raise CacheError(
             f"cannot read or build {name} in the cache {folder} ({error}); "
@@ -110,6 +117,17 @@ def _find(folder: Path, stem: str) -> Path | None:
         if path.name == f"{stem}-{_checksum(path)}":
             return path
     return None
+
+
+def _prune(folder: Path, name: str, newest: str) -> None:
+    """Remove this runtime's other entries, unless read lately: another install may share them."""
+    for path in folder.iterdir():
+        match = re.match(rf"{re.escape(name)}-[0-9a-f]{{32}}\b", path.name)
+        if match and match[0] != newest:
+            with suppress(OSError):
+                status = path.lstat()
+                if max(status.st_atime, status.st_mtime) < time.time() - _UNUSED_SECONDS:
+                    path.unlink()
 
 
 def _checksum(path: Path) -> str:

@@ -24,7 +24,8 @@ _TCP_VERSION, _SCOPES_VERSION, _ALL_THREADS_VERSION = 4, 6, 8
 _BIND_AND_CONNECT = _SOCKETS_AND_SIGNALS = 0b11
 _ALL_THREADS = 1 << 3
 
-# A name that this architecture or this libseccomp lacks is skipped.
+# A name that this architecture or this libseccomp lacks is skipped. Some glibcs spell fstat as
+# newfstatat, which is left out even so: it takes a path, and Landlock does not hide metadata.
 _ALLOWED = {
     "open descriptors": "read readv pread64 write writev lseek fstat close shutdown "
     "recvfrom recvmsg sendto sendmsg getsockopt getsockname",
@@ -36,7 +37,6 @@ _ALLOWED = {
     "facts": "clock_gettime clock_getres gettimeofday time getrusage getrandom",
 }
 _CLONE_THREAD = 0x10000
-_AT_EMPTY_PATH = 0x1000
 # Not F_SETOWN, which would send signals: GETFD, SETFD, GETFL, SETFL, ADD_SEALS and GET_SEALS.
 _FCNTL_COMMANDS = (1, 2, 3, 4, 1033, 1034)
 _FIONBIO = 0x5421
@@ -112,8 +112,6 @@ def _build_filter() -> Callable[[], None]:
     add("clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD))
     # A filter cannot read the flags of clone3. On ENOSYS, and only then, glibc turns to clone.
     add("clone3", action=seccomp.ERRNO(errno.ENOSYS))
-    # This is how glibc 2.33 to 2.38 spell fstat.
-    add("newfstatat", seccomp.Arg(3, seccomp.EQ, _AT_EMPTY_PATH))
     for command in _FCNTL_COMMANDS:
         add("fcntl", seccomp.Arg(1, seccomp.EQ, command))
     add("ioctl", seccomp.Arg(1, seccomp.EQ, _FIONBIO))

@@ -1,12 +1,14 @@
 """Starts a worker: load the runtimes, raise the walls, then serve."""
 
 import ctypes
+import faulthandler
 import gc
 import mmap
 import os
+import resource
 import signal
 import socket
-from contextlib import suppress
+import traceback
 
 import msgspec
 
@@ -28,8 +30,14 @@ def main(argv: list[str]) -> None:
     """`argv` is the JSON of the limits and the descriptor of the ledger; the socket is stdin."""
     limits = Limits(**msgspec.json.decode(argv[0]))
     connection = socket.socket(fileno=os.dup(0))
-    for standard in (0, 1):  # Nothing that prints, and no child that builds, may touch the socket.
-        os.dup2(2, standard)
+    # Nothing that prints, and no child that builds, may touch the socket.
+    with open(os.devnull, "r+b") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would hold every tenant's data.
+    # wasmtime passes a fault that is no trap to the handler before its own. With none there, a
+    # signal sent from outside would only uninstall wasmtime's, and the next trap would be fatal.
+    faulthandler.enable(0, all_threads=False)
     ledger = memoryview(mmap.mmap(int(argv[1]), 0)).cast("q")
     os.close(int(argv[1]))
     try:
@@ -48,7 +56,16 @@ def main(argv: list[str]) -> None:
     os.environ.clear()
     worker.send(frames.Ready(lockdown.confine()))
     gc.freeze()
-    with suppress(ConnectionError):
+    try:
         worker.flush()
         worker.serve(Ticker(engine.increment_epoch))
+    except ConnectionError:
+        pass
+    except Exception:
+        # A chain that stopped halfway may never settle. The ledger says whose work it was, and
+        # a fault signal has the supervisor read it: one tenant must not earn everyone a strike.
+        try:
+            traceback.print_exc()
+        finally:
+            os.abort()
     os._exit(0)  # Freeing thousands of Stores one by one would only keep the supervisor waiting.

@@ -58,6 +58,7 @@ class Sandboxed(Environment):
         self._timers: dict[int, Timer] = {}
         # After a burn, the runs that wait for a fresh environment.
         self._parked: list[tuple[HookRun, int, Value]] | None = None
+        self._patience: Timer | None = None
 
     @property
     def can_run(self) -> bool:
@@ -96,9 +97,9 @@ class Sandboxed(Environment):
             self.tenant.queue(self)
 
     def set_timer(self, run: Run, id: int, ms: float) -> None:
+        self.clear_timer(id)
         if len(self._timers) >= self.limits.timers:
             raise BrokenGuest(f"it set more timers than Limits.timers ({self.limits.timers:,})")
-        self.clear_timer(id)
         delay = int(min(ms, _LONGEST_TIMER_MS) * 1e6) if ms > 0 else 0
         self._timers[id] = self._alarms.at(monotonic_ns() + delay, partial(self._wake, run, id))
 
@@ -115,9 +116,13 @@ class Sandboxed(Environment):
     def work(self) -> None:
         if self.death is None:
             try:
-                self._advance()
-            except (Trapped, BrokenGuest) as error:
-                self.die("crash", str(error))
+                try:
+                    self._advance()
+                except (Trapped, BrokenGuest) as error:
+                    self.die("crash", str(error))
+            except Exception:
+                self._ledger[frames.RUNNING] = self.number  # The worker ends, and this is why.
+                raise
         if self.death is not None:
             self._queued = False
             self._close_sandbox()
@@ -161,11 +166,15 @@ class Sandboxed(Environment):
 
     def _slice(self, run: Run, step: tuple[Any, ...] | None) -> bytes | None:
         ledger = self._ledger
-        sandbox = self._sandbox or self._open_sandbox()
         ledger[frames.RUNNING] = self.number
         began = thread_time_ns()
         try:
+            sandbox = self._sandbox or self._open_sandbox()
             return sandbox.resume() if step is None else sandbox.begin(step)
+        except Trapped:
+            raise
+        except Exception as error:  # Whatever it was, it happened to this Store alone.
+            raise Trapped(f"its runtime failed: {error!r:.300}") from None
         finally:
             spent = thread_time_ns() - began
             ledger[frames.RUNNING] = 0
@@ -223,10 +232,12 @@ class Sandboxed(Environment):
         due = NEVER
         for run in list(self.runs.values()):
             if run.live and not run.steps and _deadline(run) <= now:
+                self._ledger[frames.RUNNING] = self.number  # In case this ends the worker.
                 if run.capped_waits:
                     self.expire(run, "timeout", f"waited on $ for over {run.cap / 1e9:g}s")
                 else:
                     self.expire(run, "timeout", f"ran past its {run.budget / 1e9:g}s budget")
+                self._ledger[frames.RUNNING] = 0
             else:
                 due = min(due, NEVER - 1 if run.steps else _deadline(run))
         return due
@@ -249,7 +260,7 @@ class Sandboxed(Environment):
                 self._parked.append((waiting, fields[1], fields[2]))
         # Fresh copies of two mods can wait for each other, so the wait has an end.
         patience = int((2 * self.hook_ms + self.limits.hang_ms) * 1e6)
-        self._alarms.at(monotonic_ns() + patience, partial(self.succeed, None))
+        self._patience = self._alarms.at(monotonic_ns() + patience, partial(self.succeed, None))
         self.die("cpu", f"ran past its {run.budget / 1e9:g}s budget")
 
     def die(self, cause: Cause, message: str) -> None:
@@ -277,7 +288,8 @@ class Sandboxed(Environment):
 
     def succeed(self, heir: "Sandboxed | None") -> None:
         parked, self._parked = self._parked, None
-        if parked is not None:
+        if parked is not None and self._patience is not None:
+            self._alarms.cancel(self._patience)
             self.heir = heir
             for run, mode, context in parked:
                 if run.live:

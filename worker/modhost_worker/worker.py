@@ -12,7 +12,7 @@ import msgspec
 
 from modhost_abi import frames
 from modhost_abi.chain.mod_link import ModStop
-from modhost_abi.chain.records import Seat
+from modhost_abi.chain.records import USER, Seat
 from modhost_abi.limits import Limits
 from modhost_worker.alarms import NEVER, Alarms
 from modhost_worker.memory import MemoryWatch
@@ -119,8 +119,22 @@ class Worker:
     def _read(self) -> bool:
         size = self._connection.recv_into(self._buffer)
         for frame in self._codec.feed(self._buffer[:size]):
-            self._handlers[type(frame)](frame)
+            try:
+                self._handlers[type(frame)](frame)
+            except Exception:
+                self._ledger[frames.RUNNING] = self._concerned(frame)
+                raise
         return size > 0
+
+    def _concerned(self, frame: frames.Frame) -> int:
+        """The environment that a frame is for; in a chain, the outermost `user` mod's."""
+        if isinstance(frame, frames.Addressed):
+            return frame.environment
+        if isinstance(frame, frames.Enter | frames.Joint):
+            if passage := self._passages.get(frame.passage):
+                seats = [stop.seat for stop in passage.stops if isinstance(stop, ModStop)]
+                return min(seats, key=lambda seat: seat.tier != USER).number
+        return 0
 
     def _enter(self, frame: frames.Enter) -> None:
         if frame.spec:

@@ -85,12 +85,14 @@ class Copy:
         if not process.alive:
             raise LoadError(f"{self.name}: the worker died while it loaded; load it again")
         for full, limit in (
-            (len(tenant.copies) >= limits.tenant_environments, "tenant_environments"),
+            (tenant.has_at_least(limits.tenant_environments), "tenant_environments"),
             (not process.free_slots, "worker_environments"),
         ):
             if full:
                 raise LoadError(f"{self.name}: past Limits.{limit} ({getattr(limits, limit):,})")
-        self.process, self._slot = process, process.free_slots.pop()
+        self.process, self._slot = process, process.free_slots.popleft()
+        for index in range(frames.SLOT_WORDS):
+            process.ledger[self._slot * frames.SLOT_WORDS + index] = 0
         process.environments[self.number] = self
         language, binary = self.program.package.source.language, prepared and prepared.binary
         self.send(
@@ -113,8 +115,7 @@ class Copy:
         done, outcome = self._errands[id] = (anyio.Event(), [])
         if process is not None:
             process.errands += 1
-            if process.on_work is not None:
-                process.on_work()
+            process.wake_watchdog()
         try:
             self.send(frames.Send(self.number, id, kind, handle, payload, lineage))
             await done.wait()
@@ -169,6 +170,7 @@ class Copy:
 
     def report(self, event: str, failure: Failure, refused: bool) -> None:
         household, text = self.household, self.hide(str(failure))
+        household.tenant.failures[failure.cause] += 1
         first = (event, failure.cause) not in self._reported
         self._reported.add((event, failure.cause))
         if first:  # A hook that fails on every event would drown the log.
@@ -228,5 +230,3 @@ class Copy:
         if (process := self.process) is not None:
             del process.environments[self.number]
             process.free_slots.append(self._slot)
-            for index in range(frames.SLOT_WORDS):
-                process.ledger[self._slot * frames.SLOT_WORDS + index] = 0

@@ -206,10 +206,27 @@ class Household:
         process = self.worker.process
         if self.worker.state == "broken":
             self.enforce_shut_off()
-        for resident in self._sandboxed():
-            if process.alive and resident.copy.process is not process:
-                await resident.refresh(resident.copy)
-        if process.alive or self.worker.state == "broken":
+            self._lift_barrier()
+            return
+
+        async def lift_when_overdue() -> None:
+            # A `session.start` may wait for a person, or for a dispatch behind the barrier.
+            # Guards that are not back by then refuse until they are.
+            await anyio.sleep((2 * self.limits.hook_ms + self.limits.hang_ms) / 1000)
+            if process.alive:
+                self._lift_barrier()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(lift_when_overdue)
+            for resident in self._sandboxed():
+                while (
+                    process.alive
+                    and resident.status == "loaded"
+                    and resident.copy.process is not process
+                ):
+                    await resident.refresh(resident.copy)
+            group.cancel_scope.cancel()
+        if process.alive:  # Otherwise the next respawn lifts it.
             self._lift_barrier()
 
     async def recover(self) -> None:

@@ -1,13 +1,14 @@
 """One loaded mod: its status, and the swaps from each of its copies to the next."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from modhost._errors import LoadError
+from modhost._errors import LoadError, ModhostError
 from modhost._grants import Grants
 from modhost._mod import Mod
 from modhost._mods import loading
@@ -133,13 +134,20 @@ class Resident:
             household.check_welcome(self, program)
         copy = await loading.registered_copy(self, program, admit=new)
         try:
+            self._check_wanted(copy, new)
             failure = await loading.start(copy, household.chain_with(copy))
-            household.check_open()
-            loading.refuse(copy, [copy.death] if copy.death else [])
+            self._check_wanted(copy, new)
         except BaseException:
             copy.close()
             raise
         return copy, failure
+
+    def _check_wanted(self, copy: Copy, new: bool) -> None:
+        """While it waited, the session may have closed, or the worker died or been shut off."""
+        self.household.check_open()
+        loading.refuse(copy, [copy.death] if copy.death else [])
+        if new:
+            self.household.check_welcome(self, copy.program)
 
     def _install(self, copy: Copy, event: str | None, reason: str) -> None:
         old = None if self._program is None else self.copy
@@ -194,7 +202,7 @@ class Resident:
             process = self.household.worker.process
             try:
                 copy, failure = await self._started_copy(dead.program)
-            except LoadError as error:
+            except ModhostError as error:
                 if process.alive and self._is_current(dead):  # Else the respawn sees to it.
                     self.crash(Failure(self.name, "crash", f"its fresh copy failed: {error}"))
                 return
@@ -217,20 +225,25 @@ class Resident:
 
     async def bring_back(self) -> None:
         """Reload the code that it last ran, after a crash or a shut-off."""
-        await self.household.ready()
-        async with self._swapping:
-            if self.status not in ("crashed", "suspended"):
-                return
-            try:
-                await self._swap(self.copy.program)
-            except LoadError as error:
-                if self in self.household.residents:
-                    self.crash(Failure(self.name, "crash", f"its fresh copy failed: {error}"))
+        household = self.household
+        while True:
+            with suppress(ModhostError):  # The session has closed, which unloaded the mod.
+                await household.ready()
+            async with self._swapping:
+                if self.status not in ("crashed", "suspended") or household.why_no_loads(self):
+                    return
+                process = household.worker.process
+                try:
+                    await self._swap(self.copy.program)
+                    return
+                except ModhostError as error:
+                    if (process.alive or callable(self.source)) and self in household.residents:
+                        self.crash(Failure(self.name, "crash", f"its fresh copy failed: {error}"))
+                        return
 
     async def _restart(self, crashed: Copy, delay_ms: float) -> None:
         await anyio.sleep(delay_ms / 1000)
-        household = self.household
-        if self.copy is crashed and not (household.closed or household.why_no_loads(self)):
+        if self.copy is crashed:
             self._restarts.append(monotonic() + delay_ms / 1000)
             await self.bring_back()
 

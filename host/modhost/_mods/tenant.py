@@ -1,5 +1,6 @@
 """What is counted across all of a tenant's sessions."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import anyio
@@ -20,9 +21,15 @@ class Tenant:
         self.copies: set[Copy] = set()
         self.past = [0, 0, 0]  # The accounts of its copies that are gone.
         self.dispatches = 0  # In flight.
+        self.failures: Counter[str] = Counter()  # Of its hooks, by cause.
         self.worker_kills = 0
         self.compiling = anyio.Lock(fast_acquire=True)
         self.threads = anyio.Semaphore(_THREADS, fast_acquire=True)
+
+    def has_at_least(self, environments: int) -> bool:
+        """Dead ones do not count, or the fresh copy of a mod would have to make room for itself."""
+        copies = self.copies
+        return len(copies) >= environments and sum(not c.death for c in copies) >= environments
 
     @property
     def suspended(self) -> bool:

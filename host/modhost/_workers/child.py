@@ -11,10 +11,11 @@ import platformdirs
 
 from modhost_abi.limits import Limits
 
-# With no environment there is no PYTHONPATH, so the child is told where this process imports from.
+# With no environment, the child is told where this process imports from and where the cache is.
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[1].split('\\n')\n"
-    "from modhost_worker.{} import main; main(sys.argv[2:])"
+    "import os, sys; sys.path[:] = sys.argv[1].split('\\n')\n"
+    "os.environ['MODHOST_CACHE'] = sys.argv[2]\n"
+    "from modhost_worker.{} import main; main(sys.argv[3:])"
 )
 
 
@@ -24,7 +25,12 @@ def start_child(
     """The socket is the child's standard input and output."""
     paths = [path for path in sys.path if os.path.isabs(path)]
     cache = os.environ.get("MODHOST_CACHE") or platformdirs.user_cache_dir("modhost")
-    arguments = ["\n".join(paths), msgspec.json.encode(limits).decode(), *map(str, descriptors)]
+    arguments = [
+        "\n".join(paths),
+        os.path.abspath(os.path.expanduser(cache)),
+        msgspec.json.encode(limits).decode(),
+        *map(str, descriptors),
+    ]
     ours, theirs = socket.socketpair()
     with theirs:
         try:
@@ -34,7 +40,7 @@ def start_child(
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 pass_fds=descriptors,
-                env={"MODHOST_CACHE": os.path.abspath(os.path.expanduser(cache))},
+                env={},
                 cwd="/",
                 start_new_session=True,  # Ctrl-C is for the embedder to act on.
             )

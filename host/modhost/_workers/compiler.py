@@ -7,6 +7,7 @@ import msgspec
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from modhost._errors import ModhostError
 from modhost._workers.child import reap, start_child
 from modhost_abi.limits import Limits
 from modhost_abi.scan import Prepared, Problem, Scan, Source
@@ -25,6 +26,7 @@ class Compiler:
         self._room = anyio.Semaphore(_HELPERS)
         self._spare: _Helper | None = None
         self._running: set[_Helper] = set()
+        self._closed = False
 
     async def prepare(self, source: Source) -> Prepared:
         async with self._room:
@@ -32,12 +34,16 @@ class Compiler:
             if helper is not None and helper[0].poll() is not None:
                 await self._end(helper)
                 helper = None
+            if self._closed:
+                raise ModhostError("The host has closed")
             helper = helper or await self._start()
             try:
                 with anyio.fail_after(self._limits.compile_ms / 1000):
                     prepared = await _exchange(helper[1], source)
             except TimeoutError:
                 why = f"it took over Limits.compile_ms ({self._limits.compile_ms:g}) to compile"
+            except anyio.ClosedResourceError:
+                raise ModhostError("The host has closed") from None
             except (anyio.IncompleteRead, anyio.BrokenResourceError, msgspec.MsgspecError):
                 why = "the compiler ran out of memory or crashed on it; make it smaller or simpler"
             else:
@@ -49,7 +55,7 @@ class Compiler:
         return Prepared(Scan(problems=[Problem(source.entry, 0, why)]))
 
     async def aclose(self) -> None:
-        self._spare = None
+        self._spare, self._closed = None, True
         for helper in list(self._running):
             await self._end(helper)
 

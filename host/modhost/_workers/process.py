@@ -1,8 +1,10 @@
 """One life of a worker process: its socket, its ledger, and who waits for its frames."""
 
+import fcntl
 import mmap
 import os
 import select
+import socket
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,9 +33,11 @@ class Recipient(Protocol):
 class Process:
     def __init__(self, limits: Limits) -> None:
         size = frames.ledger_bytes(limits.worker_environments)
-        shared = os.memfd_create("modhost-ledger")
+        shared = os.memfd_create("modhost-ledger", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:
             os.ftruncate(shared, size)
+            # If the worker could shrink it, reading it would be a bus error in this process.
+            fcntl.fcntl(shared, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
             self._mapping = mmap.mmap(shared, size)
             self._child, self._socket = start_child("main", limits, shared)
         finally:
@@ -42,12 +46,13 @@ class Process:
         self.ledger = memoryview(self._mapping).cast("q")
         self.lockdown: dict[str, str] = {}
         self.alive = True
-        self.heard = False  # A frame has come since the watchdog last looked.
+        self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Recipient] = {}
         self.passages: dict[int, Recipient] = {}
         self.errands = 0
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
-        self.free_slots = list(range(limits.worker_environments, 0, -1))
+        # The longest free first: a hook that left by a tail call still adds to its old slot.
+        self.free_slots = deque(range(1, limits.worker_environments + 1))
         self._codec = frames.Codec(frames.FromWorker, limits.message_bytes + _TRACE_BYTES)
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._poller = select.poll()
@@ -58,6 +63,15 @@ class Process:
         self._reading = False
         self._pings: dict[int, anyio.Event] = {}
         self._greeting: frames.Ready | frames.Unfit | None = None
+
+    @property
+    def awaited(self) -> bool:
+        """Whether anything would notice if the worker stood still."""
+        return bool(self.passages or self.errands or self._pings or self._unsent)
+
+    def wake_watchdog(self) -> None:
+        if self.on_work is not None:
+            self.on_work()
 
     async def start(self) -> None:
         """Wait for the worker's first frame, which takes a while if it has runtimes to build."""
@@ -104,11 +118,14 @@ class Process:
         if self.alive:
             self._pings[id] = answered = anyio.Event()
             self.send(frames.Ping(id, tenant))
+            self.wake_watchdog()
             await answered.wait()
 
     def kill(self) -> None:
         self.alive = False
         self._child.kill()
+        with suppress(OSError):  # Wakes the reader, even while the worker is slow to die.
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     async def reap(self) -> int:
         self.alive = False
@@ -117,7 +134,10 @@ class Process:
     def close(self) -> None:
         """Fail whatever still waits for the reaped worker, and free the rest."""
         for recipient in [*self.environments.values(), *self.passages.values()]:
-            recipient.lose()
+            try:
+                recipient.lose()
+            except Exception:  # The others, and the respawn, must not depend on this one.
+                log.exception("loss of the worker not handled", pid=self.pid)
         for answered in self._pings.values():
             answered.set()
         self._unsent.clear()
@@ -132,10 +152,12 @@ class Process:
             return
         except ConnectionError:
             size = 0
-        if not size:
+        if not (size and self.alive):
             self.alive = False
             return
-        self.heard = self._reading = True
+        if not self._unsent:  # A worker that talks and never listens would fill our memory.
+            self.heard = True
+        self._reading = True
         try:
             for frame in self._codec.feed(self._buffer[:size]):
                 self._route(frame)
@@ -171,6 +193,7 @@ class Process:
         if sent < len(data):
             self._unsent.append(memoryview(data)[sent:])
             self._blocked.set()
+            self.wake_watchdog()
 
     def _write(self, data: bytes | memoryview) -> int:
         with suppress(BlockingIOError):
@@ -186,6 +209,8 @@ class Process:
             while self._unsent:
                 await anyio.wait_writable(self._socket)
                 data = self._unsent.popleft()
-                if rest := data[self._write(data) :]:
+                sent = self._write(data)
+                self.heard = self.heard or sent > 0
+                if rest := data[sent:]:
                     self._unsent.appendleft(rest)
             self._blocked = anyio.Event()

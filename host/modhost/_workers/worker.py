@@ -10,7 +10,7 @@ import psutil
 from modhost._errors import StartError
 from modhost._tasks import Tasks, log
 from modhost._workers.process import Process
-from modhost._workers.watchdog import wait_for_hang
+from modhost._workers.watchdog import kill_if_stuck_starting, wait_for_hang
 from modhost_abi import frames
 from modhost_abi.chain.records import APPEND, BUILTIN, PREPEND, USER
 from modhost_abi.limits import Limits
@@ -30,6 +30,8 @@ MOVES: dict[tuple[State, str], State] = {
 
 # The tiers whose sandboxed mods are off from this many strikes on.
 SHUT_OFF = {3: {USER}, 6: {PREPEND, USER, APPEND, BUILTIN}}
+
+_RESPAWN_ATTEMPTS = 3  # Whatever killed a worker may kill the next as it starts.
 
 _FAULTS = {
     signal.SIGSEGV,
@@ -53,6 +55,7 @@ class Worker:
         self._limits = limits
         self._tasks = tasks
         self._settled = anyio.Event()
+        self._start_error = ""
 
     def why_off(self, tier: int) -> str | None:
         """Why no sandboxed mod of this tier may run here, if that is so."""
@@ -74,12 +77,21 @@ class Worker:
 
     async def start(self) -> None:
         process = Process(self._limits)
+        watch = anyio.CancelScope()
+
+        async def watch_start() -> None:
+            with watch:
+                await kill_if_stuck_starting(process, self._limits.hang_ms)
+
+        self._tasks.spawn(watch_start)
         try:
             await process.start()
         except BaseException:
             await process.reap()
             process.close()
             raise
+        finally:
+            watch.cancel()
         for wall, state in process.lockdown.items():
             if state != "applied":
                 log.warning("worker runs without a wall", wall=wall, reason=state)
@@ -93,11 +105,15 @@ class Worker:
             await self._settled.wait()
 
     async def recover(self) -> None:
+        """Forget the strikes. Raises `StartError` if the worker still cannot start."""
         await self.settled()
         self.strikes = 0
         if self.state == "broken":
-            self._move("recover")
-            await self._respawn()
+            self._begin_respawn("recover")
+            self._tasks.spawn(self._respawn)  # It must end even if the caller is cancelled.
+            await self.settled()
+        if self.state == "broken":
+            raise StartError(self._start_error)
 
     async def aclose(self) -> None:
         started, self.state = self.state != "starting", "closed"
@@ -111,6 +127,11 @@ class Worker:
         self._settled.set()
         self._settled = anyio.Event()
 
+    def _begin_respawn(self, event: str) -> None:
+        self._move(event)
+        for household in self.households:
+            household.hold()
+
     async def _supervise(self, process: Process) -> None:
         hung_in: int | None = None
 
@@ -123,9 +144,7 @@ class Worker:
             group.start_soon(watch)
             await process.serve()
             group.cancel_scope.cancel()
-        self._move("died")
-        for household in self.households:
-            household.hold()
+        self._begin_respawn("died")
         status = await process.reap()
         if hung_in is not None:
             self._blame(hung_in, "hung")
@@ -144,10 +163,14 @@ class Worker:
             household.enforce_shut_off()
 
     async def _respawn(self) -> None:
-        try:
-            await self.start()
-        except (StartError, OSError) as error:
-            log.error("worker cannot be restarted", reason=str(error))
+        for _ in range(_RESPAWN_ATTEMPTS):
+            try:
+                await self.start()
+                break
+            except (StartError, OSError) as error:
+                self._start_error = str(error)
+        else:
+            log.error("worker cannot be restarted", reason=self._start_error)
             self._move("failed")
         for household in self.households:
             self._tasks.spawn(household.revive)
