@@ -1,0 +1,1 @@
+"""A multi-tenant agent server whose tenants upload their own mods."""

@@ -1,0 +1,38 @@
+"""The rows of a conversation, as both the Messages API and `session.append` have them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+
+class Text(BaseModel):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class ToolUse(BaseModel):
+    type: Literal["tool_use"] = "tool_use"
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class ToolResult(BaseModel):
+    type: Literal["tool_result"] = "tool_result"
+    tool_use_id: str
+    content: str | list[Text]
+    is_error: bool = False
+
+
+Block = Annotated[Text | ToolUse | ToolResult, Field(discriminator="type")]
+
+
+class Message(BaseModel):
+    role: Literal["user", "assistant"]
+    content: list[Block]
+
+
+class ToolSpec(BaseModel):
+    name: str
+    description: str
+    input_schema: dict[str, Any]

@@ -1,0 +1,81 @@
+"""The agent's own tools. They reach one flat folder, so a name has no way out of it."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, StringConstraints, ValidationError
+
+from .messages import ToolSpec
+
+_MOST_FILES = 1_000
+_FILE_CHARACTERS = 64_000
+
+# No separator and no leading dot. 60 characters fit a file system's 255 bytes in any script.
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w .()-]*$", max_length=60)]
+
+
+class ToolError(Exception):
+    """Its message goes to the model."""
+
+
+class Tool(BaseModel, extra="forbid"):
+    def run(self, workspace: Path) -> str:
+        raise NotImplementedError
+
+
+class ListFiles(Tool):
+    """List the files in the workspace."""
+
+    def run(self, workspace: Path) -> str:
+        return "\n".join(sorted(path.name for path in workspace.iterdir()))
+
+
+class ReadFile(Tool):
+    """Read a text file in the workspace."""
+
+    path: FileName
+
+    def run(self, workspace: Path) -> str:
+        with (workspace / self.path).open(encoding="utf-8", errors="replace", newline="") as file:
+            text = file.read(_FILE_CHARACTERS + 1)
+        if len(text) > _FILE_CHARACTERS:
+            raise ToolError(f"{self.path} has over {_FILE_CHARACTERS:,} characters")
+        return text
+
+
+class WriteFile(Tool):
+    """Create or replace a text file in the workspace."""
+
+    path: FileName
+    content: Annotated[str, StringConstraints(max_length=_FILE_CHARACTERS)]
+
+    def run(self, workspace: Path) -> str:
+        file = workspace / self.path
+        if not file.exists() and len(list(workspace.iterdir())) >= _MOST_FILES:
+            raise ToolError(f"the workspace is full, at {_MOST_FILES:,} files")
+        file.write_bytes(self.content.encode())
+        return f"Wrote {self.path}."
+
+
+_TOOLS: dict[str, type[Tool]] = {
+    "list_files": ListFiles,
+    "read_file": ReadFile,
+    "write_file": WriteFile,
+}
+SPECS = tuple(
+    ToolSpec(name=name, description=tool.__doc__ or "", input_schema=tool.model_json_schema())
+    for name, tool in _TOOLS.items()
+)
+
+
+def run_tool(workspace: Path, name: str, arguments: dict[str, Any]) -> str:
+    """This blocks. The arguments are checked here, below the mods, which may have changed them."""
+    if name not in _TOOLS:
+        raise ToolError(f"there is no tool named {name!r:.80}")
+    try:
+        return _TOOLS[name].model_validate(arguments).run(workspace)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise ToolError("; ".join(faults)) from None
+    except OSError as error:
+        raise ToolError(error.strerror) from None  # Its full text would show the server's paths.
