@@ -1,0 +1,1 @@
+"""modhost's benchmarks. README.md, beside this file, lists the commands."""
