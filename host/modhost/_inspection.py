@@ -57,6 +57,7 @@ class Inspection:
     uses: dict[str, Any]  # As policy mods are told: events, calls, and any env and state.
     commands: list[str]
     tools: list[str]
+    next_to: list[str]  # The tiers that it skips to, which only a policy mod may.
     needs: list[Need]
     unserved: list[str]  # Events and calls that are left to the embedder to raise or answer.
     problems: list[str]  # Each stops it from loading, whatever it is granted.
@@ -100,6 +101,7 @@ def _report(package: Package, scan: Scan, tier: int, grants: Grants, known: set[
         uses=copy.deepcopy(judging.uses(scan)),
         commands=list(scan.commands),
         tools=list(scan.tools),
+        next_to=list(scan.next_to),
         needs=_needs(scan, tier, grants),
         unserved=_unserved(scan, known),
         problems=[str(problem) for problem in problems],

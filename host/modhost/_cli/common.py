@@ -66,16 +66,17 @@ def plain_errors() -> Iterator[None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(_PIPE_CLOSED)
         if isinstance(error, ModhostError | OSError):
-            failure = click.ClickException(printable(str(error), keep="\n"))
-            failure.exit_code = _CANNOT_START if isinstance(error, StartError) else 1
-            raise failure from None
+            # These newlines are the host's own, between the faults of one load.
+            for line in f"Error: {error}".split("\n"):
+                say(line, err=True)
+            sys.exit(_CANNOT_START if isinstance(error, StartError) else 1)
         if isinstance(error, click.ClickException | click.exceptions.Exit | SystemExit):
             raise error from None
         raise
 
 
 def say(text: str = "", *, err: bool = False, **style: Any) -> None:
-    """Print one line. Escapes and newlines in `text` are spelled out; `style` is `click.style`'s."""
+    """Print one line, spelling out escapes and newlines. `style` is for `click.style`."""
     click.secho(printable(text), err=err, **style)
 
 

@@ -44,7 +44,7 @@ def _tokens(script):
     try:
         return list(lexer)
     except ValueError:
-        # An odd quote, as in a here-document. Reading quoted text as commands errs on the safe side.
+        # An odd quote, as in a here-document. Reading quoted text as commands is the safe side.
         return _tokens(re.sub(r"""["'\\]""", "", script))
 
 

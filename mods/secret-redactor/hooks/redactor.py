@@ -16,7 +16,8 @@ _SECRET_FIELD = re.compile(rf"{_NAME}$|^authorization$", re.IGNORECASE)
 _SECRETS = [
     re.compile(pattern)
     for pattern in (
-        r"()-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]+-----|\Z)",
+        r"()-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+        r"(?s:.*?)(?:-----END [A-Z ]+-----|\Z)",
         r"()\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
         r"()\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|AIza)[\w-]{20,}",
         r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",

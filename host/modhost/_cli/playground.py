@@ -1,0 +1,194 @@
+"""What each line typed into `modhost dev` does."""
+
+import sys
+from collections import deque
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+from rich.console import Console
+from rich.panel import Panel
+from rich.text import Text
+
+from modhost._actions import action_on
+from modhost._cli.common import TENANT, Setup, as_json, describe_link, describe_notice, say
+from modhost._cli.echoing import echo_tool, fire, parse_object
+from modhost._cli.sketch import sketch
+from modhost._errors import InvalidValue, ModhostError
+from modhost._host import Host
+from modhost._records import Notice, Question, StatusChange, Trace
+from modhost._session import Session
+from modhost._text import printable
+from modhost_abi.catalogue import EVENTS
+from modhost_abi.drawings import Node
+
+_HELP = {
+    "EVENT {JSON}": 'Raise an event: tool.call {"tool": "Read", "file_path": ".env"}',
+    "!COMMAND": "Raise tool.call for Bash. Nothing runs: the core echoes.",
+    "/NAME [ARGS]": "Run a mod's command.",
+    ":draw [COMPONENT [ID]]": "Show a drawing (Pane main) and keep it up to date.",
+    ":press KEY": "Press one of its buttons.",
+    ":enter KEY VALUE": "Fill in one of its inputs, or choose an option.",
+    ":mods": "List the mods and their commands.",
+    ":help, :quit": "Ctrl-D quits too.",
+}
+
+
+class _Asked:
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.answer: str | None = None
+        self.answered = anyio.Event()
+
+
+class Playground:
+    def __init__(self, setup: Setup) -> None:
+        self.host: Host = setup.host(on_status=self._show_status)
+        self.asked: deque[_Asked] = deque()
+        self._setup = setup
+        self._site: dict[str, Any] | None = None
+        self._tree: Node | None = None
+
+    def open(self) -> Session:
+        self._loaded = anyio.Event()
+        self._session = self.host.session(
+            TENANT, cores={"tool.call": echo_tool}, ask=self._ask, on_notice=self._show_notice
+        )
+        return self._session
+
+    async def load(self) -> None:
+        await self._setup.load(self._session, watch=True)
+        self._loaded.set()
+        say("Saving a mod reloads it. Type :help for what you can do.", dim=True)
+
+    def words(self) -> list[str]:
+        """What a line may start with."""
+        commands = [f"/{each.name}" for each in self._session.commands]
+        events = [name for name, event in EVENTS.items() if event.served and not event.op]
+        return [*commands, *events, ":draw", ":press", ":enter", ":mods", ":help", ":quit"]
+
+    def answer(self, line: str) -> None:
+        """Answer the oldest question, by an option's number or in words. Nothing dismisses it."""
+        asked = self.asked.popleft()
+        numbered = {str(number): label for number, label in enumerate(asked.question.options, 1)}
+        spelled = {label.casefold(): label for label in asked.question.options}
+        asked.answer = (numbered | spelled).get(line.casefold(), line) or None
+        asked.answered.set()
+        self._show_question()
+
+    async def perform(self, line: str) -> None:
+        with _errors_shown():
+            await self._loaded.wait()
+            await self._perform(line)
+
+    async def _perform(self, line: str) -> None:
+        word, _, rest = (part.strip() for part in line.partition(" "))
+        if line.startswith("!"):
+            await self._fire("tool.call", {"tool": "Bash", "command": line[1:].strip()})
+        elif line.startswith("/"):
+            await self._fire("command.run", {"command": word[1:], "args": rest})
+        elif word == ":draw":
+            component, _, request = rest.partition(" ")
+            site = {"component": component or "Pane", "requestId": request or "main"}
+            self._site, self._tree = {"surface": "terminal", "props": {}, **site}, None
+            await self._redraw()
+        elif word == ":press":
+            await self._use(rest, None)
+        elif word == ":enter":
+            await self._use(*rest.partition(" ")[::2])
+        elif word == ":mods":
+            self._show_mods()
+        elif word == ":help":
+            for form, meaning in _HELP.items():
+                say(f"  {form:<24}{meaning}")
+        elif "." in word:
+            await self._fire(word, parse_object(rest or "{}"))
+        else:
+            raise InvalidValue(f"{word} is no event or action; type :help")
+
+    async def _fire(self, event: str, e: dict[str, Any]) -> None:
+        trace = Trace()
+        try:
+            result = await fire(self._session, event, e, trace)
+        finally:
+            for link in trace.links:
+                if link.action != "missed":
+                    say(f"  {describe_link(link)}", dim=True)
+        say(as_json(result), fg="red" if "deny" in result else "green")
+
+    async def _use(self, key: str, value: str | None) -> None:
+        if self._site is None or self._tree is None:
+            raise InvalidValue("nothing is drawn yet; type :draw")
+        await self._fire(*action_on(self._tree, self._site, key, value))
+        await self._redraw()
+
+    async def _redraw(self) -> None:
+        if (site := self._site) is None:
+            return
+        before, self._tree = self._tree, await self._session.dispatch("ui.render", site)
+        drawn = self._render(site, self._tree)
+        if before is None or drawn != self._render(site, before):
+            sys.stdout.write(drawn)
+
+    def _render(self, site: dict[str, Any], tree: Node) -> str:
+        title = printable(f"{site['component']} {site['requestId']}")
+        body = Text("No mod draws this.", "dim") if tree["type"] == "engine" else sketch(tree)
+        console = Console()
+        with console.capture() as capture:
+            console.print(Panel.fit(body, title=Text(title)))
+        return capture.get()
+
+    async def _refresh(self) -> None:
+        with _errors_shown():
+            await self._redraw()
+
+    async def _ask(self, question: Question) -> str | None:
+        self.asked.append(asked := _Asked(question))
+        if len(self.asked) == 1:
+            self._show_question()
+        try:
+            await asked.answered.wait()
+        finally:
+            if asked in self.asked:  # Its hook was given up.
+                self.asked.remove(asked)
+                self._show_question()
+        return asked.answer
+
+    def _show_question(self) -> None:
+        if self.asked:
+            question = self.asked[0].question
+            say(f"{question.mod or 'The host'} asks: {question.text}", fg="magenta", bold=True)
+            for number, label in enumerate(question.options, 1):
+                say(f"  {number}. {label}", fg="magenta")
+
+    def _show_notice(self, notice: Notice) -> Awaitable[None] | None:
+        if notice.kind == "invalidate":
+            return self._refresh()
+        say(describe_notice(notice), fg="red" if notice.kind == "failure" else "yellow")
+        return None
+
+    def _show_status(self, change: StatusChange) -> Awaitable[None] | None:
+        if change.status == "unloaded":
+            return None
+        good = change.status == "loaded"
+        why = f": {change.reason}" if change.reason else ""
+        say(f"[{change.mod.name}] {change.status}{why}", fg="blue" if good else "red")
+        return self._refresh()
+
+    def _show_mods(self) -> None:
+        for mod in self._session.mods:
+            kind = "guard" if mod.guard else "observer"
+            say(f"  {mod.name}: {mod.status}, {kind}, {mod.usage.cpu_ms:.1f} ms of CPU")
+        for each in self._session.commands:
+            say(f"  /{each.name}: {each.description}")
+        for each in self._session.tools:
+            say(f"  tool {each.name}: {each.description}")
+
+
+@contextmanager
+def _errors_shown() -> Iterator[None]:
+    try:
+        yield
+    except ModhostError as error:
+        say(f"error: {error}", fg="red")

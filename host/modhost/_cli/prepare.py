@@ -1,0 +1,33 @@
+"""`modhost prepare`: fill the cache of compiled runtimes."""
+
+import anyio
+import click
+
+from modhost._cli.common import MEMORY_STORE, TENANT, say
+from modhost._host import Host
+from modhost._packages import inline_package
+from modhost_abi.scan import Source
+
+_EMPTY_MODS = {
+    "Python": Source("python", "mod.py", {"mod.py": b"def register(on): pass"}),
+    "JavaScript and TypeScript": Source(
+        "javascript", "mod.ts", {"mod.ts": b"export function register(on: unknown) {}"}
+    ),
+}
+
+
+@click.command()
+def command() -> None:
+    """Build the runtimes now, and not at first use.
+
+    They go to MODHOST_CACHE, or to your cache folder, which may be made read-only afterwards.
+    """
+    anyio.run(_prepare)
+
+
+async def _prepare() -> None:
+    # Loading a mod builds all that it needs, and proves that the result works.
+    async with Host(store=MEMORY_STORE) as host, host.session(TENANT) as session:
+        for language, source in _EMPTY_MODS.items():
+            await session.load(inline_package(source.language, source))
+            say(f"Ready for {language} mods.")

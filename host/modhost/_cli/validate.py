@@ -1,0 +1,148 @@
+"""`modhost validate`: what a mod does and what is wrong with it, without running it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import anyio
+import click
+
+from modhost._cli.common import MEMORY_STORE, as_json, grants_option, say
+from modhost._cli.contract import declared_keys
+from modhost._errors import LoadError
+from modhost._grants import Grants
+from modhost._host import Host
+from modhost._inspection import Inspection
+from modhost._packages import Package, read_package
+from modhost._packages.manifest import MANIFEST
+from modhost_abi.calls import CALLS
+from modhost_abi.catalogue import EVENTS, NOUNS, suggest
+from modhost_abi.limits import Limits
+
+_Report = dict[str, Any]
+_IN_THE_GUEST = ("ui.resolve", "prompt.media")  # Methods that raise no event.
+_KINDS = {
+    True: "guard (if a hook fails, the event is refused)",
+    False: "observer (if a hook fails, it is skipped)",
+}
+
+
+@click.command()
+@click.argument("mod")
+@grants_option
+@click.option("--json", "in_json", is_flag=True, help="Print one JSON object.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def command(mod: str, grants: Grants, in_json: bool, strict: bool) -> None:
+    """Check a mod without running it, and list what it uses.
+
+    MOD is a folder, a zip, or one source or .wasm file.
+    """
+    report: _Report = {"ok": False, "events": [], "calls": [], "errors": [], "warnings": []}
+    try:
+        package = read_package(mod, Limits())
+        report |= _report(package, anyio.run(_inspect, mod, grants))
+    except LoadError as error:
+        report["errors"].append(str(error))
+    report["ok"] = not (report["errors"] or (strict and report["warnings"]))
+    if in_json:
+        say(as_json(report))
+    else:
+        _show(report)
+    sys.exit(0 if report["ok"] else 1)
+
+
+async def _inspect(mod: str, grants: Grants) -> Inspection:
+    async with Host(store=MEMORY_STORE) as host:
+        found = await host.inspect(mod, grants=grants)
+        # Only a policy mod may skip tiers, so judge it as one.
+        return await host.inspect(mod, grants=grants, tier="prepend") if found.next_to else found
+
+
+def _report(package: Package, found: Inspection) -> _Report:
+    report = asdict(found)
+    errors = [*report.pop("problems"), *_undeclared_state(package, found)]
+    if prefix := package.manifest.reserved_prefix:
+        errors.append(f'{MANIFEST}: names that start with "{prefix}" are reserved; rename the mod')
+    warnings = [*found.warnings, *_unknown_calls(package, found)]
+    return report | {"errors": errors, "warnings": warnings}
+
+
+def _undeclared_state(package: Package, found: Inspection) -> Iterator[str]:
+    """Only scripts must have a contract, since it is written in TypeScript."""
+    if package.types is None and found.language != "javascript":
+        return
+    declared = declared_keys(package.types or "", found.name)
+    references = (each for use in found.uses.get("state", {}).values() for each in use)
+    used = {each["key"] for each in references if each["plugin"] == found.name}
+    contract = package.manifest.types or f'a .d.ts file, named by "types" in {MANIFEST}'
+    for key in sorted(used - declared) if declared is not None else ():
+        place = _place(package, f"['\"`]{re.escape(key)}['\"`]")
+        yield (
+            f"{place}: {found.name}.{key} is not declared; add "
+            f'interface PluginState {{ "{found.name}": {{ "{key}": ... }} }} to {contract}'
+        )
+
+
+def _unknown_calls(package: Package, found: Inspection) -> Iterator[str]:
+    for call in found.calls:
+        if call not in (*CALLS, *_IN_THE_GUEST) and call.partition(".")[0] in NOUNS:
+            hint = f"did you mean $.{close}?" if (close := suggest(call)) else "see the reference"
+            yield f"{_place(package, re.escape(call))}: $.{call} is no standard method; {hint}"
+
+
+def _place(package: Package, pattern: str) -> str:
+    """The scan keeps no positions for names, so give the first line that spells one."""
+    source = package.source
+    for path, content in source.files.items() if source.language != "wasm" else ():
+        if match := re.search(pattern.encode(), content):
+            line = content.count(b"\n", 0, match.start()) + 1
+            return f"{path}:{line}"
+    return source.entry
+
+
+def _show(report: _Report) -> None:
+    if "name" in report:
+        say(" ".join(filter(None, (report["name"], report["version"]))), bold=True)
+        for label, text in _facts(report):
+            say(f"  {label + ':':<14}{text}")
+    for warning in report["warnings"]:
+        say(f"warning: {warning}", fg="yellow")
+    for error in report["errors"]:
+        say(f"error: {error}", fg="red")
+    if not report["ok"]:
+        say("Validation failed", fg="red", bold=True)
+    else:
+        say(f"Validation passed{' with warnings' if report['warnings'] else ''}", fg="green")
+
+
+def _facts(report: _Report) -> Iterator[tuple[str, str]]:
+    yield "language", report["language"]
+    yield "kind", _KINDS[report["guard"]]
+    for hook in report["hooks"]:
+        yield "hook", _describe_hook(hook)
+    yield "calls", ", ".join(f"$.{call}" for call in report["calls"]) or "nothing on $"
+    for subject in ("env", "state"):
+        for use, names in report["uses"].get(subject, {}).items():
+            if names:
+                shown = (n if subject == "env" else f"{n['plugin']}.{n['key']}" for n in names)
+                yield f"{subject} {use}", ", ".join(shown)
+    for label in ("commands", "tools"):
+        if report[label]:
+            yield label, ", ".join(report[label])
+    if report["next_to"]:
+        yield "tier", "prepend or append, since it calls next.to"
+    for need in report["needs"]:
+        yield "granted" if need["granted"] else "needs", f"{need['grant']}: it {need['reason']}"
+    if report["unserved"]:
+        yield "unserved", f"{', '.join(report['unserved'])} (the embedder must raise or provide)"
+    if foreign := [name for name in report["events"] if name not in EVENTS and "*" not in name]:
+        yield "own events", f"{', '.join(foreign)} (the embedder or a mod must add them)"
+
+
+def _describe_hook(hook: dict[str, Any]) -> str:
+    matcher = "" if hook["matcher"] is None else f" {as_json(hook['matcher'])}"
+    place = f"{hook['file']}:{hook['line']}" if hook["line"] else hook["file"]
+    gating = f"gating hook {'with' if hook['catches'] else 'without'} .catch" * hook["gates"]
+    return f"{hook['pattern']}{matcher}  ({', '.join(filter(None, (place, gating)))})"

@@ -1,0 +1,1 @@
+../../abi/modhost.h

@@ -1,0 +1,43 @@
+import pytest
+
+
+def read(modkit, result):
+    modkit.load()
+    modkit.stub("tool.call", {"result": result})
+    return modkit.call("Read")["result"]
+
+
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ("id {} in use", "AKIA" + "A" * 16),
+        ("({})", "ghp_" + "a" * 36),
+        ("jwt {}", "eyJ" + "a" * 20 + "." + "b" * 20 + ".sig"),
+        ("Authorization: Bearer {}", "a" * 24),
+        ("postgres://shop:{}@db/shop", "hunter2"),
+        ("DB_PASSWORD={}\nDEBUG=1", "hunter2"),
+        ('{{"apiKey": "{}", "page": 1}}', 'two \\" words'),
+        ("a\n{}\nb", "-----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----"),
+        ("cut off: {}", "-----BEGIN PRIVATE KEY-----\nabc"),
+    ],
+)
+def test_only_the_secret_is_hidden(modkit, form, secret):
+    assert read(modkit, form.format(secret)) == form.format("[redacted]")
+
+
+def test_nested_results_are_searched(modkit):
+    result = {"rows": [{"user": "ada", "password": "x", "logins": 3}, ["TOKEN=y", None]]}
+    assert read(modkit, result) == {
+        "rows": [{"user": "ada", "password": "[redacted]", "logins": 3}, ["TOKEN=[redacted]", None]]
+    }
+
+
+def test_ordinary_text_is_untouched(modkit):
+    text = "The token count is 12. See https://example.com:8080/a@b; if token == other: pass"
+    assert read(modkit, text) == text
+
+
+@pytest.mark.parametrize("piece", ["eyJ-", "://a:", "-----BEGIN ", "token ", "bearer "])
+def test_near_misses_fit_the_budget(modkit, piece):
+    text = piece * (200_000 // len(piece))
+    assert read(modkit, text) == text
