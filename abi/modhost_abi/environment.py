@@ -11,20 +11,17 @@ import msgspec
 from modhost_abi import frames, guest
 from modhost_abi.chain.hook_run import TAIL, HookRun
 from modhost_abi.chain.records import ABORTED, Cause, Failure, Outcome, Rejection
+from modhost_abi.chain.requests import FREE, PAUSED, Requests
 from modhost_abi.chain.run import Errand, Run
 from modhost_abi.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
 from modhost_abi.limits import Limits
 from modhost_abi.meter import Account, Bucket
 from modhost_abi.values import NOTHING, Misfit, Value, checked, encode
 
-# How waiting on a `$` call is metered. Any other call counts towards the event's cap on await.
-# A stream is paused between a chunk and the next pull.
-_IDLE, _CAPPED, _FREE, _PAUSED = range(4)
-_WAITS = dict.fromkeys(("clock.sleep", "clock.after", "clock.every"), _IDLE) | dict.fromkeys(
-    ("ui.ask", "tool.call", "agent.call", "agent.spawn", "mcp.call", "process.spawn"), _FREE
-)
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
 _LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
+# msgpack can hold keys that cannot be hashed, and dates that are out of range.
+_UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 
 
 class BrokenGuest(Exception):
@@ -55,12 +52,11 @@ class Environment(ABC):
         self.unloaded = False  # Chains pass it by.
         self.runs: dict[int, Run] = {}  # The live ones.
         self.nexts: dict[int, HookRun] = {}  # By the guest's id, as are requests.
-        self.requests: dict[int, tuple[Run, int]] = {}
+        self.requests = Requests(limits)
         self._run_ids = count(1)
         self._call_rate = call_rate
         self._log_rate = Bucket(limits.log_bytes_per_second)
         self._dropped_lines = 0
-        self._clock_waits = 0
 
     @property
     @abstractmethod
@@ -103,6 +99,8 @@ class Environment(ABC):
     def abort(self, run: Run, reason: str) -> None:
         """Tell the guest that a run is over, and cancel what it was waiting for."""
         self.post(run, ABORT, encode(reason))
+        if isinstance(run, HookRun) and not run.link.stop.seat.strict:
+            return  # In the reference host, calls outlive the hook that made them.
         for id in list(run.requests or ()):
             self.send(frames.Cancel(self.number, id))
             self._answer(id, ABORTED)
@@ -121,7 +119,7 @@ class Environment(ABC):
             if frame.id in self.requests:
                 run, _ = self.requests[frame.id]
                 self.post(run, CHUNK, frame.id, Value(frame.chunk))
-                self._meter_wait(frame.id, _PAUSED)
+                self.requests.change(frame.id, PAUSED)
         else:
             self.send_on_errand(frame)
 
@@ -139,7 +137,7 @@ class Environment(ABC):
     def read(self, reply: bytes) -> list[guest.GuestMessage]:
         try:
             messages = self.dialect.messages(reply)
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        except _UNREADABLE as error:
             raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
         if len(messages) > 2 * (self.limits.calls_per_hook + self.limits.timers) + 1000:
             raise BrokenGuest(f"it flooded the host with {len(messages):,} messages in one step")
@@ -157,7 +155,7 @@ class Environment(ABC):
         elif kind is guest.Close:
             self._close(message.id)
         elif kind is guest.Timer:
-            self.set_timer(self.runs.get(message.run, serving), message.id, message.ms)
+            self.set_timer(self.runs.get(message.run, serving), self._fresh(message.id), message.ms)
         elif kind is guest.Hooks:
             self._register(message.hooks)
         elif kind is guest.Next:
@@ -224,14 +222,10 @@ class Environment(ABC):
         if not self._count_call(run):
             return
         id, name, limits = call.id and self._fresh(call.id), call.name[:200], self.limits
-        wait = _WAITS.get(name, _CAPPED)
         try:
             if not self._call_rate.take():
                 raise Misfit(f"past Limits.calls_per_second ({limits.calls_per_second:,})")
-            if wait == _IDLE and self._clock_waits >= limits.timers:
-                raise Misfit(f"past Limits.timers ({limits.timers:,})")
-            if wait != _IDLE and len(self.requests) - self._clock_waits >= limits.pending_calls:
-                raise Misfit(f"past Limits.pending_calls ({limits.pending_calls:,})")
+            wait = self.requests.room_for(name)
             arguments = self._value(call.arguments)
         except Misfit as misfit:
             why = f"{self.name}: $.{name}: {misfit}"
@@ -241,13 +235,7 @@ class Environment(ABC):
                 self._log("debug", why)
             return
         if id:
-            self.requests[id] = (run, _IDLE if wait == _IDLE else _PAUSED)
-            if wait == _IDLE:
-                self._clock_waits += 1
-            else:
-                self._meter_wait(id, wait)
-                run.requests = run.requests or set()
-                run.requests.add(id)
+            self.requests.add(id, run, wait)
         self.send(frames.Request(self.number, id, run.hook_index, run.lineage, name, arguments))
 
     def _count_call(self, run: Run) -> bool:
@@ -262,15 +250,15 @@ class Environment(ABC):
     def _pull(self, id: int) -> None:
         if id in self.nexts:
             self.nexts[id].pull_next(id)
-        elif id in self.requests and self.requests[id][1] == _PAUSED:
-            self._meter_wait(id, _FREE)
+        elif id in self.requests and self.requests[id][1] == PAUSED:
+            self.requests.change(id, FREE)
             self.send(frames.Want(self.number, id))
 
     def _close(self, id: int) -> None:
         if id in self.nexts:
             self.nexts[id].close_next(id)
         elif id in self.requests:
-            self._drop_request(id)
+            self.requests.drop(id)
             self.send(frames.Cancel(self.number, id))
         else:
             self.clear_timer(id)
@@ -288,24 +276,7 @@ class Environment(ABC):
     def _answer(self, id: int, outcome: Outcome) -> None:
         if id in self.requests:
             self.settle(self.requests[id][0], id, outcome)
-            self._drop_request(id)
-
-    def _drop_request(self, id: int) -> None:
-        self._meter_wait(id, _PAUSED)
-        run, wait = self.requests.pop(id)
-        self._clock_waits -= wait == _IDLE
-        if run.requests:
-            run.requests.discard(id)
-
-    def _meter_wait(self, id: int, wait: int) -> None:
-        """Change how a request holds its run's clock."""
-        run, before = self.requests[id]
-        if before != _IDLE:
-            if run.live and not run.steps:
-                run.book(monotonic_ns())
-            run.free_waits += (wait == _FREE) - (before == _FREE)
-            run.capped_waits += (wait == _CAPPED) - (before == _CAPPED)
-            self.requests[id] = (run, wait)
+            self.requests.drop(id)
 
     def _fresh(self, id: int) -> int:
         if not 0 < id < 1 << 53 or id in self.nexts or id in self.requests:
@@ -318,7 +289,7 @@ class Environment(ABC):
             raise Misfit(f"a value past Limits.message_bytes ({limits.message_bytes:,})")
         try:
             data = self.dialect.value(raw)
-        except (msgspec.MsgspecError, ValueError, TypeError, RecursionError) as error:
+        except _UNREADABLE as error:
             raise Misfit(f"a value that is not JSON-shaped ({error})") from None
         return checked(data, limits.message_bytes, limits.message_depth)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from modhost_abi import frames
-from modhost_abi.chain.dispatch import Caller, Dispatch
+from modhost_abi.chain.dispatch import Below, Caller, Dispatch
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.chain.records import Bypass, Failure, Outcome, Seat
 from modhost_abi.events import Event
@@ -28,14 +28,17 @@ class Passage(Dispatch):
         self.send = route.send
         self._open = open
         self._e = Value(frame.e)
-        self._top: Caller = _Top(self)
+        top = _Top(self)
+        self._top: Caller | None = top  # None once the passage is over.
         self._callers: dict[int, Caller] = {}
         self._count = 0
         self._first_result: Outcome | None = None
         open[self.id] = self
-        self.descend(0, self._e, self._top, frame.bypass)
+        self.descend(0, self._e, top, frame.bypass)
 
     def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+        if self._top is None:
+            return  # Its abort is on the way down.
         changed = None if e is self._e else e
         if caller is self._top and not self.traced:
             self.send(frames.Leave(self.id, changed, bypass, [rider[0] for rider in caller.riders]))
@@ -64,13 +67,10 @@ class Passage(Dispatch):
             if caller := self._callers.get(frame.call):
                 caller.chunk(Value(frame.chunk))
         elif isinstance(frame, frames.Pull):
-            if self._top.below is not None:
+            if self._top is not None and self._top.below is not None:
                 self._top.below.pull()
-        else:
-            below = self._top.below
-            self._close()
-            if below is not None:
-                below.abort()
+        elif (below := self._close()) is not None:
+            below.abort()
 
     def answer(self, outcome: Outcome, top: Caller) -> None:
         self._close()
@@ -78,13 +78,13 @@ class Passage(Dispatch):
         self.send(frames.Settle(self.id, 0, 1 if same else outcome, top.trace, self.log))
 
     def withdraw(self, call: int) -> None:
-        if self._callers.pop(call, None) and self.id in self._open:
+        if self._callers.pop(call, None) and self._top is not None:
             self.send(frames.Abort(self.id, call))
 
-    def _close(self) -> None:
+    def _close(self) -> Below | None:
         del self._open[self.id]
-        self._top.detach()
-        del self._top  # A cycle, which would leave large events to the garbage collector.
+        top, self._top = self._top, None  # A cycle would leave large events to the collector.
+        return top and top.detach()
 
 
 class _Top(Caller):

@@ -6,11 +6,27 @@ from collections.abc import Callable, Sequence
 from time import monotonic_ns
 from typing import Any, Protocol
 
-from modhost_abi.chain.records import Bypass, Entry, Failure, Lineage, Outcome, Rejection, Seat
+from msgspec.structs import replace
+
+from modhost_abi.chain.records import (
+    TRACED_WITH_VALUES,
+    Bypass,
+    Entry,
+    Failure,
+    Lineage,
+    Outcome,
+    Rejection,
+    Seat,
+)
 from modhost_abi.events import Event
 from modhost_abi.meter import AWAIT, Account
 from modhost_abi.shapes import refusal
 from modhost_abi.values import Value, encode
+
+# Hooks that call `next` in loops multiply entries, and a trace has to fit in one frame.
+_LOGGED_ENTRIES = 2048
+_TRACED_VALUE_BYTES = 256 << 10
+_TRACED_BYTES = 16 << 20
 
 
 class Below(Protocol):
@@ -23,6 +39,12 @@ class Below(Protocol):
         """Send the next chunk."""
 
 
+class Payer(Protocol):
+    """Its account changes when its slot in the ledger is given to another."""
+
+    account: Account
+
+
 class Caller:
     """Whatever waits for the links below it."""
 
@@ -32,7 +54,7 @@ class Caller:
         self.below: Below | None = None
         self.trace: list[Entry] = []  # The links below, nearest first.
         # Links that left the chain by a tail call still await, each since its own time.
-        self.riders: list[tuple[int, Account, int]] = []
+        self.riders: list[tuple[int, Payer, int]] = []
 
     def deliver(self, outcome: Outcome) -> None:
         self.detach()
@@ -41,8 +63,8 @@ class Caller:
     def detach(self) -> Below | None:
         if self.riders:
             now = monotonic_ns()
-            for _, account, since in self.riders:
-                account[AWAIT] += now - since
+            for _, payer, since in self.riders:
+                payer.account[AWAIT] += now - since
             self.riders = []
         below, self.below = self.below, None
         return below
@@ -62,7 +84,17 @@ class Stop(Protocol):
 
 
 class Dispatch(ABC):
-    __slots__ = ("_later", "calls", "core_ran", "event", "lineage", "log", "stops", "traced")
+    __slots__ = (
+        "_later",
+        "_traced_bytes",
+        "calls",
+        "core_ran",
+        "event",
+        "lineage",
+        "log",
+        "stops",
+        "traced",
+    )
 
     def __init__(self, event: Event, stops: Sequence[Stop], lineage: Lineage, traced: int) -> None:
         self.event = event
@@ -70,8 +102,9 @@ class Dispatch(ABC):
         self.lineage = lineage
         self.traced = traced
         self.core_ran = False
+        self._traced_bytes = 0
         self.calls = 0  # Of `next`, by all its hooks: each may multiply those below it.
-        self.log: list[Entry] = []  # Every link that settled, if traced.
+        self.log: list[Entry] = []  # The latest links to settle, if traced; without values.
         self._later: deque[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
 
     @abstractmethod
@@ -105,7 +138,18 @@ class Dispatch(ABC):
 
     def note(self, caller: Caller, entry: Entry) -> None:
         caller.trace.append(entry)
-        self.log.append(entry)
+        self.log.append(replace(entry, received=b"", returned=b"") if self._traced_bytes else entry)
+        if len(self.log) > 2 * _LOGGED_ENTRIES:
+            del self.log[:-_LOGGED_ENTRIES]
+
+    def traced_value(self, value: Outcome) -> bytes:
+        """What an entry keeps of a value."""
+        if self.traced != TRACED_WITH_VALUES or isinstance(value, Rejection):
+            return b""
+        if len(value) > min(_TRACED_VALUE_BYTES, _TRACED_BYTES - self._traced_bytes):
+            return b""
+        self._traced_bytes += len(value)
+        return value
 
     def refuses_for(self, seat: Seat) -> bool:
         return seat.refuses and (self.event.gate or self.event.feeds_model)

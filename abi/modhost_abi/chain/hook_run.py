@@ -77,20 +77,38 @@ class HookRun(Run):
         """Raises `Misfit` for a bad argument, and then nothing has happened."""
         link = self.link
         dispatch, seat = link.dispatch, link.stop.seat
-        if self.slot == len(link.stop.hooks) and link.last is not None:
-            self._open(id, link.last)  # A handler replays: nothing below runs twice.
-            link.last.adopt(self)
+        if id == TAIL and self.yielded:
+            self.blame("misreturn", "a tail call before its last chunk was taken")
+            return
+        if link.last is not None and self._is_handler():
+            self._replay(id, link.last)
             return
         if e is not self.e:
             e = rules.rewritten(dispatch.event, seat, self.e, e)
         bypass = self.bypass if tier is None else rules.bypassing(seat, tier, self.bypass)
         if id == TAIL and self.last is None and link.step_aside(self, e):
             return
-        if self.last is not None and self.last.listener is None:
-            self.last.abort()  # A stream that was closed early.
-        call = Call(dispatch, self, e)
+        earlier, call = self.last, Call(dispatch, self, e)
         self._open(id, call)
+        if earlier is not None:
+            self._supersede(earlier)
         link.proceed(self, call, bypass)
+
+    def _supersede(self, call: Call) -> None:
+        if call.listener is None:
+            call.abort()  # It has settled, or is a stream that was closed early.
+        elif not self.hook.generator:
+            call.pull()  # If it is a stream, it passes through no longer, and has to be drained.
+
+    def _is_handler(self) -> bool:
+        return self.slot == len(self.link.stop.hooks)
+
+    def _replay(self, id: int, call: Call) -> None:
+        """A handler gets what the hook's `next` gave: nothing below runs twice."""
+        if self.open and self.link.dispatch.event.stream:
+            raise Misfit("no stream to give, since the handler is reading it already")
+        self._open(id, call)
+        call.adopt(self)
 
     def miss(self) -> None:
         self.missed, self.catches = True, False
@@ -108,6 +126,9 @@ class HookRun(Run):
                 below if isinstance(below, Value) else None,
                 self.hook.generator,
             )
+            done = link.last if self._is_handler() else self.last
+            if done is not None and link.dispatch.event.late_refusal_fails:
+                rules.check_timely(link.dispatch.event, result, done.outcome)
         except Misfit as misfit:
             self.blame("misreturn", str(misfit))
         else:
@@ -131,14 +152,15 @@ class HookRun(Run):
         self._finish(rejection)
 
     def yield_chunk(self, chunk: Value) -> None:
-        if self.yielded or not self.link.dispatch.event.stream or not isinstance(chunk.data, dict):
+        reader = self.parent or self.link
+        if not (reader.hungry and self.link.dispatch.event.stream and isinstance(chunk.data, dict)):
             self.blame("misreturn", "a chunk that is no object, or that nobody asked for")
         elif not self.link.stop.seat.rewrites and (not self.heard or chunk.data != self.heard.data):
             self.blame("misreturn", rules.NO_REWRITE)
         else:
             self.yielded = True
-            self.free_waits += 1
-            (self.parent or self.link).chunk(chunk)
+            self._pause()
+            reader.chunk(chunk)
 
     def pull_next(self, id: int) -> None:
         if id not in self.waiting:
@@ -149,6 +171,8 @@ class HookRun(Run):
         self._stop_waiting(id)
         call = self.open.pop(id)
         del self.environment.nexts[id]
+        if call in self.open.values():
+            return  # A handler still waits for it under another id.
         # A hook that throws inside its loop closes the stream on the way out, and the rest of
         # that stream may still be wanted. It stalls unread, so it can be aborted later.
         if self.hook.generator:
@@ -184,7 +208,9 @@ class HookRun(Run):
             self.environment.post(self, CHUNK, id, value)
             self._stop_waiting(id)
         elif call is self.last:
-            (self.parent or self.link).chunk(value)
+            call.pass_on(value, self.parent or self.link)
+        else:
+            call.pull()  # Only its latest stream passes through, but it waits for this one too.
 
     # What the link above says
 
@@ -259,9 +285,12 @@ class HookRun(Run):
         self._wait(id)
 
     def _wait(self, id: int) -> None:
+        self.waiting.add(id)
+        self._pause()
+
+    def _pause(self) -> None:
         if not self.steps:
             self.book(monotonic_ns())
-        self.waiting.add(id)
         self.free_waits += 1
 
     def _stop_waiting(self, id: int) -> None:

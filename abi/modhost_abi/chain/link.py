@@ -26,7 +26,7 @@ class Call(Caller):
         self.e = e
         self.outcome: Outcome | None = None
         self.hungry = True  # The links below owe it a chunk or the outcome.
-        self.held: Value | None = None  # A chunk that came while nobody listened.
+        self.held: Value | None = None  # A chunk that came while nobody was ready for it.
 
     def settle(self, outcome: Outcome) -> None:
         if self.outcome is None:
@@ -41,6 +41,14 @@ class Call(Caller):
             self.held = value
         else:
             self.dispatch.soon(self.listener.hear_chunk, self, value)
+
+    def pass_on(self, value: Value, reader: "Call | Link") -> None:
+        """Hand a chunk to `reader`, or hold it until that has taken the one before. The first
+        chunk of a stream comes unasked, even if it follows one from another source."""
+        if reader.hungry:
+            reader.chunk(value)
+        else:
+            self.held = value
 
     def pull(self) -> None:
         if self.held is not None:
@@ -70,6 +78,7 @@ class Link:
     __slots__ = (
         "bypass",
         "caller",
+        "chunks",
         "dispatch",
         "e",
         "exits",
@@ -91,6 +100,7 @@ class Link:
         self.last: Call | None = None
         self.source: Below | None = None  # Where its chunks and its outcome come from.
         self.hungry = True  # The caller is ready for a chunk.
+        self.chunks = 0
         caller.below = self
 
     def exit(self, call: Call, bypass: Bypass | None) -> None:
@@ -110,21 +120,26 @@ class Link:
         if refused:
             self.finish(self.dispatch.refusal_for(failure))
         elif self.last is None:
-            self.source = call = Call(self.dispatch, self, self.e)
-            self.dispatch.soon(self.exit, call, self.bypass)
+            self.pass_by()
         else:
             self.source = self.last
             self.last.adopt(self, pull=self.hungry)
+
+    def pass_by(self) -> None:
+        """Send the event on as it came, and answer with whatever the links below give."""
+        self.source = call = Call(self.dispatch, self, self.e)
+        self.dispatch.soon(self.exit, call, self.bypass)
 
     def hear(self, call: Call) -> None:
         assert call.outcome is not None
         self.finish(call.outcome)
 
     def hear_chunk(self, call: Call, value: Value) -> None:
-        self.chunk(value)
+        call.pass_on(value, self)
 
     def chunk(self, value: Value) -> None:
         self.hungry = False
+        self.chunks += 1
         if self.caller is not None:
             self.caller.chunk(value)
 

@@ -17,6 +17,7 @@ from modhost_abi.chain.records import (
     Seat,
 )
 from modhost_abi.chain.rules import stricter
+from modhost_abi.chain.tracing import entry_of
 from modhost_abi.events import Event
 from modhost_abi.kinds import HANDLE, RUN, RUN_IF_MATCHED
 from modhost_abi.matchers import judge
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 # Judging is unmetered. A matcher that needs more steps is left to its own guest.
 _JUDGING_STEPS = 100
-_TRACED_VALUE_BYTES = 256 << 10
 
 
 class ModStop:
@@ -77,8 +77,11 @@ class ModStop:
             if slot >= 0:
                 ModLink(self, dispatch, position, e, caller, bypass).begin(slot, mode)
                 return True
+            if dispatch.traced == TRACED_WITH_VALUES:  # Its entry has to wait for the result.
+                ModLink(self, dispatch, position, e, caller, bypass).pass_by()
+                return True
         if dispatch.traced:
-            received = _traced(dispatch, e)
+            received = dispatch.traced_value(e)
             dispatch.note(
                 caller, Entry(self.index, seat.name, seat.tier, outcome, reason, received=received)
             )
@@ -86,7 +89,7 @@ class ModStop:
 
 
 class ModLink(Link):
-    __slots__ = ("failed", "failure", "runs", "stop", "verdict")
+    __slots__ = ("decision", "failed", "failure", "given_up", "runs", "stop")
 
     def __init__(
         self,
@@ -102,7 +105,8 @@ class ModLink(Link):
         self.runs: list[HookRun] = []
         self.failure: Failure | None = None  # Its first.
         self.failed: HookRun | None = None  # The hook whose handler answers for that.
-        self.verdict: str | Value | None = None
+        self.given_up = ""  # Once no handler has answered for it: the word for that in a trace.
+        self.decision: Value | None = None  # On `tool.check`, until the links below give theirs.
 
     def begin(self, slot: int, mode: int) -> None:
         stop = self.stop
@@ -136,7 +140,7 @@ class ModLink(Link):
         self.caller = self.source = None
         run.end()
         run.release()
-        caller.riders.append((stop.seat.number, run.account, monotonic_ns()))
+        caller.riders.append((stop.seat.number, run.environment, monotonic_ns()))
         self.dispatch.descend(self.position + 1, e, caller, self.bypass)
         return True
 
@@ -170,8 +174,7 @@ class ModLink(Link):
         if failed is None or not self.stop.environment.can_run:
             self._give_up()
         elif last is not None and last.outcome is None and not self.dispatch.event.stream:
-            self.verdict = "waiting"
-            last.adopt(self)
+            last.adopt(self)  # So does `hear`.
         else:
             self._ask_handler(failed, self.failure)
 
@@ -193,17 +196,17 @@ class ModLink(Link):
         run.catches = False
         self.runs.append(run)
         self.source = run
-        self.verdict = "caught"
         stop.environment.start(run, HANDLE, encode(context))
 
     def _give_up(self) -> None:
         failure = self.failure
         assert failure is not None
-        self.verdict = "skipped" if self.last is None else "kept"
-        if failure.cause in ("timeout", "cpu"):
-            self.verdict = "expired"
         if self.dispatch.refuses_for(self.stop.seat):
-            self.verdict = "refused"
+            self.given_up = "refused"
+        elif failure.cause in ("timeout", "cpu"):
+            self.given_up = "expired"
+        else:
+            self.given_up = "skipped" if self.last is None else "kept"
         self.give_up(self.stop.seat, failure)
 
     def _answer(self, outcome: Outcome) -> None:
@@ -218,7 +221,7 @@ class ModLink(Link):
             self.finish(outcome)
             return
         # Answering alone would loosen whatever the links below have to say, so ask them.
-        self.verdict = outcome
+        self.decision = outcome
         if self.last is None:
             self.exit(Call(self.dispatch, self, self.e), self.bypass)
         else:
@@ -228,12 +231,12 @@ class ModLink(Link):
         assert call.outcome is not None
         if self.caller is None:
             return
-        if isinstance(self.verdict, Value):
-            self.finish(stricter(self.verdict, call.outcome))
-        elif self.verdict == "waiting":
-            self._recover()
-        else:
+        if self.decision is not None:
+            self.finish(stricter(self.decision, call.outcome))
+        elif self.given_up or self.failure is None:
             self.finish(call.outcome)
+        else:
+            self._recover()
 
     def pull(self) -> None:
         put_off = self.source is None and self.caller is not None and self.failure is not None
@@ -252,42 +255,5 @@ class ModLink(Link):
             run.release()
 
     def record(self, caller: Caller, outcome: Outcome) -> None:
-        dispatch, seat, runs = self.dispatch, self.stop.seat, self.runs
-        word = "returned" if self.failure is None else "caught"
-        if isinstance(self.verdict, str):
-            word = self.verdict
-        if isinstance(outcome, Rejection) and word != "refused":
-            word = "rejected"
-        inner = [run for run in runs if run.outer is not None]
-        awaited = sum(run.awaited for run in runs if run.outer is None)
-        entry = Entry(
-            self.stop.index,
-            seat.name,
-            seat.tier,
-            word,
-            str(self.failure or ""),
-            cpu=sum(run.cpu for run in runs),
-            awaited=max(0, awaited - sum(run.cpu + run.idle for run in inner)),
-            idle=sum(run.idle for run in runs),
-            action=self._action(outcome),
-            received=_traced(dispatch, self.e),
-            returned=_traced(dispatch, outcome),
-        )
-        dispatch.note(caller, entry)
+        self.dispatch.note(caller, entry_of(self, outcome))
         super().record(caller, outcome)
-
-    def _action(self, outcome: Outcome) -> str:
-        last = self.last
-        if last is None or outcome is not last.outcome:
-            if isinstance(outcome, Rejection) or is_refusal(self.dispatch.event, outcome.data):
-                return "refused"
-            return "answered" if last is None else "rewrote"
-        if all(run.missed for run in self.runs):
-            return "missed"
-        return "passed" if last.e == self.e else "rewrote"
-
-
-def _traced(dispatch: Dispatch, value: Outcome) -> bytes:
-    if dispatch.traced != TRACED_WITH_VALUES or isinstance(value, Rejection):
-        return b""
-    return value if len(value) <= _TRACED_VALUE_BYTES else b""

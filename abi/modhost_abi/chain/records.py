@@ -105,6 +105,7 @@ class Entry(Record, frozen=True):
     action: str = "missed"
     received: bytes = b""  # Kept only for a mod that reads `next.trace`.
     returned: bytes = b""
+    chunks: int = 0
 
 
 # How much of a dispatch is recorded.

@@ -4,6 +4,7 @@ from typing import Any
 
 import orjson
 
+from modhost_abi.authorship import AUTHORED, check_authorship
 from modhost_abi.chain.records import (
     APPEND,
     CORE,
@@ -45,12 +46,19 @@ def answered(
     if not result:
         raise Misfit("no result")
     data = check_result(event, result.data, None if below is None else below.data)
-    if is_refusal(event, data):
-        if event.late_refusal_fails and below is not None and not is_refusal(event, below.data):
-            raise Misfit("a refusal after next, when it has already taken effect")
-    elif not seat.rewrites and not _is_own_business(event, seat, e.data):
+    if event.name in AUTHORED:
+        lower = None if below is None else below.data
+        check_authorship(event.name, seat.name, TIERS[seat.tier], e.data, data, lower)
+    if not (seat.rewrites or is_refusal(event, data) or _is_own_business(event, seat, e.data)):
         raise Misfit(NO_REWRITE)
     return result if data is result.data else encode(data)
+
+
+def check_timely(event: Event, result: Value, below: Outcome | None) -> None:
+    """For an event whose effect cannot be taken back."""
+    if isinstance(below, Value) and is_refusal(event, result.data):
+        if not is_refusal(event, below.data):
+            raise Misfit("a refusal after next, when it has already taken effect")
 
 
 def _is_own_business(event: Event, seat: Seat, e: dict[str, Any]) -> bool:
@@ -61,7 +69,7 @@ def _is_own_business(event: Event, seat: Seat, e: dict[str, Any]) -> bool:
 
 def stricter(answer: Value, below: Outcome) -> Outcome:
     """Of a hook's `tool.check` decision and the one below it, the one that allows less."""
-    if isinstance(below, Rejection) or not isinstance(below.data, dict):
+    if isinstance(below, Rejection) or not type(below.data) is type(answer.data) is dict:
         return below
     own, lower = (_STRICTNESS.get(str(side.data.get("decision")), 2) for side in (answer, below))
     return answer if own >= lower else below
@@ -94,6 +102,8 @@ def trace_for(viewer: Seat, event: Event, entries: list[Entry]) -> Value:
             "outcome": entry.outcome,
             "ms": (entry.cpu + entry.idle) / 1e6,
         }
+        if event.stream:
+            item["chunks"] = entry.chunks
         if not hidden or not viewer.strict:
             if entry.reason:
                 item["reason"] = entry.reason

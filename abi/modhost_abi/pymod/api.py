@@ -63,6 +63,7 @@ class Timer:
 
     def _arm(self) -> None:
         self._pending: Pending[Any] = self._wait()
+        self._pending._heeded = True  # A refused timer just does not fire.
         if self._pending._done:
             self._due()
         else:

@@ -74,6 +74,7 @@ class Next:
 
     _settled = False
     _calls: tuple[Pending[Any], ...] = ()  # Those that may yet reject, and the latest.
+    _refused: tuple[Pending[Any], ...] = ()  # Rejected `api` calls that it may yet await.
     _finish: object = None
     _signal: Signal | None = None
     _task: Task | None = None

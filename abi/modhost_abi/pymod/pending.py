@@ -47,6 +47,7 @@ class Pending(Coroutine[Any, Any, T]):
     # Defaults live on the class, so that making one costs next to nothing.
     _id = 0
     _done = _closed = False
+    _heeded = False  # Some code has asked for its outcome, so a rejection will not go unseen.
     _text = _trace = ""
     _value: Any = None
     _error: BaseException | None = None
@@ -59,6 +60,7 @@ class Pending(Coroutine[Any, Any, T]):
         self._read = read
 
     def __await__(self) -> Generator[Any, Any, T]:
+        self._heeded = True
         if not self._done:
             yield from self._changed()
         if self._error is not None:
@@ -151,6 +153,7 @@ class Stream(Pending[T]):
         self._wake()
 
     def _take(self) -> Generator[Any, Any, str | None]:
+        self._heeded = True
         while self._chunk is None and not self._done:
             if self._asked:
                 yield from self._changed()

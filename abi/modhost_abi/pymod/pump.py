@@ -10,11 +10,12 @@ from modhost_abi import kinds
 from modhost_abi.matchers import holds
 from modhost_abi.pymod.api import Api, EmptyApi
 from modhost_abi.pymod.channel import Channel, call, current_run
-from modhost_abi.pymod.errors import rejection
+from modhost_abi.pymod.errors import AbortError, rejection
 from modhost_abi.pymod.frozen import FrozenDict, decode, decode_fields, decode_frozen
 from modhost_abi.pymod.handles import Handles
 from modhost_abi.pymod.next import Next, Tail
 from modhost_abi.pymod.nouns import write_table
+from modhost_abi.pymod.pending import Pending
 from modhost_abi.pymod.port import Plan, Port
 from modhost_abi.pymod.registry import On
 
@@ -154,6 +155,8 @@ class Pump:
                 # What becomes of a `next` in flight is for the host to say, so no `Close` is sent.
                 del self.channel.awaited[pending._id]
                 pending.close()
+        for pending in run._refused:
+            self._report_unheeded(pending)
         if run._deadline:
             self.channel.close(run._deadline)
 
@@ -181,8 +184,17 @@ class Pump:
 
     def _reject(self, step: list[str]) -> None:
         pending = self.channel.awaited.pop(int(step[4]), None)
-        if pending and not callable(pending):
-            pending._settle("", step[6], rejection(decode(step[5])))
+        if not pending or callable(pending):
+            return
+        pending._settle("", step[6], rejection(decode(step[5])))
+        if (run := self._runs.get(step[1])) is None:
+            self._report_unheeded(pending)
+        elif not pending._heeded and pending not in run._calls:
+            run._refused += (pending,)
+
+    def _report_unheeded(self, pending: Pending[Any]) -> None:
+        if pending._error and not pending._heeded and not isinstance(pending._error, AbortError):
+            self.channel.report(pending._error)
 
     def _chunk(self, step: list[str]) -> None:
         if stream := self.channel.awaited.get(int(step[4])):

@@ -45,7 +45,7 @@ class Job:
         self.e = e
         self.caller: Caller | None = caller
         self.scope: anyio.CancelScope | None = None
-        self.demand: anyio.Event | None = None
+        self.demand: anyio.Event | None = None  # While a chunk has not been taken.
 
     def abort(self) -> None:
         self.caller = None
@@ -53,14 +53,17 @@ class Job:
             self.scope.cancel()
 
     def pull(self) -> None:
-        if self.demand is not None:
-            self.demand.set()
+        demand, self.demand = self.demand, None
+        if demand is not None:
+            demand.set()
 
     async def emit(self, chunk: Value) -> None:
-        self.demand = anyio.Event()
+        while self.demand is not None:  # Core emits from several tasks, or gave up on an emit.
+            await self.demand.wait()
+        self.demand = demand = anyio.Event()
         if self.caller is not None:
             self.caller.chunk(chunk)
-        await self.demand.wait()
+        await demand.wait()
 
 
 class Flight(Dispatch):
@@ -69,6 +72,7 @@ class Flight(Dispatch):
         "_household",
         "_runs",
         "_woken",
+        "answers",
         "inbox",
         "landed",
         "outcome",
@@ -88,6 +92,7 @@ class Flight(Dispatch):
         self.refusals = refusals  # The failures of guards, in full, for the embedder alone.
         self.inbox: deque[Job | Value | None] = deque()  # Jobs, chunks, and None for the end.
         self.outcome: Outcome | None = None
+        self.answers: list[Value] = []  # The bottom's, which need not have the event's shape.
         self.snapshot: Any = None  # Of `$.state`, from the first read.
         self.landed: anyio.Event | None = None  # Made by whoever waits for this flight to end.
         self._household = household
@@ -169,6 +174,7 @@ class Flight(Dispatch):
         outcome: Outcome
         try:
             outcome = await bottom(job.e, emit)
+            self.answers.append(outcome)
         except InvalidValue:
             raise  # The embedder's mistake, which no hook may paper over.
         except Rejected as rejected:

@@ -13,10 +13,12 @@ from modhost_abi.chain.dispatch import Caller, Dispatch
 from modhost_abi.chain.link import Call, Link
 from modhost_abi.chain.records import USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
 from modhost_abi.events import Event
+from modhost_abi.fields import same
 from modhost_abi.shapes import check_result, check_rewrite
-from modhost_abi.values import Value
+from modhost_abi.values import Misfit, Value
 
 if TYPE_CHECKING:
+    from modhost._dispatch.flight import Flight
     from modhost._mods.copy import Copy
 
 
@@ -105,6 +107,8 @@ class SegmentLink(Link):
 
     __slots__ = ("_calls", "_chunk", "_first", "_ids", "_left", "_riders", "_segment", "id")
 
+    dispatch: "Flight"
+
     def __init__(
         self,
         segment: Segment,
@@ -168,7 +172,7 @@ class SegmentLink(Link):
             self._chunk = value
             self._segment.process.send(frames.Chunk(self.id, self._ids[call], value))
         else:
-            self.chunk(value)
+            call.pass_on(value, self)
 
     def lose(self) -> None:
         """Settle as if each of the segment's hooks had failed with no handler."""
@@ -213,6 +217,14 @@ class SegmentLink(Link):
         check_rewrite(self.dispatch.event, self.e.data, e.data)
         return e
 
+    def _check(self, result: Value) -> None:
+        try:
+            check_result(self.dispatch.event, result.data, None)
+        except Misfit:
+            # Hooks may hand back an odd answer of core's, from any of its runs and re-encoded.
+            if not any(same(result.data, own.data) for own in self.dispatch.answers):
+                raise
+
     def _settle(self, frame: frames.Settle) -> None:
         outcome: Outcome | None
         if isinstance(frame.outcome, int):
@@ -222,7 +234,7 @@ class SegmentLink(Link):
             if not isinstance(outcome, Rejection):
                 below = None if self.last is None else self.last.outcome
                 if not isinstance(below, Value) or outcome != below:
-                    check_result(self.dispatch.event, outcome.data, None)
+                    self._check(outcome)
         if outcome is None or self.caller is None:
             raise frames.BrokenStream("the result of a call that has none")
         self.source = self.last = None  # The worker's trace covers the links below, too.

@@ -1,7 +1,7 @@
 """The environment of one of the embedder's own mods: the same protocol, with no sandbox."""
 
 import inspect
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from time import monotonic_ns
 
@@ -14,13 +14,15 @@ from modhost_abi.chain.hook_run import HookRun
 from modhost_abi.chain.records import Failure
 from modhost_abi.chain.run import Run
 from modhost_abi.environment import BrokenGuest, Environment
-from modhost_abi.guest import JSON
+from modhost_abi.guest import JSON, GuestMessage
 from modhost_abi.kinds import WAKE
 from modhost_abi.limits import Limits
 from modhost_abi.meter import Bucket
 from modhost_abi.values import Value
 
 Register = Callable[..., object]
+
+_RECENT_RUNS = 256
 
 
 class Native(Environment):
@@ -45,8 +47,8 @@ class Native(Environment):
         self._timers: dict[int, anyio.CancelScope] = {}
         self._posting = False
         self._held: deque[bytes] = deque()
-        # A native mod has no steps. Work that outlives its hook counts as the latest run's.
-        self._latest: Run | None = None
+        # Work that outlives its hook still belongs to that run, which was woken a moment ago.
+        self._recent: OrderedDict[int, Run] = OrderedDict()
 
     @property
     def can_run(self) -> bool:
@@ -62,7 +64,11 @@ class Native(Environment):
         now = monotonic_ns()
         if run.live:
             run.book(now)
-        self._latest = run
+        recent = self._recent
+        recent[run.id] = run
+        recent.move_to_end(run.id)
+        if len(recent) > _RECENT_RUNS:
+            recent.popitem(last=False)
         self._posting = True
         try:
             self._tasks.detached(self._pump.receive, (kind, run.id, now // 1000, 0, *fields))
@@ -102,11 +108,15 @@ class Native(Environment):
     async def _read_later(self) -> None:
         self._read_held()
 
+    def _run_behind(self, message: GuestMessage) -> Run:
+        recent = self._recent
+        return recent.get(getattr(message, "run", 0)) or recent[next(reversed(recent))]
+
     def _read_held(self) -> None:
-        while self._held and self._death is None and self._latest is not None:
+        while self._held and self._death is None:
             try:
                 for message in self.read(self._held.popleft()):
-                    self.handle(self._latest, message)
+                    self.handle(self._run_behind(message), message)
             except BrokenGuest as error:
                 failure = Failure(self.name, "crash", str(error))
                 self.send(frames.Died(self.number, failure))

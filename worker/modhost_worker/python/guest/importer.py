@@ -1,8 +1,10 @@
 """Imports a mod's modules from memory."""
 
 import builtins
+import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -21,6 +23,7 @@ class ModFinder:
 
     def load_register(self) -> Callable[..., object]:
         sys.meta_path.insert(0, self)
+        importlib.import_module = self._import_module
         name = self._sources.entry_module
         __import__(name)
         register: Callable[..., object] | None = getattr(sys.modules[name], "register", None)
@@ -42,6 +45,13 @@ class ModFinder:
         if not level and (root := self._sources.root_of(name, importer)):
             globals, level = {"__package__": root}, 1
         return __import__(name, globals, locals, fromlist, level)
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        """Find what an `import` statement in the caller's file would."""
+        importer = sys._getframe(1).f_globals.get("__file__", "")
+        if importer in self._sources.files and not name.startswith("."):
+            name = self._sources.absolute(name, 0, importer)
+        return import_module(name, package)
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         path = self._sources.paths.get(name)

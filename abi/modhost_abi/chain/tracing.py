@@ -1,0 +1,49 @@
+"""What a trace says of a mod's link."""
+
+from typing import TYPE_CHECKING
+
+from modhost_abi.chain.records import Entry, Outcome, Rejection
+from modhost_abi.shapes import is_refusal
+
+if TYPE_CHECKING:
+    from modhost_abi.chain.mod_link import ModLink
+
+_REASON_CHARACTERS = 1_000
+
+
+def entry_of(link: "ModLink", outcome: Outcome) -> Entry:
+    dispatch, seat, runs = link.dispatch, link.stop.seat, link.runs
+    awaited = sum(run.awaited for run in runs if run.outer is None)
+    # While one of its hooks waits for another, the mod is not waiting.
+    awaited -= sum(run.cpu + run.idle for run in runs if run.outer is not None)
+    return Entry(
+        link.stop.index,
+        seat.name,
+        seat.tier,
+        _word(link, outcome),
+        str(link.failure or "")[:_REASON_CHARACTERS],
+        cpu=sum(run.cpu for run in runs),
+        awaited=max(0, awaited),
+        idle=sum(run.idle for run in runs),
+        action=_action(link, outcome),
+        received=dispatch.traced_value(link.e),
+        returned=dispatch.traced_value(outcome),
+        chunks=link.chunks,
+    )
+
+
+def _word(link: "ModLink", outcome: Outcome) -> str:
+    if isinstance(outcome, Rejection) and link.given_up != "refused":
+        return "rejected"
+    return link.given_up or ("returned" if link.failure is None else "caught")
+
+
+def _action(link: "ModLink", outcome: Outcome) -> str:
+    last = link.last
+    if last is None or outcome is not last.outcome:
+        if isinstance(outcome, Rejection) or is_refusal(link.dispatch.event, outcome.data):
+            return "refused"
+        return "answered" if last is None else "rewrote"
+    if all(run.missed for run in link.runs):
+        return "missed"
+    return "passed" if last.e == link.e else "rewrote"
