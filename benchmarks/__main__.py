@@ -73,7 +73,7 @@ def _draw(results: list[Result], path: Path) -> None:
 @harness.quick_option
 @harness.out_option
 def main(keys: list[str], names: list[str], quick: bool, out: Path | None) -> None:
-    """Compare modhost with its peers. A wrong answer sets the exit code; a missed target does not."""
+    """Compare modhost with its peers. A wrong answer is an error; a missed target is not."""
     rows = [row for row in ROWS if row.key in keys]
     with harness.scratch(quick) as bench:
         sys.exit(0 if asyncio.run(_compare(bench, rows, names, out)) else 1)

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import psutil
@@ -32,6 +32,7 @@ from benchmarks.work import Call, Hook, Json, Language, Style
 from modhost._cli.bench import Summary, latencies, throughput
 from modhost._cli.common import configure_logging
 
+F = TypeVar("F", bound=Callable[..., Any])
 ROOT = Path(__file__).parents[1]
 Sampler = Callable[[], Awaitable[list[float]]]  # Takes one round's samples.
 
@@ -41,7 +42,7 @@ out_option = click.option(
 )
 
 
-def some_of(flag: str, name: str, choices: Sequence[str], what: str) -> Any:
+def some_of(flag: str, name: str, choices: Sequence[str], what: str) -> Callable[[F], F]:
     def split(context: click.Context, parameter: click.Parameter, text: str | None) -> list[str]:
         chosen = choices if text is None else [each for each in text.split(",") if each]
         return [click.Choice(choices).convert(each, parameter, context) for each in chosen]

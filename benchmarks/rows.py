@@ -176,7 +176,7 @@ _beside_pluggy = partial(Row, factor=0.5, against=("pluggy",), peers=("pluggy",)
 ROWS = (
     Row("one", "1 Python hook", partial(_dispatch, 1, "tail", "python"), 2),
     Row("tail", "25 Python hooks", partial(_dispatch, 25, "tail", "python"), 8),
-    Row("result", "25 Python hooks that read the result", partial(_dispatch, 25, "result", "python"), 4),
+    Row("result", "25 that also read the result", partial(_dispatch, 25, "result", "python"), 4),
     Row("js", "25 JavaScript hooks", partial(_dispatch, 25, "tail", "javascript"), 5),
     Row("chain-timing", "25 JavaScript hooks under modhost test", _test_kit, 5, peers=SANDBOXES),
     Row("compiled", "25 compiled hooks", partial(_dispatch, 25, "tail", "compiled"), 1, ("node",)),

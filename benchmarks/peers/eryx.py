@@ -52,7 +52,7 @@ class Eryx:
     def __init__(self) -> None:
         saved = platformdirs.user_cache_path("modhost-benchmarks") / f"eryx-{self.version()}.bin"
         callbacks = _callbacks(None, None)
-        if not saved.exists():  # Building takes most of a minute.
+        if not saved.exists():  # Building it is slow, like modhost's first start.
             saved.parent.mkdir(parents=True, exist_ok=True)
             partly = saved.with_suffix(".part")
             eryx.SandboxFactory(imports=["json"], callbacks=callbacks).save(partly)

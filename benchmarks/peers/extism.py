@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import extism
+import extism  # type: ignore[import-untyped]
 import orjson
 
 from benchmarks import guests, work
@@ -14,13 +14,13 @@ from benchmarks.peers.threaded import ThreadedChain
 _HANDLE_TO_HANDLE = ([extism.ValType.I64], [extism.ValType.I64])
 
 
-@extism.host_fn(signature=_HANDLE_TO_HANDLE)
+@extism.host_fn(signature=_HANDLE_TO_HANDLE)  # type: ignore[untyped-decorator]
 def call_next(plugin: Any, inputs: Any, outputs: Any) -> None:
     chain, depth = plugin.host_context()
     plugin.return_bytes(outputs[0], chain.enter(depth + 1, plugin.input_bytes(inputs[0])))
 
 
-@extism.host_fn(signature=_HANDLE_TO_HANDLE)
+@extism.host_fn(signature=_HANDLE_TO_HANDLE)  # type: ignore[untyped-decorator]
 def store_get(plugin: Any, inputs: Any, outputs: Any) -> None:
     chain, _ = plugin.host_context()
     plugin.return_string(outputs[0], chain.on_loop(work.store_get(plugin.input_string(inputs[0]))))

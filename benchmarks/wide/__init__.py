@@ -1,6 +1,6 @@
 """Every feature and interface at several sizes, to show any cost that outgrows its input."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.harness import Bench
@@ -16,7 +16,7 @@ class Series(NamedTuple):
     title: str
     unit: str
     sizes: tuple[float, ...]
-    measure: Callable[[Bench, float], Awaitable[list[float]]]
+    measure: Callable[[Bench, float], Coroutine[Any, Any, list[float]]]
     flat: bool = False  # Whether the size should make no difference at all.
 
 

@@ -164,9 +164,10 @@ async def _validate(bench: Bench, kilobytes: float) -> list[float]:
 
 async def _test(bench: Bench, count: float) -> list[float]:
     mod = bench.folder / "tested"
-    for folder in ("hooks", "tests"):
+    for folder in (".claude-plugin", "hooks", "tests"):
         (mod / folder).mkdir(parents=True, exist_ok=True)
     modhost.write(bench.hooks(1, language="javascript")[0], mod / "hooks" / "register")
+    save(mod / ".claude-plugin" / "plugin", ".json", '{"name": "tested"}')
     save(mod / "hooks" / "hooks", ".json", '{"modules": ["./register.js"]}')
     cases = "".join(_TEST.format(n=n) for n in range(int(count)))
     (mod / "tests" / "a.test.ts").write_text(

@@ -14,7 +14,7 @@ from benchmarks.work import Hook, Language
 
 _FILLER: dict[Language, str] = {
     "python": "\ndef rule_{n}(text):\n    return [w for w in text.split() if len(w) > {n}]\n",
-    "javascript": "\nfunction rule{n}(text) {{\n  return text.split(' ').filter((w) => w.length > {n})\n}}\n",
+    "javascript": "\nfunction rule{n}(text) {{\n  return text.split(' ').slice({n})\n}}\n",
 }
 
 

@@ -66,4 +66,4 @@ async def _measure(database: str, action: str, bench: Bench, size: float) -> lis
 def stores() -> Iterator[Series]:
     for database, action in itertools.product(("SQLite", "PostgreSQL"), ("get", "set")):
         title = f"{action} one of the 1 KB values in {database}"
-        yield Series(title, "keys", (10, 3_500), partial(_measure, database, action), flat=True)
+        yield Series(title, "keys", (10, 3_800), partial(_measure, database, action), flat=True)
