@@ -108,9 +108,22 @@ def _duration(e: _Fields) -> _Fields:
     return e
 
 
-def _no_command(e: _Fields) -> _Fields:
+def plain_prompt(e: _Fields) -> _Fields:
     if str(e.get("text")).lstrip().startswith("/"):
         raise Misfit("the text starts with /; use $.command.run to run a command")
+    return e
+
+
+def plain_note(e: _Fields) -> _Fields:
+    """A mod cannot speak as the model, or as a tool."""
+    check_fields(_APPEND, e)
+    message = e["message"]
+    check_fields(_NOTE, message)
+    if message.get("role") not in (None, message["type"]):
+        raise Misfit("the role of a note is its type")
+    for block in () if isinstance(message["content"], str) else message["content"]:
+        if block.get("type") != "text" or not isinstance(block.get("text"), str):
+            raise Misfit('a note holds only blocks such as { type: "text", text }')
     return e
 
 
@@ -146,6 +159,8 @@ def _call(
 
 
 _CHOICES = shape("options?:string[] header? multiSelect?:boolean")
+_APPEND = shape("message:object")
+_NOTE = shape("type:'user'|'system' content:string|object[]")
 _OPTIONS = " ...options?:object"
 _OPTIONAL = "...input?:object"
 _VCS = "path? name? vcs?:any base?:any paths?:any since?:any isStatOnly?:any isDiscard?:any reason?"
@@ -190,11 +205,11 @@ _LISTED = dict(
         _call("tool.call", needs="tool"),
         _call("tool.check", needs="tool input:any"),
         _call("command.run", defaults={"args": ""}, needs="command"),
-        _call("prompt.submit", defaults={"wait": False}, needs="text", finish=_no_command),
+        _call("prompt.submit", defaults={"wait": False}, needs="text", finish=plain_prompt),
         _call("prompt.compose", _OPTIONAL, needs="model?"),
         _call("prompt.fill", defaults={"mode": "replace"}, needs="text"),
         _call("prompt.suggest", needs="text"),
-        _call("session.append", needs="message:object agentId?"),
+        _call("session.append", needs="message:object agentId?", finish=plain_note),
         _call("session.compact", _OPTIONAL, needs=""),
         _call("session.send", needs="to text", finish=_recipient),
         _call("agent.spawn", needs="prompt name? parentAgentId?"),

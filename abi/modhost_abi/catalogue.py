@@ -281,7 +281,7 @@ _INTERFACE = (
         stamped=(),
         await_ms=30_000,
     ),
-    _event("ui.resolve", "surface component", stamped=()),
+    _unserved("ui.resolve", "surface component", stamped=()),
     _event("ui.press", f"{_PRESS} link?:object", "element", owned=True),
     _event("ui.input", f"{_PRESS} kind:'change'|'submit' value", "element value", owned=True),
     _event("ui.select", f"{_PRESS} value", "element value", owned=True),
@@ -340,11 +340,11 @@ _SERVED_OPS = (
     _op("ui.invalidate", "event"),
     _op("ui.toast", "text timeoutMs?:number"),
     _op("ui.status", "text?"),
-    _op("ui.notify", "text title? key? delayMs?:number at?:any untilBack?:any"),
-    _op("wasm.compile", "!path? base64"),
+    _op("ui.notify", "text title? key? delayMs?:number at?:number untilBack?:any"),
 )
 
 _UNSERVED_OPS = (
+    _unserved_op("wasm.compile", "!path? base64"),
     _unserved_op("fs.ancestors", "names:string[] of? below?"),
     _unserved_op("process.hookEnv"),
     _unserved_op("settings.read", "!source? !layers?:any"),

@@ -58,6 +58,7 @@ class Limits:
     process_ms: float = 600_000  # The longest timeout that a mod may ask for.
     process_output_bytes: int = 4 * _MIB  # Kept of each stream.
     processes: int = 16  # Running children of one mod.
+    env_bytes: int = _MIB  # The variables of one session.
     model_tokens: int = 64_000
     session_messages: int = 4_096
 

@@ -11,6 +11,8 @@ from typing import Any
 
 MAX_DEPTH = 8
 MAX_NODES = 1000
+# On the wire, the host's own node for "the event has no such field".
+ABSENT = {"$absent": True}
 
 _CHARACTERS_PER_STEP = 4096
 
@@ -85,7 +87,10 @@ class _Evaluator:
     def _every_key(self, node: dict[str, Any], value: dict[str, Any]) -> bool | None:
         verdict: bool | None = True
         for key, part in node.items():
-            found = key in value and self._node(part, value[key])
+            if key in value:
+                found = self._node(part, value[key])
+            else:
+                found = self._on_wire and part == ABSENT
             if found is False:
                 return False
             verdict = verdict and found

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import orjson
+
 from modhost_abi.drawings import check_tree
 from modhost_abi.events import DENY, Event
 from modhost_abi.fields import check_fields, check_types, describe, fits, same, shape
@@ -17,6 +19,7 @@ MAX_REASON = 4096
 _Fields = dict[str, Any]
 _MISSING = ...  # No JSON value is the same as this.
 _RESTORED = ("agentId", "presentation")  # Pinned, but put back if a hook leaves them out.
+_MEDIA = ("image", "document")
 
 
 def check_event(event: Event, e: object) -> None:
@@ -157,14 +160,28 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
         _check_pin(name, had, has, "message.")
     if not same(_fixed_blocks(had), _fixed_blocks(has)):
         raise Misfit("a changed block; only text, media and a tool result's content may change")
+    if _media(has) - _media(had):
+        raise Misfit("new or changed media, which can only be dropped or moved")
+
+
+def _blocks(message: _Fields) -> list[_Fields]:
+    content = message.get("content")
+    return [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+
+
+def _media(message: _Fields) -> Counter[bytes]:
+    return Counter(
+        orjson.dumps(block, option=orjson.OPT_SORT_KEYS)
+        for block in _blocks(message)
+        if block.get("type") in _MEDIA
+    )
 
 
 def _fixed_blocks(message: _Fields) -> list[_Fields]:
-    content = message.get("content")
     return [
         {**block, "content": None} if block.get("type") == "tool_result" else block
-        for block in (content if isinstance(content, list) else ())
-        if isinstance(block, dict) and block.get("type") not in ("text", "image", "document")
+        for block in _blocks(message)
+        if block.get("type") not in ("text", *_MEDIA)
     ]
 
 

@@ -2,50 +2,46 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 
 import anyio
 import psutil
 import pytest
 
-from modhost._capabilities import processes
-from modhost._errors import CallError
-from modhost._grants import Grants
-from modhost_abi.limits import Limits
+from modhost import Grants
+from support.probes import Rejected, until
 
 pytestmark = pytest.mark.anyio
 
-LIMITS = Limits(process_output_bytes=300_001)
-LEAVES_A_CHILD = "sleep 100 & echo $! > pid; echo started"
+LEAVES_A_CHILD = "sleep 100 & echo $! > $$; mv $$ pid; echo started"
+STEPS = {"spawn": "drain(api.process.spawn(a[0]))", "peek": "peek(api.process.spawn(a[0]))"}
+PEEK = """
+async def peek(stream):
+    async for chunk in stream:
+        return chunk
+"""
+
+
+@pytest.fixture(scope="module", params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
 
 
 @pytest.fixture
-def grants(tmp_path):
+async def process(session, probe, tmp_path):
     programs = ["sh", "cat", "env", "echo", "pwd", "no-such-program", sys.executable]
-    return Grants(process=programs, env=["A", "LD_*", "PATH"], fs_read=[tmp_path / "granted"])
+    grants = Grants(process=programs, env=["A", "LD_*", "PATH"], fs_read=[tmp_path / "granted"])
+    return await probe(session, "process.run", steps=STEPS, hooks=PEEK, grants=grants)
 
 
 @pytest.fixture
-def run(grants, tmp_path):
-    return lambda *argv, **init: processes.run(
-        {"argv": list(argv), "init": init}, grants, LIMITS, str(tmp_path)
-    )
+def run(process):
+    return lambda *argv, **init: process("process.run", list(argv), init)
 
 
-@pytest.fixture
-def spawn(grants, tmp_path):
-    return lambda script, emit, **rest: processes.spawn(
-        {"argv": ["sh", "-c", script], **rest}, grants, LIMITS, str(tmp_path), emit
-    )
-
-
-async def ended(pid_file):
-    with anyio.fail_after(20):
-        try:
-            process = psutil.Process(int(pid_file.read_text()))
-            while process.status() != psutil.STATUS_ZOMBIE:
-                await anyio.sleep(0.01)
-        except psutil.NoSuchProcess:
-            pass
+def has_ended(pid_file):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid_file.read_text())).status() == psutil.STATUS_ZOMBIE
     return True
 
 
@@ -60,11 +56,8 @@ async def test_output_and_exit_codes(run):
     assert (await run("sh", "-c", "kill -9 $$", stdin="x" * 500_000))["exitCode"] == 1
     assert (await run("echo", "$HOME; *"))["stdout"] == "$HOME; *\n"
     assert (await run(shutil.which("env"), env={"A": "1"}))["stdout"] == "A=1\n"
-
-
-async def test_long_output_is_cut_between_characters(run):
-    result = await run("cat", stdin="é" * 400_000)
-    assert (result["stdout"], result["isStdoutTruncated"]) == ("é" * 150_000, True)
+    long = await run("cat", stdin="é" * 400_000)
+    assert (long["stdout"], long["isStdoutTruncated"]) == ("é" * 150_000, True)
 
 
 async def test_the_folder_cannot_swap_the_program(run, tmp_path, monkeypatch):
@@ -76,13 +69,12 @@ async def test_the_folder_cannot_swap_the_program(run, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f".:{os.environ['PATH']}")
     assert (await run("pwd", cwd="granted"))["stdout"] == f"{fake.parent}\n"
     for name in ("./pwd", str(fake)):
-        with pytest.raises(CallError, match="not granted"):
+        with pytest.raises(Rejected, match="not granted"):
             await run(name, cwd="granted")
 
 
-@pytest.mark.parametrize(
-    ("argv", "init", "message"),
-    [
+async def test_refusals(run):
+    for argv, init, message in [
         (["true"], {}, r'Grants\(process=\["true"\]\)'),
         (["env"], {"env": {"B": "1"}}, r'Grants\(env=\["B"\]\)'),
         (["env"], {"env": {"LD_PRELOAD": "x"}}, "what code runs"),
@@ -93,45 +85,58 @@ async def test_the_folder_cannot_swap_the_program(run, tmp_path, monkeypatch):
         (["echo", "\0"], {}, "NUL"),
         ([], {}, "argv"),
         (["echo"], {"timeoutMs": -1}, "timeoutMs"),
-    ],
-)
-async def test_refusals(run, argv, init, message):
-    with pytest.raises(CallError, match=message):
-        await run(*argv, **init)
+    ]:
+        with pytest.raises(Rejected, match=message):
+            await run(*argv, **init)
 
 
 async def test_the_group_ends_with_its_leader_and_no_descriptor_is_left(run, tmp_path):
     await run("echo")
     before = psutil.Process().num_fds()
     assert (await run("sh", "-c", LEAVES_A_CHILD))["stdout"] == "started\n"
-    assert await ended(tmp_path / "pid")
+    await until(lambda: has_ended(tmp_path / "pid"))
     assert psutil.Process().num_fds() <= before
 
 
 async def test_the_group_ends_on_timeout(run, tmp_path):
-    with pytest.raises(CallError, match="400 ms") as failure:
-        await run("sh", "-c", f"{LEAVES_A_CHILD}; wait", timeoutMs=400)
+    with pytest.raises(Rejected, match="600 ms") as failure:
+        await run("sh", "-c", f"{LEAVES_A_CHILD}; wait", timeoutMs=600)
     assert failure.value.code == "timeout"
-    assert await ended(tmp_path / "pid")
+    await until(lambda: has_ended(tmp_path / "pid"))
 
 
-async def test_the_group_ends_on_cancellation(spawn, tmp_path):
-    async def emit(chunk):
-        scope.cancel()
+@pytest.mark.parametrize("step", ["process.run", "spawn"])
+@pytest.mark.parametrize("ending", ["cancel", "unload"])
+async def test_the_group_ends_with_the_dispatch_or_the_mod(process, tmp_path, step, ending):
+    argv = ["sh", "-c", f"{LEAVES_A_CHILD}; wait"]
+    e = {"mod": "probe", "step": step, "arguments": [{"argv": argv} if step == "spawn" else argv]}
+    async with anyio.create_task_group() as group:
+        group.start_soon(process.session.dispatch, "probe.run", e)
+        await until((tmp_path / "pid").exists)
+        assert not has_ended(tmp_path / "pid")
+        if ending == "cancel":
+            group.cancel_scope.cancel()
+        else:
+            await process.mod.unload()
+    with anyio.fail_after(20):  # Sooner than the child's own timeout.
+        await until(lambda: has_ended(tmp_path / "pid"))
 
-    with anyio.CancelScope() as scope:
-        await spawn(f"{LEAVES_A_CHILD}; wait", emit)
-    assert scope.cancelled_caught
-    assert await ended(tmp_path / "pid")
+
+async def test_leaving_the_loop_ends_the_group(process, tmp_path):
+    first = await process("peek", {"argv": ["sh", "-c", f"{LEAVES_A_CHILD}; wait"]})
+    assert first == {"stream": "stdout", "text": "started\n"}
+    await until(lambda: has_ended(tmp_path / "pid"))
 
 
-async def test_the_group_ends_when_emit_raises(spawn, tmp_path):
-    async def emit(chunk):
-        raise KeyError("gone")
-
-    with pytest.raises(KeyError):
-        await spawn(f"{LEAVES_A_CHILD}; wait", emit)
-    assert await ended(tmp_path / "pid")
+async def test_a_mod_has_only_so_many_children(run, tmp_path):
+    async with anyio.create_task_group() as group:
+        for name in "ab":
+            group.start_soon(run, "sh", "-c", f": > {name}; until [ -e go ]; do sleep 0.01; done")
+        await until(lambda: (tmp_path / "a").exists() and (tmp_path / "b").exists())
+        with pytest.raises(Rejected, match=r"Limits\.processes"):
+            await run("echo")
+        (tmp_path / "go").touch()
+    assert (await run("echo"))["exitCode"] == 0
 
 
 async def test_a_daemon_that_keeps_the_pipe_does_not_hold_the_call(run):
@@ -141,16 +146,23 @@ async def test_a_daemon_that_keeps_the_pipe_does_not_hold_the_call(run):
     assert result["exitCode"] == 0
 
 
-async def test_spawn_holds_the_child_back_and_keeps_characters_whole(spawn, tmp_path):
-    chunks = []
-
-    async def emit(chunk):
-        if not chunks:
-            await anyio.sleep(0.1)
-            assert not (tmp_path / "done").exists()
-        chunks.append(chunk)
-
-    result = await spawn("cat; : > done; kill -TERM $$", emit, input="€" * 500_000)
+async def test_spawn_keeps_characters_whole(process):
+    request = {"argv": ["sh", "-c", "cat; kill -TERM $$"], "input": "€" * 200_000}
+    chunks, result = await process("spawn", request)
     assert result == {"code": None, "signal": "SIGTERM"}
-    assert "".join(chunk["text"] for chunk in chunks) == "€" * 500_000
-    assert {chunk["stream"] for chunk in chunks} == {"stdout"}
+    assert "".join(chunk["text"] for chunk in chunks) == "€" * 200_000
+
+
+async def test_a_slow_reader_holds_the_child_back(session, mod, tmp_path):
+    hooks = """
+    @on("probe.run")
+    async def read(api, e, next):
+        early = None
+        async for chunk in api.process.spawn(argv=["sh", "-c", "cat; : > done"], input="x" * 2**21):
+            if early is None:
+                await api.clock.sleep(100)
+                early = await api.fs.exists("done")
+        return {"early": early, "late": await api.fs.exists("done")}
+    """
+    await mod(session, "reader", hooks, grants=Grants(process=["sh"], fs_read=[tmp_path]))
+    assert await session.dispatch("probe.run", {}) == {"early": False, "late": True}

@@ -16,6 +16,7 @@ from modhost._capabilities.web import Web
 from modhost._errors import CallError
 from modhost._grants import Grants
 from modhost_abi.limits import Limits
+from support.probes import Rejected, until
 
 pytestmark = pytest.mark.anyio
 
@@ -28,6 +29,7 @@ class Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(urlsplit(self.path).query))
         sent = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         if "hang" in query:
+            self.server.hanging.set()
             self.rfile.read()
             self.server.hung_up.set()
             return
@@ -57,12 +59,17 @@ def serving(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.hung_up = threading.Event()
+        server.hanging, server.hung_up = threading.Event(), threading.Event()
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server
         finally:
             server.shutdown()
+
+
+@pytest.fixture(scope="module", params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
 
 
 @pytest.fixture
@@ -96,6 +103,30 @@ def fetch(url, grants=GRANTS, limits=LIMITS, resolver=loopback, **init):
 
 async def seen(url, **init):
     return json.loads((await fetch(url, **init))["text"])
+
+
+@pytest.mark.parametrize("js", [False, True])
+async def test_a_mod_fetches_only_what_it_was_granted(session, probe, server, js):
+    here = f"127.0.0.1:{server.server_port}"
+    web = await probe(session, "http.fetch", grants=Grants(http=[here]), js=js)
+    answer = await web("http.fetch", f"http://{here}/", {"method": "POST", "body": "é"})
+    assert (answer["status"], json.loads(answer["text"])["body"]) == (200, "é")
+    assert await web.code("http.fetch", f"http://{here}/?size=50001") == "limit"
+    with serving() as other:
+        there = f"http://127.0.0.1:{other.server_port}/"
+        for url in (there, f"http://{here}/?status=302&to={there}"):
+            with pytest.raises(Rejected, match="not a granted host"):
+                await web("http.fetch", url)
+
+
+async def test_a_cancelled_dispatch_hangs_up(session, probe, server):
+    web = await probe(session, "http.fetch", grants=Grants(http=["127.0.0.1"]))
+    async with anyio.create_task_group() as group:
+        group.start_soon(web, "http.fetch", f"http://127.0.0.1:{server.server_port}/?hang=1")
+        await until(server.hanging.is_set)
+        group.cancel_scope.cancel()
+    with anyio.fail_after(20):  # Sooner than the fetch's own timeout.
+        await until(server.hung_up.is_set)
 
 
 async def test_a_granted_host_is_fetched_by_its_own_name(site):
@@ -190,13 +221,6 @@ async def test_requests_that_are_refused(offline, url, init, message):
 async def test_running_out_of_time_hangs_up(site, server):
     with pytest.raises(CallError, match="http_ms"):
         await fetch(f"{site}/?hang=1", limits=Limits(http_ms=300))
-    assert server.hung_up.wait(20)
-
-
-async def test_cancelling_hangs_up(site, server):
-    with anyio.move_on_after(0.3) as scope:
-        await fetch(f"{site}/?hang=1")
-    assert scope.cancelled_caught
     assert server.hung_up.wait(20)
 
 

@@ -251,7 +251,7 @@ def test_options_are_settled(tunable):
         "token": ["ab", "abc"],
         "extra": {"a": 1},
     }
-    assert tunable.secrets(options) == ("abc", "ab")
+    assert sorted(tunable.secrets(options)) == ["ab", "abc"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Any
 
 from modhost._capabilities import files, processes
 from modhost._capabilities.context import Context
+from modhost._dispatch.cores import in_tenant_thread
 from modhost._errors import CallError
 from modhost_abi.values import Value, encode
 
@@ -32,9 +33,8 @@ async def store_keys(context: Context, e: dict[str, Any]) -> Value | None:
 
 async def file(context: Context, e: dict[str, Any]) -> Value | None:
     household, grants = context.copy.household, context.copy.resident.grants
-    async with household.tenant.threads:
-        work = files.OPS[context.name]
-        return context.value(await household.tasks.in_thread(work, e, grants, household.limits))
+    work = files.OPS[context.name]
+    return context.value(await in_tenant_thread(household, work, e, grants, household.limits))
 
 
 async def fetch(context: Context, e: dict[str, Any]) -> Value | None:

@@ -27,6 +27,7 @@ def list_commands(context: Context, e: dict[str, Any]) -> Value | None:
         [
             {"name": name, "description": each.description, "source": "plugin", "plugin": each.mod}
             for copy in context.cause.roster.copies
+            if not copy.down
             for name, each in copy.commands.items()
         ]
     )
@@ -37,6 +38,7 @@ def list_tools(context: Context, e: dict[str, Any]) -> Value | None:
         [
             {"name": name, "description": each.description, "mcp": True}
             for copy in context.cause.roster.copies
+            if not copy.down
             for name, each in copy.tools.items()
         ]
     )

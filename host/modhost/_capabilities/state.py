@@ -26,6 +26,7 @@ class State:
         self._quota = limits.state_bytes
         self._cells: dict[_Address, _Cell] = {}
         self._bytes: dict[str, int] = {}
+        self._floor = 0  # The highest version forgotten. No write may seem to be an older one.
         self._snapshots: WeakSet[Snapshot] = WeakSet()
         self._drawn: set[tuple[str, str]] = set()  # What some drawing has read.
 
@@ -46,8 +47,6 @@ class State:
 
     def set(self, context: Context, e: dict[str, Any]) -> Value:
         address, flight, owner = _address(e), context.flight, context.copy.name
-        if address[0] != owner:
-            raise CallError(f"only {address[0]:.64} may write its own state")
         if flight is not None and flight.event.name == "ui.render":
             raise CallError("state cannot be written while drawing; do it in a handler")
         own = None if flight is None else flight.snapshot
@@ -63,19 +62,21 @@ class State:
         if size > self._quota:
             raise CallError(f"past Limits.state_bytes ({self._quota:,})", "quota")
         self._bytes[owner] = size
-        self._cells[address] = (value, version + 1)
+        version = (version or self._floor) + 1
+        self._cells[address] = (value, version)
         for snapshot in self._snapshots:
             snapshot.before.setdefault(address, old)
         if own is not None:
             del own.before[address]
         if (address[0][:64], address[1][:256]) in self._drawn:
             context.copy.household.drawings.invalidate(owner, "ui.render")
-        return encode({"isSet": True, "version": version + 1})
+        return encode({"isSet": True, "version": version})
 
     def forget(self, owner: str) -> None:
         """Another mod may come to bear an unloaded one's name."""
         if self._bytes.pop(owner, None):
-            self._cells = {key: cell for key, cell in self._cells.items() if key[0] != owner}
+            for address in [address for address in self._cells if address[0] == owner]:
+                self._floor = max(self._floor, self._cells.pop(address)[1])
 
 
 def _address(e: dict[str, Any]) -> _Address:

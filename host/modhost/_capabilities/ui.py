@@ -1,5 +1,6 @@
 """Messages and questions for a person, and the drawings that the embedder is showing."""
 
+import time
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 _TEXT_CHARACTERS = 10_000
 _MOST_DRAWINGS = 1024
+_TOAST_MS = 4_000
+_LONGEST_TOAST_MS = 60_000
+_LATEST_NOTIFICATION_MS = 7 * 24 * 3_600_000
 _HANDLERS = {
     ("ui.press", "Button"): "onPress",
     ("ui.press", "Markdown"): "onLinkPress",
@@ -33,7 +37,7 @@ _Site = tuple[str, str, str]
 def show(context: Context, e: dict[str, Any]) -> Value | None:
     """`ui.log`, `ui.toast`, `ui.status` and `ui.notify`."""
     copy, kind = context.copy, context.name.removeprefix("ui.")
-    text = (e.get("text") or "")[:_TEXT_CHARACTERS]
+    text, e = (e.get("text") or "")[:_TEXT_CHARACTERS], _timed(kind, e)
     details = {
         name: copy.hide(value[:200]) if isinstance(value, str) else value
         for name, value in e.items()
@@ -46,6 +50,19 @@ def show(context: Context, e: dict[str, Any]) -> Value | None:
         return None
     sent = room and copy.household.on_notice is not None
     return encode({"isSent": sent} | ({"channel": "host"} if sent else {"reason": "unavailable"}))
+
+
+def _timed(kind: str, e: dict[str, Any]) -> dict[str, Any]:
+    if kind == "toast":
+        timeout_ms = _TOAST_MS if e.get("timeoutMs") is None else e["timeoutMs"]
+        if not 1 <= timeout_ms <= _LONGEST_TOAST_MS:
+            raise CallError(f"timeoutMs must be from 1 to {_LONGEST_TOAST_MS:,}", "invalid")
+        return e | {"timeoutMs": timeout_ms}
+    if kind == "notify":
+        delay_ms, ahead_ms = e.get("delayMs") or 0, (e.get("at") or 0) - time.time() * 1000
+        if delay_ms < 0 or max(delay_ms, ahead_ms) > _LATEST_NOTIFICATION_MS:
+            raise CallError("a notification can be from now to 7 days ahead", "invalid")
+    return e
 
 
 def invalidate(context: Context, e: dict[str, Any]) -> None:
@@ -62,9 +79,9 @@ async def ask(context: Context, e: dict[str, Any]) -> Value:
     try:
         [asked] = e["questions"]
         question = Question(
-            asked["question"][:_TEXT_CHARACTERS],
-            tuple(option["label"][:200] for option in asked["options"][:4]),
-            asked["header"][:12],
+            f"{asked['question']:.{_TEXT_CHARACTERS}s}",
+            tuple(f"{option['label']:.200s}" for option in asked["options"][:4]),
+            f"{asked['header']:.12s}",
             bool(asked.get("multiSelect")),
             household.tenant.name,
             context.copy.name,
@@ -76,6 +93,16 @@ async def ask(context: Context, e: dict[str, Any]) -> Value:
         return encode({"deny": "the question was dismissed"})
     text = ", ".join(answer) if isinstance(answer, list | tuple) else str(answer)
     return encode({"result": {"answers": {asked["question"]: text}}})
+
+
+def answer_in(result: object, question: str) -> str:
+    """A hook may have reworded the question, and the answer is filed under its words."""
+    answers = result.get("answers") if isinstance(result, dict) else None
+    if isinstance(answers, dict):
+        answer = next(iter(answers.values())) if len(answers) == 1 else answers.get(question)
+        if isinstance(answer, str):
+            return answer
+    raise CallError("the question was not answered", "denied")
 
 
 class Drawings:

@@ -1,20 +1,23 @@
 """Serves one copy's `$` calls. Each is an event, whose bottom is the capability."""
 
-import inspect
 import math
-from collections.abc import Awaitable, Callable
+import traceback
+from collections.abc import Awaitable
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from modhost._capabilities.completing import complete, with_facts
 from modhost._capabilities.context import Capability, Context
-from modhost._capabilities.served import capability_for, complete, resolution
+from modhost._capabilities.served import capability_for, resolution
 from modhost._dispatch.flight import Bottom, Emit, Rejected, public
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._errors import CallError
 from modhost._grants import remedy
 from modhost._tasks import log
+from modhost._text import printable
 from modhost_abi import frames
 from modhost_abi.calls import CALLS, fold
 from modhost_abi.catalogue import EVENTS
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 _ABSENT = encode({"value": None, "isAbsent": True})
 # A fresh copy's `session.start` gets the first answer to these, and does not make them again.
 _ONCE = ("prompt.submit", "command.run", "agent.spawn")
+_TRACEBACK_BYTES = 4096  # What one takes of the mod's allowance for output.
 
 
 class _Pending:
@@ -36,7 +40,7 @@ class _Pending:
     def __init__(self, name: str) -> None:
         self.name = name
         self.scope = anyio.CancelScope()
-        self.demand = anyio.Event()
+        self.demand: anyio.Event | None = None  # Set when a stream's reader wants more.
 
 
 class Calls:
@@ -44,37 +48,29 @@ class Calls:
         self.processes = 0
         self._copy = copy
         self._pending: dict[int, _Pending] = {}
-        self._unanswered = 0  # Calls that want no answer are numbered here, downwards.
+        self._unanswered = count(-1, -1)  # Keys for the calls that want no answer.
         self._allowed: dict[str, Event] = {}
         self._replaced = False
 
     def serve(self, request: frames.Request) -> None:
         """Answer at once where no hook listens and nothing blocks; otherwise from a task."""
-        work: Any
         try:
-            context, event, e = self._read(request)
-            plan = context.cause.roster.plan(event, self._copy, context.cause.lineage)
-            if event.op and not event.stream and not plan.sieve.may_match(e):
-                work = self.capability(context, event)(context, e)
-                if work is None or type(work) is Value:
-                    self._answer(request, work or NOTHING)
-                    return
-            else:
-                work = partial(self._raise, request, context, event, e)
+            work = self._begin(request)
         except Exception as error:
             self._reject(request, error)
             return
-        key = request.id
-        if not key:
-            key = self._unanswered = self._unanswered - 1
+        if work is None or isinstance(work, Value):
+            self._answer(request, work or NOTHING)
+            return
+        key = request.id or next(self._unanswered)
         self._pending[key] = pending = _Pending(request.name)
-        self._copy.household.tasks.spawn(self._await, request, key, pending, work)
+        self._copy.household.tasks.spawn(self._finish, request, key, pending, work)
 
     def capability(self, context: Context, event: Event) -> Capability:
         return capability_for(context, event)
 
     def pull(self, id: int) -> None:
-        if pending := self._pending.get(id):
+        if (pending := self._pending.get(id)) and pending.demand:
             pending.demand.set()
 
     def cancel(self, id: int) -> None:
@@ -91,6 +87,17 @@ class Calls:
         for id in [id for id, each in self._pending.items() if each.name == "clock.every"]:
             self.cancel(id)
             self._copy.send(frames.Answer(self._copy.number, id, ABORTED))
+
+    def _begin(self, request: frames.Request) -> Value | Awaitable[Value | None] | None:
+        context, event, e = self._read(request)
+        plan = context.cause.roster.plan(event, self._copy, context.cause.lineage)
+        if event.op and not event.stream and not plan.sieve.may_match(e):
+            return self.capability(context, event)(context, e)
+        if event.stream and not request.id:
+            raise Misfit("nobody reads its stream")
+        if event.name in _ONCE and context.flight and context.flight.event.name == "session.start":
+            return self._raise_once(request, context, event, e)
+        return self._raise(request, context, event, e)
 
     def _read(self, request: frames.Request) -> tuple[Context, Event, dict[str, Any]]:
         copy, name, above = self._copy, request.name, request.lineage
@@ -116,6 +123,10 @@ class Calls:
             raise Misfit("its arguments must be a list")
         flight = household.flights.get(above.flight)
         context = Context(copy, name, Cause(roster, copy, lineage), flight)
+        if name in roster.added and not household.provider_of(name) and len(arguments) == 1:
+            # Only an event has to be an object, and there is none if nobody hooks the method.
+            if arguments[0] is not None and not roster.plan(event, copy, lineage).stops:
+                return context, event, arguments[0]
         return context, event, complete(context, fold(name, arguments))
 
     def _allow(self, name: str) -> Event:
@@ -126,18 +137,19 @@ class Calls:
             raise _NoSuchMethod(f"$.{name} is not a function")
         if not copy.program.unscanned and name not in copy.program.scan.calls:
             raise CallError("the scan did not list this call; write it out as $.noun.method(...)")
-        if not grants.allows_call(name) and name not in copy.methods:
+        own = name in copy.methods and added.get(name, copy) is copy
+        if not grants.allows_call(name) and (not own or household.provider_of(name)):
             raise CallError(f"it is not granted; it needs {remedy(name)}", "ungranted")
         event = EVENTS[CALLS[name].event] if name in CALLS else op(name)
         if name not in added:  # Its owner may leave.
             self._allowed[name] = event
         return event
 
-    async def _await(self, request: frames.Request, key: int, pending: _Pending, work: Any) -> None:
+    async def _finish(
+        self, request: frames.Request, key: int, pending: _Pending, work: Awaitable[Value | None]
+    ) -> None:
         with pending.scope:
             try:
-                if not inspect.isawaitable(work):
-                    work = work(pending)
                 result = await work
             except BaseException as error:
                 # A provider's own KeyboardInterrupt or CancelledError ends only its call.
@@ -150,32 +162,24 @@ class Calls:
                     self._answer(request, result or NOTHING)
 
     async def _raise(
-        self,
-        request: frames.Request,
-        context: Context,
-        event: Event,
-        e: dict[str, Any],
-        pending: _Pending,
+        self, request: frames.Request, context: Context, event: Event, e: dict[str, Any]
     ) -> Value | None:
-        copy = self._copy
-
-        async def feed(chunk: Value) -> None:
-            pending.demand = anyio.Event()
-            copy.send(frames.Feed(copy.number, request.id, chunk))
-            await pending.demand.wait()
-
         bottom: Bottom = partial(_bottom, self.capability(context, event), context, event)
-        raising = partial(raise_event, copy.household, event, encode(e), bottom, context.cause)
-        if event.stream and not request.id:
-            raise Misfit("nobody reads its stream")
-        if event.name in _ONCE and context.flight and context.flight.event.name == "session.start":
-            return await self._once(request, raising)
-        result = await raising(feed if event.stream else None)
+        into = partial(self._feed, request.id) if event.stream else None
+        whole = encode(await with_facts(context, e))
+        result = await raise_event(self._copy.household, event, whole, bottom, context.cause, into)
         return resolution(context, event, e, result)
 
-    async def _once(
-        self, request: frames.Request, raising: Callable[[], Awaitable[Value]]
-    ) -> Value:
+    async def _feed(self, id: int, chunk: Value) -> None:
+        demand = anyio.Event()
+        if pending := self._pending.get(id):
+            pending.demand = demand
+            self._copy.send(frames.Feed(self._copy.number, id, chunk))
+        await demand.wait()
+
+    async def _raise_once(
+        self, request: frames.Request, context: Context, event: Event, e: dict[str, Any]
+    ) -> Value | None:
         copy = self._copy
         made, call = copy.resident.made_once, (request.name, bytes(request.arguments))
         maker, result = made.get(call, (copy.number, None))
@@ -192,7 +196,7 @@ class Calls:
         if len(made) >= copy.household.limits.registrations:
             raise CallError("past Limits.registrations for calls in session.start", "limit")
         made[call] = (maker, None)
-        result = await raising()
+        result = await self._raise(request, context, event, e)
         made[call] = (maker, result)
         return result
 
@@ -214,11 +218,17 @@ class Calls:
         else:
             rejection = public(error)
             why, code = rejection.message, rejection.code
-            if (not isinstance(error, CallError) or error.__cause__) and copy.has_room_for(
-                why * 99
-            ):
-                log.error("call failed", mod=copy.name, call=request.name, exc_info=error)
+            if not isinstance(error, CallError) or error.__cause__:
+                self._log(request, error)
         self._answer(request, Rejection(name, f"{copy.name}: $.{request.name}: {why}", code))
+
+    def _log(self, request: frames.Request, error: BaseException) -> None:
+        """As text, since the error may quote the call's arguments, sensitive options included."""
+        copy = self._copy
+        if copy.log_rate.take(min(_TRACEBACK_BYTES, copy.household.limits.log_bytes_per_second)):
+            text = "".join(part[:_TRACEBACK_BYTES] for part in traceback.format_exception(error))
+            where = {"tenant": copy.caller.tenant, "mod": copy.name, "call": request.name}
+            log.error("call failed", **where, error=printable(copy.hide(text)))
 
 
 class _NoSuchMethod(Exception):

@@ -1,13 +1,17 @@
 """What happens at the bottom of an engine event's chain: the embedder's core, or the host's."""
 
 import inspect
+import threading
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from modhost._dispatch.arguments import ENVELOPE, arguments_of
 from modhost._dispatch.flight import Bottom, Emit
 from modhost._dispatch.raising import Cause, Record, raise_event
 from modhost._errors import CallError, InvalidValue, ModhostError
 from modhost._records import Question
+from modhost._tasks import loop_caller
 from modhost_abi.catalogue import EVENTS
 from modhost_abi.events import Event
 from modhost_abi.values import Misfit, Value, checked, encode
@@ -15,7 +19,6 @@ from modhost_abi.values import Misfit, Value, checked, encode
 if TYPE_CHECKING:
     from modhost._mods.household import Function, Household
 
-_ENVELOPE = ("tool", "tool_use_id", "agentId", "requestMeta")
 _CHECK, _RUN = EVENTS["tool.check"], EVENTS["tool.run"]
 _ALLOW = encode({"decision": "allow"})
 # With no core, any other event answers with itself, which is what those that only inform expect.
@@ -45,9 +48,31 @@ async def call_embedder(household: "Household", function: "Function", *arguments
     """A plain function runs in a thread, so that it holds up nobody else."""
     if _is_async(function):
         return await function(*arguments)
-    async with household.tenant.threads:
-        result = await household.tasks.in_thread(function, *arguments)
+    result = await in_tenant_thread(household, function, *arguments)
     return await result if inspect.isawaitable(result) else result
+
+
+async def in_tenant_thread(household: "Household", work: "Function", *arguments: object) -> Any:
+    """A thread counts against its tenant until it ends, even once nobody waits for it. Otherwise
+    a mod could take every thread by giving up on one slow call after another."""
+    threads, call_soon = household.tenant.threads, loop_caller()
+    claim = threading.Lock()  # Whoever takes it gives the tenant's place back.
+
+    def run() -> Any:
+        if not claim.acquire(blocking=False):
+            return None
+        try:
+            return work(*arguments)
+        finally:
+            with suppress(RuntimeError):  # The loop has ended.
+                call_soon(threads.release)
+
+    await threads.acquire()
+    try:
+        return await household.tasks.in_thread(run)
+    finally:
+        if claim.acquire(blocking=False):
+            threads.release()
 
 
 def _is_async(function: "Function") -> bool:
@@ -91,21 +116,32 @@ async def _host_core(
         return encode({"type": "engine", "ref": 0})
     if name in ("ui.press", "ui.input", "ui.select"):
         return await household.drawings.act(name, fields)
-    for copy in cause.roster.copies:
-        if name == "command.run" and (command := fields.get("command")) in copy.commands:
-            text = f"{copy.name} registered /{command} but no command.run hook answered it"
-            return encode({"text": text, "exitCode": 1})
-        if name == "tool.call" and (tool := fields.get("tool")) in copy.tools:
-            return encode({"deny": f"{copy.name} registered {tool} but no hook answered it"})
+    if (unanswered := _unanswered(name, fields, cause)) is not None:
+        return encode(unanswered)
     if name == "command.run" and cause.origin is None:
         return encode({"text": f"/{fields.get('command')} is not a command", "exitCode": 1})
     if cause.origin is not None:
-        raise CallError(f"this host has no core for {name}", "unserved")
+        why = f"this host has no core for {name}; see Host.session(cores=...)"
+        raise CallError(why, "unserved")
     if name in _NEED_A_CORE or event.op:
         raise ModhostError(f"{name} reached the bottom of its chain, but was given no core")
     if name == "turn.complete":
         return encode({"text": fields.get("answer", "")})
+    if name == "prompt.compose":
+        return encode({"sections": []})
     return encode({"isOffered": True}) if name.endswith(".offer") else e
+
+
+def _unanswered(name: str, e: dict[str, Any], cause: Cause) -> dict[str, Any] | None:
+    """The answer for a mod's own command or tool, which has no core."""
+    hint = "" if cause.origin is None else "; see Grants.intercept if it is another mod's"
+    for copy in cause.roster.copies:
+        if name == "command.run" and (command := e.get("command")) in copy.commands:
+            text = f"{copy.name} registered /{command} but no command.run hook answered it"
+            return {"text": text + hint, "exitCode": 1}
+        if name == "tool.call" and (tool := e.get("tool")) in copy.tools:
+            return {"deny": f"{copy.name} registered {tool} but no hook answered it{hint}"}
+    return None
 
 
 async def _run_tool(
@@ -133,8 +169,8 @@ async def _run_tool(
 async def _denial(
     household: "Household", call: dict[str, Any], cause: Cause
 ) -> dict[str, Any] | None:
-    question = {name: call[name] for name in _ENVELOPE[:3] if name in call}
-    question["input"] = {name: value for name, value in call.items() if name not in _ENVELOPE}
+    question = {name: call[name] for name in ENVELOPE[:3] if name in call}
+    question["input"] = arguments_of(call)
     # Its core is not the tool's, so it must not count as a run.
     bottom = bottom_for(household, _CHECK, None, cause._replace(record=Record()))
     answer = (await raise_event(household, _CHECK, encode(question), bottom, cause)).data

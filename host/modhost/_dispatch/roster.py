@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modhost._dispatch.segment import Barred, Member, Segment
 from modhost._dispatch.sieve import Sieve
@@ -17,6 +17,7 @@ from modhost_abi.chain.records import (
     Lineage,
 )
 from modhost_abi.events import Event
+from modhost_abi.matchers import ABSENT, judge
 from modhost_abi.patterns import selects
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Roster:
     def __init__(self, copies: Sequence["Copy"], ids: Iterator[int]) -> None:
         self.copies = tuple(copies)  # Outermost first.
         self.withheld = {noun for copy in copies for noun in copy.withheld}
-        self.added = {name: copy for copy in copies if not copy.down for name in copy.methods}
+        self.added = _added(copies)
         self.host_plans: dict[str, Plan] = {}  # Of the events that the host itself raises.
         self._ids = ids
         self._plans: dict[tuple[str, Copy | None, bool, frozenset[_HookId]], Plan] = {}
@@ -120,6 +121,18 @@ class Roster:
                 yield segment
 
 
+def _added(copies: Sequence["Copy"]) -> dict[str, "Copy"]:
+    """Who serves each method that mods added. A managed mod takes a noun from a user's."""
+    builders = sorted((c for c in copies if c.methods), key=lambda copy: copy.seat.tier != USER)
+    owners = {name.partition(".")[0]: copy for copy in builders for name in copy.methods}
+    return {
+        name: copy
+        for copy in builders
+        for name in copy.methods
+        if not copy.down and owners[name.partition(".")[0]] is copy
+    }
+
+
 def _hears(copy: "Copy", event: Event, origin: "Copy | None", managed: bool) -> bool:
     grants, user = copy.resident.grants, copy.seat.tier == USER
     if not grants.allows_event(event.name, event.privileged and user):
@@ -133,13 +146,22 @@ def _hooks(copy: "Copy", event: Event) -> tuple[Hook, ...]:
     hooks = []
     for index, spec in enumerate(copy.hooks):
         if selects(spec.pattern, event.name):
-            matcher = spec.matcher
-            if event.own_only or (event.owned and "plugin" not in (matcher or ())):
-                matcher = {"plugin": copy.seat.name} | {
-                    field: node for field, node in (matcher or {}).items() if field != "plugin"
-                }
+            matcher = _narrowed(spec.matcher, copy, event)
             hooks.append(Hook(index, matcher, spec.generator, spec.catches))
     return tuple(hooks)
+
+
+def _narrowed(matcher: dict[str, Any] | None, copy: "Copy", event: Event) -> dict[str, Any] | None:
+    """A hook's matcher, with the conditions that the host adds."""
+    given, seat = matcher or {}, copy.seat
+    if event.name == "tool.check" and "op" not in given:
+        return given | {"op": ABSENT}
+    # What a person presses or types in a mod's drawing is their answer to that mod.
+    overhears = event.owned and (seat.tier != USER or copy.resident.grants.intercept)
+    if not (event.owned or event.own_only) or (overhears and "plugin" in given):
+        return matcher
+    named = judge({"plugin": given.get("plugin", "*")}, {"plugin": seat.name}) is not False
+    return given | {"plugin": seat.name if named else []}
 
 
 def _parts(

@@ -7,7 +7,7 @@ from modhost._grants import Grants, remedy
 from modhost_abi import matchers
 from modhost_abi.calls import CALLS
 from modhost_abi.catalogue import EVENTS, NOUNS, suggest
-from modhost_abi.chain.records import TIERS, USER
+from modhost_abi.chain.records import BUILTIN, TIERS, USER
 from modhost_abi.chain.rules import may_skip_to
 from modhost_abi.guest import HookSpec
 from modhost_abi.patterns import is_glob, selects, well_formed
@@ -73,7 +73,7 @@ def missing_grants(
     for pattern in scan.events:
         event = EVENTS.get(pattern)
         privileged = tier == USER and (event.privileged if event else pattern == "classic.*")
-        if (event or privileged) and not _grants_event(grants, pattern, privileged):
+        if (privileged or not is_glob(pattern)) and not _grants_event(grants, pattern, privileged):
             narrowed = not grants.allows_event(pattern, False)
             yield (
                 f"hooks {pattern}",
@@ -92,7 +92,9 @@ def forbidden_skips(scan: Scan, tier: int) -> Iterator[str]:
             yield f'a {TIERS[tier]} mod cannot call next.to(e, "{target:.20}")'
 
 
-def registration_faults(hooks: Sequence[HookSpec], scanned: Container[str] | None) -> Iterator[str]:
+def registration_faults(
+    hooks: Sequence[HookSpec], scanned: Container[str] | None, tier: int
+) -> Iterator[str]:
     """`scanned` are the patterns that policy mods were told of; None for trusted code."""
     bare: set[str] = set()
     for hook in hooks:
@@ -109,7 +111,11 @@ def registration_faults(hooks: Sequence[HookSpec], scanned: Container[str] | Non
             yield f"{call} cannot have a .catch"
         if hook.pattern == "turn.step" and not hook.generator:
             yield f"{call} streams, so its hook must be an async generator"
-        if hook.pattern == "telemetry.log" and not _for_collector(hook.matcher):
+        if (
+            hook.pattern.startswith("telemetry.")
+            and tier < BUILTIN
+            and not _for_collector(hook.matcher)
+        ):
             yield f'{call} needs the matcher {{"to": "collector"}}'
 
 

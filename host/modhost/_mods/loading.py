@@ -1,7 +1,7 @@
 """Makes a copy of a mod, ready to serve: scan, judge, register, build `$`, start."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -9,7 +9,7 @@ from modhost._dispatch.flight import Emit, Rejected
 from modhost._dispatch.raising import Cause, Record, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
-from modhost._mods import judging, nouns
+from modhost._mods import admission, judging, nouns
 from modhost._mods.copy import Copy
 from modhost._mods.native import may_read_trace
 from modhost._mods.program import Program
@@ -34,7 +34,7 @@ async def registered_copy(resident: "Resident", program: Program, *, admit: bool
     try:
         if admit:
             _check_scan(copy)
-            await _admit(copy)
+            await admission.admit(copy)
         copy.seat = _seat(copy)
         if not program.emptied:
             await _register(copy)
@@ -73,7 +73,7 @@ async def start(copy: Copy, others: list[Copy]) -> Failure | None:
     await nouns.create_engine(others, copy)
     copy.roster = Roster(others, household.supervisor.ids)
     try:
-        _check_names(copy, copy.roster)
+        check_names(copy, copy.roster)
         return await _start_session(copy) if household.starts_mods else None
     finally:
         copy.roster.retire()
@@ -117,50 +117,6 @@ def _check_grants(copy: Copy, own: Iterable[str]) -> None:
         refuse(copy, (f"it {what}, which needs {grant}" for what, grant in missing))
 
 
-async def _admit(copy: Copy) -> None:
-    """Ask the mods that are there already, by `plugin.register`."""
-    household, resident, program = copy.household, copy.resident, copy.program
-    package = program.package
-    earlier = household.residents[: household.position_of(resident)]
-    judges = [
-        other
-        for other in household.roster.copies
-        if other.resident is not resident
-        and (other.seat.tier != USER or (resident.tier == USER and other.resident in earlier))
-    ]
-    roster = Roster(judges, household.supervisor.ids)
-    if not roster.plan(EVENTS["plugin.register"], None, Lineage()).stops:
-        return
-    e: dict[str, Any] = {
-        "name": package.name,
-        "tier": resident.tier_name,
-        "root": package.root.encode(errors="replace").decode(),
-        "provenance": "inline" if program.register is None else "builtin",
-        "uses": judging.uses(program.scan),
-        "unread": [],
-        "hosts": {"named": [], "unread": False},
-        "provides": {"modules": [package.source.entry]},
-    }
-    if package.version is not None:
-        e["version"] = package.version
-
-    async def core(final: Value, emit: Emit | None) -> Value:
-        program.emptied = program.emptied or not final.data["provides"].get("modules")
-        return encode({"allow": True})
-
-    record = Record(Trace())
-    cause = Cause(roster, record=record)
-    try:
-        answer = await raise_event(household, EVENTS["plugin.register"], encode(e), core, cause)
-    except Rejected as rejected:
-        raise LoadError(f"{copy.name}: it could not be judged: {rejected}") from None
-    finally:
-        roster.retire()
-    if (why := answer.data.get("refuse")) is not None and record.trace is not None:
-        judge = [link.mod for link in record.trace.links if link.action == "refused"][:1]
-        raise LoadError(f"{copy.name}: refused by {''.join(judge)}: {printable(why)}")
-
-
 def _seat(copy: Copy) -> Seat:
     resident, program = copy.resident, copy.program
     guard = (
@@ -194,10 +150,10 @@ async def _register(copy: Copy) -> None:
 
 def registration_faults(copy: Copy) -> list[str]:
     scanned = None if copy.program.unscanned else set(copy.program.scan.events)
-    return list(judging.registration_faults(copy.hooks, scanned))
+    return list(judging.registration_faults(copy.hooks, scanned, copy.resident.tier))
 
 
-def _check_names(copy: Copy, roster: Roster) -> None:
+def check_names(copy: Copy, roster: Roster) -> None:
     if not copy.resident.is_new(copy.program):
         return  # A fresh copy of the same code is not judged again.
     _check_grants(copy, copy.methods)

@@ -5,12 +5,15 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from modhost._dispatch.flight import Emit, Rejected
-from modhost._dispatch.raising import Cause, raise_event
+from modhost._dispatch.raising import Cause, Record, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
+from modhost._records import Trace
+from modhost._text import printable
 from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import APPEND, PREPEND, Failure
+from modhost_abi.catalogue import EVENTS, NOUNS
+from modhost_abi.chain.records import APPEND, PREPEND, USER, Failure
+from modhost_abi.fields import same
 from modhost_abi.patterns import selects
 from modhost_abi.values import Misfit, Value, encode
 
@@ -40,64 +43,96 @@ async def create_engine(copies: list["Copy"], newcomer: "Copy") -> None:
         noun, _, method = name.partition(".")
         table.setdefault(noun, {})[method] = True
     e = encode({"plugins": [copy.name for copy in copies]})
-    added_by: dict[str, Copy] = {}
+    owners: dict[str, Copy] = {}
     for copy in reversed(copies):
-        managed = copy.seat.tier in (PREPEND, APPEND)
         # A step adds the same each time, but what a managed mod withholds depends on the table.
-        if hears_creation(copy) and copy.death is None and (copy is newcomer or managed):
-            if (answer := await _step(copy, e, table)) is not None and builds(copy):
-                _apply(copy, table, answer, managed)
-        for name in copy.methods:
-            noun, _, method = name.partition(".")
-            if added_by.setdefault(noun, copy) is not copy:
-                raise LoadError(
-                    f"{newcomer.name}: both {added_by[noun].name} and {copy.name} add $.{noun}"
-                )
-            table.setdefault(noun, {})[method] = True
+        if hears_creation(copy) and copy.death is None and (copy is newcomer or _manages(copy)):
+            await _take_step(copy, e, table, owners, first=copy is newcomer)
+        for noun, methods in _nouns_of(copy).items():
+            owner = owners.setdefault(noun, copy)
+            if owner is not copy and not _yields(owner, copy, newcomer):
+                if _yields(copy, owner, newcomer):
+                    continue
+                raise LoadError(f"{newcomer.name}: both {owner.name} and {copy.name} add $.{noun}")
+            owners[noun], table[noun] = copy, methods
         for noun in copy.withheld:
             table.pop(noun, None)
 
 
-async def _step(copy: "Copy", e: Value, table: _Table) -> Any:
+def _manages(copy: "Copy") -> bool:
+    return copy.seat.tier in (PREPEND, APPEND)
+
+
+def _yields(copy: "Copy", rival: "Copy", newcomer: "Copy") -> bool:
+    """A user mod that is there already loses its noun to a managed one. A new one does not load."""
+    return copy.seat.tier == USER and copy is not newcomer and _manages(rival)
+
+
+def _nouns_of(copy: "Copy") -> _Table:
+    nouns: _Table = {}
+    for name in copy.methods:
+        noun, _, method = name.partition(".")
+        nouns.setdefault(noun, {})[method] = True
+    return nouns
+
+
+async def _take_step(
+    copy: "Copy", e: Value, table: _Table, owners: dict[str, "Copy"], *, first: bool
+) -> None:
+    answer, why = await _answer(copy, e, table)
+    if not builds(copy):
+        return
+    if not why:
+        rivals = {noun for noun, owner in owners.items() if _manages(owner) != _manages(copy)}
+        try:
+            _apply(copy, table, answer, rivals)
+        except Misfit as misfit:
+            failure = Failure(copy.name, "misreturn", str(misfit))
+            copy.report("engine.create", failure, refused=False)
+            why = str(failure)
+    # Skipping it would hand out whatever it was meant to withhold.
+    if why and first and _manages(copy) and copy.seat.refuses:
+        raise LoadError(f"{copy.name}: its engine.create failed: {printable(copy.hide(why))}")
+
+
+async def _answer(copy: "Copy", e: Value, table: _Table) -> tuple[Any, str]:
+    """The table that one mod's hooks give, or why they failed."""
+
     async def bottom(e: Value, emit: Emit | None) -> Value:
         return encode(table)
 
-    household = copy.household
+    household, trace = copy.household, Trace()
     roster = Roster([copy], household.supervisor.ids)
+    cause = Cause(roster, record=Record(trace))
     try:
-        answer = await raise_event(household, EVENTS["engine.create"], e, bottom, Cause(roster))
-    except Rejected:
-        return None
+        answer = await raise_event(household, EVENTS["engine.create"], e, bottom, cause)
+    except Rejected as rejected:
+        return None, str(rejected) or "it was rejected"
     finally:
         roster.retire()
-    return answer.data
+    return answer.data, "".join(link.reason for link in trace.links)
 
 
-def _apply(copy: "Copy", table: _Table, answer: Any, managed: bool) -> None:
-    try:
-        methods = dict(_added(table, answer, copy.household.limits.registrations))
-        withheld = {noun for noun in table if noun not in answer}
-        if withheld and not managed:
-            raise Misfit(f"no $.{min(withheld)}; only prepend and append mods may withhold")
-    except Misfit as misfit:
-        copy.report("engine.create", Failure(copy.name, "misreturn", str(misfit)), refused=False)
-    else:
-        copy.methods, copy.withheld = methods, withheld
-
-
-def _added(table: _Table, answer: dict[str, Any], most: int) -> list[tuple[str, int]]:
-    added = []
-    for noun, methods in answer.items():
-        if noun in table or noun in _standard():
-            if methods != table.get(noun) or any(each is not True for each in methods.values()):
-                raise Misfit(f"a changed $.{noun}; a noun can be added or withheld, not replaced")
-        elif not isinstance(methods, dict) or not all(map(_NAME.fullmatch, (noun, *methods))):
+def _apply(copy: "Copy", table: _Table, answer: dict[str, Any], rivals: set[str]) -> None:
+    household = copy.household
+    methods: dict[str, int] = {}
+    most = household.limits.registrations
+    # A method is an event too, so under one of these nouns it could pass for the host's own.
+    reserved = {*NOUNS, *(name.partition(".")[0] for name in household.known_names())}
+    for noun, given in answer.items():
+        if noun in table and same(given, table[noun]):
+            continue
+        if noun in reserved or (noun in table and noun not in rivals):
+            raise Misfit(f"its own $.{noun}, which is taken; a noun can be added, not replaced")
+        if not isinstance(given, dict) or not all(map(_NAME.fullmatch, (noun, *given))):
             raise Misfit(f"a noun {noun!r:.70} that is not an object of plainly named functions")
-        else:
-            added += [(f"{noun}.{name}", handle) for name, handle in methods.items()]
-    if len(added) > most or any(type(handle) is not int for _, handle in added):
+        methods |= {f"{noun}.{name}": handle for name, handle in given.items()}
+    if len(methods) > most or any(type(handle) is not int for handle in methods.values()):
         raise Misfit(f"methods that are not its own, or more than Limits.registrations ({most})")
-    return added
+    withheld = {noun for noun in table if noun not in answer}
+    if withheld and not _manages(copy):
+        raise Misfit(f"no $.{min(withheld)}; only prepend and append mods may withhold")
+    copy.methods, copy.withheld = methods, withheld
 
 
 @cache

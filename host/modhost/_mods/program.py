@@ -1,6 +1,6 @@
 """What a copy is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from modhost._errors import LoadError
@@ -14,7 +14,7 @@ from modhost_abi.values import Misfit, Value, checked, encode
 @dataclass
 class Program:
     package: Package
-    options: dict[str, Any]
+    options: dict[str, Any] = field(repr=False)  # Some are secrets.
     register: Register | None = None  # Of a native mod.
     prepared: Prepared | None = None  # Known once it has been scanned.
     emptied: bool = False  # A policy mod took its hooks module out of `provides`.

@@ -65,12 +65,12 @@ class Option(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
         return None
 
 
-def secrets_in(declared: Mapping[str, Option], values: Mapping[str, Any]) -> tuple[str, ...]:
-    """The sensitive values as text, longest first, so that one inside another leaves no rest."""
+def secrets_in(declared: Mapping[str, Option], values: Mapping[str, Any]) -> set[str]:
+    """The sensitive values, as text."""
     found: set[str] = set()
     for key, option in declared.items():
         if option.sensitive:
             value = values.get(key)
             items = value if isinstance(value, list | tuple) else [value]
             found.update(str(item) for item in items if not isinstance(item, bool | None))
-    return tuple(sorted(found - {""}, key=lambda secret: (-len(secret), secret)))
+    return found - {""}

@@ -71,8 +71,9 @@ class Store:
         """All that a tenant's mods have stored, decoded, by mod and key."""
         return await self._submit(tenant, lambda tables: tables.export(tenant))
 
-    async def erase(self, tenant: str) -> None:
-        await self._write(tenant, None, lambda tables: tables.erase(tenant))
+    async def erase(self, tenant: str, mod: str | None = None) -> None:
+        """One mod's data, or all of a tenant's."""
+        await self._write(tenant, mod, lambda tables: tables.erase(tenant, mod))
 
     def _write(self, tenant: str, mod: str | None, work: Callable[[Tables], None]) -> Job[None]:
         def done() -> None:

@@ -123,12 +123,13 @@ class Tables:
             mods.setdefault(_text(mod), {})[_text(key)] = Value(value).copy()
         return mods
 
-    def erase(self, tenant: str) -> None:
+    def erase(self, tenant: str, mod: str | None) -> None:
         with self._transaction():
             sql = "SELECT space FROM modhost_spaces WHERE tenant = ? ORDER BY space"
             for (space,) in self._rows(sql, _bytes(tenant)):
-                self._run("DELETE FROM modhost_spaces WHERE space = ?", space)
-                self._run("DELETE FROM modhost_entries WHERE space = ?", space)
+                if mod is None or space == _space(tenant, mod):
+                    self._run("DELETE FROM modhost_spaces WHERE space = ?", space)
+                    self._run("DELETE FROM modhost_entries WHERE space = ?", space)
 
     def _size(self, space: bytes, slot: bytes) -> int:
         sql = "SELECT length(key) + length(value) FROM modhost_entries WHERE space = ? AND slot = ?"
