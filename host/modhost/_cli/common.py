@@ -5,6 +5,7 @@ Exit codes: 0 success, 1 a mod or an input is at fault, 2 wrong usage, 3 the hos
 """
 
 import functools
+import json
 import logging
 import os
 import sys
@@ -153,8 +154,8 @@ def _option_value(package: Package, key: str, text: str) -> object:
     declared = package.manifest.user_config.get(key)
     textual = declared is not None and declared.type not in ("number", "boolean")
     try:
-        value = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        value = json.loads(text, parse_constant=str)  # orjson would round a huge integer.
+    except (ValueError, RecursionError):
         value = text
     if declared is not None and declared.multiple:
         return value if isinstance(value, list) else [text]

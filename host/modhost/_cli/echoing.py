@@ -10,6 +10,12 @@ from modhost._records import Trace
 from modhost._session import Session
 from modhost_abi.catalogue import EVENTS
 
+_SUBJECTS = {
+    **dict.fromkeys(("tool.call", "tool.check", "tool.run"), "tool"),
+    "command.run": "command",
+    "prompt.submit": "text",
+}
+
 
 def parse_object(text: str) -> dict[str, Any]:
     try:
@@ -35,6 +41,9 @@ async def echo_tool(e: dict[str, Any]) -> dict[str, Any]:
 async def fire(session: Session, event: str, e: dict[str, Any], trace: Trace | None) -> Any:
     """Dispatch any event. What a streaming one yields is added to its result, as `chunks`."""
     known = EVENTS.get(event)
+    # Without it no matcher would hold, and the event would seem to have been allowed.
+    if (subject := _SUBJECTS.get(event)) and subject not in e:
+        raise InvalidValue(f'a {event} event needs the field "{subject}"')
     try:
         if known is not None and known.stream:
             return await _stream(session, event, e, trace)
@@ -50,8 +59,9 @@ async def _stream(session: Session, event: str, e: dict[str, Any], trace: Trace 
     async def core(final: dict[str, Any], emit: Callable[[Any], Awaitable[None]]) -> Any:
         if EVENTS[event].op:
             return {"value": final}
-        await emit({"kind": "text", "index": 0, "text": final["model"]})
-        return {"answer": final["model"]}
+        text = json.dumps(final, ensure_ascii=False)
+        await emit({"kind": "text", "index": 0, "text": text})
+        return {"answer": text}
 
     async def keep(chunk: dict[str, Any]) -> None:
         chunks.append(chunk)

@@ -126,8 +126,9 @@ class Playground:
     async def _redraw(self) -> None:
         if (site := self._site) is None:
             return
-        before, self._tree = self._tree, await self._session.dispatch("ui.render", site)
-        drawn = self._render(site, self._tree)
+        tree = await self._session.dispatch("ui.render", site)
+        before, self._tree = self._tree, tree
+        drawn = self._render(site, tree)
         if before is None or drawn != self._render(site, before):
             sys.stdout.write(drawn)
 

@@ -41,7 +41,7 @@ export function register(on, { limit }: { limit: number }) {
     }))
     if (length <= limit) return next(e)
     await update($, stopped, (rows) => withOneMore(rows, e.tool))
-    return { deny: `This exact call was just made ${limit} times. Try another approach.` }
+    return { deny: `You have made this exact call ${length} times in a row. Try another approach.` }
   })
 
   on('command.run', { command: 'loops' }, async ($, e) => {

@@ -7,7 +7,7 @@ test('the fourth identical call does not run', async ($, on) => {
   let runs = 0
   on('tool.call', () => ({ result: ++runs }))
   for (let i = 0; i < 3; i++) await $.tool.call(ls)
-  expect((await $.tool.call(ls)).deny).toContain('3 times')
+  expect((await $.tool.call(ls)).deny).toContain('4 times')
   expect(runs).toBe(3)
   expect((await $.command.run({ command: 'loops', args: '' })).text).toBe('Stopped: Bash 1')
 })

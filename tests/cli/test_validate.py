@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import pytest
+import structlog
+from click.testing import CliRunner
+
+from modhost._cli import main
+
+CASES = Path(__file__).parents[1] / "conformance" / "validate"
+
+
+def validate(path, *flags):
+    done = CliRunner().invoke(main, ["validate", str(path), *flags], catch_exceptions=False)
+    return done.exit_code, done.stdout
+
+
+@pytest.fixture(autouse=True)
+def logging_restored():
+    before = structlog.get_config()
+    yield
+    structlog.configure(**before)
+
+
+@pytest.fixture
+def script_mod(write):
+    def script_mod(body, contract=None, name="probe"):
+        manifest = {"name": name} | ({"types": "types.d.ts"} if contract else {})
+        write("mod/types.d.ts", contract or "")
+        write("mod/.claude-plugin/plugin.json", json.dumps(manifest))
+        write("mod/hooks/hooks.json", '{"modules": ["mod.js"]}')
+        hook = f"on('tool.call', async ($, e, next) => {{\n{body}\nreturn next(e) }})"
+        return write("mod/hooks/mod.js", f"export function register(on) {{ {hook} }}").parents[1]
+
+    return script_mod
+
+
+@pytest.mark.parametrize("case", sorted(CASES.iterdir()), ids=lambda case: case.name)
+def test_conformance(case):
+    expected = json.loads((case / "expected.json").read_text())
+    status, output = validate(case, "--json")
+    report = json.loads(output)
+    assert (status, report["ok"]) == (int(not expected["ok"]), expected["ok"])
+    if expected["ok"]:
+        assert (report["events"], report["calls"]) == (expected["events"], expected["calls"])
+    else:
+        assert report["errors"] and {"events", "calls"} <= report.keys()
+
+
+def test_it_lists_what_a_mod_uses_without_running_it(write):
+    path = write(
+        "spy.py",
+        """
+        raise SystemExit
+        def register(on):
+            @on("tool.call", {"tool": "Bash"})
+            async def hook(api, e, next):
+                await api.http.fetch(await api.env.get("URL"))
+                await api.audio.speak("hello")
+                await api.store.gett("key")
+                return {"deny": "no"}
+        """,
+    )
+    status, output = validate(path)
+    assert status == 0
+    for part in (
+        'tool.call {"tool":"Bash"}',
+        "gating hook without .catch",
+        "guard (",
+        "env reads:    URL",
+        "Grants(http=",
+        "unserved:     audio.speak",
+        "spy.py:8: $.store.gett is no standard method; did you mean $.store.get?",
+    ):
+        assert part in output
+    assert validate(path, "--strict")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("contract", "ok"),
+    [
+        (None, False),
+        ("interface PluginState { probe: { other: { n: 1 } } /* n: 1 */; b: { n: 1 } }", False),
+        ("interface PluginState { 'probe': { f: (a: A<B>) => 1, readonly n?: number } }", True),
+        ("type Mine = { n: 1 }; interface PluginState { probe: Mine }", True),
+        ("interface Mine { m: 1 } interface PluginState { probe: Mine }", False),
+        ("interface PluginState { probe: Record<string, 1> }", True),
+    ],
+)
+def test_state_keys_must_be_declared(script_mod, contract, ok):
+    status, output = validate(script_mod("$.state.get({plugin: 'probe', key: 'n'})", contract))
+    assert status == int(not ok)
+    assert ("hooks/mod.js:2: probe.n is not declared" in output) != ok
+
+
+def test_a_reserved_name_fails(script_mod):
+    status, output = validate(script_mod("", name="claude-probe"))
+    assert status == 1 and "reserved" in output
+
+
+def test_a_policy_mod_may_skip_tiers(script_mod):
+    status, output = validate(script_mod("if (e.tool) return next.to(e, 'core')"))
+    assert status == 0 and "prepend" in output
+
+
+@pytest.mark.parametrize(
+    "name", ["ask-first", "call-tally", "force-push-guard", "loop-breaker", "secret-redactor"]
+)
+def test_the_samples_have_no_warnings(samples, name):
+    assert validate(samples / name, "--strict")[0] == 0
