@@ -7,6 +7,7 @@ from typing import Annotated
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, params
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
@@ -113,5 +114,11 @@ def create_app(settings: Settings, *checks: params.Depends) -> FastAPI:
     async def refuse(request: Request, error: Refused) -> JSONResponse:
         scan = {} if error.scan is None else {"scan": asdict(error.scan)}
         return JSONResponse({"detail": str(error), **scan}, error.status)
+
+    @app.exception_handler(RequestValidationError)
+    async def reject(request: Request, error: RequestValidationError) -> JSONResponse:
+        # The default echoes the input, and fails on text that UTF-8 cannot hold.
+        faults = [f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()]
+        return JSONResponse({"detail": "; ".join(faults)}, 422)
 
     return app

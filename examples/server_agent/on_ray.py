@@ -8,7 +8,6 @@ from typing import Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from ray import serve
-from ray.serve.config import RequestRouterConfig
 
 from .app import TheAccount, create_app
 from .settings import Settings
@@ -47,8 +46,10 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
         max_ongoing_requests=10_000,
         graceful_shutdown_timeout_s=2 * settings.drain_seconds,
         # With a fallback, a busy replica would hand an answer to one that never asked.
-        request_router_config=RequestRouterConfig(
-            request_router_class=_ROUTER, request_router_kwargs={"num_fallback_replicas": 0}
-        ),
+        request_router_config={
+            "request_router_class": _ROUTER,
+            "request_router_kwargs": {"num_fallback_replicas": 0},
+        },
     )
-    return deployment.bind()
+    application: serve.Application = deployment.bind()
+    return application

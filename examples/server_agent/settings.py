@@ -17,7 +17,7 @@ class Settings(BaseSettings):
     """The URL of the mods' store. The default is a SQLite file in the data folder."""
     tenants: list[str] = ["demo"]
     """Each of these that is missing is created, and its token printed."""
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(default=8000, ge=0, le=65535)
     """On 127.0.0.1. With 0, a free one is chosen."""
     policy: Path | None = None
     """A mod of the operator's own, which goes before each tenant's mods and judges them."""

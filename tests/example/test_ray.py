@@ -1,10 +1,11 @@
 """Two replicas on a local Ray cluster, with a real PostgreSQL. It needs the `ray` group:
 
-UV_PROJECT_ENVIRONMENT=.venv-ray uv run --frozen --group ray pytest tests/example/test_ray.py
+UV_PROJECT_ENVIRONMENT=/tmp/rayenv uv run --frozen --group ray pytest tests/example/test_ray.py
 """
 
 import importlib.util
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import httpx
 import platformdirs
+import psutil
 import pytest
 
 from example.driving import ASKER, GUARD, ROOT, Client, eventually, writing
@@ -24,6 +26,7 @@ pytestmark = [
         importlib.util.find_spec("ray") is None, reason="Ray is not installed (the `ray` group)"
     ),
     pytest.mark.timeout(400),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),
 ]
 
 
@@ -87,11 +90,28 @@ def kill(replica):
     ray.kill(ray.get_actor(**actor))
 
 
-def test_a_tenant_keeps_its_guard_and_data_when_its_replica_dies(
-    cluster,
-    postgres_url,  # noqa: F811
-    tmp_path,
-):
+def test_a_tenant_keeps_its_guard_and_data_when_its_replica_dies(request, tmp_path):
+    # Each replica opens a gRPC port on every interface, and Ray has no setting against that.
+    interfaces = [name for name, facts in psutil.net_if_stats().items() if facts.isup]
+    if interfaces == ["lo"]:
+        fail_over(*map(request.getfixturevalue, ("cluster", "postgres_url")), tmp_path)
+    else:
+        run_in_a_network_of_its_own()
+
+
+def run_in_a_network_of_its_own():
+    rights = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+    isolated = ["unshare", "--net", *rights, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
+        pytest.skip("it needs a network namespace (unshare and ip) to keep Ray on loopback")
+    command = [*isolated, sys.executable, "-m", "pytest", "-qrs", __file__]
+    inner = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    assert inner.returncode == 0, inner.stdout
+    if "1 passed" not in inner.stdout:
+        pytest.skip(inner.stdout)
+
+
+def fail_over(cluster, store, tmp_path):
     from examples.server_agent.accounts import Account
 
     address, url = cluster
@@ -99,7 +119,7 @@ def test_a_tenant_keeps_its_guard_and_data_when_its_replica_dies(
     subprocess.run(
         [Path(sys.executable).with_name("serve"), *command.split(), "--address", address],
         cwd=ROOT,
-        env=os.environ | {"AGENT_DATA": str(tmp_path), "AGENT_STORE": postgres_url},
+        env=os.environ | {"AGENT_DATA": str(tmp_path), "AGENT_STORE": store},
         check=True,
     )
     with ExitStack() as stack:

@@ -2,7 +2,8 @@
 
 import io
 import json
-import textwrap
+import subprocess
+import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 
-from example.driving import ASKER, GUARD, Client, Server, eventually, writing
+from example.driving import ASKER, GUARD, ROOT, Client, Server, eventually, writing
 
 REDACTOR = """
     def register(on):
@@ -27,6 +28,13 @@ REDACTOR = """
         @on("tool.call", {"tool": "write_file"})
         async def shout(api, e, next):
             return await next({**e, "content": e["content"].upper()})
+"""
+LEAVER = """
+    def register(on):
+        @on("session.end")
+        async def leave(api, e, next):
+            await api.fs.write("ended.txt", "yes")
+            return await next(e)
 """
 OBSERVER = """
     def register(on):
@@ -66,6 +74,14 @@ def test_only_a_tenants_own_token_is_accepted(server, name):
         with Client(server.url, token) as stranger:
             assert stranger.get("/mods").status_code == 401
     assert secret not in (server.folder("tenant-0") / "token.sha256").read_text()
+
+
+def test_a_tenant_added_while_it_runs_can_use_the_sample_mod(server):
+    command = "-m examples.server_agent --tenants late,later --create-only --data"
+    printed = subprocess.check_output([sys.executable, *command.split(), server.data], cwd=ROOT)
+    with Client(server.url, printed.decode().split()[-1]) as client:
+        client.install("guard.py", (ROOT / "examples/server_agent/sample/guard.py").read_bytes())
+        assert client.result(writing("a.txt"), answer="Yes") == "Wrote a.txt."
 
 
 def test_tools_stay_in_the_tenants_workspace(server, name, client, neighbour):
@@ -125,6 +141,12 @@ def test_only_the_operator_grants(server, name, client):
     assert client.install("redactor.py", REDACTOR)["scan"]["needs"][0]["granted"]
     grants.unlink()
     assert grant in client.post("/turns", json={"text": "4111"}).json()["detail"].replace("\\", "")
+
+
+@pytest.mark.parametrize("body", ['{"text": "\\ud800"}', '{"text": NaN}', '{"text": ""}', "{"])
+def test_a_malformed_prompt_is_refused(client, body):
+    headers = {"Content-Type": "application/json"}
+    assert client.post("/turns", content=body, headers=headers).status_code == 422
 
 
 def test_a_bad_upload_changes_nothing(server, name, client):
@@ -212,18 +234,11 @@ def test_a_guard_that_no_longer_loads_stops_turns(tmp_path):
 
 
 def test_silence_refuses_and_an_idle_session_is_reopened(tmp_path):
-    leaver = """
-        def register(on):
-            @on("session.end")
-            async def leave(api, e, next):
-                await api.fs.write("ended.txt", "yes")
-                return await next(e)
-    """
     with Server(tmp_path, ["acme"], question_seconds=0.5, idle_seconds=0.2) as server:
         (server.folder("acme") / "grants.toml").write_text('fs_write = ["workspace"]')
         client, workspace = server.client("acme"), server.folder("acme") / "workspace"
         client.install("asker.py", ASKER)
-        client.install("leaver.py", leaver)
+        client.install("leaver.py", LEAVER)
         eventually((workspace / "ended.txt").exists)
         assert "asker" in client.result(writing("asked.txt"))
         assert not (workspace / "asked.txt").exists()
@@ -251,18 +266,10 @@ def test_shutdown_lets_turns_finish_even_with_no_client(tmp_path):
 
 
 def test_the_operators_policy_judges_uploads(tmp_path):
-    policy = """
-        def register(on):
-            @on("plugin.register")
-            async def judge(api, e, next):
-                if "store.set" in e["uses"]["calls"]:
-                    return {"refuse": "no storing"}
-                return await next(e)
-    """
-    (tmp_path / "policy.py").write_text(textwrap.dedent(policy))
-    with Server(tmp_path, ["acme"], policy=tmp_path / "policy.py") as server:
+    with Server(tmp_path, ["acme"], policy=ROOT / "mods/admission-policy") as server:
+        (server.folder("acme") / "grants.toml").write_text('fs_write = ["workspace"]')
         client = server.client("acme")
-        assert "no storing" in client.upload("guard.py", GUARD).json()["detail"]
+        assert "refused by admission-policy" in client.upload("leaver.py", LEAVER).json()["detail"]
         client.install("observer.py", OBSERVER)
 
 
