@@ -31,6 +31,8 @@ class BrokenGuest(Exception):
 class Environment(ABC):
     """A subclass delivers steps to the guest, and hands its messages to `handle`."""
 
+    confined = True  # `Limits.memory_bytes` applies to it.
+
     def __init__(
         self,
         number: int,
@@ -185,8 +187,7 @@ class Environment(ABC):
                 if hook is not None and message.id in hook.rejections:
                     hook.let_through(hook.rejections[message.id])
                 else:
-                    text, name = message.message[:_TEXT_CHARACTERS], message.name[:100]
-                    run.fail(Failure(self.name, "throw", text, name, message.where[:300]))
+                    run.fail(self._thrown(message))
             elif hook is None:
                 raise BrokenGuest(f"it sent {kind.__name__.lower()} from outside a hook")
             elif kind is guest.Tail:
@@ -202,6 +203,13 @@ class Environment(ABC):
                 run.fail(Failure(self.name, "throw", self._bad_argument(misfit)))
             else:
                 run.fail(Failure(self.name, "misreturn", str(misfit)))
+
+    def _thrown(self, error: guest.Throw) -> Failure:
+        name, text = error.name[:100], error.message[:_TEXT_CHARACTERS]
+        exhausted = name == "MemoryError" or (name, text) == ("InternalError", "out of memory")
+        if exhausted and self.confined:
+            text = f"out of memory; Limits.memory_bytes is {self.limits.memory_bytes:,}"
+        return Failure(self.name, "throw", text, name, error.where[:300])
 
     def _next(self, run: Run | None, serving: Run, message: guest.Next) -> None:
         id = self._fresh(message.id)

@@ -185,6 +185,20 @@ async def test_the_nearest_handler_answers_for_the_whole_link(stage, runtime):
     assert answer == {"result": "mine"}
 
 
+async def test_a_skipped_link_keeps_the_call_that_its_later_hook_has_in_flight(stage, runtime):
+    await stage.puppet(runtime, "a", On(), On(matcher={}), on_failure="skip")
+    running = anyio.Event()
+
+    async def core(e):
+        running.set()
+        await anyio.sleep(0.02)
+        return {"result": "kept"}
+
+    stage.on_call = lambda e: running.wait()
+    answer = await stage.run(core, a=["start", ("call", {}), "throw"], a_inner="next")
+    assert answer == {"result": "kept"}
+
+
 async def test_cores_exception_reaches_the_caller_and_is_no_hooks_failure(stage, runtime):
     await stage.puppet(runtime, "a", On(catches=True), On(matcher={}))
     await stage.puppet(runtime, "b", On(catches=True), on_failure="skip")

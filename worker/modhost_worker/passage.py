@@ -84,7 +84,7 @@ class Passage(Dispatch):
     def _close(self) -> Below | None:
         del self._open[self.id]
         top, self._top = self._top, None  # A cycle would leave large events to the collector.
-        return top and top.detach()
+        return None if top is None else top.detach()
 
 
 class _Top(Caller):

@@ -217,13 +217,13 @@ class HookRun(Run):
     def pull(self) -> None:
         if not self.live:
             return
-        if self.yielded:
-            self.yielded = False
+        yielded, self.yielded = self.yielded, False
+        if yielded:
             self.environment.post(self, PULL)
             self.free_waits -= 1
             if self.link.dispatch.event.op:  # A child may talk for ever: the budget is per pull.
                 self.cpu = self.idle = self.calls = 0
-        elif self.last is not None:
+        if self.last is not None and not (yielded and self.hook.generator):
             self.last.pull()
 
     def abort(self) -> None:
@@ -249,7 +249,8 @@ class HookRun(Run):
         self.end()
         calls, self.open = self.open, {}
         for id, call in calls.items():
-            call.listener = None
+            if call.listener is self:  # The link may have adopted it while this abort was queued.
+                call.listener = None
             if call not in self.link.exits:
                 call.abort()
             if id != TAIL:

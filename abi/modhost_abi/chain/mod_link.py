@@ -151,7 +151,9 @@ class ModLink(Link):
         self.source = None
         if not isinstance(outcome, Fault):
             self._answer(outcome)
-        elif self.failure is not None:
+            return
+        self._abort_runs()
+        if self.failure is not None:
             self._give_up()
         else:
             self.failure, self.failed = outcome.failure, outcome.run
@@ -165,6 +167,11 @@ class ModLink(Link):
         for other in self.runs:
             other.abandon()
         self.settle(Fault.of(failure, run))
+
+    def _abort_runs(self) -> None:
+        """A later hook of the mod, behind a `next` that was closed, may still be running."""
+        for run in self.runs:
+            run.abort()
 
     def _recover(self) -> None:
         assert self.failure is not None
@@ -222,6 +229,7 @@ class ModLink(Link):
             return
         # Answering alone would loosen whatever the links below have to say, so ask them.
         self.decision = outcome
+        self._abort_runs()
         if self.last is None:
             self.exit(Call(self.dispatch, self, self.e), self.bypass)
         else:

@@ -18,6 +18,7 @@ from modhost_abi.chain.records import (
     Seat,
 )
 from modhost_abi.events import Event
+from modhost_abi.fields import same
 from modhost_abi.shapes import check_result, check_rewrite, is_refusal
 from modhost_abi.values import Misfit, Value, encode
 
@@ -51,7 +52,15 @@ def answered(
         check_authorship(event.name, seat.name, TIERS[seat.tier], e.data, data, lower)
     if not (seat.rewrites or is_refusal(event, data) or _is_own_business(event, seat, e.data)):
         raise Misfit(NO_REWRITE)
+    if event.name == "ui.render" and (below is None or not same(data, below.data)):
+        data = _signed(data, seat)
     return result if data is result.data else encode(data)
+
+
+def _signed(tree: Any, seat: Seat) -> Any:
+    """A drawing's root names the mod that drew it."""
+    unsigned = tree["type"] != "engine" and "part" not in tree
+    return tree | {"part": {"plugin": seat.name}} if unsigned else tree
 
 
 def check_timely(event: Event, result: Value, below: Outcome | None) -> None:

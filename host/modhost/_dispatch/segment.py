@@ -11,7 +11,7 @@ from modhost._workers.process import Process
 from modhost_abi import frames
 from modhost_abi.chain.dispatch import Caller, Dispatch
 from modhost_abi.chain.link import Call, Link
-from modhost_abi.chain.records import USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
+from modhost_abi.chain.records import TIERS, USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
 from modhost_abi.events import Event
 from modhost_abi.fields import same
 from modhost_abi.shapes import check_result, check_rewrite
@@ -139,6 +139,8 @@ class SegmentLink(Link):
             self.source = call = Call(self.dispatch, self, self._rewritten(frame.e))
             self.exit(call, frame.bypass if self._segment.managed else self.bypass)
         elif kind is frames.Descend:
+            if frame.call in self._calls:
+                raise frames.BrokenStream("a call that is open already")
             self._calls[frame.call] = call = Call(self.dispatch, self, self._rewritten(frame.e))
             self._ids[call] = frame.call
             self._first = self._first or call
@@ -237,6 +239,9 @@ class SegmentLink(Link):
                     self._check(outcome)
         if outcome is None or self.caller is None:
             raise frames.BrokenStream("the result of a call that has none")
+        if frame.trace or frame.log:
+            if any(not 0 <= entry.tier < len(TIERS) for entry in (*frame.trace, *frame.log)):
+                raise frames.BrokenStream("a trace with a tier that does not exist")
         self.source = self.last = None  # The worker's trace covers the links below, too.
         self.caller.trace += frame.trace
         self.dispatch.log += frame.log

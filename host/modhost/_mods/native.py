@@ -28,6 +28,8 @@ _RECENT_RUNS = 256
 class Native(Environment):
     """Nothing can stop trusted code, so it has no budget. Its own time counts as idle."""
 
+    confined = False
+
     def __init__(
         self,
         number: int,

@@ -1,6 +1,5 @@
 """The Python puppet, for a sandbox or to run natively. `chain.stage` explains the script."""
 
-import asyncio
 import time
 
 
@@ -21,7 +20,8 @@ async def act(api, e, next, name, script):
             elif op == "only":
                 last = await next(arg)
             elif op == "both":
-                last = {"result": await asyncio.gather(next(e), next(event))}
+                first, second = next(e), next(event)
+                last = {"result": [await first, await second]}
             elif op == "start":
                 next(event)
             elif op == "try":

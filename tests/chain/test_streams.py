@@ -1,0 +1,222 @@
+"""Streaming hooks, through `Session.stream`."""
+
+import anyio
+import pytest
+
+from chain.stage import RUNTIMES, On, do
+from modhost import HookFailed, InvalidValue
+
+pytestmark = pytest.mark.anyio
+
+PYTHON = """
+def register(on):
+    @on("turn.step")
+    async def step(api, e, next):
+        mode = e.get("mode")
+        if mode == "two":
+            left, right = next({**e, "model": "l"}), next({**e, "model": "r"})
+            async for chunk in left:
+                yield chunk
+                yield await anext(right)
+            next.finish(await left.result)
+            return
+        if mode == "alone":
+            yield {"text": "own"}
+            next.finish({"answer": "own"})
+            return
+        if mode == "early":
+            yield {"text": "own"}
+            raise RuntimeError("boom")
+        async for chunk in next(e):
+            yield {"text": chunk["text"].upper()}
+            if mode == "close":
+                next.finish({"answer": "closed"})
+                return
+            if mode == "fail":
+                raise RuntimeError("boom")
+
+    @step.catch
+    async def failed(api, e, next):
+        if not e.get("rescue"):
+            raise RuntimeError("no rescue")
+        async for chunk in next(e):
+            yield {"text": chunk["text"] + "!"}
+"""
+JAVASCRIPT = """
+export function register(on) {
+  on("turn.step", async function* ($, e, next) {
+    if (e.mode === "two") {
+      const left = next({ ...e, model: "l" }), right = next({ ...e, model: "r" });
+      for await (const chunk of left) {
+        yield chunk;
+        yield (await right.next()).value;
+      }
+      return left.result;
+    }
+    if (e.mode === "alone" || e.mode === "early") {
+      yield { text: "own" };
+      if (e.mode === "early") throw new Error("boom");
+      return { answer: "own" };
+    }
+    for await (const chunk of next(e)) {
+      yield { text: chunk.text.toUpperCase() };
+      if (e.mode === "close") return { answer: "closed" };
+      if (e.mode === "fail") throw new Error("boom");
+    }
+  }).catch(async function* ($, e, next) {
+    if (!e.rescue) throw new Error("no rescue");
+    for await (const chunk of next(e)) yield { text: chunk.text + "!" };
+  });
+}
+"""
+
+
+@pytest.fixture(scope="module", params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+class Model:
+    """Emits the model's name followed by 1, 2 and 3."""
+
+    def __init__(self, stage):
+        self.session = stage.session
+        self.emitted, self.shown = [], []
+        self.started = self.ended = 0
+
+    async def core(self, e, emit):
+        self.started += 1
+        try:
+            for n in "123":
+                self.emitted.append(e["model"] + n)
+                await emit({"text": e["model"] + n})
+            return {"answer": e["model"]}
+        finally:
+            self.ended += 1
+
+    async def into(self, chunk):
+        self.shown.append(chunk["text"])
+
+    async def stream(self, core=None, into=None, **fields):
+        e = {"model": "m", **fields}
+        return await self.session.stream("turn.step", e, core or self.core, into=into or self.into)
+
+
+@pytest.fixture(params=["native", "python", "javascript"])
+def load(stage, request):
+    source = JAVASCRIPT if request.param == "javascript" else PYTHON
+    return lambda name="a", **options: stage.load(request.param, name, source, **options)
+
+
+@pytest.fixture
+def model(stage):
+    return Model(stage)
+
+
+async def test_a_hook_rewrites_chunks(load, model):
+    await load()
+    assert (await model.stream(), model.shown) == ({"answer": "m"}, ["M1", "M2", "M3"])
+
+
+async def test_a_hook_answers_alone(load, model):
+    await load()
+    assert (await model.stream(mode="alone"), model.shown) == ({"answer": "own"}, ["own"])
+    assert model.started == 0
+
+
+@pytest.mark.parametrize("steps", ["tail", "next"])
+async def test_plain_hooks_pass_a_stream_through(stage, load, model, steps):
+    await load("z")
+    for name, runtime in zip("abcd", RUNTIMES, strict=True):
+        await stage.puppet(runtime, name, On("turn.*"))
+    answer = await model.stream(**do(**dict.fromkeys("abcd", steps)))
+    assert (answer, model.shown) == ({"answer": "m"}, ["M1", "M2", "M3"])
+
+
+async def test_a_plain_hook_with_two_streams_passes_on_the_later(stage, runtime, model):
+    await stage.puppet(runtime, "a", On("turn.*"))
+    steps = [("both", {"model": "r"}), ("return", {"answer": "both"})]
+    assert await model.stream(**do(a=steps)) == {"answer": "both"}
+    assert (model.shown, len(model.emitted)) == (["r1", "r2", "r3"], 6)
+
+
+async def test_a_slow_reader_holds_back_the_hooks_and_core(load, model):
+    await load("a")
+    await load("b")
+    leads = []
+
+    async def into(chunk):
+        await anyio.sleep(0.01)
+        await model.into(chunk)
+        leads.append(len(model.emitted) - len(model.shown))
+
+    await model.stream(into=into)
+    assert leads == [0, 0, 0]
+
+
+async def test_closing_a_stream_early_ends_core(load, model):
+    await load()
+    assert (await model.stream(mode="close"), model.shown) == ({"answer": "closed"}, ["M1"])
+    assert (model.emitted, model.ended) == (["m1"], 1)
+
+
+async def test_a_hook_reads_two_streams_at_once(load, model):
+    await load()
+    assert await model.stream(mode="two") == {"answer": "l"}
+    assert (model.shown, model.ended) == (["l1", "r1", "l2", "r2", "l3", "r3"], 2)
+
+
+async def test_a_guard_that_fails_mid_stream_lets_nothing_more_out(load, model):
+    await load()
+    with pytest.raises(HookFailed) as caught:
+        await model.stream(mode="fail")
+    assert (caught.value.mod, caught.value.core_ran) == ("a", True)
+    assert (model.shown, model.ended) == (["M1"], 1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "rescue", "shown"),
+    [
+        ("fail", False, ["M1", "m2", "m3"]),
+        ("fail", True, ["M1", "m2!", "m3!"]),
+        ("early", False, ["own", "m1", "m2", "m3"]),
+        ("early", True, ["own", "m1!", "m2!", "m3!"]),
+    ],
+)
+async def test_the_rest_flows_from_below_or_through_the_handler(load, model, mode, rescue, shown):
+    await load(on_failure="skip")
+    assert await model.stream(mode=mode, rescue=rescue) == {"answer": "m"}
+    assert (model.shown, model.started) == (shown, 1)
+
+
+async def test_errors_of_core_and_of_the_reader_reach_the_caller(stage, load, model):
+    await load()
+    error = LookupError()
+
+    async def broken(e, emit):
+        await emit({"text": "x"})
+        raise error
+
+    async def refuse(chunk):
+        raise error
+
+    for ends in {"core": broken}, {"into": refuse}:
+        with pytest.raises(LookupError) as caught:
+            await model.stream(**ends)
+        assert caught.value is error
+    with pytest.raises(InvalidValue):
+        await model.stream(lambda e, emit: emit({"text": b"x"}))
+    assert (stage.failures, model.ended) == ([], 1)
+
+
+async def test_core_may_emit_from_several_tasks(load, model):
+    await load()
+
+    async def core(e, emit):
+        async with anyio.create_task_group() as group:
+            for text in "abcde":
+                group.start_soon(emit, {"text": text})
+        return {"answer": ""}
+
+    await model.stream(core)
+    assert sorted(model.shown) == list("ABCDE")
