@@ -19,6 +19,7 @@ _DANGERS = [
     (["kubectl|helm", "delete|uninstall"], "deletes cluster resources"),
     (["terraform|tofu|pulumi", "-?destroy"], "destroys infrastructure"),
 ]
+_PROGRAMS = re.compile("|".join(patterns[0] for patterns, _ in _DANGERS))
 _LONGEST_WORD = 200
 _LONGEST_COMMAND = 5_000
 
@@ -43,7 +44,8 @@ def register(on):
 
 
 def danger_in(script):
-    for command in re.split(r"[;&|\n]", script.replace("\\\n", "")):
+    commands = re.split(r"[;&|\n]", script.replace("\\\n", ""))
+    for command in filter(_PROGRAMS.search, commands):
         words = {word[:_LONGEST_WORD] for word in re.split(r"""[\s"'`()/\\]+""", command)}
         for patterns, danger in _DANGERS:
             if all(any(re.fullmatch(pattern, word) for word in words) for pattern in patterns):
