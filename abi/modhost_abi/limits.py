@@ -23,8 +23,8 @@ class Limits:
     memory_bytes: int = 64 * _MIB  # Linear memory of one environment.
     tenant_memory_bytes: int = 4096 * _MIB  # Private pages of one tenant's environments.
     worker_memory_bytes: int = 16384 * _MIB  # Private pages of one worker.
-    tenant_environments: int = 1_024
-    worker_environments: int = 8_000
+    tenant_environments: int = 1_024  # Copies of mods, over all of one tenant's sessions.
+    worker_environments: int = 8_000  # Copies of mods in one worker.
 
     # Traffic
     core_runs: int = 8  # Runs of core in one dispatch.
@@ -37,30 +37,30 @@ class Limits:
     hooks: int = 1_000  # Hooks of one mod.
     registrations: int = 256  # Commands and tools of one mod.
     log_bytes_per_second: int = 64 << 10  # Output of one mod; the rest is dropped and counted.
-    redraws_per_second: int = 10
+    redraws_per_second: int = 10  # Invalidations that one session passes on.
 
     # Sizes
     message_bytes: int = 8 * _MIB  # One event, result or call, as JSON.
-    message_depth: int = MAX_DEPTH
+    message_depth: int = MAX_DEPTH  # Nesting of one value.
     file_bytes: int = _MIB  # One source file.
     source_bytes: int = 8 * _MIB  # All source files of one mod.
-    wasm_bytes: int = 64 * _MIB
-    zip_bytes: int = 80 * _MIB  # Packed, and unpacked.
-    package_files: int = 4_096
+    wasm_bytes: int = 64 * _MIB  # One compiled mod.
+    zip_bytes: int = 80 * _MIB  # One zip, packed and unpacked.
+    package_files: int = 4_096  # Files in one mod's folder or zip.
     store_bytes: int = 4 * _MIB  # One mod's `$.store`.
     state_bytes: int = 4 * _MIB  # One mod's `$.state`.
 
     # Capabilities
-    fs_bytes: int = 4 * _MIB  # One read or write.
-    http_ms: float = 30_000
-    http_bytes: int = 4 * _MIB  # Each way.
-    http_redirects: int = 5
+    fs_bytes: int = 4 * _MIB  # One read, write or listing.
+    http_ms: float = 30_000  # One fetch, with its redirects.
+    http_bytes: int = 4 * _MIB  # The body of a request, and of an answer.
+    http_redirects: int = 5  # Followed by one fetch.
     process_ms: float = 600_000  # The longest timeout that a mod may ask for.
-    process_output_bytes: int = 4 * _MIB  # Kept of each stream.
+    process_output_bytes: int = 4 * _MIB  # Kept of each of a child's streams.
     processes: int = 16  # Running children of one mod.
     env_bytes: int = _MIB  # The variables of one session.
-    model_tokens: int = 64_000
-    session_messages: int = 4_096
+    model_tokens: int = 64_000  # The greatest `maxTokens`.
+    session_messages: int = 4_096  # Entries that `$.session.messages` gives.
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -61,18 +61,18 @@ class Grants:
     registering commands and tools, and the session's plain facts. `"*"` in a list of names,
     hosts or programs stands for all of them."""
 
-    calls: Sequence[str] = ()  # "shop.price", "model.*", or "model" for the same.
-    fs_read: Sequence[str | os.PathLike[str]] = ()  # Folders.
-    fs_write: Sequence[str | os.PathLike[str]] = ()  # Folders, which may also be read.
-    http: Sequence[str] = ()  # "api.example.com", "*.example.com", "localhost:8080".
-    process: Sequence[str | os.PathLike[str]] = ()  # Names on the host's PATH, or absolute paths.
+    calls: Sequence[str] = ()  # Other calls: `shop.price`, or all of a noun as `model`.
+    fs_read: Sequence[str | os.PathLike[str]] = ()  # Folders that it may read.
+    fs_write: Sequence[str | os.PathLike[str]] = ()  # Folders that it may write and read.
+    http: Sequence[str] = ()  # Hosts: `api.example.com`, `*.example.com`, `localhost:8080`.
+    process: Sequence[str | os.PathLike[str]] = ()  # Programs, by name on PATH or absolute path.
     env: Sequence[str] = ()  # Variables that it may read, set or give to a child.
     tools: Sequence[str] = ()  # Tools that it may run with `$.tool.call`.
     events: Sequence[str] = ()  # Privileged events that it may hook from the `user` tier.
     only_events: Sequence[str] | None = None  # If given, it may hook nothing else.
-    intercept: bool = False  # It hears other mods' `$` calls.
+    intercept: bool = False  # It hears other user mods' `$` calls, presses and inputs.
     loosen: bool = False  # It may loosen a `tool.check` decision.
-    rewrite: bool = True  # It may change an event on its way down.
+    rewrite: bool = True  # False lets it pass on or refuse, but change no event or result.
     defaults: bool = True  # False takes away what every mod has.
     allow_ungranted: bool = False  # Load it even if it uses more; those calls reject.
 

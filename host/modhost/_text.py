@@ -1,15 +1,13 @@
 """Keeps a mod's text from acting on whatever shows it."""
 
 import json
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
-from operator import eq
+from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
-# A message often quotes only the start of a value. This much of a secret is hidden wherever it
-# stands, and the lesser amount where the text ends with it.
-_TELLING_CHARACTERS = 12
-_TELLING_AT_THE_END = 3
+# Messages cut values and escape them, so any piece of a secret that is this long is hidden.
+_PIECE_CHARACTERS = 6
+
+Pieces = dict[int, set[str]]  # By length: a short secret is its own piece.
 
 
 def printable(text: str, *, keep: str = "") -> str:
@@ -22,31 +20,33 @@ def printable(text: str, *, keep: str = "") -> str:
     )
 
 
-def spellings(secret: str) -> set[str]:
-    """The secret, and what JSON, Python's `repr` and URLs make of it."""
-    data = secret.encode(errors="replace")
-    quoted = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret))
-    literals = (*quoted, ascii(secret), repr(data)[1:], repr(f'"{secret}').replace('"', "", 1))
-    urls = (quote(data), quote(data, ""), quote(data, "!'()*"), quote_plus(data))
-    return {secret, secret.strip() or secret, *(each[1:-1] for each in literals), *urls}
+def pieces_of(secrets: Iterable[str]) -> Pieces:
+    pieces: Pieces = {}
+    for spelling in {spelling for secret in secrets for spelling in _spellings(secret)}:
+        length = min(len(spelling), _PIECE_CHARACTERS)
+        starts = range(len(spelling) - length + 1)
+        pieces.setdefault(length, set()).update(spelling[at : at + length] for at in starts)
+    return pieces
 
 
-def redacted(text: str, secrets: Iterable[str]) -> str:
+def redacted(text: str, pieces: Pieces) -> str:
+    places = (
+        (at, at + length)
+        for length, known in pieces.items()
+        for at in range(len(text))
+        if text[at : at + length] in known
+    )
     parts: list[str] = []
     done = 0
-    for start, end in sorted(span for secret in secrets for span in _places(text, secret)):
+    for start, end in sorted(places):
         if start > done or not parts:
             parts += [text[done:start], "[sensitive]"]
         done = max(done, end)
     return "".join(parts) + text[done:]
 
 
-def _places(text: str, secret: str) -> Iterator[tuple[int, int]]:
-    head, end = secret[:_TELLING_CHARACTERS], 0
-    while (start := text.find(head, end)) >= 0:
-        alike = map(eq, text[start : start + len(secret)], secret)
-        end = start + sum(takewhile(bool, alike))
-        yield start, end
-    for length in range(_TELLING_AT_THE_END, len(head)):
-        if text.endswith(head[:length]):
-            yield len(text) - length, len(text)
+def _spellings(secret: str) -> set[str]:
+    """The secret, and what JSON, Python's `repr` and URLs make of it."""
+    data = secret.encode(errors="replace")
+    literals = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(data)[1:])
+    return {secret, quote(data), quote_plus(data), *(each[1:-1] for each in literals)}

@@ -251,7 +251,7 @@ def test_options_are_settled(tunable):
         "token": ["ab", "abc"],
         "extra": {"a": 1},
     }
-    assert sorted(tunable.secrets(options)) == ["ab", "abc"]
+    assert tunable.secrets(options) == {2: {"ab"}, 3: {"abc"}}
 
 
 @pytest.mark.parametrize(

@@ -144,6 +144,11 @@ class Drawings:
             raise HookFailed(f"{plugin}: its {handler} {why}", plugin, outcome.failure.cause)
         return encode({field: e[field] for field in ("element", "value") if field in e})
 
+    def outdate(self, mod: str) -> None:
+        """The handlers in a mod's drawings go with the copy that drew them."""
+        if any(plugin == mod for handlers in self._sites.values() for plugin, _ in handlers):
+            self.invalidate(mod, "ui.render")
+
     def invalidate(self, mod: str, event: str) -> None:
         """Tell the embedder at once, or when the rate allows. The last word is never lost."""
         self._stale[event] = mod

@@ -74,10 +74,12 @@ async def start(copy: Copy, others: list[Copy]) -> Failure | None:
     copy.roster = Roster(others, household.supervisor.ids)
     try:
         check_names(copy, copy.roster)
-        return await _start_session(copy) if household.starts_mods else None
+        failure = await _start_session(copy) if household.starts_mods else None
     finally:
         copy.roster.retire()
         copy.roster = None
+    household.drawings.outdate(copy.name)
+    return failure
 
 
 def refuse(copy: Copy, faults: Iterable[object]) -> None:

@@ -12,10 +12,10 @@ import msgspec
 from modhost._errors import LoadError
 from modhost._packages.manifest import Manifest, check_name
 from modhost._packages.options import secrets_in
-from modhost._text import spellings
+from modhost._text import Pieces, pieces_of
 from modhost_abi.scan import Source
 
-_MOST_SECRETS = 64  # Every line of a mod's output is searched for each.
+_SECRET_BYTES = 16 << 10  # Each copy of a mod keeps an index of them.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +63,8 @@ class Package:
             for key, option in declared.items()
             if (fault := option.fault(values[key]))
         ]
-        if len(secrets_in(declared, values)) > _MOST_SECRETS:
-            faults.append(f"at most {_MOST_SECRETS} values can be sensitive")
+        if len("".join(secrets_in(declared, values)).encode(errors="replace")) > _SECRET_BYTES:
+            faults.append(f"the sensitive values are over {_SECRET_BYTES:,} bytes together")
         if faults:
             raise LoadError(
                 f"{self.name}: hooks module did not load: "
@@ -72,10 +72,9 @@ class Package:
             )
         return values | {key: value for key, value in given.items() if key not in declared}
 
-    def secrets(self, options: Mapping[str, Any]) -> tuple[str, ...]:
-        """What must stay out of logs and traces: each spelling of each sensitive value."""
-        secrets = secrets_in(self.manifest.user_config, options)
-        return tuple({spelling for secret in secrets for spelling in spellings(secret)})
+    def secrets(self, options: Mapping[str, Any]) -> Pieces:
+        """What of `options` must stay out of logs and traces."""
+        return pieces_of(secrets_in(self.manifest.user_config, options))
 
 
 def inline_package(name: str, source: Source) -> Package:
