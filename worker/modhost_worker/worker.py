@@ -26,6 +26,7 @@ from modhost_worker.ticker import Ticker
 _LINGER_NS = 150_000
 _STALL_NS = 50_000_000  # Later than this, and it is the machine that stood still.
 _READ_BYTES = 256 << 10
+_BULKY_BYTES = 16 << 10
 
 
 class Runtime(Protocol):
@@ -124,6 +125,9 @@ class Worker:
             except Exception:
                 self._ledger[frames.RUNNING] = self._concerned(frame)
                 raise
+            # Otherwise what piles up for a slow mod would be put down to whichever runs next.
+            if size > _BULKY_BYTES and (owner := self._environments.get(self._concerned(frame))):
+                self._memory.charge(owner)
         return size > 0
 
     def _concerned(self, frame: frames.Frame) -> int:

@@ -1,0 +1,105 @@
+"""A chaos run passes, and fails when the host is made to break a promise."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from modhost import Host, Session, chaos
+from modhost._cli.chaos import command
+from modhost._store import Store
+from modhost._workers.worker import Worker
+from modhost.chaos import _run
+from support.faults import hook
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def logging_left_alone(monkeypatch):
+    monkeypatch.setattr("modhost._cli.chaos.configure_logging", lambda: None)
+
+
+def only(monkeypatch, *faults):
+    monkeypatch.setattr(_run, "deal", lambda dice: iter(faults))
+
+
+async def broken_by(monkeypatch, observer, *faults):
+    only(monkeypatch, *faults)
+    return {violation.invariant for violation in (await chaos.run([observer])).violations}
+
+
+async def test_every_kind_of_fault_breaks_no_invariant_and_spares_the_users_store():
+    report = await chaos.run(faults=28, seed=1, hook_ms=250)
+    assert report.violations == []
+    rows = {row["fault"]: row["blame"] for row in report.summary()["rows"]}
+    assert len(rows) == sum(map(len, chaos.MISBEHAVIOURS.values())) + 3
+    assert rows["worker SIGKILL"] == rows["worker SIGSTOP"] == ["nobody: a strike"]
+    assert rows["worker SIGSEGV"] == rows["wasm trap"] == ["the mod: unloaded"]
+    assert list(Path(os.environ["MODHOST_HOME"]).iterdir()) == []
+
+
+@pytest.mark.parametrize("fault", [("wasm", "trap"), ("worker", "SIGKILL")])
+async def test_it_fails_if_guards_fail_open(monkeypatch, observer, fault):
+    monkeypatch.setattr(_run, "Host", partial(Host, on_failure="skip"))
+    assert "a guarded call reached core" in await broken_by(monkeypatch, observer, fault)
+
+
+async def test_it_fails_if_the_wrong_mod_is_blamed(monkeypatch, observer):
+    blame = Worker._blame
+    monkeypatch.setattr(Worker, "_blame", lambda self, environment, what: blame(self, 1, what))
+    broken = await broken_by(monkeypatch, observer, ("worker", "SIGSEGV"))
+    assert broken == {"an innocent mod was blamed", "a culprit was not blamed"}
+
+
+async def test_it_fails_if_a_write_is_lost(monkeypatch, observer):
+    store = Store.set
+    monkeypatch.setattr(Store, "set", lambda self, tenant, *rest: store(self, "lost", *rest))
+    assert await broken_by(monkeypatch, observer, ("wasm", "trap")) == {"a stored write was lost"}
+
+
+async def test_it_fails_if_a_dispatch_never_settles(monkeypatch, observer):
+    monkeypatch.setattr("modhost._dispatch.segment.SegmentLink.lose", lambda self: None)
+    monkeypatch.setattr(_run, "PATIENCE_SECONDS", 0)
+    broken = await broken_by(monkeypatch, observer, ("worker", "SIGKILL"))
+    assert "a dispatch never settled" in broken
+
+
+async def test_it_fails_if_core_runs_twice(monkeypatch, observer):
+    dispatch = Session.dispatch
+
+    async def retrying(self, event, e, core):
+        result = await dispatch(self, event, e, core)
+        return await dispatch(self, event, e, core) if e.get("serial", 0) > 4 else result
+
+    monkeypatch.setattr(Session, "dispatch", retrying)
+    broken = await broken_by(monkeypatch, observer, *[("wasm", "trap")] * 3)
+    assert broken == {"core ran twice"}
+
+
+def test_the_command_reports_on_the_users_mod_and_its_seed_fixes_the_faults(write):
+    retry = write("retry.py", hook("await next(e)\nreturn await next(e)"))
+    arguments = [str(retry), "--faults", "2", "--seed", "4"]
+    done = CliRunner().invoke(command, [*arguments, "--json"])
+    report = json.loads(done.stdout.splitlines()[-1])
+    assert (done.exit_code, report["ok"], report["faults"], report["mods"]) == (
+        0,
+        True,
+        2,
+        ["retry"],
+    )
+    table = CliRunner().invoke(command, arguments).stdout
+    assert all(row["fault"] in table for row in report["rows"])
+    assert table.endswith("No invariant broke.\n")
+
+
+def test_the_command_exits_with_1_on_a_broken_invariant_or_a_bad_mod(monkeypatch, observer, write):
+    monkeypatch.setattr(_run, "Host", partial(Host, on_failure="skip"))
+    only(monkeypatch, ("wasm", "trap"))
+    done = CliRunner().invoke(command, [str(observer)])
+    assert (done.exit_code, "a guarded call reached core" in done.stdout) == (1, True)
+    done = CliRunner().invoke(command, [str(write("bad.py", "def register(on)"))])
+    assert (done.exit_code, "bad.py" in done.stderr) == (1, True)
