@@ -65,6 +65,15 @@ async def test_a_zip_loads_like_its_folder(session, write, tmp_path, language):
     assert ((await session.load(archive)).name, await word(session)) == ("packed", "one")
 
 
+@pytest.mark.parametrize("pattern", ["pantry.take", "pantry.*"])
+async def test_a_hook_that_nothing_could_reach_stops_the_load(open_session, mod, pattern):
+    hook = f'on("{pattern}", lambda api, e, next: next(e))'
+    with pytest.raises(LoadError, match="nobody declares or provides it"):
+        await mod(open_session(), "cook", hook)
+    stocked = open_session(provide={"pantry.take": lambda caller, e: None})
+    assert (await mod(stocked, "cook", hook)).status == "loaded"
+
+
 async def test_a_mod_needs_and_precedes_its_dependencies(session, write):
     files = {"main.py": hooks_source(SIGN)}
     app = write_folder(write, "app", files, dependencies=["base@market"])

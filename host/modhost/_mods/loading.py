@@ -18,7 +18,7 @@ from modhost._text import printable
 from modhost_abi.catalogue import EVENTS, NOUNS
 from modhost_abi.chain.records import APPEND, PREPEND, USER, Failure, Lineage, Rejection, Seat
 from modhost_abi.kinds import LOAD, SCAN
-from modhost_abi.patterns import is_glob
+from modhost_abi.patterns import selects
 from modhost_abi.scan import Prepared, Problem, Scan, ScannedHook
 from modhost_abi.values import Value, encode
 
@@ -159,13 +159,13 @@ def check_names(copy: Copy, roster: Roster) -> None:
     if not copy.resident.is_new(copy.program):
         return  # A fresh copy of the same code is not judged again.
     _check_grants(copy, copy.methods)
-    known = {*copy.household.known_names(), *roster.added}
+    known = {*EVENTS, *copy.household.known_names(), *roster.added}
     refuse(
         copy,
         (
             f'"{hook.pattern:.80}" is not an event: nobody declares or provides it'
             for hook in copy.hooks
-            if not (is_glob(hook.pattern) or hook.pattern in EVENTS or hook.pattern in known)
+            if hook.pattern not in known and not any(selects(hook.pattern, name) for name in known)
         ),
     )
 
