@@ -1,6 +1,6 @@
 // `$`. Its methods send their arguments as written; the host folds and checks them.
 import { log } from "./console.js";
-import { ELEMENTS } from "./elements.js";
+import { elementsFor } from "./elements.js";
 import { abortError, describe } from "./errors.js";
 import { openPromise, openStream } from "./stream.js";
 import { reportCallback } from "./timers.js";
@@ -28,7 +28,7 @@ export function method(name) {
   if (UNANSWERED.has(name)) return (...items) => tell(name, items);
   switch (name) {
     case "ui.resolve":
-      return () => ELEMENTS;
+      return (e) => elementsFor(e?.surface);
     case "clock.after":
     case "clock.every":
       return (ms, callback) => schedule(name, ms, callback);

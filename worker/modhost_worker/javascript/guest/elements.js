@@ -4,6 +4,12 @@ import { lendHandlers } from "./handles.js";
 const { entries, freeze, fromEntries, keys } = Object;
 const TYPES =
   "Box Text Button Input Select Link Code Markdown Progress Svg Raster Image Client Shader";
+const LACKING = {
+  terminal: "Svg Shader",
+  desktop: "Raster Image",
+  vscode: "Raster Image Client Shader",
+  mobile: "Raster Image Client",
+};
 
 // What a handler takes before the event itself.
 const LEADING = { onInput: "value", onSubmit: "value", onSelect: "value", onLinkPress: "link" };
@@ -45,13 +51,23 @@ function pressOf(handlers) {
   });
 }
 
-export const ELEMENTS = freeze(
+const ELEMENTS = freeze(
   fromEntries(
     TYPES.split(" ").map((type) => [type, (props, ...rest) => element(type, props, rest)]),
   ),
 );
 
 export const Fragment = (props) => element("Box", { flexDirection: "column" }, props?.children);
+
+/** Every surface's table has every name. An element that the surface lacks is a fragment there. */
+const TABLES = new Map(
+  entries(LACKING).map(([surface, types]) => {
+    const standIns = fromEntries(types.split(" ").map((type) => [type, Fragment]));
+    return [surface, freeze({ ...ELEMENTS, ...standIns })];
+  }),
+);
+
+export const elementsFor = (surface) => TABLES.get(surface) ?? ELEMENTS;
 
 export function h(type, props, ...children) {
   if (typeof type === "string") return element(type, props, children);

@@ -13,7 +13,7 @@ function specOf({ selector, generator, handler }) {
   return `{${selector},"generator":${generator},"catches":${handler !== undefined}}`;
 }
 
-export function announceHooks() {
+function announceHooks() {
   if (!outbox.includes(table)) outbox.push(table);
 }
 
@@ -31,6 +31,7 @@ export function on(pattern, ...rest) {
     throw new TypeError(`${mod.name}: on() takes an event name, a matcher if any, and a function`);
   }
   const hook = {
+    pattern,
     selector: `"pattern":${serialize(pattern)},"matcher":${matcherText(pattern, matcher)}`,
     matches: matcher === undefined ? () => true : compileMatcher(matcher),
     body,
@@ -61,13 +62,13 @@ function addHandler(hook, pattern, handler) {
   if (!isRegistering) announceHooks();
 }
 
-/** Let `register` call `on` until it settles. */
-export async function collectHooks(register, options) {
+/** Start an empty table, which `on` may fill until `closeTable`. */
+export function openTable() {
+  hooks.length = 0;
   isRegistering = true;
-  try {
-    await register(on, options);
-  } finally {
-    isRegistering = false;
-  }
+}
+
+export function closeTable() {
+  isRegistering = false;
   announceHooks();
 }

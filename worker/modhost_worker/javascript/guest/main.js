@@ -3,7 +3,7 @@ import { buildApi } from "./api.js";
 import { rejections, reportRejections } from "./console.js";
 import { rejectionOf } from "./errors.js";
 import { functionOf } from "./handles.js";
-import { collectHooks } from "./hooks.js";
+import { closeTable, on, openTable } from "./hooks.js";
 import { PASS } from "./next.js";
 import { useRandomSource } from "./random.js";
 import { furnish, individuate } from "./realm.js";
@@ -71,7 +71,9 @@ async function invoke(handle, argumentsText) {
   return encode(packEnvelope({ value }));
 }
 
-async function load({ name, root, entry, files, lines, messageBytes, calls = [], options = {} }) {
+async function load(program) {
+  const { name, root, entry, files, lines, messageBytes, calls = [], options = {} } = program;
+  const { run } = step;
   Object.assign(mod, { name, root, lines: lines ?? {}, files: new Set(Object.keys(files)) });
   mod.messageBytes = messageBytes ?? mod.messageBytes;
   for (const path of mod.files) sources.set(path, files[path]);
@@ -82,8 +84,11 @@ async function load({ name, root, entry, files, lines, messageBytes, calls = [],
     rejections.clear(); // The engine leaves the failed module's own promise unhandled.
     throw error;
   });
+  if (program.test) return void (await (await import("/testing/runner.js")).declare(run));
   if (typeof register !== "function") {
     throw new TypeError(`${entry} must export a function named register`);
   }
-  await collectHooks(register, options);
+  openTable();
+  await register(on, options);
+  closeTable();
 }

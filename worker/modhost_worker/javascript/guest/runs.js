@@ -15,6 +15,8 @@ const HANDLE = 2;
 const waiting = new Map(); // The hook runs that outlived their first step.
 let lastContext;
 
+export const hasWaitingRuns = () => waiting.size > 0;
+
 /** Note that the step serves this run. */
 export function enter(id, spentUs) {
   const run = (step.hookRun = waiting.get(id));

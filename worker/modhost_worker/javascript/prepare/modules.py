@@ -77,6 +77,7 @@ class Loader:
                 continue
             self.problems += _unsupported(module)
             self._link(module)
+            module.edits += _exports_of_patterns(module)
             fresh = [path for path in dict.fromkeys(module.imports.values()) if path not in seen]
             seen.update(fresh)
             paths += fresh
@@ -165,6 +166,24 @@ def _decode(data: bytes) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise _Refused("this is not valid UTF-8; save the file as UTF-8", line) from None
     return "//" + text[2:] if text.startswith("#!") else text
+
+
+def _exports_of_patterns(module: Module) -> Iterator[Edit]:
+    """QuickJS loses the names in `export const [a, b] = pair`, so they are exported apart."""
+    root = module.nodes[0]
+    names: dict[Node, list[str]] = {}
+    for name, binding in module.scopes.declared[root].items():
+        if binding.is_exported:
+            statement = binding.declaration
+            while statement.parent is not root:
+                statement = statement.parent
+            names.setdefault(statement, []).append(name)
+    for statement, exported in names.items():
+        declaration = statement.get("declaration")
+        targets = [each.get("name") for each in declaration.children] if declaration else []
+        if declaration and any(each and each.kind.endswith("_pattern") for each in targets):
+            clause = f"export {{ {', '.join(exported)} }}; "
+            yield Edit(statement.start, declaration.start, clause.encode())
 
 
 def _unsupported(module: Module) -> Iterator[Problem]:

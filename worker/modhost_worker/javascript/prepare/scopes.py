@@ -52,6 +52,8 @@ class Binding:
     def is_exported(self) -> bool:
         """By its own declaration. An `export { name }` counts among the references."""
         holder = self.declaration.parent
+        while holder.kind.endswith("_pattern"):
+            holder = holder.parent
         if holder.kind == "variable_declarator":
             holder = holder.parent
         return holder.parent.kind == "export_statement"

@@ -1,0 +1,133 @@
+"""Serves the calls of the mods under test, and the requests of the test file."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import anyio
+import msgspec
+
+from modhost._capabilities.context import Capability, Context
+from modhost._dispatch.calls import Calls
+from modhost._dispatch.flight import Emit, Rejected
+from modhost._dispatch.raising import Cause, raise_event
+from modhost._errors import ModhostError
+from modhost._kit import bottoms, screen
+from modhost._kit.records import Declaration
+from modhost._mods.copy import Copy
+from modhost_abi import frames
+from modhost_abi.catalogue import EVENTS
+from modhost_abi.chain.records import Outcome, Rejection
+from modhost_abi.events import Event
+from modhost_abi.values import NOTHING, Misfit, Value, encode
+
+if TYPE_CHECKING:
+    from modhost._kit.bench import Bench
+
+_KIT = "kit "  # No method of `$` has a space in its name.
+_REAL = ("state.get", "state.set", "ui.invalidate")
+_ACTIONS = ("ui.press", "ui.input", "ui.select")
+
+
+class KitCalls(Calls):
+    def __init__(self, copy: Copy) -> None:
+        super().__init__(copy)
+        self._bench = cast("Bench", copy.household)
+        self._is_file = copy.program.package.source.test
+        self._scopes: dict[int, anyio.CancelScope] = {}
+        self._demands: dict[int, anyio.Event] = {}
+
+    def capability(self, context: Context, event: Event) -> Capability:
+        if event.name in _REAL or event.name in context.cause.roster.added:
+            return super().capability(context, event)
+        return partial(self._below_the_stubs, event.name)
+
+    async def _below_the_stubs(self, name: str, context: Context, e: dict[str, Any]) -> Value:
+        return await bottoms.bottom(name, encode(e), None)
+
+    def serve(self, request: frames.Request) -> None:
+        bench = self._bench
+        if not (self._is_file and request.name.startswith(_KIT)):
+            bench.is_stirred = True
+            super().serve(request)
+            return
+        if request.name == "kit load":  # Noted at once, for the requests right behind it.
+            bench.loading = anyio.Event()
+        self._scopes[request.id] = scope = anyio.CancelScope()
+        bench.tasks.spawn(self._serve_kit, request, scope)
+
+    def pull(self, id: int) -> None:
+        if demand := self._demands.pop(id, None):
+            demand.set()
+        super().pull(id)
+
+    def cancel(self, id: int) -> None:
+        if scope := self._scopes.pop(id, None):
+            scope.cancel()
+        self._demands.pop(id, None)
+        super().cancel(id)
+
+    def cancel_all(self) -> None:
+        for id in list(self._scopes):
+            self.cancel(id)
+        super().cancel_all()
+
+    async def _serve_kit(self, request: frames.Request, scope: anyio.CancelScope) -> None:
+        outcome: Outcome = NOTHING
+        with scope:
+            try:
+                outcome = await self._work(request)
+            except Rejected as rejected:
+                outcome = rejected.rejection
+            except (ModhostError, Misfit, msgspec.MsgspecError) as error:
+                outcome = Rejection("Error", str(error))
+        if self._scopes.pop(request.id, None):
+            self._copy.send(frames.Answer(self._copy.number, request.id, outcome))
+
+    async def _work(self, request: frames.Request) -> Value:
+        bench = self._bench
+        verb, _, name = request.name.removeprefix(_KIT).partition(" ")
+        argument = Value(request.arguments[1:-1])  # The one item of the list.
+        if verb == "declare":
+            bench.declaration = msgspec.convert(argument.data, Declaration)
+        elif verb == "deadline":
+            await bench.overdue.wait()
+        elif verb == "load" and bench.loading is not None:
+            await bench.load(bench.loading)
+        else:
+            if bench.loading is not None and not bench.loading.is_set():
+                await bench.loading.wait()
+            if verb == "raise":
+                return await self._raise_for_test(request.id, EVENTS[name], argument)
+            await bench.settle()
+            return encode(bench.drawings.epoch)
+        return NOTHING
+
+    async def _raise_for_test(self, id: int, event: Event, e: Value) -> Value:
+        bench, name = self._bench, event.name
+        if bench.load_error is not None:
+            raise bench.load_error
+        if name.startswith("classic."):
+            e = encode(bottoms.classic_envelope(bench, name, e.data))
+        cause = Cause(bench.roster)
+        bottom = partial(bottoms.bottom, name)
+        into = partial(self._feed_test, id) if event.stream else None
+        try:
+            if name == "ui.render":
+                return await screen.render(bench, e.data)
+            if name in _ACTIONS:
+                return await raise_event(bench, event, e, partial(self._act, name), cause)
+            return await raise_event(bench, event, e, bottom, cause, into)
+        finally:
+            if bench.is_stirred and id in self._scopes:
+                await bench.linger()
+
+    async def _act(self, name: str, e: Value, emit: Emit | None) -> Value:
+        try:
+            return await self._bench.drawings.act(name, e.data)
+        except ModhostError as error:
+            raise bottoms.rejected(str(error)) from None
+
+    async def _feed_test(self, id: int, chunk: Value) -> None:
+        self._demands[id] = demand = anyio.Event()
+        self._copy.send(frames.Feed(self._copy.number, id, chunk))
+        await demand.wait()

@@ -1,0 +1,125 @@
+"""Runs each test file, and each test in it, in turn."""
+
+from time import perf_counter
+
+import anyio
+
+from modhost._errors import LoadError
+from modhost._host import Host
+from modhost._kit.bench import Bench, Lineup
+from modhost._kit.journal import Journal
+from modhost._kit.programs import Programs
+from modhost._kit.records import TEST_MOD, Listener, Test, Verdict
+from modhost._mods.program import Program
+from modhost._packages import Package
+from modhost_abi.chain.records import Lineage, Outcome, Rejection
+from modhost_abi.kinds import INVOKE
+from modhost_abi.limits import Limits
+from modhost_abi.values import encode
+
+# Claude Code's budgets. It caps neither memory nor traffic, so those are only backstops.
+_LIMITS = Limits(
+    hook_ms=40_000,
+    handler_ms=15_000,
+    memory_bytes=1 << 30,
+    core_runs=10_000,
+    calls_per_hook=10_000_000,
+    calls_per_second=10_000_000,
+    dispatch_depth=64,
+    log_bytes_per_second=16 << 20,
+    message_bytes=32 << 20,
+    source_bytes=64 << 20,
+)
+_GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sandbox is replaced.
+
+
+async def run_tests(package: Package, listener: Listener, *, strict: bool = False) -> None:
+    """With `strict` a guard that fails refuses, as it does in a host. Otherwise it is skipped."""
+    async with Host(limits=_LIMITS, store="sqlite://") as host:
+        supervisor = host._supervisor
+        programs = await supervisor.tasks.in_thread(Programs, supervisor, package)
+        for path in programs.test_files:
+            listener.on_file(path)
+            await _FileRun(host, programs, path, listener, strict).run()
+
+
+class _FileRun:
+    def __init__(
+        self, host: Host, programs: Programs, path: str, listener: Listener, strict: bool
+    ) -> None:
+        self._host = host
+        self._programs = programs
+        self._path = path
+        self._listener = listener
+        self._strict = strict
+        self._journal = Journal(listener)
+        self._bench: Bench | None = None
+
+    async def run(self) -> None:
+        tell = self._listener.on_verdict
+        try:
+            tests = (await self._open_bench()).declaration.tests
+            if not tests:
+                tell(Verdict(self._path, ("declares no test(): nothing ran",)))
+            for index, test in enumerate(tests):
+                tell(await self._run_test(await self._open_bench(), index, test))
+        except LoadError as error:
+            why = str(error).removeprefix(f"{TEST_MOD}: hooks module did not load: ")
+            tell(Verdict(self._path, (f"the file did not load: {why}",)))
+        finally:
+            if self._bench is not None:
+                self._bench.close()
+        if unhandled := self._journal.unhandled:
+            tell(Verdict("a rejection that nothing handled", tuple(dict.fromkeys(unhandled))))
+
+    async def _open_bench(self) -> Bench:
+        """The file is loaded again only if a test cost it its sandbox."""
+        if self._bench is not None:
+            if self._bench.stubs.death is None:
+                return self._bench
+            self._bench.close()
+        await self._host.recover()
+        root = self._programs.package.root
+        self._bench = Bench(self._host._supervisor, root, self._journal.hear, self._strict)
+        await self._bench.open(await self._programs.of_file(self._path))
+        return self._bench
+
+    async def _run_test(self, bench: Bench, index: int, test: Test) -> Verdict:
+        journal = self._journal
+        await bench.reset(await self._lineup(bench, test))
+        journal.faults, journal.reports = [], []
+        began = perf_counter()
+        outcome = await _in_time(bench, index, test.timeout_ms)
+        ms = (perf_counter() - began) * 1000
+        if outcome is None:
+            journal.faults.append(f"timed out after {test.timeout_ms:g} ms; see timeoutMs")
+        elif isinstance(outcome, Rejection):
+            journal.faults.append(f"the test's sandbox failed: {outcome.message}")
+        elif (why := outcome.data["value"]) is not None:
+            journal.faults.append(str(why))
+        faults, reports = (tuple(dict.fromkeys(each)) for each in (journal.faults, journal.reports))
+        return Verdict(test.title, faults, reports, ms)
+
+    async def _lineup(self, bench: Bench, test: Test) -> Lineup | LoadError:
+        """Compiled ahead, so that it takes none of the test's time. An error waits for `$`."""
+        try:
+            mod: Program = await self._programs.of_mod(test.options)
+            inline = [(await self._programs.of_inline(each), each.tier) for each in test.plugins]
+        except LoadError as error:
+            return error
+        return [(mod, bench.declaration.tier), *inline]
+
+
+async def _in_time(bench: Bench, index: int, timeout_ms: float) -> Outcome | None:
+    async def keep_time() -> None:
+        await anyio.sleep(timeout_ms / 1000)
+        bench.overdue.set()
+        await anyio.sleep(_GRACE_SECONDS)
+        bench.stubs.close()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_time)
+        handle = bench.declaration.handle
+        outcome = await bench.stubs.errand(INVOKE, encode([index]), Lineage(), handle)
+        group.cancel_scope.cancel()
+    return None if bench.overdue.is_set() else outcome
