@@ -2,14 +2,16 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import asdict
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
+from modhost._bridge import Bridge
 from modhost._capabilities.served import SEALED
 from modhost._errors import ModhostError, StartError
 from modhost._grants import Grants
@@ -27,6 +29,12 @@ from modhost_abi.catalogue import EVENTS
 from modhost_abi.events import Event, custom
 from modhost_abi.limits import Limits
 
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+
+    from modhost._telemetry import Telemetry
+
 _METHOD = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _EVENT = re.compile(r"[\w-]+(\.[\w-]+)+", re.ASCII)
 
@@ -37,6 +45,7 @@ class Host:
     `store` is a `sqlite://` or `postgresql://` URL. `on_failure="skip"` lets an event go on past
     a guard that fails. `on_status` hears every change of a mod's status, and `restart` reloads
     crashed mods. `managed_only` loads no sandboxed `user` mod, and `safe_mode` no sandboxed mod.
+    Spans and metrics go to the providers given, or to OpenTelemetry's global ones at the start.
     """
 
     def __init__(
@@ -50,6 +59,8 @@ class Host:
         restart: Restart | None = None,
         managed_only: bool = False,
         safe_mode: bool = False,
+        tracer_provider: "TracerProvider | None" = None,
+        meter_provider: "MeterProvider | None" = None,
     ) -> None:
         check_choice("on_failure", on_failure, OnFailure)
         if type(workers) is not int or workers < 1:
@@ -66,6 +77,7 @@ class Host:
             "managed_only": managed_only,
             "safe_mode": safe_mode,
         }
+        self._otel = (tracer_provider, meter_provider)
         self._stack: AsyncExitStack | None = None
         self._running: Supervisor | None = None
 
@@ -79,6 +91,8 @@ class Host:
             stack.push_async_callback(self._close)
             tasks = Tasks(await stack.enter_async_context(anyio.create_task_group()))
             stack.callback(tasks.cancel)
+            self._bridge = Bridge(tasks)
+            stack.callback(self._bridge.close)
             self._running = Supervisor(
                 limits=self.limits,
                 tasks=tasks,
@@ -87,10 +101,13 @@ class Host:
                 workers=[Worker(self.limits, tasks) for _ in range(self._worker_count)],
                 events=self._events,
                 providers=self._providers,
+                telemetry=self._telemetry(),
                 **self._policy,
             )
             for worker in self._running.workers:
                 await worker.start()
+            if telemetry := self._running.telemetry:
+                tasks.spawn(telemetry.keep_sampling, self._running)
         except BaseException as error:
             await self.__aexit__(None, None, None)
             if isinstance(error, OSError):
@@ -107,10 +124,20 @@ class Host:
         stack, self._stack = self._stack, None
         if stack is None or (self._running is not None and self._running.pid != os.getpid()):
             return
+        if self._running is not None and self._running.telemetry is not None:
+            self._running.telemetry.sample_all(self._running)
         for household in self._households():
             household.close()
         # The task group is not told of the body's error, which it would wrap in a group.
         await stack.aclose()
+
+    def _telemetry(self) -> "Telemetry | None":
+        # Nobody can have set up an SDK without importing its API.
+        if not sys.modules.keys() & {"opentelemetry.trace", "opentelemetry.metrics"}:
+            return None
+        from modhost._telemetry import telemetry_for
+
+        return telemetry_for(*self._otel)
 
     async def _close(self) -> None:
         if self._running is not None:
@@ -180,7 +207,9 @@ class Host:
             ask=ask,
             on_notice=on_notice,
         )
-        return Session(household, self._on_failure)
+        if supervisor.telemetry is not None:
+            household.calls_type = supervisor.telemetry.calls_type
+        return Session(household, self._on_failure, self._bridge)
 
     async def inspect(
         self,
@@ -242,6 +271,7 @@ class Host:
             name: {
                 "usage": asdict(self.usage(name)),
                 "dispatches": tenant.dispatches,
+                "failures": dict(tenant.failures),
                 "suspended": tenant.suspended,
                 "sessions": {},
             }
@@ -258,8 +288,9 @@ class Host:
         """All that a tenant's mods have stored, by mod id and key."""
         return await self._supervisor.store.export(tenant)
 
-    async def erase_store(self, tenant: str) -> None:
-        await self._supervisor.store.erase(tenant)
+    async def erase_store(self, tenant: str, id: str | None = None) -> None:
+        """Delete what a tenant's mods have stored, or only what the mod with this `id` has."""
+        await self._supervisor.store.erase(tenant, id)
 
 
 def _check_provider(name: str, function: object) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, Self, get_args
 
-from modhost._dispatch.dispatching import dispatch
+from modhost._bridge import Bridge
+from modhost._dispatch.dispatching import dispatch, observed_dispatch
 from modhost._dispatch.raising import ROOT
 from modhost._grants import Grants
 from modhost._mod import Mod
@@ -20,9 +21,11 @@ from modhost_abi.catalogue import EVENTS
 class Session:
     """Made by `Host.session`. It takes any number of dispatches at once."""
 
-    def __init__(self, household: Household, on_failure: OnFailure) -> None:
+    def __init__(self, household: Household, on_failure: OnFailure, bridge: Bridge) -> None:
         self._household = household
         self._on_failure = on_failure
+        self._bridge = bridge
+        self._dispatch = dispatch if household.supervisor.telemetry is None else observed_dispatch
         self._ended = False
 
     async def __aenter__(self) -> Self:
@@ -45,7 +48,7 @@ class Session:
         try:
             heard = household.roster.plan(EVENTS["session.end"], None, ROOT).stops
             if heard and not self._ended and household.barrier is None:
-                await dispatch(household, "session.end", {}, None, None, None)
+                await self._dispatch(household, "session.end", {}, None, None, None)
         finally:
             household.close()
 
@@ -131,7 +134,7 @@ class Session:
         """Send an event through the mods. `core` is the embedder's own behaviour at the bottom:
         it runs in the caller's task, and what it raises comes out here unless a hook handles it."""
         self._ended = self._ended or event == "session.end"
-        return await dispatch(self._household, event, e, core, trace, None)
+        return await self._dispatch(self._household, event, e, core, trace, None)
 
     async def call_tool(
         self,
@@ -164,7 +167,7 @@ class Session:
         """Dispatch a streaming event. `core(e, emit)` awaits `emit(chunk)` for each chunk and
         returns the result. `into` gets what leaves the outermost hook; while it is awaited, the
         hooks and the core wait too."""
-        return await dispatch(self._household, event, e, core, trace, into)
+        return await self._dispatch(self._household, event, e, core, trace, into)
 
 
 def check_choice(name: str, value: object, choices: object) -> None:

@@ -1,13 +1,15 @@
 """Sends a tool call, given as a name and arguments, through a session's mods."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._errors import InvalidValue
-from modhost._records import Trace
+from modhost._records import Registration, Trace
 from modhost._views import View
 from modhost_abi.fields import same
 
@@ -78,3 +80,16 @@ def _compared(answer: dict[str, Any], runs: list[tuple[Any, View]]) -> Called:
             return Called(view.rebuilt(answer), output, untouched=True)
     output, view = runs[-1]
     return Called(view.rebuilt(answer), output)
+
+
+def as_text(result: object) -> str:
+    """What a model reads of a result that mods wrote."""
+    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+
+def input_schema(tool: Registration) -> dict[str, Any]:
+    """Frameworks take an object with properties for granted, and a mod may have left them out."""
+    schema = tool.details.get("inputSchema") or {}
+    properties = schema.get("properties")
+    fields = {"type": "object", "properties": properties if isinstance(properties, dict) else {}}
+    return deepcopy(schema | fields)

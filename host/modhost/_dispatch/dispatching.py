@@ -65,6 +65,23 @@ async def dispatch(
     return result.data
 
 
+async def observed_dispatch(
+    household: "Household",
+    name: str,
+    fields: Mapping[str, Any],
+    core: "Function | None",
+    trace: Trace | None,
+    into: Callable[[Any], Awaitable[object]] | None,
+) -> Any:
+    """Takes the place of `dispatch` on a host that has telemetry."""
+    telemetry = household.supervisor.telemetry
+    assert telemetry is not None
+    event = _event(household, name, streaming=into is not None)
+    return await telemetry.dispatch(
+        household, event, trace, lambda trace: dispatch(household, name, fields, core, trace, into)
+    )
+
+
 def _event(household: "Household", name: str, streaming: bool) -> Event:
     event = household.event_named(name)
     if event is None:

@@ -1,5 +1,6 @@
 """Sends one event down a session's chain, whoever raised it."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
 from modhost._dispatch.flight import Bottom, Emit, Flight
@@ -58,14 +59,16 @@ async def raise_event(
     if trace is None:
         return await flight.run(e, bottom, into, origin is not None)
     place = len(trace.links)  # Ahead of whatever is raised beneath it.
-    try:
-        return await flight.run(e, bottom, into, origin is not None)
-    finally:
-        copies = {copy.name: copy for copy in roster.copies}
-        trace.links[place:place] = [
-            _link(event, entry, copies.get(entry.mod))
-            for entry in sorted(flight.log, key=lambda entry: entry.index)
-        ]
+    links: list[TracedLink] = []
+    telemetry = household.supervisor.telemetry
+    with nullcontext() if telemetry is None else telemetry.flight(lineage.flight, links):
+        try:
+            return await flight.run(e, bottom, into, origin is not None)
+        finally:
+            copies = {copy.name: copy for copy in roster.copies}
+            entries = sorted(flight.log, key=lambda entry: entry.index)
+            links += [_link(event, entry, copies.get(entry.mod)) for entry in entries]
+            trace.links[place:place] = links
 
 
 def _link(event: Event, entry: Entry, copy: "Copy | None") -> TracedLink:

@@ -1,0 +1,170 @@
+"""Lets other threads use a host. A caller blocks, and meanwhile runs its own callbacks."""
+
+import contextvars
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import anyio
+
+from modhost._errors import ModhostError
+from modhost._tasks import Tasks, loop_caller
+
+_Result = TypeVar("_Result")
+_STOPPED = "The host is not running"
+
+current_errand: "contextvars.ContextVar[Errand]" = contextvars.ContextVar("modhost_errand")
+
+
+class Bridge:
+    """Made on the host's loop."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self.tasks = tasks
+        self.closed = False
+        self._call_soon = loop_caller()
+        self._pid, self._thread = os.getpid(), threading.get_ident()
+        self._waits: set[_Wait] = set()
+        self._lock = threading.Lock()
+        self._arrivals: list[_Wait] = []
+        self._bell = anyio.Event()
+        tasks.spawn(self._admit)
+
+    @property
+    def forked(self) -> bool:
+        return self._pid != os.getpid()
+
+    def call(self, work: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
+        return Errand(self).wait(work, *arguments)
+
+    def read(self, function: Callable[[], _Result]) -> _Result:
+        """Call a plain function where nothing else can be changing the host."""
+
+        async def work() -> _Result:
+            return function()
+
+        idle = self.closed or self._thread == threading.get_ident()
+        return function() if idle and not self.forked else self.call(work)
+
+    def soon(self, action: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # The loop has ended.
+            self._call_soon(action, *arguments)
+
+    def close(self) -> None:
+        """Wake whoever still waits."""
+        with self._lock:
+            self.closed = True
+            waits = list(self._waits)
+        for wait in waits:
+            wait.finish(None, ModhostError(_STOPPED))
+
+    def begin(self, wait: "_Wait") -> None:
+        if self.forked:  # Before the lock, which a thread that is gone may have held.
+            raise ModhostError("This host was made before fork(); make a new one in this process")
+        with self._lock:
+            if self.closed:
+                raise ModhostError(_STOPPED)
+            self._waits.add(wait)
+        if self._thread == threading.get_ident():
+            raise ModhostError("A blocking call would stop the host's own loop; use the async one")
+        self.soon(self._arrive, wait)
+
+    def end(self, wait: "_Wait") -> None:
+        if not self.forked:
+            with self._lock:
+                self._waits.discard(wait)
+            if wait.outcome is None:
+                self.soon(wait.cancel)
+
+    def _arrive(self, wait: "_Wait") -> None:
+        self._arrivals.append(wait)
+        self._bell.set()
+
+    async def _admit(self) -> None:
+        """anyio starts a task only from another task."""
+        while True:
+            await self._bell.wait()
+            arrivals, self._arrivals, self._bell = self._arrivals, [], anyio.Event()
+            while arrivals and not self.closed:
+                wait = arrivals.pop(0)
+                wait.context.run(self.tasks.group.start_soon, wait.serve)
+
+
+class Errand:
+    """One blocking call, made and waited for in the caller's thread."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self.inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._bridge = bridge
+
+    def wait(self, work: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
+        """Run `work` on the host's loop. An interrupt here cancels it."""
+        wait = _Wait(self, partial(work, *arguments))
+        try:
+            self._bridge.begin(wait)
+            while wait.outcome is None:
+                if job := self.inbox.get():
+                    job()
+        finally:
+            self._bridge.end(wait)
+        result: _Result
+        result, error = wait.outcome
+        if error is not None:
+            raise error
+        return result
+
+    async def lend(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """From the loop, run `function` in the waiting thread, in that thread's own context."""
+        done, wanted = anyio.Event(), True
+        results: list[_Result] = []
+        errors: list[Exception] = []
+
+        def job() -> None:
+            try:
+                if wanted:
+                    results.append(function(*arguments))
+            except Exception as error:
+                errors.append(error)
+            self._bridge.soon(done.set)
+
+        self.inbox.put(job)
+        try:
+            await done.wait()
+        finally:
+            wanted = False
+        if errors:
+            raise errors[0]
+        return results[0]
+
+
+class _Wait:
+    def __init__(self, errand: Errand, work: Callable[[], Awaitable[Any]]) -> None:
+        self.outcome: tuple[Any, BaseException | None] | None = None
+        self.context = contextvars.copy_context()
+        self._errand = errand
+        self._work = work
+        self._scope: anyio.CancelScope | None = None
+        self._cancelled = False
+
+    async def serve(self) -> None:
+        if self._cancelled:
+            return
+        current_errand.set(self._errand)
+        with anyio.CancelScope() as self._scope:
+            try:
+                self.finish(await self._work(), None)
+            except Exception as error:
+                self.finish(None, error)
+
+    def finish(self, result: object, error: BaseException | None) -> None:
+        self.outcome = self.outcome or (result, error)
+        self._errand.inbox.put(None)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._scope is not None:
+            self._scope.cancel()

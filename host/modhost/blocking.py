@@ -1,0 +1,317 @@
+"""`Host`, `Session` and `Mod` for programs without an event loop. Any thread may use them.
+
+They take what their async namesakes take, with plain functions for callbacks. A dispatch's `core`
+runs in the caller's thread; `ask`, providers and listeners run in the host's threads.
+"""
+
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import anyio
+
+import modhost
+from modhost._bridge import Bridge, Errand, current_errand
+from modhost._mods.sources import ModSource
+from modhost._records import Registration, Status, StatusChange, Tier, Trace, Usage
+from modhost._tasks import log
+
+__all__ = ["Host", "Mod", "Session"]
+
+_Function = Callable[..., Any]
+_LAST_NEWS_SECONDS = 1
+
+
+class Host:
+    """Use it as `with Host() as host`, or call `start()` once in each process of a server."""
+
+    def __init__(self, *, on_status: _Function | None = None, **settings: Any) -> None:
+        def changed(change: StatusChange) -> None:
+            assert on_status is not None
+            on_status(replace(change, mod=Mod(change.mod, self._bridge)))  # type: ignore[arg-type]
+
+        self._host = modhost.Host(on_status=on_status and self._listener(changed), **settings)
+        self.limits = self._host.limits
+        self._thread: threading.Thread | None = None
+        self._started: Future[tuple[Bridge, anyio.Event]] = Future()
+        self._undelivered = 0
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self) -> Self:
+        """If `close()` is never called, the host closes when the program exits."""
+        if self._thread is not None:
+            raise modhost.ModhostError("This host has been started already; make a new one")
+        self._pid = os.getpid()
+        self._thread = threading.Thread(target=self._run, name="modhost-loop", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+        try:
+            self._started.result()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def close(self) -> None:
+        """End the host's processes and threads. In a forked child it does nothing."""
+        if self._thread is None or self._pid != os.getpid():
+            return
+        atexit.unregister(self.close)
+        if self._started.exception() is None:
+            bridge, stop = self._started.result()
+            bridge.soon(stop.set)
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            anyio.run(self._serve)
+        except BaseException as error:
+            if self._started.done():
+                raise
+            self._started.set_exception(error)
+
+    async def _serve(self) -> None:
+        async with self._host:
+            stop = anyio.Event()
+            self._started.set_result((self._host._bridge, stop))
+            await stop.wait()
+            with anyio.move_on_after(_LAST_NEWS_SECONDS):
+                while self._undelivered:
+                    await anyio.sleep(0.005)
+
+    @property
+    def _bridge(self) -> Bridge:
+        if self._thread is None or self._started.exception():
+            raise modhost.ModhostError("The host is not running; use it inside `with Host()`")
+        return self._started.result()[0]
+
+    def _listener(self, callback: _Function) -> _Function:
+        """Delivers news in order, from a thread, so that a slow listener holds up only itself."""
+        turn = anyio.Lock(fast_acquire=True)
+
+        async def deliver(news: object) -> None:
+            try:
+                async with turn:
+                    await self._bridge.tasks.in_thread(callback, news)
+            except Exception:
+                log.exception("callback failed", callback=repr(callback))
+            finally:
+                self._undelivered -= 1
+
+        def listen(news: object) -> None:
+            self._undelivered += 1
+            self._bridge.tasks.spawn(deliver, news)
+
+        return listen
+
+    def provide(self, name: str, function: _Function) -> None:
+        self._configure(partial(self._host.provide, name, function))
+
+    def declare(self, name: str, *, gate: bool = True, pinned: Iterable[str] = ()) -> None:
+        self._configure(partial(self._host.declare, name, gate=gate, pinned=pinned))
+
+    def _configure(self, change: Callable[[], None]) -> None:
+        return change() if self._thread is None else self._bridge.read(change)
+
+    def session(
+        self,
+        tenant: str,
+        *,
+        cores: Mapping[str, _Function] | None = None,
+        on_notice: _Function | None = None,
+        **settings: Any,
+    ) -> "Session":
+        bridge = self._bridge
+        settings["cores"] = {name: partial(_core, bridge, f) for name, f in (cores or {}).items()}
+        settings["on_notice"] = on_notice and self._listener(on_notice)
+        return Session(bridge.read(partial(self._host.session, tenant, **settings)), bridge)
+
+    def inspect(self, source: str | os.PathLike[str], **settings: Any) -> modhost.Inspection:
+        return self._bridge.call(partial(self._host.inspect, source, **settings))
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return self._host.worker_pids
+
+    @property
+    def lockdown(self) -> dict[str, str]:
+        return self._host.lockdown
+
+    def recover(self) -> None:
+        self._bridge.call(self._host.recover)
+
+    def drain(self, timeout_ms: float = 30_000) -> bool:
+        return self._bridge.call(self._host.drain, timeout_ms)
+
+    def usage(self, tenant: str) -> Usage:
+        return self._bridge.read(partial(self._host.usage, tenant))
+
+    def status(self) -> dict[str, Any]:
+        return self._bridge.read(self._host.status)
+
+    def export_store(self, tenant: str) -> dict[str, dict[str, Any]]:
+        return self._bridge.call(self._host.export_store, tenant)
+
+    def erase_store(self, tenant: str, id: str | None = None) -> None:
+        self._bridge.call(self._host.erase_store, tenant, id)
+
+
+async def _core(bridge: Bridge, core: _Function, e: dict[str, Any]) -> Any:
+    """In the caller's thread, or in one of the host's for an event that a mod raised."""
+    if errand := current_errand.get(None):
+        return await errand.lend(core, e)
+    return await bridge.tasks.in_thread(core, e)
+
+
+class Session:
+    """Made by `Host.session`."""
+
+    def __init__(self, session: modhost.Session, bridge: Bridge) -> None:
+        self._session = session
+        self._bridge = bridge
+        self.tenant = session.tenant
+        self.id = session.id
+
+    def __enter__(self) -> Self:
+        self._bridge.call(self._session.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not (self._bridge.closed or self._bridge.forked):
+            self._bridge.call(self._session.aclose)
+
+    @property
+    def mods(self) -> "list[Mod]":
+        return [Mod(mod, self._bridge) for mod in self._bridge.read(lambda: self._session.mods)]
+
+    @property
+    def commands(self) -> list[Registration]:
+        return self._bridge.read(lambda: self._session.commands)
+
+    @property
+    def tools(self) -> list[Registration]:
+        return self._bridge.read(lambda: self._session.tools)
+
+    def load(self, source: ModSource, **settings: Any) -> "Mod":
+        return Mod(self._bridge.call(partial(self._session.load, source, **settings)), self._bridge)
+
+    def dispatch(
+        self,
+        event: str,
+        e: Mapping[str, Any],
+        core: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        trace: Trace | None = None,
+    ) -> Any:
+        errand = Errand(self._bridge)
+        lent = core and partial(errand.lend, core)
+        return errand.wait(partial(self._session.dispatch, event, e, lent, trace=trace))
+
+    def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        run: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        id: str | None = None,
+        trace: Trace | None = None,
+    ) -> dict[str, Any]:
+        errand = Errand(self._bridge)
+        call = partial(self._session.call_tool, id=id, trace=trace)
+        return errand.wait(call, name, arguments, run and partial(errand.lend, run))
+
+    def stream(
+        self,
+        event: str,
+        e: Mapping[str, Any],
+        core: Callable[[dict[str, Any], Callable[[Any], None]], Any],
+        *,
+        into: Callable[[dict[str, Any]], object],
+        trace: Trace | None = None,
+    ) -> Any:
+        errand = Errand(self._bridge)
+        stream = partial(self._session.stream, into=partial(errand.lend, into), trace=trace)
+        return errand.wait(stream, event, e, _Source(self._bridge, errand, core).run)
+
+
+class _Source:
+    """The core of a stream. It runs in the caller's thread, unless a hook reads two at once."""
+
+    def __init__(self, bridge: Bridge, errand: Errand, core: _Function) -> None:
+        self._bridge = bridge
+        self._errand = errand
+        self._core = core
+        self._running = 0
+
+    async def run(self, e: dict[str, Any], emit: Callable[[Any], Awaitable[None]]) -> Any:
+        sending, ended = anyio.CancelScope(), False
+
+        async def send(chunk: object) -> None:
+            nonlocal sending
+            if not ended:
+                with anyio.CancelScope() as sending:
+                    return await emit(chunk)
+            raise modhost.ModhostError("Nobody reads this stream any more")
+
+        self._running += 1
+        try:
+            if self._running == 1:
+                return await self._errand.lend(self._core, e, partial(self._errand.wait, send))
+            aside = self._bridge.tasks.in_thread
+            return await aside(self._core, e, partial(self._bridge.call, send))
+        finally:
+            self._running -= 1
+            ended = True
+            sending.cancel()
+
+
+class Mod:
+    """Returned by `Session.load`."""
+
+    name: str
+    id: str
+    tenant: str
+    tier: Tier
+    environment: int
+    digest: str
+    status: Status
+    guard: bool
+    refusing: bool
+    usage: Usage
+
+    def __init__(self, mod: modhost.Mod, bridge: Bridge) -> None:
+        self._mod = mod
+        self._bridge = bridge
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._bridge.read(partial(getattr, self._mod, name))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mod) and other._mod is self._mod
+
+    def __hash__(self) -> int:
+        return hash(self._mod)
+
+    def __repr__(self) -> str:
+        return repr(self._mod)
+
+    def reload(self, source: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self._bridge.call(partial(self._mod.reload, source, **settings))
+
+    def unload(self) -> None:
+        self._bridge.call(self._mod.unload)

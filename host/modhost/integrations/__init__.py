@@ -1,0 +1,1 @@
+"""Adapters for agent frameworks: `langchain`, `fastmcp` and `pydantic_ai`. Each needs its extra."""

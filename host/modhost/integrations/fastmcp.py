@@ -1,0 +1,96 @@
+"""Mods as FastMCP middleware."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from modhost._mcp import results
+from modhost._tool_calls import call_tool, input_schema
+from modhost.integrations._shared import Chooser, needing, session_for
+
+with needing("mcp"):
+    from fastmcp.exceptions import AuthorizationError, FastMCPError, ToolError
+    from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+    from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
+    from mcp.shared.exceptions import MCPError
+    from mcp_types import CallToolResult
+
+__all__ = ["ModMiddleware"]
+
+_BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
+
+
+class _InputRequired(Exception):
+    """The client must answer something, and will then make the call again."""
+
+
+class ModMiddleware(Middleware):
+    """`session` is a session, or a function from the `MiddlewareContext` to a tenant's session."""
+
+    def __init__(self, session: Chooser) -> None:
+        self._chooser = session
+
+    async def on_list_tools(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Sequence[Tool]]
+    ) -> Sequence[Tool]:
+        tools = await call_next(context)
+        taken = {tool.name for tool in tools}
+        added = [
+            Tool(name=tool.name, description=tool.description, parameters=input_schema(tool))
+            for tool in (await session_for(self._chooser, context)).tools
+            if tool.name not in taken
+        ]
+        return [*tools, *added]
+
+    async def on_call_tool(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
+    ) -> ToolResult:
+        message = context.message
+
+        async def run(arguments: dict[str, Any]) -> ToolResult | FastMCPError:
+            rewritten = message.model_copy(update={"arguments": arguments})
+            try:
+                output: object = await call_next(context.copy(message=rewritten))
+            except AuthorizationError:
+                raise
+            except FastMCPError as error:  # The client reads its text, so mods must too.
+                return error
+            if isinstance(output, InputRequiredToolResult):
+                raise _InputRequired(output)
+            return output if isinstance(output, ToolResult) else ToolError(_BACKGROUND)
+
+        try:
+            called = await call_tool(
+                await session_for(self._chooser, context),
+                message.name,
+                message.arguments or {},
+                run,
+                show=lambda output: results.shown(_on_the_wire(output)),
+                signals=(_InputRequired, AuthorizationError, MCPError),
+            )
+        except _InputRequired as required:
+            question: ToolResult = required.args[0]
+            return question
+        output: ToolResult | FastMCPError | None = called.output
+        if output is not None and called.untouched and not called.answer.get("context"):
+            if isinstance(output, FastMCPError):
+                raise output
+            return output
+        server = context.fastmcp_context and context.fastmcp_context.fastmcp
+        tool = await server.get_tool(message.name) if server else None
+        original = None if output is None else _on_the_wire(output)
+        result = results.answered(called, original, tool.output_schema if tool else None)
+        return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+
+
+def _on_the_wire(output: ToolResult | FastMCPError) -> results.Json:
+    if isinstance(output, FastMCPError):
+        return results.failure(str(output))
+    content = [
+        block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in output.content
+    ]
+    return {
+        "content": content,
+        "structuredContent": output.structured_content,
+        "_meta": output.meta,
+        "isError": output.is_error,
+    }
