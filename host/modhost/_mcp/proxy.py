@@ -33,9 +33,7 @@ class Proxy:
     def __init__(self, client: Peer, server: Peer, stray: Callable[[str], None]) -> None:
         self.calls: list[Call] = []
         self.questions = Questions(client, self.calls, partial(self._request, client))
-        self.relayed: dict[
-            str, Json
-        ] = {}  # The client's requests that the server has yet to answer.
+        self.relayed: dict[str, Json] = {}  # The client's requests that await the server.
         self._client = client
         self._server = server
         self._stray = stray
@@ -93,7 +91,8 @@ class Proxy:
         return bool(calls)
 
     def _note(self, message: Json) -> None:
-        if "method" in message and "id" in message:
+        # A subscription is never answered, so nobody should wait for that.
+        if message.get("method") not in (None, "subscriptions/listen") and "id" in message:
             self.relayed[repr(message["id"])] = message
         if message.get("method") == "initialize":
             self.questions.capabilities = _params(message).get("capabilities") or {}
@@ -147,7 +146,11 @@ class Proxy:
     async def _serve(self, session: Session, call: Call) -> None:
         try:
             with call.scope:
-                reply = await self._mediate(session, call)
+                try:
+                    reply = await self._mediate(session, call)
+                except Exception:
+                    log.exception("tool call failed", tool=call.params["name"])
+                    reply = _error(call.id, _INTERNAL, "The call failed; see modhost's log")
                 async with call.open:
                     call.capabilities = None  # It can carry no more questions.
                     with anyio.CancelScope(shield=True):
@@ -181,9 +184,6 @@ class Proxy:
             return dict(required.args[0])
         except ModhostError as error:
             result = results.failure(str(error))
-        except Exception:
-            log.exception("tool call failed", tool=name)
-            return _error(call.id, _INTERNAL, "The call failed; see modhost's log")
         else:
             if called.untouched and not called.answer.get("context"):
                 return dict(called.output)

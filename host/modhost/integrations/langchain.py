@@ -99,7 +99,7 @@ async def _mediate(
         return _reply(call, answer["deny"], failed=True)
     if not called.untouched:
         result = answer["result"]
-        if isinstance(output, Command | list) and _is_command(result):
+        if _mirrors_commands(output, result):
             output = _rebuilt(output, result)
         else:
             failed = bool(answer.get("isError"))
@@ -114,8 +114,10 @@ def _reply(call: ToolCall, text: str, failed: bool) -> ToolMessage:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
 
 
-def _is_command(result: object) -> bool:
-    return isinstance(result, list) or (isinstance(result, dict) and "update" in result)
+def _mirrors_commands(output: object, result: object) -> bool:
+    if isinstance(output, Command):
+        return isinstance(result, dict) and "update" in result
+    return isinstance(output, list) and isinstance(result, list) and len(output) == len(result)
 
 
 def _extras(message: BaseMessage) -> dict[str, Any]:
@@ -154,7 +156,10 @@ def _rebuilt(part: Any, edited: Any) -> Any:
         # A mod may edit the state that the tool wrote, and no other.
         return {key: _rebuilt(item, edited[key]) for key, item in part.items() if key in edited}
     if isinstance(part, list | tuple) and isinstance(edited, list):
-        items = [*map(_rebuilt, part, edited), *edited[len(part) :]]
+        items = list(map(_rebuilt, part, edited))
+        # An added item would be a message of the mod's own in the transcript, in any role.
+        if not any(isinstance(item, BaseMessage) for item in part):
+            items += edited[len(part) :]
         return tuple(items) if isinstance(part, tuple) else items
     if same(View(_shown(part)).shown, View(edited).shown):
         return part

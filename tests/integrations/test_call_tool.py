@@ -1,0 +1,131 @@
+import dataclasses
+import datetime
+import decimal
+import enum
+import math
+import uuid
+
+import pydantic
+import pytest
+
+from modhost import InvalidValue, Trace
+from support.tool_mods import SECRET
+
+pytestmark = pytest.mark.anyio
+
+BIG = 2**63 + 1
+
+
+class Account(pydantic.BaseModel):
+    number: int
+    key: str
+    opened: datetime.date
+
+
+@dataclasses.dataclass
+class Note:
+    text: str
+
+
+class Kind(enum.Enum):
+    SECRET = SECRET
+
+
+class Text(str):
+    pass
+
+
+class Opaque:
+    def __str__(self):
+        return f"<{SECRET}>"
+
+
+async def test_an_argument_named_like_a_field_is_neither_lost_nor_confusing(session):
+    seen = {}
+
+    def register(on):
+        @on("tool.call")
+        async def call(api, e, next):
+            seen["call"] = dict(e)
+            return await next({**e, "extra": 1})
+
+        @on("tool.check")
+        async def check(api, e, next):
+            seen["check"] = dict(e["input"])
+            return await next(e)
+
+    await session.load(register, name="spy")
+    given = {"tool": "Read", "input.tool": 2, "tool_use_id": 3, "agentId": 4, "requestMeta": 5}
+    answer = await session.call_tool("Bash", given, lambda arguments: arguments, id="call-1")
+    assert answer == {"result": given | {"extra": 1}}
+    assert seen["check"] == given | {"extra": 1}
+    assert seen["call"] == {
+        "tool": "Bash",
+        "tool_use_id": "call-1",
+        **{f"input.{name}": value for name, value in given.items()},
+    }
+
+
+async def test_arguments_that_a_rewrite_left_alone_keep_their_types(sessions):
+    given = {"amount": 500, "to": BIG, "on": datetime.date(2030, 1, 2), "ids": {1: uuid.uuid4()}}
+    got = []
+    await sessions["acme"].call_tool("pay", given, got.append)
+    assert got == [given | {"amount": 100}]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [BIG, math.inf, b"\xff", decimal.Decimal("1.1"), Note("a"), {1: 2, "1": 3}, "\ud800", None],
+    ids=ascii,
+)
+async def test_an_untouched_output_comes_back_as_it_was(sessions, output):
+    assert (await sessions["acme"].call_tool("get", {}, lambda _: output))["result"] is output
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        SECRET.encode(),
+        Note(SECRET),
+        {SECRET},
+        Kind.SECRET,
+        Text(SECRET),
+        Opaque(),
+        {1: SECRET, "1": 0},
+    ],
+    ids=lambda output: type(output).__name__,
+)
+async def test_no_kind_of_output_gets_past_a_redactor(sessions, output):
+    answer = await sessions["acme"].call_tool("get", {}, lambda _: output)
+    assert "[hidden]" in repr(answer) and SECRET not in repr(answer)
+
+
+async def test_a_redacted_model_keeps_its_long_integers(sessions):
+    account = Account(number=BIG, key=SECRET, opened="2030-01-02")
+    answer = await sessions["acme"].call_tool("get", {}, lambda _: account)
+    assert answer == {"result": {"number": BIG, "key": "[hidden]", "opened": "2030-01-02"}}
+
+
+async def test_what_mods_cannot_see_into_is_refused(sessions):
+    loop = []
+    loop.append(loop)
+    for output in (loop, iter([SECRET])):
+        with pytest.raises(InvalidValue):
+            await sessions["acme"].call_tool("get", {}, lambda _, output=output: output)
+
+
+async def test_a_retry_gets_fresh_arguments_and_the_error_reaches_the_caller(sessions):
+    error, trace, seen = KeyError("down"), Trace(), []
+
+    async def flaky(arguments):
+        seen.append(arguments["items"].pop())
+        raise error
+
+    with pytest.raises(KeyError) as raised:
+        await sessions["acme"].call_tool("flaky", {"items": [1]}, flaky, trace=trace)
+    assert (raised.value, trace.core_runs, seen) == (error, 2, [1, 1])
+
+
+async def test_a_mods_own_tool_needs_no_run(sessions):
+    answer = await sessions["acme"].call_tool("mcp__policy__greet", {"name": "Ada"})
+    assert answer == {"result": "Hello, Ada"}

@@ -1,0 +1,158 @@
+import datetime
+
+import pydantic
+import pytest
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    BinaryContent,
+    DeferredToolRequests,
+    ModelRetry,
+    RunContext,
+    ToolReturn,
+    UnexpectedModelBehavior,
+)
+
+from modhost.integrations.pydantic_ai import ModCapability
+from support.scripted import pydantic_model
+from support.tool_mods import SECRET
+
+pytestmark = pytest.mark.anyio
+
+IMAGE = BinaryContent(b"\x89PNG", media_type="image/png")
+
+
+class Payment(pydantic.BaseModel):
+    amount: int
+    on: datetime.date
+    account: int
+
+
+class Bench:
+    def __init__(self, sessions):
+        self.sessions = sessions
+        self.ran = []
+        self.offered = []
+
+    async def call(self, name, arguments, tenant="acme", tools=None):
+        def shell(command: str, tool: str = "") -> str:
+            self.ran.append(command + tool)
+            return f"ran {command}"
+
+        agent = Agent(
+            pydantic_model(name, arguments, self.offered),
+            tools=tools or [shell],
+            output_type=[str, DeferredToolRequests],
+            capabilities=[ModCapability(lambda ctx: self.sessions[ctx.deps])],
+        )
+        self.result = await agent.run("go", deps=tenant)
+        return self.result.all_messages()[-2].parts[0]
+
+
+@pytest.fixture
+def bench(sessions):
+    return Bench(sessions)
+
+
+async def test_deny_applies_to_its_own_tenant_whatever_the_arguments_are_called(bench):
+    arguments = {"command": "push --force", "tool": "!"}
+    part = await bench.call("shell", arguments)
+    assert (part.content, part.outcome, bench.ran) == ("No force.", "failed", [])
+    await bench.call("shell", arguments, "plain")
+    assert bench.ran == ["push --force!"]
+
+
+async def test_rewrite_answer_and_context(bench):
+    assert (await bench.call("shell", {"command": "rm x", "tool": "!"})).content == "ran trash x"
+    assert bench.ran == ["trash x!"]
+    assert (await bench.call("shell", {"command": "cached"})).content == "from the cache"
+    await bench.call("shell", {"command": "noted"})
+    assert b"Mind the gap." in bench.result.all_messages_json()
+
+
+@pytest.mark.parametrize("one_model", [False, True])
+async def test_a_guard_sees_validated_arguments_and_its_rewrite_is_validated(bench, one_model):
+    if one_model:
+
+        def pay(payment: Payment):
+            bench.ran.append(tuple(dict(payment).values()))
+    else:
+
+        def pay(amount: int, on: datetime.date, account: int):
+            bench.ran.append((amount, on, account))
+
+    await bench.call("pay", {"amount": "500", "on": "2030-01-02", "account": 2**63}, tools=[pay])
+    assert bench.ran == [(100, datetime.date(2030, 1, 2), 2**63)]
+
+
+async def test_an_untouched_model_stays_a_model(bench):
+    payment = Payment(amount=1, on="2030-01-02", account=2**63)
+
+    def get():
+        return payment
+
+    assert (await bench.call("get", {}, tools=[get])).content == payment
+
+
+async def test_redaction_reaches_every_part_of_a_tool_return(bench):
+    def get():
+        return ToolReturn({"key": SECRET}, content=[SECRET, IMAGE], metadata={"raw": SECRET})
+
+    part = await bench.call("get", {}, tools=[get])
+    assert (part.content, part.metadata) == ({"key": "[hidden]"}, {"raw": "[hidden]"})
+    transcript = bench.result.all_messages_json()
+    assert SECRET.encode() not in transcript and b'"kind":"binary"' in transcript
+
+
+@pytest.mark.parametrize(("said", "read"), [("again", "again"), (SECRET, "[hidden]")])
+async def test_model_retry_reaches_the_model_redacted(bench, said, read):
+    def get():
+        raise ModelRetry(said)
+
+    part = await bench.call("get", {}, tools=[get])
+    expected = await bench.call("get", {}, "plain", tools=[get])
+    assert (part.content, type(part), part.outcome) == (read, type(expected), expected.outcome)
+
+
+async def test_the_retry_budget_still_ends_a_run(sessions):
+    def get():
+        raise ModelRetry(SECRET)
+
+    agent = Agent("test", tools=[get], capabilities=[ModCapability(sessions["acme"])])
+    with pytest.raises(UnexpectedModelBehavior):
+        await agent.run("go")
+
+
+@pytest.mark.parametrize("error", [ConnectionError(), ModelRetry("again")])
+async def test_retry(bench, error):
+    def flaky():
+        bench.ran.append("flaky")
+        if len(bench.ran) == 1:
+            raise error
+        return "up"
+
+    assert (await bench.call("flaky", {}, tools=[flaky])).content == "up"
+
+
+async def test_a_tools_exception_reaches_the_caller(bench):
+    def broken():
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        await bench.call("broken", {}, tools=[broken])
+
+
+async def test_a_request_for_approval_cannot_be_caught_by_a_hook(bench):
+    def pause(ctx: RunContext):
+        bench.ran.append("pause")
+        raise ApprovalRequired
+
+    await bench.call("pause", {}, tools=[pause])
+    assert [call.tool_name for call in bench.result.output.approvals] == bench.ran == ["pause"]
+
+
+async def test_a_mods_tool_is_offered_to_its_tenant_and_runs(bench):
+    assert (await bench.call("mcp__policy__greet", {"name": "Ada"})).content == "Hello, Ada"
+    assert bench.offered == ["shell", "mcp__policy__greet"]
+    await bench.call("shell", {"command": "ls"}, "plain")
+    assert bench.offered == ["shell"]

@@ -1,0 +1,67 @@
+import subprocess
+import sys
+from functools import partial
+
+import fastmcp
+import pytest
+
+from support.mcp_server import make_server
+from support.scripted import langchain_model, pydantic_model
+from support.snippets import blocks, run_block
+
+pytestmark = pytest.mark.anyio
+
+snippet = partial(run_block, "integrations.md")
+CALL = ("shell", {"command": "rm x"})
+
+
+def shell(command: str) -> str:
+    """Run a command."""
+    return command
+
+
+def test_each_is_at_most_ten_lines():
+    assert [block.count("\n") <= 10 for block in blocks("integrations.md")] == [True] * 5
+
+
+async def test_own_loop(policy, monkeypatch):
+    monkeypatch.chdir(policy.parent)
+    call = snippet("from modhost import Host")["call"]
+    assert await call(*CALL, {"shell": shell}) == {"result": "trash x"}
+
+
+async def test_langchain(sessions):
+    answer = snippet("create_agent")["answer"]
+    state = await answer(langchain_model(*CALL), [shell], sessions, "acme", "go")
+    assert state["messages"][2].content == "trash x"
+
+
+async def test_pydantic_ai(sessions):
+    answer = snippet("ModCapability")["answer"]
+    result = await answer(pydantic_model(*CALL), [shell], sessions, "acme", "go")
+    assert result.all_messages()[2].parts[0].content == "trash x"
+
+
+async def test_fastmcp(sessions):
+    snippet("add_mods")["add_mods"](server := make_server(), {"anonymous": sessions["acme"]})
+    async with fastmcp.Client(server) as client:
+        assert (await client.call_tool(*CALL)).data == "ran trash x"
+
+
+def test_blocking(policy, monkeypatch):
+    monkeypatch.chdir(policy.parent)
+    names = snippet("modhost.blocking")
+    try:
+        assert names["call"](*CALL, {"shell": shell}) == {"result": "trash x"}
+    finally:
+        names["host"].close()
+
+
+@pytest.mark.parametrize(
+    ("module", "extra"),
+    [("langchain", "langchain"), ("fastmcp", "mcp"), ("pydantic_ai", "pydantic-ai")],
+)
+def test_a_missing_extra_is_named(module, extra):
+    program = f"import sys; sys.modules['{module}'] = None; import modhost.integrations.{module}"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert f'pip install "modhost[{extra}]"' in done.stderr.splitlines()[-1]
