@@ -82,7 +82,7 @@ async def test_it_fails_if_core_runs_twice(monkeypatch, observer):
 
 def test_the_command_reports_on_the_users_mod_and_its_seed_fixes_the_faults(write):
     retry = write("retry.py", hook("await next(e)\nreturn await next(e)"))
-    arguments = [str(retry), "--faults", "2", "--seed", "4"]
+    arguments = [str(retry), "--faults", "2", "--seed", "4", "--hook-ms", "200"]
     done = CliRunner().invoke(command, [*arguments, "--json"])
     report = json.loads(done.stdout.splitlines()[-1])
     assert (done.exit_code, report["ok"], report["faults"], report["mods"]) == (

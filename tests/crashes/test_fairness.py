@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from modhost import Grants, Host, Limits
-from support.faults import PASSED, call, failure_of, hook, until
+from support.faults import PASSED, call, failure_of, hook, tamper, until
 
 pytestmark = pytest.mark.anyio
 
@@ -89,7 +89,26 @@ async def test_an_idle_host_uses_no_cpu(host, session, probe):
     assert wake_ups() == before
 
 
-async def test_nothing_grows_over_hundreds_of_loads_crashes_and_unloads(host, rogues, write):
+@pytest.fixture
+async def collecting_host(monkeypatch):
+    """Finalizers in its worker run on another thread, at any moment."""
+    collect = """
+        import gc, threading, time
+        def collect():
+            while True:
+                time.sleep(0.02)
+                gc.collect()
+        threading.Thread(target=collect, daemon=True).start()
+    """
+    tamper(monkeypatch, collect)
+    async with Host() as host:
+        yield host
+
+
+async def test_nothing_grows_over_hundreds_of_loads_crashes_and_unloads(
+    collecting_host, rogues, write
+):
+    host = collecting_host
     host.provide("test.who", lambda caller, e: caller.tenant)
     asker = write("asker.py", hook('return {"result": await api.test.who({})}'))
     worker, me = psutil.Process(host.worker_pids[0]), psutil.Process()
@@ -102,7 +121,6 @@ async def test_nothing_grows_over_hundreds_of_loads_crashes_and_unloads(host, ro
                 assert await call(session) == {"result": tenant}
                 await failure_of(session, "trap")
                 await rogue.unload()
-            gc.collect(0)
         await until(lambda: host.status()["workers"][0]["environments"] == 0)
         await anyio.sleep(0.05)  # Stores are freed just after their environments close.
         gc.collect()

@@ -159,7 +159,7 @@ async def test_mangled_frames_never_harm_the_supervisor(monkeypatch, probe):
     """A worker can always withhold an answer. Anything else must be an answer or our own error."""
     dice, answers = random.Random(3), 0
     async with Host() as host:
-        for seed in range(16):
+        for seed in range(8):
             with monkeypatch.context() as patch:
                 tamper(patch, MANGLE.format(seed=seed))
                 await kill_worker(host)

@@ -16,6 +16,7 @@ from support.faults import PASSED, Core, Person, call, failure_of, hook, strikes
 
 pytestmark = pytest.mark.anyio
 
+NO_PREEMPTION = "from modhost_worker.ticker import Ticker; Ticker._run = lambda self: None"
 FAILING_SELF_TEST = """
     import modhost_worker.bindings
     modhost_worker.bindings.self_test = lambda engine: 1 / 0
@@ -187,12 +188,24 @@ async def test_a_fault_signal_outside_any_guest_is_a_strike(host, session, probe
 
 
 async def test_a_hang_inside_a_guest_blames_it(monkeypatch, rogues, probe):
-    tamper(monkeypatch, "from modhost_worker.ticker import Ticker; Ticker._run = lambda self: None")
+    tamper(monkeypatch, NO_PREEMPTION)
     async with Host(limits=Limits(hang_ms=500)) as host, host.session("acme") as session:
         mods = [await session.load(rogues["wasm"]), await session.load(probe)]
         await failure_of(session, "loop")
         assert await call(session) == PASSED
         assert ([mod.status for mod in mods], strikes(host)) == (["crashed", "loaded"], [0])
+
+
+async def test_a_hang_is_no_strike_even_if_its_session_has_closed(monkeypatch, rogues, probe):
+    tamper(monkeypatch, NO_PREEMPTION)
+    async with Host(limits=Limits(hang_ms=500)) as host:
+        await (other := host.session("globex")).load(probe)
+        async with host.session("acme") as session:
+            await session.load(rogues["wasm"])
+            with anyio.move_on_after(0.1):
+                await call(session, "loop")
+        await failure_of(other)
+        assert (await call(other), strikes(host)) == (PASSED, [0])
 
 
 async def test_a_stopped_worker_is_a_strike_even_inside_a_guest(rogues):

@@ -210,6 +210,14 @@ class Copy:
             self.native.die(failure)
             self._release()
 
+    def convict(self, what: str) -> None:
+        """Its tenant answers for it even if it has been unloaded, or its session closed, since."""
+        self.household.tenant.worker_kills += 1
+        failure = Failure(self.name, "crash", f"the worker {what} while running it")
+        self.die(failure)
+        if self.resident.status == "loaded":
+            self.resident.crash(failure)
+
     def lose(self) -> None:
         self.die(Failure(self.name, "lost", "its worker died"))
         self._shut = True

@@ -19,7 +19,7 @@ from modhost._mods.tenant import Tenant
 from modhost._records import Notice, Question
 from modhost._workers.worker import Worker
 from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import USER, Failure
+from modhost_abi.chain.records import USER
 from modhost_abi.events import Event, op
 
 if TYPE_CHECKING:
@@ -183,18 +183,6 @@ class Household:
 
     def hold(self) -> None:
         self.barrier = self.barrier or anyio.Event()
-
-    def convict(self, environment: int, what: str) -> bool:
-        """Blame the mod that the worker was running, if it lives here."""
-        copy = self.copies.get(environment)
-        if copy is None or copy.native is not None:
-            return False
-        self.tenant.worker_kills += 1
-        failure = Failure(copy.name, "crash", f"the worker {what} while running it")
-        copy.die(failure)
-        if copy.resident.status == "loaded":
-            copy.resident.crash(failure)
-        return True
 
     def enforce_shut_off(self) -> None:
         for resident in self._sandboxed():

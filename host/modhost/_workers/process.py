@@ -30,6 +30,11 @@ class Recipient(Protocol):
         """The worker is gone."""
 
 
+class Suspect(Recipient, Protocol):
+    def convict(self, what: str) -> None:
+        """Take the blame for the worker's end."""
+
+
 class Process:
     def __init__(self, limits: Limits) -> None:
         size = frames.ledger_bytes(limits.worker_environments)
@@ -47,7 +52,7 @@ class Process:
         self.lockdown: dict[str, str] = {}
         self.alive = True
         self.heard = False  # It has made progress since the watchdog last looked.
-        self.environments: dict[int, Recipient] = {}
+        self.environments: dict[int, Suspect] = {}
         self.passages: dict[int, Recipient] = {}
         self.errands = 0
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.

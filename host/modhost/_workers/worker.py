@@ -155,7 +155,8 @@ class Worker:
         await self._respawn()
 
     def _blame(self, environment: int, what: str) -> None:
-        if any(household.convict(environment, what) for household in list(self.households)):
+        if culprit := self.process.environments.get(environment):
+            culprit.convict(what)
             return
         self.strikes += 1
         log.error("worker lost with no mod to blame", what=what, strikes=self.strikes)
