@@ -43,7 +43,7 @@ class Bench:
             return "fine" if public else SECRET, {"key": SECRET, "id": 2**63}
 
         @tool
-        def login(runtime: ToolRuntime) -> Command:
+        def login(runtime: ToolRuntime[str]) -> Command:
             """Log in."""
             said = ToolMessage(f"got {SECRET}", tool_call_id=runtime.tool_call_id)
             return Command(update={"messages": [said], "token": SECRET, "day": DAY})
