@@ -22,8 +22,8 @@ _COLOURS = {"modhost": "#0969da", "node": "#d0d7de", "pluggy": "#d0d7de"}
 
 def _panel(axes: Axes, result: Result) -> None:
     rate = result.row.unit == "per second"
-    # pluggy's rate would flatten every other bar, so that panel has only the sandboxes.
-    names = [name for name in list(_LABELS)[: 4 if rate else None] if name in result.figures]
+    # pluggy's rate would flatten every other bar, so that panel leaves it out.
+    names = [name for name in list(_LABELS)[: -1 if rate else None] if name in result.figures]
     medians = [result.figures[name].median for name in names]
     colours = [_COLOURS.get(name, "#6e7781") for name in names]
     bars = axes.barh([_LABELS[name] for name in names], medians, 0.65, color=colours)

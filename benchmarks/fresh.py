@@ -6,6 +6,7 @@ private memory each of the later ones took, after use.
 
 import asyncio
 import itertools
+import os
 import sys
 from pathlib import Path
 
@@ -15,11 +16,13 @@ SETTLING = 3  # Plugins loaded before the first reading, which pay for whatever 
 
 
 def private_bytes() -> int:
-    """The unique set size of this process and of all that it has started."""
+    """Resident anonymous memory of this process and of all that it has started. Unlike the
+    unique set size, it does not move when an unrelated process maps the same library."""
     import psutil  # Late, to stay out of the start-up that is timed.
 
     this = psutil.Process()
-    return sum(each.memory_full_info().uss for each in (this, *this.children(recursive=True)))
+    sizes = [each.memory_info() for each in (this, *this.children(recursive=True))]
+    return sum(size.rss - size.shared for size in sizes)
 
 
 async def _use(chain: peers.Chain, plugins: list[Path], calls: int) -> None:
@@ -37,8 +40,9 @@ async def main(name: str, plugins: list[Path]) -> None:
             await _use(chain, plugins[1:SETTLING], 50)
             before = private_bytes()
             await _use(chain, later, 50)
-            print("bytes", (private_bytes() - before) / len(later))
+            print("bytes", (private_bytes() - before) / len(later), flush=True)
 
 
 if __name__ == "__main__":
     asyncio.run(main(sys.argv[1], [Path(each) for each in sys.argv[2:]]))
+    os._exit(0)  # Monty's threads can abort an interpreter that is shutting down.

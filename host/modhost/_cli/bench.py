@@ -174,6 +174,8 @@ def command(setup: Setup, event: str, text: str | None, seconds: float, json_out
     --store they get a temporary store, not your own. The first load in each language includes
     starting its runtime. The exit code is 1 if a hook failed.
     """
+    if math.isnan(seconds):  # It passes every range, and no clock ever reaches it.
+        raise click.BadParameter("nan is not a time", param_hint="--seconds")
     default = _TOOL_CALL if event == "tool.call" else {}
     e = default if text is None else parse_object(text)
     with tempfile.TemporaryDirectory() as folder:
