@@ -84,6 +84,10 @@ def _signed(context: Context, e: _Fields) -> _Fields:
     return completed(context.copy.household, context.name, e | {"origin": origin})
 
 
+def _own_element(context: Context, e: _Fields) -> _Fields:
+    return _signed(context, e | {"element": e["key"], "plugin": context.copy.name})
+
+
 def _when_idle(context: Context, e: _Fields) -> _Fields:
     if context.flight is not None and context.flight.event.name == "command.run":
         raise CallError("it waits for an idle session, so a command.run hook cannot call it")
@@ -101,7 +105,8 @@ _STEPS: dict[str, Callable[[Context, _Fields], _Fields]] = {
     "prompt.submit": _when_idle,
     "command.run": _when_idle,
     **dict.fromkeys(("session.send", "prompt.fill", "prompt.suggest", "config.set"), _signed),
-    **dict.fromkeys(("ui.focus", "ui.scroll"), _signed),
+    "ui.focus": _own_element,
+    "ui.scroll": _signed,
     "ui.close": lambda context, e: e | {"origin": {"kind": "plugin"}},
     "agent.spawn": _subagent,
     "session.append": lambda context, e: _signed(context, e | {"door": "note"}),

@@ -27,8 +27,8 @@ from modhost_abi.scan import Prepared, Scan, ScannedHook
 Lineup = Sequence[tuple[Program, Tier]]
 
 _ADMISSION: tuple[Tier, ...] = ("prepend", "append", "builtin", "user")
-# A round lets the host's tasks run, and then the worker's. Work can pass from one to the other
-# and back without entering a guest, so one quiet round proves nothing.
+# A round lets the host's tasks run, and then the worker's. An event in flight can pass from one to
+# the other and back without entering a guest, so then one quiet round proves nothing.
 _QUIET_ROUNDS = 2
 _TURNS_PER_ROUND = 4
 # A stub that answers `clock.every` at once keeps its mod busy for ever.
@@ -58,6 +58,10 @@ class Stubs(Entrant):
     """The test file. Each test gives it a new table of hooks."""
 
     def on_hooks(self, copy: Copy, hooks: list[HookSpec]) -> None:
+        for hook in hooks:
+            # This stub stands for the surface, which moves the focus for any mod.
+            if hook.pattern == "ui.focus":
+                hook.matcher = {"plugin": "*"} | (hook.matcher or {})
         copy.hooks = hooks
 
     def on_death(self, copy: Copy, failure: Failure) -> None:
@@ -94,6 +98,7 @@ class Bench(Household):
         self.load_error: LoadError | None = None
         self.loading: anyio.Event | None = None
         self.overdue = anyio.Event()
+        self.settling_seconds = 0.0  # In this test.
         self._lingering = 0
 
     # The file
@@ -118,6 +123,7 @@ class Bench(Household):
         self.loading = None
         await self.settle()  # So that no stub of the next test hears one of the last one's events.
         self.lineup, self.load_error, self.overdue = lineup, None, anyio.Event()
+        self.settling_seconds = 0
 
     async def load(self, done: anyio.Event) -> None:
         try:
@@ -187,12 +193,14 @@ class Bench(Household):
     async def _quiet(self, most_rounds: int) -> None:
         quiet, before = 0, self._guest_time()
         for _ in range(most_rounds):
+            began = anyio.current_time()
             for _ in range(_TURNS_PER_ROUND):
                 await anyio.lowlevel.checkpoint()
             await self.worker.process.drained(self.tenant.name, next(self.supervisor.ids))
+            self.settling_seconds += anyio.current_time() - began
             now = self._guest_time()
             quiet, before = quiet + 1 if now == before else 0, now
-            if quiet == _QUIET_ROUNDS:
+            if quiet >= (_QUIET_ROUNDS if self.flights else 1):
                 self.is_stirred = False
                 return
 

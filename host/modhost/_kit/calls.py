@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _KIT = "kit "  # No method of `$` has a space in its name.
 _REAL = ("state.get", "state.set", "ui.invalidate")
 _ACTIONS = ("ui.press", "ui.input", "ui.select")
+_LOOK_NS = 200_000
+_MOST_IN_TURN = 32
 
 
 class KitCalls(Calls):
@@ -35,6 +37,7 @@ class KitCalls(Calls):
         self._is_file = copy.program.package.source.test
         self._scopes: dict[int, anyio.CancelScope] = {}
         self._demands: dict[int, anyio.Event] = {}
+        self._successor: list[frames.Request] | None = None  # While a task looks for more work.
 
     def capability(self, context: Context, event: Event) -> Capability:
         if event.name in _REAL or event.name in context.cause.roster.added:
@@ -52,8 +55,11 @@ class KitCalls(Calls):
             return
         if request.name == "kit load":  # Noted at once, for the requests right behind it.
             bench.loading = anyio.Event()
-        self._scopes[request.id] = scope = anyio.CancelScope()
-        bench.tasks.spawn(self._serve_kit, request, scope)
+        self._scopes[request.id] = anyio.CancelScope()
+        if self._successor == []:
+            self._successor.append(request)
+        else:
+            bench.tasks.spawn(self._serve_in_turn, request)
 
     def pull(self, id: int) -> None:
         if demand := self._demands.pop(id, None):
@@ -71,7 +77,22 @@ class KitCalls(Calls):
             self.cancel(id)
         super().cancel_all()
 
-    async def _serve_kit(self, request: frames.Request, scope: anyio.CancelScope) -> None:
+    async def _serve_in_turn(self, request: frames.Request) -> None:
+        """A test's next request usually comes at once, and a new task would double its cost."""
+        await self._serve_kit(request)
+        for _ in range(_MOST_IN_TURN):
+            if len(self._scopes) > 1:  # More than the deadline is waiting, and came first.
+                return
+            successor = self._successor = list[frames.Request]()
+            self._bench.worker.process.linger(successor.__len__, _LOOK_NS)
+            self._successor = None
+            if not successor:
+                return
+            await self._serve_kit(successor[0])
+
+    async def _serve_kit(self, request: frames.Request) -> None:
+        if (scope := self._scopes.get(request.id)) is None:
+            return
         outcome: Outcome = NOTHING
         with scope:
             try:
@@ -98,7 +119,8 @@ class KitCalls(Calls):
                 await bench.loading.wait()
             if verb == "raise":
                 return await self._raise_for_test(request.id, EVENTS[name], argument)
-            await bench.settle()
+            if verb == "settle" or bench.is_stirred or bench.flights:
+                await bench.settle()
             return encode(bench.drawings.epoch)
         return NOTHING
 

@@ -30,6 +30,9 @@ _LIMITS = Limits(
     message_bytes=32 << 20,
     source_bytes=64 << 20,
 )
+# Making sure that nothing is left to run is slow across two processes, and is not the test's doing.
+# That time is added to its timeout, up to this many times over.
+_MOST_FORGIVEN = 3
 _GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sandbox is replaced.
 
 
@@ -112,7 +115,11 @@ class _FileRun:
 
 async def _in_time(bench: Bench, index: int, timeout_ms: float) -> Outcome | None:
     async def keep_time() -> None:
-        await anyio.sleep(timeout_ms / 1000)
+        seconds, forgiven = timeout_ms / 1000, 0.0
+        await anyio.sleep(seconds)
+        while (more := min(bench.settling_seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
+            forgiven += more
+            await anyio.sleep(more)
         bench.overdue.set()
         await anyio.sleep(_GRACE_SECONDS)
         bench.stubs.close()

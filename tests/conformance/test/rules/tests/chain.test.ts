@@ -276,3 +276,80 @@ test('the store refuses what JSON cannot hold, and drops nested functions', {
   mock.store(on)
   expect(await json($)).toEqual(['rrrrf', { a: 1 }])
 })
+
+test('the budget is paused during a $ call and next, but not during a sleep', {
+  plugins: [mod('patient', (on) => {
+    on('prompt.edit', async ($, e, next) => {
+      await (e.text === 'sleep' ? $.clock.sleep(1) : $.fs.read('/slow'))
+      return { text: 'in time', cursor: 0 }
+    }).catch((_, e, next) => ({ text: JSON.stringify(next.error), cursor: 0 }))
+  })],
+}, async ($, on) => {
+  mock.clock(on)
+  on('fs.read', () => new Promise((resolve) => setTimeout(resolve, 120, { value: '' })))
+  expect((await $.prompt.edit({ text: 'read' })).text).toBe('in time')
+  expect(JSON.parse((await $.prompt.edit({ text: 'sleep' })).text)).toEqual({ kind: 'timeout', budget: 15000 })
+})
+
+test('a late refusal of a write is a failure, and an early one rejects', {
+  plugins: [mod('writer', (on) => {
+    on('env.set', async (_, e, next) => { if (e.value === 'late') await next(e); return { deny: 'no' } })
+    on('state.set', async (_, e, next) => { await next(e); return { deny: 'no' } })
+    on('command.run', async ($) => {
+      const all = await Promise.allSettled([$.env.set('A', 'early'), $.env.set('A', 'late'), $.state.set({ plugin: 'writer', key: 'k' }, 1)])
+      return { text: all.map(({ status }) => status).join() }
+    })
+  })],
+}, async ($, on) => {
+  on('env.set', () => ({ value: {} }))
+  expect(await run($)).toBe('rejected,fulfilled,fulfilled')
+})
+
+test("a matcher looks through nested arrays, and a caller's own tool.list hook hears it", {
+  plugins: [mod('lister', (on) => {
+    on('tool.call', { tags: 'a' }, async ($) => ({ result: await $.tool.list() }))
+    on('tool.list', () => ({ value: ['mine'] }))
+  })],
+}, async ($, on) => {
+  ok(on)
+  expect([await trace($, { tags: [['b'], [['a']]] }), await trace($, { tags: [[]] })]).toEqual([['mine'], 'ok'])
+})
+
+test('a hook may compare next with next.to, and a deeper target further out wins', {
+  plugins: [
+    mod('outer', (on) => { on('command.run', async (_, e, next) => ({ text: `${(await next(e)).text}/${(await next.to(e, 'builtin')).text}` })) }, 'prepend'),
+    mod('inner', (on) => { on('command.run', (_, e, next) => next.to(e, 'append')) }, 'prepend'),
+    mod('u', (on) => { on('command.run', (_, e, next) => next({ ...e, args: `${e.args}U` })) }),
+    mod('a', (on) => { on('command.run', (_, e, next) => next({ ...e, args: `${e.args}A` })) }, 'append'),
+  ],
+}, async ($, on) => {
+  echo(on)
+  expect(await run($, 'go', '.')).toBe('.A/.')
+})
+
+test('a handler continues a stream that its hook broke off', {
+  plugins: [mod('breaker', (on) => {
+    on('turn.step', async function* (_, e, next) { for await (const chunk of next(e)) { yield chunk; throw new Error('x') } })
+      .catch(async function* (_, e, next) { yield { kind: 'text', index: 0, text: '!' }; return yield* next(e) })
+  })],
+}, async ($, on) => {
+  on('turn.step', async function* () {
+    for (const text of 'ab') yield { kind: 'text', index: 0, text }
+    return { answer: 'ab' }
+  })
+  const chunks = await Array.fromAsync($.turn.step({ turnId: 't', index: 0, model: 'm', messageCount: 1 }))
+  expect(chunks.map(({ text }) => text).join('')).toBe('a!b')
+})
+
+test('a ui.press hook with no matcher hears only its own buttons', {
+  plugins: ['left', 'right'].map((name) => mod(name, (on) => {
+    on('ui.render', async ($, e, next) => {
+      const { Box, Button } = $.ui.resolve(e)
+      return Box({ children: [Button({ key: 'go', onPress() {} }), await next(e)] })
+    })
+    on('ui.press', ($) => ({ element: $.plugin.name }))
+  })),
+}, async ($) => {
+  const ui = await $.ui.mount({ plugin: 'left', surface: 'terminal', component: 'Pane', props: {} })
+  expect([await ui.press({ key: 'go' }), await ui.press({ key: 'go', plugin: 'right' })]).toEqual([{ element: 'left' }, { element: 'right' }])
+})

@@ -39,6 +39,23 @@ test('work that a hook left running has reached the stubs when the call resolves
   expect(written).toEqual(['text'])
 })
 
+test('events that are raised together arrive in order', async ($, on) => {
+  const seen = []
+  on('command.run', (_, e) => { seen.push(e.args); return {} })
+  for (let round = 0; round < 50; round++) {
+    await run($, 'go', 'a')
+    await Promise.all([run($, 'go', 'b'), run($, 'go', 'c')])
+  }
+  expect(seen.join('')).toBe('abc'.repeat(50))
+})
+
+test("a stub moves any mod's focus", {
+  plugins: [mod('form', (on) => { on('command.run', async ($) => ({ text: (await $.ui.focus({ requestId: 'main', key: 'name' })).deny })) })],
+}, async ($, on) => {
+  on('ui.focus', (_, e) => ({ deny: `${e.origin.kind} ${e.plugin} ${e.element}` }))
+  expect(await run($)).toBe('plugin form name')
+})
+
 test('classic events get their envelope', async ($, on) => {
   const seen = []
   on('classic.*', (_, e) => { seen.push(e); return {} })

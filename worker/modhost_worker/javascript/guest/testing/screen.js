@@ -25,8 +25,7 @@ class Drawing {
   /** The tree, drawn again if it has gone stale or `props` are given. */
   async tree(props) {
     if (!this.isLive) throw new Error(`the ${this.e.component} drawing was unmounted`);
-    this.#trial.begin();
-    const epoch = await this.#trial.settle();
+    const epoch = await this.#trial.epoch();
     if (props) this.e = { ...this.e, props };
     if (props || epoch !== this.#epoch) {
       this.#epoch = epoch;

@@ -58,9 +58,15 @@ export class Trial {
     return this.request(`raise ${event}`, e, opening);
   }
 
-  /** Resolves once nothing is left to run, to a number that changes when drawings go stale. */
+  /** Resolves once nothing is left to run. */
   settle() {
     return this.request("settle", null);
+  }
+
+  /** A number that changes when drawings go stale. The mods finish what they are doing first. */
+  epoch() {
+    this.begin();
+    return this.request("epoch", null);
   }
 
   end() {
