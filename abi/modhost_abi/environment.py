@@ -16,12 +16,13 @@ from modhost_abi.chain.run import Errand, Run
 from modhost_abi.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
 from modhost_abi.limits import Limits
 from modhost_abi.meter import Account, Bucket
-from modhost_abi.values import NOTHING, Misfit, Value, checked, encode
+from modhost_abi.values import NOTHING, Misfit, Value, checked, checked_json, encode
 
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
 _LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
 # msgpack can hold keys that cannot be hashed, and dates that are out of range.
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
+_ENDINGS = {guest.Return, guest.Relay, guest.Tail, guest.Throw, guest.Miss, guest.Yield}
 
 
 class BrokenGuest(Exception):
@@ -59,6 +60,7 @@ class Environment(ABC):
         self._call_rate = call_rate
         self._log_rate = Bucket(limits.log_bytes_per_second)
         self._dropped_lines = 0
+        self._most_messages = 2 * (limits.calls_per_hook + limits.timers) + 1000
 
     @property
     @abstractmethod
@@ -141,14 +143,19 @@ class Environment(ABC):
             messages = self.dialect.messages(reply)
         except _UNREADABLE as error:
             raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
-        if len(messages) > 2 * (self.limits.calls_per_hook + self.limits.timers) + 1000:
+        if len(messages) > self._most_messages:
             raise BrokenGuest(f"it flooded the host with {len(messages):,} messages in one step")
         return messages
 
     def handle(self, serving: Run, message: Any) -> None:
         """Act on one message from the step that served `serving`."""
         kind = type(message)
-        if kind is guest.Call:
+        if kind is guest.Next:
+            self._next(self.runs.get(message.run), serving, message)
+        elif kind in _ENDINGS:
+            if (run := self.runs.get(message.run)) is not None:
+                self._conclude(run, message)
+        elif kind is guest.Call:
             self._call(self.runs.get(message.run, serving), message)
         elif kind is guest.Log:
             self._log(message.level, message.text)
@@ -158,12 +165,8 @@ class Environment(ABC):
             self._close(message.id)
         elif kind is guest.Timer:
             self.set_timer(self.runs.get(message.run, serving), self._fresh(message.id), message.ms)
-        elif kind is guest.Hooks:
+        else:
             self._register(message.hooks)
-        elif kind is guest.Next:
-            self._next(self.runs.get(message.run), serving, message)
-        elif (run := self.runs.get(message.run)) is not None:
-            self._conclude(run, message)
 
     def _register(self, hooks: list[guest.HookSpec]) -> None:
         limits = self.limits
@@ -218,8 +221,10 @@ class Environment(ABC):
                 why = f"{self.name}: next() was called after the hook settled"
                 self.settle(serving, id, Rejection("Error", why))
             return
-        run.link.dispatch.calls += 1
-        run.calls = max(run.calls, run.link.dispatch.calls - 1)
+        dispatch = run.link.dispatch
+        if dispatch.calls > run.calls:
+            run.calls = dispatch.calls
+        dispatch.calls += 1
         if self._count_call(run):
             try:
                 run.call_next(id, self._value(message.e) if message.e else run.e, message.tier)
@@ -299,7 +304,8 @@ class Environment(ABC):
             data = self.dialect.value(raw)
         except _UNREADABLE as error:
             raise Misfit(f"a value that is not JSON-shaped ({error})") from None
-        return checked(data, limits.message_bytes, limits.message_depth)
+        check = checked if self.dialect is guest.MSGPACK else checked_json
+        return check(data, limits.message_bytes, limits.message_depth)
 
     def _bad_argument(self, misfit: Misfit) -> str:
         return f"{self.name}: next() passed an argument with {misfit}"

@@ -33,11 +33,16 @@ def shape(notation: str) -> Shape:
     return Shape(types, tuple(required), tuple(pinned))
 
 
+_KINDS = {str: "string", dict: "object", int: "number", bool: "boolean"}  # The commonest.
+
+
 def check_types(expected: Shape, data: dict[str, Any]) -> None:
     """Check the fields that are there. A null in an optional field reads as its absence."""
     for name, kind in expected.types.items():
-        value = data.get(name)
-        if value is None and (name not in data or name not in expected.required):
+        if name not in data:
+            continue
+        value = data[name]
+        if _KINDS.get(type(value)) == kind or (value is None and name not in expected.required):
             continue
         if not fits(kind, value):
             raise Misfit(f"{name} must be {_in_words(kind)}, not {describe(value)}")

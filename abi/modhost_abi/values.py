@@ -12,6 +12,7 @@ MAX_DEPTH = 100
 _STRICT = orjson.OPT_STRICT_INTEGER | orjson.OPT_PASSTHROUGH_DATACLASS
 _STRICT |= orjson.OPT_PASSTHROUGH_DATETIME
 _ENCODER_DEPTH = 254
+_LIST, _OBJECT = b"[{"
 _UNREAD: Any = object()
 
 
@@ -47,25 +48,44 @@ def encode(data: object) -> Value:
 
 def checked(data: object, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
     """Encode a value from a mod or the embedder, or raise `Misfit` naming the part at fault."""
-    try:
-        text = orjson.dumps(data, option=_STRICT)
-    except orjson.JSONEncodeError as error:
-        raise Misfit(_find_fault(data, max_depth) or str(error)) from None
-    if len(text) > max_bytes:
-        raise Misfit(f"the value is {len(text):,} bytes; Limits.message_bytes is {max_bytes:,}")
-    copy = orjson.loads(text)
+    value = Value(_within_limits(data, max_bytes, max_depth))
     # The encoder turns NaN into null and a UUID into a string; the round trip exposes both.
-    suspect = copy != data or (len(text) > 2 * max_depth and _too_deep(text, copy, max_depth))
-    if suspect and (fault := _find_fault(data, max_depth)):
+    if value.data != data and (fault := _find_fault(data, max_depth)):
         raise Misfit(fault)
-    value = Value(text)
-    value._data = copy
     return value
 
 
-def _too_deep(text: bytes, data: object, max_depth: int) -> bool:
-    if len(text) < 4096 and text.count(b"{") + text.count(b"[") <= max_depth:
-        return False
+def checked_json(data: object, max_bytes: int, max_depth: int) -> Value:
+    """`checked`, for what has just been decoded from JSON and so can only be past a limit."""
+    value = Value(_within_limits(data, max_bytes, max_depth))
+    value._data = data
+    return value
+
+
+def screen(data: object, max_bytes: int, max_depth: int) -> None:
+    """`checked`, for a value that no mod will see. Only a UUID or an enum gets by."""
+    if _within_limits(data, max_bytes, max_depth).find(b"null") >= 0:
+        checked(data, max_bytes, max_depth)
+
+
+def _within_limits(data: object, max_bytes: int, max_depth: int) -> bytes:
+    try:
+        text = orjson.dumps(data, None, _STRICT)
+    except orjson.JSONEncodeError as error:
+        raise Misfit(_find_fault(data, max_depth) or str(error)) from None
+    if (size := len(text)) > max_bytes:
+        raise Misfit(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
+    nested = size > 2 * max_depth and (_LIST in text or text.rfind(_OBJECT) > 0)
+    if (
+        nested
+        and text.count(_OBJECT) + text.count(_LIST) > max_depth
+        and _too_deep(data, max_depth)
+    ):
+        raise Misfit("the value is nested deeper than Limits.message_depth")
+    return text
+
+
+def _too_deep(data: object, max_depth: int) -> bool:
     # The encoder has a fixed depth limit. Using up the difference lets it do the walk.
     for _ in range(_ENCODER_DEPTH - max_depth):
         data = [data]

@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
-import structlog
 from anyio.abc import TaskGroup
 
-log = structlog.get_logger("modhost")
+from modhost._log import log
 
 _Result = TypeVar("_Result")
 _MAX_THREADS = 512

@@ -17,9 +17,9 @@ import anyio
 
 import modhost
 from modhost._bridge import Bridge, Errand, current_errand
+from modhost._log import log
 from modhost._mods.sources import ModSource
 from modhost._records import Registration, Status, StatusChange, Tier, Trace, Usage
-from modhost._tasks import log
 
 __all__ = ["Host", "Mod", "Session"]
 

@@ -34,7 +34,7 @@ class Alarms:
     def __init__(self, watched: Callable[[], Iterable[Watched]]) -> None:
         self.due = NEVER  # When `ring` next has something to do.
         self._watched = watched
-        self._sweep_due = NEVER
+        self.sweep_due = NEVER
         self._timers: list[tuple[int, int, Timer]] = []
         self._cancelled = 0
         self._order = count()
@@ -55,8 +55,8 @@ class Alarms:
 
     def sweep_by(self, due: int, now: int) -> None:
         due = min(due, now + _LONGEST_GAP_NS)
-        if due < self._sweep_due:
-            self._sweep_due = due
+        if due < self.sweep_due:
+            self.sweep_due = due
             self.due = min(self.due, due)
 
     def ring(self, now: int) -> None:
@@ -65,13 +65,13 @@ class Alarms:
                 break
             if action := heapq.heappop(self._timers)[2].action:
                 action()
-        if now >= self._sweep_due:
-            self._sweep_due, began = NEVER, thread_time_ns()
+        if now >= self.sweep_due:
+            self.sweep_due, began = NEVER, thread_time_ns()
             due = min((each.expire_overdue(now) for each in list(self._watched())), default=NEVER)
             if due < NEVER:
                 gap = max(_SHORTEST_GAP_NS, _GAP_PER_SWEEP * (thread_time_ns() - began))
                 self.sweep_by(max(due, now + gap), now)
-        self.due = min(self._sweep_due, self._timers[0][0] if self._timers else NEVER)
+        self.due = min(self.sweep_due, self._timers[0][0] if self._timers else NEVER)
 
     def forgive(self, span: int) -> None:
         for each in self._watched():

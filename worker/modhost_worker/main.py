@@ -24,6 +24,8 @@ from modhost_worker.worker import Runtime, Worker
 
 # The end of the stream tells a working loop to stop. This ends a hung or stopped one as well.
 _PR_SET_PDEATHSIG = 1
+# At the default, collecting takes longer than decoding a large value does, and stalls everyone.
+_GC_ALLOCATIONS = 200_000
 
 
 def main(argv: list[str]) -> None:
@@ -56,6 +58,7 @@ def main(argv: list[str]) -> None:
     os.environ.clear()
     worker.send(frames.Ready(lockdown.confine()))
     gc.freeze()
+    gc.set_threshold(_GC_ALLOCATIONS)
     try:
         worker.flush()
         worker.serve(Ticker(engine.increment_epoch))

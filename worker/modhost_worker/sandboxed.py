@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from time import monotonic_ns, thread_time_ns
+from time import monotonic_ns
 from typing import Any
 
 from modhost_abi import frames
@@ -11,6 +11,7 @@ from modhost_abi.chain.hook_run import TAIL, HookRun
 from modhost_abi.chain.records import Cause, Failure, Rejection
 from modhost_abi.chain.run import Run
 from modhost_abi.environment import BrokenGuest, Environment
+from modhost_abi.frames import RUNNING
 from modhost_abi.guest import JSON, MSGPACK, PASSED, Tail
 from modhost_abi.kinds import RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.limits import Limits
@@ -48,6 +49,7 @@ class Sandboxed(Environment):
         self.heir: Sandboxed | None = None
         self._alarms = alarms
         self._ledger = ledger
+        self._cpu_since = tenant.stopwatch.cpu_since
         self._make_sandbox: Callable[[], Sandbox] | None = make_sandbox
         self._sandbox: Sandbox | None = None
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
@@ -88,7 +90,7 @@ class Sandboxed(Environment):
     def post(self, run: Run, kind: int, *fields: int | Value) -> None:
         if self.death is not None:
             return
-        if kind != START and run.live and not run.steps:
+        if kind != START and not run.steps and run.live:
             run.book(monotonic_ns())
         run.steps += 1
         self._inbox.append((run, kind, fields))
@@ -121,7 +123,7 @@ class Sandboxed(Environment):
                 except (Trapped, BrokenGuest) as error:
                     self.die("crash", str(error))
             except Exception:
-                self._ledger[frames.RUNNING] = self.number  # The worker ends, and this is why.
+                self._ledger[RUNNING] = self.number  # The worker ends, and this is why.
                 raise
         if self.death is not None:
             self._queued = False
@@ -134,11 +136,11 @@ class Sandboxed(Environment):
             self._queued = False
 
     def _advance(self) -> None:
-        run = self._serving
+        run, step, now = self._serving, None, monotonic_ns()
         if run is None:
             run, kind, fields = self._inbox.popleft()
             if kind == START and (not run.live or fields[1] == RUN_IF_MATCHED):
-                fields = self._vet(run, fields)
+                fields, now = self._vet(run, fields), monotonic_ns()
                 if not fields:
                     return
             if not run.live:  # Work left behind has a whole budget for each step.
@@ -146,13 +148,11 @@ class Sandboxed(Environment):
                 run.budget = int(self.hook_ms * 1e6)
             self._serving = run
             self._step_ns = 0
-            now_us, spent_us = monotonic_ns() // 1000, (run.cpu + run.idle) // 1000
-            reply = self._slice(run, (kind, run.id, now_us, spent_us, *fields))
+            step = (kind, run.id, now // 1000, (run.cpu + run.idle) // 1000, *fields)
         elif self._unread:
             self._read_on(run)
             return
-        else:
-            reply = self._slice(run, None)
+        reply = self._slice(run, step, now)
         if reply is None:
             # A hook that idled its budget away is no runaway: it gets time to end its step.
             if run.cpu + run.idle > run.budget and run.cpu > run.budget // 10:
@@ -160,14 +160,16 @@ class Sandboxed(Environment):
         elif reply == PASSED and type(run) is HookRun and run.live and not run.open:
             run.call_next(TAIL, run.e, None)
             self._end_step(run)
+        elif len(messages := [Tail(run.id)] if reply == PASSED else self.read(reply)) == 1:
+            self.handle(run, messages[0])
+            self._end_step(run)
         else:
-            self._unread = [Tail(run.id)] if reply == PASSED else self.read(reply)[::-1]
+            self._unread = messages[::-1]
             self._read_on(run)
 
-    def _slice(self, run: Run, step: tuple[Any, ...] | None) -> bytes | None:
+    def _slice(self, run: Run, step: tuple[Any, ...] | None, began: int) -> bytes | None:
         ledger = self._ledger
-        ledger[frames.RUNNING] = self.number
-        began = thread_time_ns()
+        ledger[RUNNING] = self.number
         try:
             sandbox = self._sandbox or self._open_sandbox()
             return sandbox.resume() if step is None else sandbox.begin(step)
@@ -176,8 +178,8 @@ class Sandboxed(Environment):
         except Exception as error:  # Whatever it was, it happened to this Store alone.
             raise Trapped(f"its runtime failed: {error!r:.300}") from None
         finally:
-            spent = thread_time_ns() - began
-            ledger[frames.RUNNING] = 0
+            spent = self._cpu_since(began)
+            ledger[RUNNING] = 0
             run.cpu += spent
             self._step_ns += spent
             self.account[CPU] += spent
@@ -197,7 +199,8 @@ class Sandboxed(Environment):
             self._burn(run)
         elif not run.steps:
             run.mark = now = monotonic_ns()
-            self._alarms.sweep_by(_deadline(run), now)
+            if not run.free_waits or self._alarms.sweep_due == NEVER:
+                self._alarms.sweep_by(_deadline(run), now)
 
     def _vet(self, run: Run, fields: tuple[Any, ...]) -> tuple[Any, ...]:
         """The fields of a START, or none if the guest need not hear of it."""
@@ -232,12 +235,12 @@ class Sandboxed(Environment):
         due = NEVER
         for run in list(self.runs.values()):
             if run.live and not run.steps and _deadline(run) <= now:
-                self._ledger[frames.RUNNING] = self.number  # In case this ends the worker.
+                self._ledger[RUNNING] = self.number  # In case this ends the worker.
                 if run.capped_waits:
                     self.expire(run, "timeout", f"waited on $ for over {run.cap / 1e9:g}s")
                 else:
                     self.expire(run, "timeout", f"ran past its {run.budget / 1e9:g}s budget")
-                self._ledger[frames.RUNNING] = 0
+                self._ledger[RUNNING] = 0
             else:
                 due = min(due, NEVER - 1 if run.steps else _deadline(run))
         return due

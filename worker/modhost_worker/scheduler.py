@@ -10,6 +10,7 @@ from typing import Protocol
 from modhost_abi import frames
 from modhost_abi.limits import Limits
 from modhost_abi.meter import Bucket
+from modhost_worker.stopwatch import Stopwatch
 
 SLICE_NS = 1_000_000
 _HEAD_START_NS = 2 * SLICE_NS  # The most that a tenant gains by having been quiet.
@@ -29,6 +30,7 @@ class Tenant:
     ) -> None:
         self.name = name
         self.call_rate = Bucket(limits.calls_per_second)
+        self.stopwatch = scheduler.stopwatch
         self.environments = 0
         self.fresh: deque[Work] = deque()
         self.slow: deque[Work] = deque()  # Steps that have already had a whole slice.
@@ -41,7 +43,7 @@ class Tenant:
         self._scheduler = scheduler
         self._send = send
 
-    def queue(self, work: Work, *, slow: bool = False) -> None:
+    def queue(self, work: Work, slow: bool = False) -> None:
         (self.slow if slow else self.fresh).append(work)
         if not self.in_line:
             self._scheduler.line_up(self)
@@ -63,6 +65,7 @@ class Tenant:
 class Scheduler:
     def __init__(self) -> None:
         self.line: list[tuple[int, int, Tenant]] = []
+        self.stopwatch = Stopwatch()
         self._order = count()
         self._floor_ns = 0
 
@@ -76,7 +79,7 @@ class Scheduler:
         """Give about one slice to the tenant that has used least. Returns what ran last."""
         used, _, tenant = heapq.heappop(self.line)
         self._floor_ns = max(self._floor_ns, used)
-        began = thread_time_ns()
+        began = self.stopwatch.read()
         fresh = tenant.fresh
         if tenant.slow and (not fresh or tenant.fresh_ns > _FRESH_NS_PER_SLOW_SLICE):
             work = tenant.slow.popleft()

@@ -105,7 +105,7 @@ class Dispatch(ABC):
         self._traced_bytes = 0
         self.calls = 0  # Of `next`, by all its hooks: each may multiply those below it.
         self.log: list[Entry] = []  # The latest links to settle, if traced; without values.
-        self._later: deque[tuple[Callable[..., None], tuple[Any, ...]]] | None = None
+        self._later: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
 
     @abstractmethod
     def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
@@ -124,17 +124,17 @@ class Dispatch(ABC):
 
     def soon(self, action: Callable[..., None], *arguments: Any) -> None:
         """Do it now, or when the action in hand ends: a long chain must not be a deep stack."""
-        if self._later is not None:
-            self._later.append((action, arguments))
+        later = self._later
+        later.append((action, arguments))
+        if len(later) > 1:
             return
-        later = self._later = deque[Any]()
         try:
-            action(*arguments)
             while later:
-                action, arguments = later.popleft()
+                action, arguments = later[0]
                 action(*arguments)
+                later.popleft()
         finally:
-            self._later = None
+            later.clear()
 
     def note(self, caller: Caller, entry: Entry) -> None:
         caller.trace.append(entry)

@@ -185,7 +185,9 @@ class HookRun(Run):
     def hear(self, call: Call) -> None:
         outcome = call.outcome
         assert outcome is not None
-        for id in [id for id, other in self.open.items() if other is call]:
+        for id, other in tuple(self.open.items()):
+            if other is not call:
+                continue
             del self.open[id]
             if id == TAIL:
                 self._end_with(outcome)
@@ -247,6 +249,8 @@ class HookRun(Run):
     def abandon(self) -> None:
         """End without an outcome. Calls to the links below stay open: those are the link's."""
         self.end()
+        if not self.open:
+            return
         calls, self.open = self.open, {}
         for id, call in calls.items():
             if call.listener is self:  # The link may have adopted it while this abort was queued.

@@ -20,7 +20,7 @@ class Call(Caller):
     __slots__ = ("dispatch", "e", "held", "hungry", "listener", "outcome")
 
     def __init__(self, dispatch: Dispatch, listener: Listener, e: Value) -> None:
-        super().__init__()
+        Caller.__init__(self)
         self.dispatch = dispatch
         self.listener: Listener | None = listener
         self.e = e

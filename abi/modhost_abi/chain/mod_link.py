@@ -257,8 +257,9 @@ class ModLink(Link):
             return
         self.caller = self.failed = None
         for run in self.runs:
-            run.abort()
-        super().abort()
+            if run.live:
+                run.abort()
+        Link.abort(self)
         for run in self.runs:
             run.release()
 

@@ -16,7 +16,7 @@ from modhost._dispatch.flight import Bottom, Emit, Rejected, public
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._errors import CallError
 from modhost._grants import remedy
-from modhost._tasks import log
+from modhost._log import log
 from modhost._text import printable
 from modhost_abi import frames
 from modhost_abi.calls import CALLS, fold

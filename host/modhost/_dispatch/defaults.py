@@ -52,8 +52,6 @@ _DEFAULTS: dict[str, _Defaults] = {
 def completed(household: "Household", name: str, e: Mapping[str, Any]) -> dict[str, Any]:
     if type(e) is not dict and not isinstance(e, Mapping):
         raise InvalidValue(f"a {name} event must be a dict, not {type(e).__name__}")
-    whole = {**e}
-    if defaults := _DEFAULTS.get(name):
-        for field, value in defaults(household).items():
-            whole.setdefault(field, value)
-    return whole
+    defaults = _DEFAULTS.get(name)
+    # The given fields win, and keep their place at the front.
+    return {**e} if defaults is None else {**e, **defaults(household), **e}

@@ -1,6 +1,8 @@
 """An event from the embedder: check it, complete it, raise it, and hand back plain data."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from inspect import isawaitable
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -9,13 +11,14 @@ from modhost._dispatch.cores import bottom_for, from_embedder
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.flight import Emit, Rejected
 from modhost._dispatch.raising import ROOT, Cause, Record, raise_event
+from modhost._dispatch.unheard import shortcut_for, unheard
 from modhost._errors import HookFailed, InvalidValue, LimitExceeded, ModhostError
 from modhost._records import Trace
 from modhost._text import printable
 from modhost_abi.catalogue import suggest
 from modhost_abi.events import Event
 from modhost_abi.shapes import check_event
-from modhost_abi.values import Misfit, Value, encode
+from modhost_abi.values import Misfit, Value, encode, screen
 
 if TYPE_CHECKING:
     from modhost._mods.household import Function, Household
@@ -32,30 +35,62 @@ async def dispatch(
     into: Callable[[Any], Awaitable[object]] | None,
 ) -> Any:
     household.check_open()
+    tenant, limits = household.tenant, household.limits
+    if household.supervisor.draining and name != "session.end":
+        raise ModhostError("The host is draining, and takes no more dispatches")
+    if tenant.dispatches >= (most := limits.queued_dispatches):
+        raise LimitExceeded(f"{tenant.name} has Limits.queued_dispatches ({most:,}) in flight")
+    tenant.dispatches += 1
+    try:
+        shortcut = household.roster.shortcuts.get(name)
+        if (
+            shortcut is None
+            or core is None
+            or trace is not None
+            or into is not None
+            or (e := unheard(household, shortcut, fields)) is None
+        ):
+            return await _through_mods(household, name, fields, core, trace, into)
+        result = core(e)
+        if type(result) is CoroutineType or isawaitable(result):
+            result = await result
+        try:
+            screen(result, limits.message_bytes, limits.message_depth)
+        except Misfit:
+            from_embedder(household, result, name, "result")  # For its wording of the error.
+        return result
+    finally:
+        tenant.dispatches -= 1
+
+
+async def _through_mods(
+    household: "Household",
+    name: str,
+    fields: Mapping[str, Any],
+    core: "Function | None",
+    trace: Trace | None,
+    into: Callable[[Any], Awaitable[object]] | None,
+) -> Any:
     event = _event(household, name, streaming=into is not None)
     e = from_embedder(household, completed(household, name, fields), name, "event")
     try:
         check_event(event, e.data)
     except Misfit as misfit:
         raise InvalidValue(str(misfit)) from None
-    tenant, supervisor = household.tenant, household.supervisor
-    if supervisor.draining and name != "session.end":
-        raise ModhostError("The host is draining, and takes no more dispatches")
-    if tenant.dispatches >= (most := household.limits.queued_dispatches):
-        raise LimitExceeded(f"{tenant.name} has Limits.queued_dispatches ({most:,}) in flight")
     record = Record(trace)
-    tenant.dispatches += 1
     try:
         if household.barrier is not None or not household.worker.process.alive:
             await household.ready()
-        cause = Cause(household.roster, None, ROOT, record)
+        roster = household.roster
+        if name not in roster.shortcuts:
+            roster.shortcuts[name] = shortcut_for(household, event)
+        cause = Cause(roster, None, ROOT, record)
         bottom = bottom_for(household, event, core, cause)
         raising = raise_event(household, event, e, bottom, cause, into and _handing_to(into))
         result = await (_in_time(raising, e) if name == "session.end" else raising)
     except Rejected as rejected:
         raise _error(household, event, rejected, record) from None
     finally:
-        tenant.dispatches -= 1
         if trace is not None:
             trace.core_runs = record.core_runs
     if name == "ui.render":

@@ -22,8 +22,8 @@ Bottom = Callable[[Value, Emit | None], Awaitable[Value]]
 
 # A quick answer is read on the spot. The loop gets a turn between looks, and if anything else
 # wanted that turn, the caller goes to sleep like any other task.
-_LOOK_NS = 100_000
-_LOOKS = 6
+_LOOK_NS = 250_000
+_LOOKS = 4
 _BUSY_LOOP_NS = 60_000
 _LONGEST_HOLD_NS = 2_000_000
 

@@ -21,12 +21,14 @@ from modhost_abi.matchers import ABSENT, judge
 from modhost_abi.patterns import selects
 
 if TYPE_CHECKING:
+    from modhost._dispatch.unheard import Shortcut
     from modhost._mods.copy import Copy
 
 ENGINE = {"plugin": "engine", "tier": "core"}
 _MOST_PLANS = 2048
 
 _HookId = tuple[int, int]
+_NOBODY: frozenset[_HookId] = frozenset()
 
 
 class Plan(NamedTuple):
@@ -45,17 +47,15 @@ class Roster:
         self.copies = tuple(copies)  # Outermost first.
         self.withheld = {noun for copy in copies for noun in copy.withheld}
         self.added = _added(copies)
-        self.host_plans: dict[str, Plan] = {}  # Of the events that the host itself raises.
+        self.shortcuts: dict[str, Shortcut | None] = {}  # By event, from its first dispatch on.
         self._ids = ids
         self._plans: dict[tuple[str, Copy | None, bool, frozenset[_HookId]], Plan] = {}
         self._segments: list[Segment] = []
         self._retired = False
 
     def plan(self, event: Event, origin: "Copy | None", lineage: Lineage) -> Plan:
-        plan = self._cached(event, origin, lineage.managed, frozenset())
-        if origin is None:
-            self.host_plans[event.name] = plan
-        elif plan.hooks and (left_out := plan.hooks.intersection(lineage.left_out)):
+        plan = self._cached(event, origin, lineage.managed, _NOBODY)
+        if plan.hooks and (left_out := plan.hooks.intersection(lineage.left_out)):
             return self._cached(event, origin, lineage.managed, left_out)
         return plan
 
@@ -74,7 +74,6 @@ class Roster:
             if len(self._plans) >= _MOST_PLANS:
                 self.retire()
                 self._retired, self._plans = False, {}
-                self.host_plans.clear()
             plan = self._plans[key] = self._build(event, origin, managed, left_out)
         return plan
 

@@ -11,12 +11,12 @@ import anyio
 from anyio.abc import TaskGroup
 
 from modhost._errors import ModhostError
+from modhost._log import log
 from modhost._mcp import results
 from modhost._mcp.pipes import Peer
 from modhost._mcp.questions import CAPABILITIES, Call, Questions
 from modhost._mcp.results import Json
 from modhost._session import Session
-from modhost._tasks import log
 from modhost._tool_calls import call_tool
 
 _PARSE_ERROR, _INVALID, _NO_METHOD, _BAD_PARAMS, _INTERNAL = -32700, -32600, -32601, -32602, -32603

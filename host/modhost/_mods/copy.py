@@ -8,10 +8,10 @@ import msgspec
 
 from modhost._dispatch.calls import Calls
 from modhost._errors import LoadError
+from modhost._log import log
 from modhost._mods.native import Native
 from modhost._mods.program import Program
 from modhost._records import Caller, Notice, Registration
-from modhost._tasks import log
 from modhost._text import printable, redacted
 from modhost._workers.process import Process
 from modhost_abi import frames

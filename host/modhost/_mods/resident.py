@@ -10,13 +10,13 @@ import anyio
 
 from modhost._errors import LoadError, ModhostError
 from modhost._grants import Grants
+from modhost._log import log
 from modhost._mod import Mod
 from modhost._mods import loading
 from modhost._mods.copy import Copy
 from modhost._mods.program import Program
 from modhost._mods.sources import ModSource, read_program
 from modhost._records import Status, StatusChange, Tier
-from modhost._tasks import log
 from modhost._text import printable
 from modhost_abi import frames
 from modhost_abi.chain.records import TIERS, Failure

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from modhost._errors import LoadError
+from modhost._log import log
 from modhost._mods.native import Register
 from modhost._mods.program import Program
 from modhost._packages import Package, inline_package, read_package
-from modhost._tasks import log
 from modhost_abi.scan import Source
 
 if TYPE_CHECKING:

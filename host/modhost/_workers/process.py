@@ -14,13 +14,14 @@ from typing import Any, Protocol
 import anyio
 
 from modhost._errors import StartError
-from modhost._tasks import log
+from modhost._log import log
 from modhost._workers.child import reap, start_child
 from modhost_abi import frames
 from modhost_abi.limits import Limits
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
+_OF_A_PASSAGE = (frames.Leave, frames.Descend, frames.Joint)
 
 
 class Recipient(Protocol):
@@ -179,7 +180,7 @@ class Process:
         recipient: Recipient | None = None
         if isinstance(frame, frames.Addressed):
             recipient = self.environments.get(frame.environment)
-        elif isinstance(frame, frames.Joint | frames.Leave | frames.Descend):
+        elif isinstance(frame, _OF_A_PASSAGE):
             recipient = self.passages.get(frame.passage)
         elif isinstance(frame, frames.Credit):
             self.send(frame)
@@ -201,12 +202,12 @@ class Process:
             self.wake_watchdog()
 
     def _write(self, data: bytes | memoryview) -> int:
-        with suppress(BlockingIOError):
-            try:
-                return self._socket.send(data)
-            except ConnectionError:
-                return len(data)  # The reader is about to find out.
-        return 0
+        try:
+            return self._socket.send(data)
+        except BlockingIOError:
+            return 0
+        except ConnectionError:
+            return len(data)  # The reader is about to find out.
 
     async def _write_backlog(self) -> None:
         while True:

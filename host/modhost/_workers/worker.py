@@ -8,7 +8,8 @@ import anyio
 import psutil
 
 from modhost._errors import StartError
-from modhost._tasks import Tasks, log
+from modhost._log import log
+from modhost._tasks import Tasks
 from modhost._workers.process import Process
 from modhost._workers.watchdog import kill_if_stuck_starting, wait_for_hang
 from modhost_abi import frames
@@ -85,6 +86,7 @@ class Worker:
 
         self._tasks.spawn(watch_start)
         try:
+            log.bind()  # While there is nothing else to do.
             await process.start()
         except BaseException:
             await process.reap()
