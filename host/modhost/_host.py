@@ -241,11 +241,18 @@ class Host:
         supervisor = self._supervisor
         for tenant in supervisor.tenants.values():
             tenant.worker_kills = 0
-        for worker in supervisor.workers:
-            await worker.recover()
+        errors: list[StartError] = []
         async with anyio.create_task_group() as group:
-            for household in self._households():
-                group.start_soon(household.recover)
+            for worker in supervisor.workers:
+                try:
+                    await worker.recover()
+                except StartError as error:  # The other workers' mods come back all the same.
+                    errors.append(error)
+                    continue
+                for household in worker.households:
+                    group.start_soon(household.recover)
+        if errors:
+            raise errors[0]
 
     async def drain(self, timeout_ms: float = 30_000) -> bool:
         """Refuse new dispatches, and wait for those in flight. Returns whether they all ended."""

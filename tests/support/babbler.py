@@ -14,9 +14,9 @@ CALLS = {"clock.sleep": [1], "store.get": ["k"], "session.id": [], "no.such": 0}
 def install():
     real_slice = Sandboxed._slice
 
-    def slice(self, run, step):
+    def slice(self, run, step, began):
         if step is None or step[0] in (SCAN, LOAD):
-            return real_slice(self, run, step)
+            return real_slice(self, run, step, began)
         if not hasattr(self, "babbler"):
             self.babbler = Babbler(self.number)
         return self.babbler.reply(step[0], step[1])

@@ -2,12 +2,10 @@
 
 import time
 from functools import cache, partial
-from importlib.metadata import version
 from typing import Any
 
-import anyio
-
 from modhost._capabilities import outside, registry, ui
+from modhost._capabilities.clock import Delay
 from modhost._capabilities.context import Capability, Context
 from modhost._capabilities.provided import answerer_for, provided
 from modhost._dispatch.cores import bottom_for
@@ -79,12 +77,10 @@ def _unserved(context: Context, e: dict[str, Any]) -> None:
     raise CallError(f'this host does not serve it; see Host.provide("{context.name}")', "unserved")
 
 
-async def _wait(context: Context, e: dict[str, Any]) -> None:
-    await anyio.sleep(max(e["ms"], context.name == "clock.every") / 1000)
-
-
 @cache
 def _version() -> Value:
+    from importlib.metadata import version  # Slow to import.
+
     return encode({"version": version("modhost")})
 
 
@@ -130,7 +126,7 @@ SEALED: dict[str, Capability] = {
 # A provider may answer these instead.
 _DEFAULTS: dict[str, Capability] = {
     "clock.now": lambda context, e: encode(time.time_ns() // 1_000_000),
-    **dict.fromkeys(("clock.sleep", "clock.after", "clock.every"), _wait),
+    **dict.fromkeys(("clock.sleep", "clock.after", "clock.every"), Delay),
     **dict.fromkeys(("ui.log", "ui.toast", "ui.status", "ui.notify"), ui.show),
     "ui.invalidate": ui.invalidate,
     "command.list": registry.list_commands,

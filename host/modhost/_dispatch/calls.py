@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from modhost._capabilities.clock import Delay, Timers
 from modhost._capabilities.completing import complete, with_facts
 from modhost._capabilities.context import Capability, Context
 from modhost._capabilities.served import capability_for, resolution
@@ -39,7 +40,7 @@ class _Pending:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.scope = anyio.CancelScope()
+        self.scope: anyio.CancelScope | None = None  # Of its task, if it needs one.
         self.demand: anyio.Event | None = None  # Set when a stream's reader wants more.
 
 
@@ -48,6 +49,7 @@ class Calls:
         self.processes = 0
         self._copy = copy
         self._pending: dict[int, _Pending] = {}
+        self._timers = Timers(copy.household.tasks)
         self._unanswered = count(-1, -1)  # Keys for the calls that want no answer.
         self._allowed: dict[str, Event] = {}
         self._replaced = False
@@ -64,7 +66,11 @@ class Calls:
             return
         key = request.id or next(self._unanswered)
         self._pending[key] = pending = _Pending(request.name)
-        self._copy.household.tasks.spawn(self._finish, request, key, pending, work)
+        if isinstance(work, Delay):
+            self._timers.add(key, work, partial(self._ring, request, key))
+        else:
+            pending.scope = anyio.CancelScope()
+            self._copy.household.tasks.spawn(self._finish, request, key, pending.scope, work)
 
     def capability(self, context: Context, event: Event) -> Capability:
         return capability_for(context, event)
@@ -75,7 +81,9 @@ class Calls:
 
     def cancel(self, id: int) -> None:
         if pending := self._pending.pop(id, None):
-            pending.scope.cancel()
+            self._timers.cancel(id)
+            if pending.scope is not None:
+                pending.scope.cancel()
 
     def cancel_all(self) -> None:
         for id in list(self._pending):
@@ -145,10 +153,18 @@ class Calls:
             self._allowed[name] = event
         return event
 
+    def _ring(self, request: frames.Request, key: int) -> None:
+        if self._pending.pop(key, None):
+            self._answer(request, NOTHING)
+
     async def _finish(
-        self, request: frames.Request, key: int, pending: _Pending, work: Awaitable[Value | None]
+        self,
+        request: frames.Request,
+        key: int,
+        scope: anyio.CancelScope,
+        work: Awaitable[Value | None],
     ) -> None:
-        with pending.scope:
+        with scope:
             try:
                 result = await work
             except BaseException as error:

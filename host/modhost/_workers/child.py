@@ -12,10 +12,11 @@ import platformdirs
 from modhost_abi.limits import Limits
 
 # With no environment, the child is told where this process imports from and where the cache is.
+# Importing makes no garbage, so looking for it would only slow the start.
 _BOOT = (
-    "import os, sys; sys.path[:] = sys.argv[1].split('\\n')\n"
+    "import gc, os, sys; gc.disable(); sys.path[:] = sys.argv[1].split('\\n')\n"
     "os.environ['MODHOST_CACHE'] = sys.argv[2]\n"
-    "from modhost_worker.{} import main; main(sys.argv[3:])"
+    "from modhost_worker.{} import main; gc.enable(); main(sys.argv[3:])"
 )
 
 
