@@ -10,6 +10,7 @@ import anyio.lowlevel
 
 from modhost._dispatch.roster import Plan
 from modhost._errors import CallError, InvalidValue
+from modhost._workers.process import Process
 from modhost_abi.chain.dispatch import Caller, Dispatch
 from modhost_abi.chain.records import Bypass, Failure, Lineage, Outcome, Rejection, Seat
 from modhost_abi.values import Value
@@ -23,7 +24,7 @@ Bottom = Callable[[Value, Emit | None], Awaitable[Value]]
 # A quick answer is read on the spot. The loop gets a turn between looks, and if anything else
 # wanted that turn, the caller goes to sleep like any other task.
 _LOOK_NS = 250_000
-_LOOKS = 4
+_LOOKS = 6
 _BUSY_LOOP_NS = 60_000
 _LONGEST_HOLD_NS = 2_000_000
 
@@ -198,7 +199,7 @@ class Flight(Dispatch):
         worker = self._household.worker
         process = worker.process
         for _ in range(_LOOKS):
-            if len(process.passages) != 1:
+            if not self._has_alone(process):
                 return
             answered = process.linger(self.inbox.__len__, _LOOK_NS)
             now = monotonic_ns()
@@ -208,6 +209,12 @@ class Flight(Dispatch):
             worker.yielded_at = monotonic_ns()
             if self.inbox or worker.yielded_at > now + _BUSY_LOOP_NS:
                 return
+
+    def _has_alone(self, process: Process) -> bool:
+        passages = process.passages
+        return 0 < len(passages) <= len(self.stops) and all(
+            link.dispatch is self for link in passages.values()
+        )
 
 
 class _Top(Caller):

@@ -17,6 +17,7 @@ from modhost._errors import StartError
 from modhost._log import log
 from modhost._workers.child import reap, start_child
 from modhost_abi import frames
+from modhost_abi.chain.dispatch import Dispatch
 from modhost_abi.limits import Limits
 
 _READ_BYTES = 256 << 10
@@ -34,6 +35,10 @@ class Recipient(Protocol):
 class Suspect(Recipient, Protocol):
     def convict(self, what: str) -> None:
         """Take the blame for the worker's end."""
+
+
+class Passage(Recipient, Protocol):
+    dispatch: Dispatch
 
 
 class Process:
@@ -54,7 +59,7 @@ class Process:
         self.alive = True
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
-        self.passages: dict[int, Recipient] = {}
+        self.passages: dict[int, Passage] = {}
         self.errands = 0
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
         # The longest free first: a hook that left by a tail call still adds to its old slot.
@@ -67,6 +72,7 @@ class Process:
         self._unsent: deque[memoryview] = deque()  # What the socket has had no room for.
         self._blocked = anyio.Event()
         self._reading = False
+        self._spoke_last = False  # So it is the worker's turn, not that of a task here.
         self._pings: dict[int, anyio.Event] = {}
         self._greeting: frames.Ready | frames.Unfit | None = None
 
@@ -103,6 +109,7 @@ class Process:
 
     def send(self, frame: frames.Frame) -> None:
         if self.alive:
+            self._spoke_last = True
             self._outbox.append(self._codec.encode(frame))
             if not self._reading:
                 self._flush()
@@ -110,7 +117,7 @@ class Process:
     def linger(self, done: Callable[[], object], nanoseconds: int) -> bool:
         """Read frames in the caller's task for a moment, sparing it two trips round the loop."""
         end = monotonic_ns() + nanoseconds
-        while self.alive and monotonic_ns() < end:
+        while self.alive and self._spoke_last and monotonic_ns() < end:
             if not self._poller.poll(0):
                 os.sched_yield()
                 continue
@@ -163,7 +170,7 @@ class Process:
             return
         if not self._unsent:  # A worker that talks and never listens would fill our memory.
             self.heard = True
-        self._reading = True
+        self._reading, self._spoke_last = True, False
         try:
             for frame in self._codec.feed(self._buffer[:size]):
                 self._route(frame)
