@@ -118,11 +118,15 @@ _PROMPTS = (
         "prompt.edit",
         "text cursor:number start:number end:number inputText !origin:any !key?:any",
         "text cursor:number decorations?:array",
+        feeds_model=True,
         budget_ms=50,
     ),
-    _unserved("prompt.change", "!text !cursor:number !origin:any", "text"),
+    _unserved("prompt.change", "!text !cursor:number !origin:any", "text", feeds_model=True),
     _unserved(
-        "prompt.autocomplete", "!text !cursor:number !token !start:number", "suggestions:object[]"
+        "prompt.autocomplete",
+        "!text !cursor:number !token !start:number",
+        "suggestions:object[]",
+        feeds_model=True,
     ),
 )
 

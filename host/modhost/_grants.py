@@ -84,6 +84,14 @@ class Grants:
                     raise TypeError(f"Grants.{field.name} must be true or false, not {given!r}")
             elif not (given is None and field.name == "only_events"):
                 object.__setattr__(self, field.name, _checked_list(field.name, given))
+        for entry in self.calls:
+            covered = [name for name in _SCOPES if _covers([entry], name)]
+            idle = covered and not any(map(self.allows_call, covered))
+            if idle and entry not in ("*", "tool", "tool.*"):
+                raise ValueError(
+                    f"Grants.calls holds {entry!r}, which is granted by its scope instead: "
+                    f"use {remedy(covered[0])}"
+                )
 
     @classmethod
     def everything(cls) -> Self:

@@ -39,7 +39,7 @@ class Mod:
     @property
     def environment(self) -> int:
         """The number of its sandbox. Each fresh copy gets a new one."""
-        return self._resident.copy.number
+        return self._resident.heir_number or self._resident.copy.number
 
     @property
     def digest(self) -> str:

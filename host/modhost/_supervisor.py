@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from modhost._mods.prepared import PreparedCache
@@ -38,6 +39,7 @@ class Supervisor:
     telemetry: "Telemetry | None" = None
     draining: bool = False
     pid: int = field(default_factory=os.getpid)
+    thread: int = field(default_factory=get_ident)
     tenants: dict[str, Tenant] = field(default_factory=dict)
     prepared: PreparedCache = field(default_factory=PreparedCache)
     environment_numbers: "count[int]" = field(default_factory=lambda: count(1))

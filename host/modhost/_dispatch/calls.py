@@ -14,7 +14,7 @@ from modhost._capabilities.completing import complete, with_facts
 from modhost._capabilities.context import Capability, Context
 from modhost._capabilities.served import capability_for, resolution
 from modhost._dispatch.flight import Bottom, Emit, Rejected, public
-from modhost._dispatch.raising import Cause, raise_event
+from modhost._dispatch.raising import Cause, above, raise_event
 from modhost._errors import CallError
 from modhost._grants import remedy
 from modhost._log import log
@@ -108,13 +108,13 @@ class Calls:
         return self._raise(request, context, event, e)
 
     def _read(self, request: frames.Request) -> tuple[Context, Event, dict[str, Any]]:
-        copy, name, above = self._copy, request.name, request.lineage
+        copy, name, parent = self._copy, request.name, request.lineage
         household = copy.household
         limits, roster = household.limits, copy.roster or household.roster
         event = self._allowed.get(name) or self._allow(name)
         if roster.withheld and (noun := name.partition(".")[0]) in roster.withheld:
             raise CallError(f"a policy mod withholds $.{noun}", "withheld")
-        if above.depth >= limits.dispatch_depth:
+        if parent.depth >= limits.dispatch_depth:
             raise CallError(f"past Limits.dispatch_depth ({limits.dispatch_depth})", "limit")
         if len(self._pending) >= limits.pending_calls + limits.timers:
             raise CallError(f"past Limits.pending_calls ({limits.pending_calls:,})", "limit")
@@ -122,14 +122,14 @@ class Calls:
             raise CallError("the plugin's environment is unloaded", "unloaded")
         lineage = Lineage(
             0,
-            above.depth + 1,
-            above.managed or copy.resident.tier in (PREPEND, APPEND),
-            (*above.left_out, (copy.number, request.hook)),
+            parent.depth + 1,
+            parent.managed or copy.resident.tier in (PREPEND, APPEND),
+            (*parent.left_out, (copy.number, request.hook)),
         )
         arguments = Value(request.arguments).data
         if not isinstance(arguments, list):
             raise Misfit("its arguments must be a list")
-        flight = household.flights.get(above.flight)
+        flight = household.flights.get(parent.flight)
         context = Context(copy, name, Cause(roster, copy, lineage), flight)
         if name in roster.added and not household.provider_of(name) and len(arguments) == 1:
             # Only an event has to be an object, and there is none if nobody hooks the method.
@@ -164,6 +164,7 @@ class Calls:
         scope: anyio.CancelScope,
         work: Awaitable[Value | None],
     ) -> None:
+        above.set(Lineage(depth=request.lineage.depth + 1))
         with scope:
             try:
                 result = await work

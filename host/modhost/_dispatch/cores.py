@@ -6,9 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import anyio.lowlevel
+
 from modhost._dispatch.arguments import ENVELOPE, arguments_of
-from modhost._dispatch.flight import Bottom, Emit
-from modhost._dispatch.raising import Cause, Record, raise_event
+from modhost._dispatch.flight import Bottom, Emit, Record
+from modhost._dispatch.raising import Cause, raise_event
 from modhost._errors import CallError, InvalidValue, ModhostError
 from modhost._records import Question
 from modhost._tasks import loop_caller
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
     from modhost._mods.household import Function, Household
 
 _CHECK, _RUN = EVENTS["tool.check"], EVENTS["tool.run"]
-_ALLOW = encode({"decision": "allow"})
 # With no core, any other event answers with itself, which is what those that only inform expect.
 _NEED_A_CORE = ("tool.call", "tool.run", "turn.step")
 
@@ -41,7 +42,19 @@ def bottom_for(
         bottom: Bottom = partial(_run_core, household, event, core, cause)
     else:
         bottom = partial(_host_core, household, event, cause)
-    return partial(_run_tool, household, bottom, cause) if event.name == "tool.call" else bottom
+    if event.name != "tool.call" or not checks_tools(household, cause):
+        return bottom
+    if cause.record is not None:
+        cause.record.checks_first = True
+    return partial(_run_tool, household, bottom, cause)
+
+
+def checks_tools(household: "Household", cause: Cause) -> bool:
+    """Whether anything stands between the end of `tool.call`'s chain and the tool."""
+    roster, origin, lineage, _ = cause
+    return "tool.check" in household.cores or bool(
+        roster.plan(_CHECK, origin, lineage).stops or roster.plan(_RUN, origin, lineage).stops
+    )
 
 
 async def call_embedder(household: "Household", function: "Function", *arguments: object) -> Any:
@@ -89,8 +102,8 @@ async def _run_core(
     e: Value,
     emit: Emit | None,
 ) -> Value:
-    if cause.record is not None:
-        cause.record.core_runs += 1
+    record = cause.record or Record()
+    record.core_runs += 1
     if emit is not None:
 
         async def send(chunk: object) -> None:
@@ -101,8 +114,13 @@ async def _run_core(
         result = await core(e.copy(), send)
     elif cause.origin is not None:
         result = await call_embedder(household, core, e.copy())
-    elif type(result := core(e.copy())) is not dict and inspect.isawaitable(result):
-        result = await result
+    else:
+        record.in_core = True
+        try:
+            if type(result := core(e.copy())) is not dict and inspect.isawaitable(result):
+                result = await result
+        finally:
+            record.in_core = False
     return from_embedder(household, result, event.name, "result")
 
 
@@ -111,7 +129,7 @@ async def _host_core(
 ) -> Value:
     name, fields = event.name, e.data
     if name == "tool.check":
-        return _ALLOW
+        return encode({"decision": "allow"})
     if name == "ui.render":
         return encode({"type": "engine", "ref": 0})
     if name in ("ui.press", "ui.input", "ui.select"):
@@ -148,12 +166,8 @@ async def _run_tool(
     household: "Household", core: Bottom, cause: Cause, e: Value, emit: Emit | None
 ) -> Value:
     """`tool.check` on the final arguments, then `tool.run`, then the tool."""
-    roster, origin, lineage, _ = cause
-    if "tool.check" in household.cores or roster.plan(_CHECK, origin, lineage).stops:
-        if (denial := await _denial(household, e.data, cause)) is not None:
-            return encode(denial)
-    if not roster.plan(_RUN, origin, lineage).stops:
-        return await core(e, None)
+    if (denial := await _denial(household, e.data, cause)) is not None:
+        return encode(denial)
     ran = False
 
     async def once(e: Value, emit: Emit | None) -> Value:
@@ -161,6 +175,7 @@ async def _run_tool(
         if ran:
             return encode({"deny": "the tool has already run for this call"})
         ran = True
+        await anyio.lowlevel.checkpoint_if_cancelled()  # A hook may have given up meanwhile.
         return await core(e, None)
 
     return await raise_event(household, _RUN, e, once, cause)
@@ -171,7 +186,7 @@ async def _denial(
 ) -> dict[str, Any] | None:
     question = {name: call[name] for name in ENVELOPE[:3] if name in call}
     question["input"] = arguments_of(call)
-    # Its core is not the tool's, so it must not count as a run.
+    # Its core is not the tool's: it does not count as a run, and may be cancelled.
     bottom = bottom_for(household, _CHECK, None, cause._replace(record=Record()))
     answer = (await raise_event(household, _CHECK, encode(question), bottom, cause)).data
     verdict = answer if isinstance(answer, dict) else {}

@@ -1,16 +1,18 @@
 """An event from the embedder: check it, complete it, raise it, and hand back plain data."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import anyio.lowlevel
 
 from modhost._dispatch.cores import bottom_for, from_embedder
 from modhost._dispatch.defaults import completed
-from modhost._dispatch.flight import Emit, Rejected
-from modhost._dispatch.raising import ROOT, Cause, Record, raise_event
+from modhost._dispatch.flight import Bottom, Emit, Record, Rejected
+from modhost._dispatch.raising import Cause, above, raise_event
 from modhost._dispatch.unheard import shortcut_for, unheard
 from modhost._errors import HookFailed, InvalidValue, LimitExceeded, ModhostError
 from modhost._records import Trace
@@ -79,15 +81,18 @@ async def _through_mods(
         raise InvalidValue(str(misfit)) from None
     record = Record(trace)
     try:
-        if household.barrier is not None or not household.worker.process.alive:
+        if household.barrier is not None or not household.worker.process.is_alive():
             await household.ready()
         roster = household.roster
         if name not in roster.shortcuts:
             roster.shortcuts[name] = shortcut_for(household, event)
-        cause = Cause(roster, None, ROOT, record)
+        cause = Cause(roster, None, above.get(), record)
         bottom = bottom_for(household, event, core, cause)
-        raising = raise_event(household, event, e, bottom, cause, into and _handing_to(into))
-        result = await (_in_time(raising, e) if name == "session.end" else raising)
+        if name == "session.end":
+            result = await _end_in_time(household, event, e, bottom, cause)
+        else:
+            emit = into and _handing_to(into)
+            result = await raise_event(household, event, e, bottom, cause, emit)
     except Rejected as rejected:
         raise _error(household, event, rejected, record) from None
     finally:
@@ -136,10 +141,25 @@ def _handing_to(into: Callable[[Any], Awaitable[object]]) -> Emit:
     return emit
 
 
-async def _in_time(raising: Awaitable[Value], e: Value) -> Value:
-    with anyio.move_on_after(_ENDING_SECONDS):
-        return await raising
-    return encode({"sessionId": e.data["sessionId"]})
+async def _end_in_time(
+    household: "Household", event: Event, e: Value, bottom: Bottom, cause: Cause
+) -> Value:
+    """The hooks share one deadline. Core is not held to it, and runs even if they miss it."""
+    results: list[Value] = []
+
+    async def unhurried(e: Value, emit: Emit | None) -> Value:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        left, scope.deadline = scope.deadline - anyio.current_time(), math.inf
+        try:
+            results.append(encode({"sessionId": household.id}))  # In case core raises.
+            results.append(await bottom(e, emit))
+        finally:
+            scope.deadline = anyio.current_time() + left
+        return results[-1]
+
+    with anyio.move_on_after(_ENDING_SECONDS) as scope:
+        return await raise_event(household, event, e, unhurried, cause)
+    return results[-1] if results else await bottom(e, None)
 
 
 def _explained(household: "Household", result: Any, record: Record) -> Any:

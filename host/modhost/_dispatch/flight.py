@@ -10,6 +10,7 @@ import anyio.lowlevel
 
 from modhost._dispatch.roster import Plan
 from modhost._errors import CallError, InvalidValue
+from modhost._records import Trace
 from modhost._workers.process import Process
 from modhost_abi.chain.dispatch import Caller, Dispatch
 from modhost_abi.chain.records import Bypass, Failure, Lineage, Outcome, Rejection, Seat
@@ -37,12 +38,27 @@ class Rejected(Exception):
         self.rejection = rejection
 
 
+class Record:
+    """What whoever raised an event learns of it, and of those that the host raises beneath it."""
+
+    __slots__ = ("checks_first", "core_runs", "in_core", "refusals", "trace")
+
+    def __init__(self, trace: Trace | None = None) -> None:
+        self.trace = trace
+        self.core_runs = 0
+        self.refusals: list[Failure] = []  # The failures of guards, in full.
+        # The bottom may wait before core starts, and a hook that gives up must end that wait.
+        self.checks_first = False
+        self.in_core = False  # The embedder's own, which only the embedder may cancel.
+
+
 class Job:
     """One run of the bottom."""
 
-    __slots__ = ("caller", "demand", "e", "scope")
+    __slots__ = ("_record", "caller", "demand", "e", "scope")
 
-    def __init__(self, e: Value, caller: Caller) -> None:
+    def __init__(self, e: Value, caller: Caller, record: Record) -> None:
+        self._record = record
         self.e = e
         self.caller: Caller | None = caller
         self.scope: anyio.CancelScope | None = None
@@ -50,7 +66,7 @@ class Job:
 
     def abort(self) -> None:
         self.caller = None
-        if self.scope is not None:
+        if self.scope is not None and not self._record.in_core:
             self.scope.cancel()
 
     def pull(self) -> None:
@@ -77,7 +93,7 @@ class Flight(Dispatch):
         "inbox",
         "landed",
         "outcome",
-        "refusals",
+        "record",
         "snapshot",
     )
 
@@ -87,10 +103,10 @@ class Flight(Dispatch):
         plan: Plan,
         lineage: Lineage,
         traced: int,
-        refusals: list[Failure],
+        record: Record,
     ) -> None:
         Dispatch.__init__(self, plan.event, plan.stops, lineage, traced)
-        self.refusals = refusals  # The failures of guards, in full, for the embedder alone.
+        self.record = record
         self.inbox: deque[Job | Value | None] = deque()  # Jobs, chunks, and None for the end.
         self.outcome: Outcome | None = None
         self.answers: list[Value] = []  # The bottom's, which need not have the event's shape.
@@ -107,12 +123,12 @@ class Flight(Dispatch):
             why = f"{self.event.name} reached its core more than Limits.core_runs ({limit}) times"
             caller.deliver(Rejection("HooksError", why, "limit"))
         else:
-            caller.below = job = Job(e, caller)
+            caller.below = job = Job(e, caller, self.record)
             self.tell(job)
 
     def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
         if refused:
-            self.refusals.append(failure)
+            self.record.refusals.append(failure)
         if copy := self._household.copies.get(seat.number):
             copy.report(self.event.name, failure, refused)
 

@@ -1,12 +1,13 @@
 """Sends one event down a session's chain, whoever raised it."""
 
 from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
-from modhost._dispatch.flight import Bottom, Emit, Flight
+from modhost._dispatch.flight import Bottom, Emit, Flight, Record
 from modhost._dispatch.roster import Roster
-from modhost._records import Trace, TracedLink
-from modhost_abi.chain.records import TIERS, TRACED, Entry, Failure, Lineage
+from modhost._records import TracedLink
+from modhost_abi.chain.records import TIERS, TRACED, Entry, Lineage
 from modhost_abi.events import Event
 from modhost_abi.values import Value
 
@@ -15,17 +16,8 @@ if TYPE_CHECKING:
     from modhost._mods.household import Household
 
 ROOT = Lineage()
-
-
-class Record:
-    """What whoever raised an event learns of it, and of those that the host raises beneath it."""
-
-    __slots__ = ("core_runs", "refusals", "trace")
-
-    def __init__(self, trace: Trace | None = None) -> None:
-        self.trace = trace
-        self.core_runs = 0
-        self.refusals: list[Failure] = []
+# A provider may dispatch an event of its own. This carries the depth through the embedder's code.
+above: ContextVar[Lineage] = ContextVar("modhost_above", default=ROOT)
 
 
 class Cause(NamedTuple):
@@ -55,15 +47,16 @@ async def raise_event(
         next(household.supervisor.ids), lineage.depth, lineage.managed, lineage.left_out
     )
     traced = plan.traced or (trace is not None and TRACED)
-    flight = Flight(household, plan, lineage, int(traced), record.refusals if record else [])
+    flight = Flight(household, plan, lineage, int(traced), record or Record())
+    abortable = origin is not None or (record is not None and record.checks_first)
     if trace is None:
-        return await flight.run(e, bottom, into, origin is not None)
+        return await flight.run(e, bottom, into, abortable)
     place = len(trace.links)  # Ahead of whatever is raised beneath it.
     links: list[TracedLink] = []
     telemetry = household.supervisor.telemetry
     with nullcontext() if telemetry is None else telemetry.flight(lineage.flight, links):
         try:
-            return await flight.run(e, bottom, into, origin is not None)
+            return await flight.run(e, bottom, into, abortable)
         finally:
             copies = {copy.name: copy for copy in roster.copies}
             entries = sorted(flight.log, key=lambda entry: entry.index)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from modhost._dispatch.cores import checks_tools
 from modhost._dispatch.defaults import completed
-from modhost._dispatch.raising import ROOT
+from modhost._dispatch.raising import ROOT, Cause
 from modhost._dispatch.sieve import Sieve
-from modhost_abi.catalogue import EVENTS
 from modhost_abi.events import Event
 from modhost_abi.fields import check_types
 from modhost_abi.values import Misfit, screen
@@ -28,10 +28,8 @@ def shortcut_for(household: "Household", event: Event) -> Shortcut | None:
     plan = roster.plan(event, None, ROOT)
     if event.stream or event.name in _NEVER or plan.sieve.always:
         return None
-    if event.name == "tool.call":
-        beneath = (roster.plan(EVENTS[name], None, ROOT) for name in ("tool.check", "tool.run"))
-        if "tool.check" in household.cores or any(each.stops for each in beneath):
-            return None
+    if event.name == "tool.call" and checks_tools(household, Cause(roster)):
+        return None
     return Shortcut(event, plan.sieve if plan.stops else None)
 
 

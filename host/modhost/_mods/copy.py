@@ -38,7 +38,7 @@ class Copy:
         self.household: Household = household
         self.program = program
         self.name = name = program.package.name
-        self.number = next(household.supervisor.environment_numbers)
+        self.number = resident.next_number()
         self.origin = {"plugin": name, "tier": TIERS[resident.tier], "pluginId": f"{name}@inline"}
         self.caller = Caller(
             household.tenant.name, household.id, name, resident.id, resident.tier_name
@@ -131,7 +131,7 @@ class Copy:
             self._release()
         elif kind is frames.Failed:
             if frame.refused and (flight := self.household.flights.get(frame.flight)):
-                flight.refusals.append(frame.failure)
+                flight.record.refusals.append(frame.failure)
             self.report(frame.event, frame.failure, frame.refused)
         elif self.death is not None:
             return

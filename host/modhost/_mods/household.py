@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -165,6 +166,8 @@ class Household:
     def check_open(self) -> None:
         if self.supervisor.pid != os.getpid():
             raise ModhostError("This host was made before fork(); make a new one in this process")
+        if self.supervisor.thread != get_ident():
+            raise ModhostError("This host runs on another thread's loop; use modhost.blocking")
         if self.closed:
             raise ModhostError("This session is closed")
 
@@ -174,7 +177,7 @@ class Household:
             self.check_open()
             if self.barrier is not None:
                 await self.barrier.wait()
-            elif self.worker.state == "serving" and not self.worker.process.alive:
+            elif self.worker.state == "serving" and not self.worker.process.is_alive():
                 await anyio.sleep(0.001)  # The supervisor is about to notice.
             else:
                 return

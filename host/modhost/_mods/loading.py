@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from modhost._dispatch.flight import Emit, Rejected
-from modhost._dispatch.raising import Cause, Record, raise_event
+from modhost._dispatch.flight import Emit, Record, Rejected
+from modhost._dispatch.raising import Cause, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
 from modhost._mods import admission, judging, nouns

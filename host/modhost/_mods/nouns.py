@@ -4,8 +4,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from modhost._dispatch.flight import Emit, Rejected
-from modhost._dispatch.raising import Cause, Record, raise_event
+from modhost._dispatch.flight import Emit, Record, Rejected
+from modhost._dispatch.raising import Cause, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
 from modhost._records import Trace

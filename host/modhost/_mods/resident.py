@@ -75,10 +75,19 @@ class Resident:
         # The calls of `session.start` that a fresh copy must not make again, and who made each.
         self.made_once: dict[tuple[str, bytes], tuple[int, Value | None]] = {}
         self.lifetime = anyio.CancelScope()  # Of its folder's watcher.
+        self.heir_number = 0  # Set aside for the copy that is to follow a burnt one.
+        self._newest_number = 0
         self._program: Program | None = None
         self._swapping = anyio.Lock(fast_acquire=True)
         self._burns: list[float] = []
         self._restarts: list[float] = []
+
+    def next_number(self) -> int:
+        if self.heir_number > self._newest_number:
+            self._newest_number = self.heir_number
+        else:
+            self._newest_number = next(self.household.supervisor.environment_numbers)
+        return self._newest_number
 
     def is_new(self, program: Program) -> bool:
         return program is not self._program
@@ -151,7 +160,7 @@ class Resident:
 
     def _install(self, copy: Copy, event: str | None, reason: str) -> None:
         old = None if self._program is None else self.copy
-        self.copy, self._program = copy, copy.program
+        self.copy, self._program, self.heir_number = copy, copy.program, 0
         self.household.seat(self)
         if old is not None:
             old.send(frames.Succeed(old.number, 0 if copy.down else copy.number))
@@ -189,6 +198,7 @@ class Resident:
             return
         self._burns = [*_recent(self._burns), monotonic()]
         if len(self._burns) < _BURNS_TO_CRASH:
+            self.heir_number = next(self.household.supervisor.environment_numbers)
             self.household.tasks.spawn(self.refresh, copy)
         else:
             why = f"it burnt its CPU budget {_BURNS_TO_CRASH} times in ten minutes"

@@ -38,7 +38,8 @@ class Suspect(Recipient, Protocol):
 
 
 class Passage(Recipient, Protocol):
-    dispatch: Dispatch
+    @property
+    def dispatch(self) -> Dispatch: ...
 
 
 class Process:
@@ -80,6 +81,10 @@ class Process:
     def awaited(self) -> bool:
         """Whether anything would notice if the worker stood still."""
         return bool(self.passages or self.errands or self._pings or self._unsent)
+
+    def is_alive(self) -> bool:
+        """Unlike `alive`, this does not wait for the event loop to notice a death."""
+        return self.alive and not any(events & select.POLLHUP for _, events in self._poller.poll(0))
 
     def wake_watchdog(self) -> None:
         if self.on_work is not None:
