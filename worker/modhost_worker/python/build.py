@@ -7,6 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from wasmtime import wat2wasm
 from wasmtime.component import Component
 
 import modhost_abi
@@ -32,7 +33,8 @@ def compiled_component() -> Path:
 
 def _guest_files() -> dict[str, bytes]:
     guest, abi = Path(__file__).with_name("guest"), Path(modhost_abi.__file__).parent
-    files = {"guest.wit": _WORLD}
+    extension = bytes(wat2wasm(guest.with_name("immortal.wat").read_text()))
+    files = {"guest.wit": _WORLD, "_immortal.cpython-314-wasm32-wasi.so": extension}
     for package, folder, patterns in ("_guest", guest, ["**/*.py"]), ("modhost_abi", abi, _SHARED):
         for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
             files[f"{package}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()

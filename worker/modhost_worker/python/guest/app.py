@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import PathFinder
 
-from .snapshot import Library, Plugs
+from .snapshot import Library, immortalize_all, plug_gaps
 
 # In the snapshot a module is shared by all instances. Imported later, it costs each its own copy.
 _COMMON = """
@@ -24,11 +24,11 @@ _BINDINGS = """
 """
 
 
-def _prepare(plugs: Plugs) -> Callable[[str], str]:
+def _prepare() -> Callable[[str], str]:
     library = Library()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), library)
     gc.collect()
-    plugs.fill()
+    plug_gaps()
 
     # Imported only now, so that their code is not strewn among what compiling left behind.
     from .confine import confine, shorten_seed
@@ -43,9 +43,10 @@ def _prepare(plugs: Plugs) -> Callable[[str], str]:
     install_modhost()
     confine()
     shorten_seed()
+    immortalize_all()  # Before the warm-up too, as bytecode adapts to which constants are mortal.
     warm_up()
-    gc.collect()
-    plugs.fill()
+    immortalize_all()
+    plug_gaps()
     guest = Guest()
     guest.install()
     gc.freeze()  # A collection would otherwise write to, and so copy, every page of the snapshot.
@@ -53,5 +54,4 @@ def _prepare(plugs: Plugs) -> Callable[[str], str]:
 
 
 class WitWorld:
-    plugs = Plugs()
-    step = staticmethod(_prepare(plugs))
+    step = staticmethod(_prepare())

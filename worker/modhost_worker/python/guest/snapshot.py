@@ -1,15 +1,20 @@
 """Lays out the memory from which every instance starts.
 
 Instances share its pages until they write to them, and CPython writes to whatever it touches:
-reference counts, and counters inside bytecode. So what is used together should lie together.
+reference counts, and counters inside bytecode. So every object is made immortal, which fixes its
+count, and what is used together should lie together.
 """
 
+import gc
 import importlib
 import marshal
 import os
 import sys
+import zlib
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
+
+from _immortal import immortalize  # type: ignore[import-not-found]
 
 _SKIPPED = "__pycache__ _pyrepl ensurepip idlelib pydoc_data site-packages test tkinter turtledemo"
 _OPEN_RUN_BYTES = 256 << 10
@@ -36,7 +41,8 @@ class Library:
         if name not in sys.modules:
             with open(path, "rb") as file:
                 code = compile(file.read(), f"/python/{stem}.py", "exec", dont_inherit=True)
-            self._modules[name] = marshal.dumps(code), stem.endswith("/__init__")
+            # The snapshot counts against a mod's memory limit, shared or not.
+            self._modules[name] = zlib.compress(marshal.dumps(code), 1), stem.endswith("/__init__")
 
     def drop_imported(self) -> None:
         for name in sys.modules:
@@ -50,22 +56,37 @@ class Library:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        exec(marshal.loads(self._modules[module.__name__][0]), vars(module))
+        exec(marshal.loads(zlib.decompress(self._modules[module.__name__][0])), vars(module))
 
 
-class Plugs:
-    """Fills the small gaps in the heap, so that the objects made next lie side by side."""
+def plug_gaps() -> None:
+    """Fill the small gaps in the heap, so that the objects made next lie side by side."""
+    # The allocator uses up the smallest gaps first, so a long run means that none is left.
+    run_start = last = 0
+    for _ in range(_MOST_PLUGS):
+        immortalize(plug := object())
+        if not 0 < id(plug) - last <= 64:
+            run_start = id(plug)
+        last = id(plug)
+        if last - run_start >= _OPEN_RUN_BYTES:
+            return
 
-    def __init__(self) -> None:
-        self._plugs: list[object] = [None] * _MOST_PLUGS
-        self._count = 0
 
-    def fill(self) -> None:
-        # The allocator uses up the smallest gaps first, so a long run means that none is left.
-        run_start = last = 0
-        while last - run_start < _OPEN_RUN_BYTES and self._count < _MOST_PLUGS:
-            self._plugs[self._count] = plug = object()
-            self._count += 1
-            if not 0 < id(plug) - last <= 64:
-                run_start = id(plug)
-            last = id(plug)
+def immortalize_all() -> None:
+    """Stop counting references to the objects that exist now."""
+    gc.collect()
+    found = gc.get_objects()
+    for each in found:
+        immortalize(each)
+    while found:
+        each = found.pop()
+        parts = gc.get_referents(each)
+        # The collector looks neither into code nor at keys that are strings.
+        if type(each) is CodeType:
+            parts += each.co_consts, each.co_names, each.co_name, each.co_qualname, each.co_filename
+        elif type(each) is dict:
+            parts += each
+        for part in parts:
+            if not sys._is_immortal(part):  # type: ignore[attr-defined, unused-ignore]
+                immortalize(part)
+                found.append(part)
