@@ -68,6 +68,9 @@ def test_a_call_inside_try_is_no_tail_call(hook):
         {"text": ',"command":"decoy"', "command": "real"},
         {"input": [{"command": "decoy"}]},
         {"command": [{"a": "{"}]},
+        {"input": {"command": "decoy"}, "command": {"command": "inner"}},
+        {"command": "real", "input": {"command": "decoy"}},
+        {"input": {}, "command": "real", 'x"command': "decoy"},
         {},
     ],
 )
@@ -82,6 +85,105 @@ def test_an_edit_in_place_counts(hook):
     [[kind, _, result]] = mod.resolve(1, {"result": [1]})
     assert kind == "return"
     assert result["result"][0] is True
+
+
+def plain_source(body):
+    """A mod that never mentions asyncio, whose hooks therefore run in bare tasks."""
+    return hook_source(body).replace("asyncio, ", "")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "result |= {'a': [2]}",
+        "result['a'] += [2]",
+        "result.get('a').append(2)",
+        "alias = result\nalias['a'] = [2]",
+        "(lambda: result)()['a'] = [2]",
+        "def inner():\n    return result\ninner()['a'] = [2]",
+        "for item in result.values():\n    item.append(2)",
+        "match result:\n    case {'a': item}:\n        item.append(2)",
+    ],
+)
+def test_a_result_that_may_have_changed_is_not_relayed(hook, edit):
+    mod = hook(f"result = await next(e)\n{edit}\nreturn result")
+    mod.start()
+    assert mod.resolve(1, {"a": []}) == [["return", 2, {"a": [2]}]]
+
+
+def test_only_the_latest_result_is_relayed(hook):
+    mod = hook("first = await next(e)\nsecond = await next(e)\nreturn first")
+    mod.start()
+    mod.resolve(1, {"n": 1})
+    assert mod.resolve(2, {"n": 2}) == [["return", 2, {"n": 1}]]
+
+
+@pytest.mark.parametrize("e", [EVENT, {"tool": 1}, {}])
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        "{**e}",
+        "{**e, 'tool': True, 'new': e.get('command')}",
+        "{'tool': 'first', **e}",
+        "{'tool': e.get('tool')}",
+        "{**e, 'a': 1} if e.get('command') else {'tool': e.get('tool')}",
+        "dict(e, command='pwd')",
+        "{key: e[key] for key in reversed(e)}",
+        "{key: e[key] for key in e if key != 'tags'}",
+    ],
+)
+def test_a_rewrite_arrives_as_it_was_written(hook, rewrite, e):
+    [[_, _, sent]] = hook(f"return await next({rewrite})").start(e)
+    assert repr(sent) == repr(eval(rewrite, {"e": e}))
+
+
+def test_a_replaced_field_does_not_count_towards_the_size(hook):
+    mod = hook("return await next({**e, 'text': 'b' * 700})", messageBytes=1_000)
+    assert mod.start({"text": "a" * 700, "n": 1}) == [["tail", 2, {"text": "b" * 700, "n": 1}]]
+
+
+@pytest.mark.parametrize("rewrite", ["{**e, 'n': 2}", "dict(e, n=2)"])
+def test_a_large_event_of_small_objects_can_be_rewritten(hook, rewrite):
+    e = {"n": 1, "rows": [{"id": 100_000 + n, "name": "row", "ok": True} for n in range(108_000)]}
+    mod = hook(f"return await next({rewrite})")
+    for _ in range(2):
+        assert mod.start(e) == [["tail", 2, {**e, "n": 2}]]
+
+
+def test_an_event_too_large_to_decode_fails_only_that_run(hook):
+    mod = hook("return {'keys': len(e)}")
+    assert mod.start({"rows": [{"a": []}] * 500_000})[0][:3] == ["throw", 2, "MemoryError"]
+    assert mod.start() == [["return", 2, {"keys": 3}]]
+
+
+def test_brackets_in_strings_are_not_nesting(hook):
+    value = ['"[' * 300, "\\", "{" * 300, "", '\\"[']
+    assert hook(f"return {value!r}").start() == [["return", 2, value]]
+
+
+def test_runs_without_asyncio_keep_their_own_contexts(make):
+    body = """
+        import decimal
+        with decimal.localcontext(prec=e["digits"]):
+            await next(e)
+            api.ui.log(str(decimal.Decimal(1) / 3))
+    """
+    mod = make(plain_source(body)).load()
+    mod.start({"digits": 1}, run=2)
+    mod.start({"digits": 3}, run=3)
+    assert mod.resolve(1, run=2)[0] == ["call", 2, 0, "ui.log", ["0.3"]]
+    assert mod.resolve(2, run=3)[0] == ["call", 3, 0, "ui.log", ["0.333"]]
+
+
+def test_a_hook_without_asyncio_hears_its_abort_and_is_then_cancelled(make):
+    mod = make(plain_source("await next.signal.wait()\nawait api.store.get('a')")).load()
+    assert mod.start() == []
+    assert mod.step(kinds.ABORT, 2, "late") == [
+        ["timer", 2, 1, 5000],
+        ["call", 2, 2, "store.get", ["a"]],
+    ]
+    closed, thrown = mod.step(kinds.WAKE, 2, 1)
+    assert (closed, thrown[:3]) == (["close", 2], ["throw", 2, "CancelledError"])
 
 
 def test_the_event_is_read_only_and_its_copies_are_not(hook):

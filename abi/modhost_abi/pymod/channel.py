@@ -18,15 +18,16 @@ class Channel:
     def __init__(self, port: Port) -> None:
         self.port = port
         self.emit = port.emit
+        self.library_task = port.library_task
         self.name = self.root = ""
         self.awaited: dict[int, Any] = {}  # By id: a `Pending`, or a timer's callback.
-        self._message_bytes = 8 << 20
+        self.message_bytes = 8 << 20
         self._last_id = 0
 
     def introduce(self, program: Mapping[str, Any]) -> None:
         self.name = program.get("name", "")
         self.root = program.get("root", "")
-        self._message_bytes = program.get("messageBytes", self._message_bytes)
+        self.message_bytes = program.get("messageBytes", self.message_bytes)
 
     def expect(self, awaited: object) -> int:
         """Give an id to something that is about to be sent."""
@@ -45,7 +46,7 @@ class Channel:
 
     def encode(self, value: object, what: str) -> str:
         try:
-            return wire.encode(value, self._message_bytes)
+            return wire.encode(value, self.message_bytes)
         except (TypeError, ValueError) as error:
             raise NotJsonError(f"{self.name}: {what} cannot be sent: {error}") from None
 

@@ -92,7 +92,10 @@ def decode_fields(text: str, wanted: tuple[tuple[str, str, int], ...]) -> Any:
         if start < 0:
             continue
         if text[start - 1] not in ",{" or text.find("{", 1, start) > 0:
-            return decode_frozen(text)  # This may be the key of a nested object.
+            # This may be the key of a nested object, unless no object ends after it.
+            start = text.rfind(label)
+            if text[start - 1] not in ",{" or text.find("}", start, -1) > 0:
+                return decode_frozen(text)
         value = _scan_frozen(text, start + length)[0]
         fields[key] = _freeze_list(value) if type(value) is list else value
     return fields

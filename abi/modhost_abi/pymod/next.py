@@ -9,12 +9,13 @@ from modhost_abi.patterns import selects
 from modhost_abi.pymod import wire
 from modhost_abi.pymod.channel import Channel
 from modhost_abi.pymod.errors import HooksError, HooksTypeError
-from modhost_abi.pymod.frozen import Record, decode_frozen
+from modhost_abi.pymod.frozen import Record, decode, decode_frozen
 from modhost_abi.pymod.nouns import read_table
 from modhost_abi.pymod.pending import Pending, Signal, Stream
-from modhost_abi.pymod.port import Task, Waiter
+from modhost_abi.pymod.port import Plan, Task
 
 _MISSING: Any = object()
+_ARGUMENT = "the argument of next()"
 
 
 class Origin(Record):
@@ -72,28 +73,37 @@ class Next:
     """`await next(e)` runs the lower links and gives their result. To rewrite the event, pass a
     changed copy. On a streaming event, iterate over `next(e)` and await its `.result`."""
 
-    _settled = False
-    _calls: tuple[Pending[Any], ...] = ()  # Those that may yet reject, and the latest.
-    _refused: tuple[Pending[Any], ...] = ()  # Rejected `api` calls that it may yet await.
-    _finish: object = None
-    _signal: Signal | None = None
-    _task: Task | None = None
-    _pull: Waiter | None = None
-    _deadline = 0  # The timer that ends a hook which lingers after its abort.
-    _frame: FrameType | None = None
-    _tail_lines: frozenset[int] = frozenset()
+    __slots__ = (
+        *("_calls", "_channel", "_context", "_deadline", "_e", "_event_text", "_finish", "_frame"),
+        *("_latest_step", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
+        "__weakref__",
+    )
 
-    def __init__(self, channel: Channel, step: list[str], context: dict[str, Any], e: Any) -> None:
+    def __init__(
+        self, channel: Channel, step: list[str], context: dict[str, Any], e: Any, plan: Plan
+    ) -> None:
         self._channel = channel
         self._run = step[1]
-        self._clocks = step[2], step[3]
+        # Kept only if a dict with every key of `e` is sure to mean the whole event.
+        self._event_text = step[7] if plan.patches or plan.fields is None else ""
+        self._latest_step = step[:4]  # For its clocks.
         self._context = context
         self._e = e
+        self._plan = plan
+        self._settled = False
+        self._calls: tuple[Pending[Any], ...] = ()  # Those that may yet reject, and the latest.
+        self._refused: tuple[Pending[Any], ...] = ()  # Rejected `api` calls that it may yet await.
+        self._finish: object = None
+        self._signal: Signal | None = None
+        self._task: Task | None = None
+        self._pull: Pending[None] | None = None
+        self._deadline = 0  # The timer that ends a hook which lingers after its abort.
+        self._frame: FrameType | None = None  # The hook's own, if it has tail calls.
 
     def __call__(self, e: dict[str, Any] = _MISSING) -> Stream[Any]:
-        if self._tail_lines and not self._calls:
+        if self._frame is not None and not self._calls:
             caller = sys._getframe(1)
-            if caller is self._frame and caller.f_lineno in self._tail_lines:
+            if caller is self._frame and caller.f_lineno in self._plan.tail_lines:
                 return Tail(e)  # type: ignore[return-value]
         return self._start(e, "null")
 
@@ -115,13 +125,27 @@ class Next:
         elif e is _MISSING:
             pending._reject(HooksTypeError(f"{channel.name}: next() takes the event: next(e)"))
         else:
-            rewrite = "" if e is self._e else "," + channel.encode(e, "the argument of next()")
+            rewrite = "" if e is self._e else self._encode_rewrite(e)
             pending._id = channel.expect(pending)
             if self._calls:
                 self._calls = tuple(call for call in self._calls if call._error or not call._done)
             self._calls += (pending,)
-            channel.emit(f'["next",{self._run},{pending._id},{tier}{rewrite}]')
+            channel.emit(f'["next",{self._run},{pending._id},{tier}{rewrite and ","}{rewrite}]')
         return pending  # type: ignore[return-value]  # `Stream` describes every kind of event.
+
+    def _encode_rewrite(self, e: Any) -> str:
+        """Encode a changed event. If it keeps every key, only the changes are encoded, and put
+        after the old text: a repeated key keeps its first place and takes its last value."""
+        channel, text, old = self._channel, self._event_text, self._e
+        if len(text) <= len("{}") or type(e) is not dict or [*e][: len(old)] != [*old]:
+            return channel.encode(e, _ARGUMENT)
+        changes = {key: item for key, item in e.items() if old.get(key, _MISSING) is not item}
+        if not changes:
+            return text
+        patch = channel.encode(changes, _ARGUMENT)
+        if wire.size_of(text) + wire.size_of(patch) > channel.message_bytes:
+            return channel.encode({**decode(text), **e} if self._plan.patches else e, _ARGUMENT)
+        return f"{text[:-1]},{patch[1:]}"
 
     def finish(self, result: object) -> None:
         """Set the result of a generator hook, since an async generator cannot return one."""
@@ -152,7 +176,7 @@ class Next:
         ms = self._context.get("budgetMs", 0)
         if not ms:
             return Budget(ms=0, remainingMs=math.inf)
-        stamp_us, spent_us = map(float, self._clocks)
+        stamp_us, spent_us = map(float, self._latest_step[2:4])
         if all(call._done for call in self._calls):
             spent_us += max(0, self._channel.port.now_us() - stamp_us)
         return Budget(ms=ms, remainingMs=max(0, ms - spent_us / 1000))
@@ -178,11 +202,17 @@ class Next:
         """Give the message that ends the run with a result."""
         if result is None:
             return f'["return",{self._run}]'
-        text = self._channel.encode(result, "the hook's result")
-        # Equal text proves that nothing was edited in place. The host need not check it again.
-        if self._calls and text == self._calls[-1]._text:
-            return f'["relay",{self._run}]'
-        return f'["return",{self._run},{text}]'
+        if type(result) is Tail:
+            if result.e is self._e:
+                return f'["tail",{self._run}]'
+            return f'["tail",{self._run},{self._encode_rewrite(result.e)}]'
+        latest = self._calls[-1] if self._calls else None
+        if latest is None or result is not latest._value or not self._plan.relays:
+            text = self._channel.encode(result, "the hook's result")
+            # Equal text proves that nothing was edited in place. The host need not check it again.
+            if latest is None or text != latest._text:
+                return f'["return",{self._run},{text}]'
+        return f'["relay",{self._run}]'
 
     def _source_of(self, error: BaseException) -> int:
         """Give the id of the `next` call whose rejection this is, or 0."""

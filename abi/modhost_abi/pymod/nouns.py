@@ -21,6 +21,8 @@ class Method:
         self.name = name
         self._channel = channel
         self._quoted = wire.quote(name)
+        self._what = f"the arguments of api.{name}"
+        self._answered = name not in _UNANSWERED
         self._kind: type[Pending[Any]] = Stream if name in _STREAMING else Pending
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
@@ -32,17 +34,17 @@ class Method:
             rest = dict(last)
             signal = rest.pop("signal")
             arguments = (*arguments[:-1], rest) if rest else arguments[:-1]
-        text = channel.encode(arguments, f"the arguments of api.{self.name}")
+        text = channel.encode(arguments, self._what)
         pending = self._kind(channel)
         if signal and signal.aborted:
             pending.close()
             return pending
-        if self.name in _UNANSWERED:
-            pending._done = True
-        else:
+        if self._answered:
             pending._id = channel.expect(pending)
             if signal:
                 signal._govern(pending)
+        else:
+            pending._done = True
         channel.emit(f'["call",{current_run.get()},{pending._id},{self._quoted},{text}]')
         return pending
 

@@ -1,12 +1,13 @@
 """Calls in flight, and the signal that gives them up."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from types import coroutine
 from typing import Any, TypeVar
 
 from modhost_abi.pymod.channel import Channel
 from modhost_abi.pymod.errors import AbortError
 from modhost_abi.pymod.frozen import decode
-from modhost_abi.pymod.port import Port, Waiter
+from modhost_abi.pymod.port import Port, Wakeable
 
 T = TypeVar("T")
 
@@ -44,25 +45,31 @@ class Pending(Coroutine[Any, Any, T]):
     """A call that has started. Await it for its result, or give it to `asyncio.gather`,
     `wait_for` or `create_task` like any coroutine. Cancelling that gives up the call."""
 
-    # Defaults live on the class, so that making one costs next to nothing.
-    _id = 0
-    _done = _closed = False
-    _heeded = False  # Some code has asked for its outcome, so a rejection will not go unseen.
-    _text = _trace = ""
-    _value: Any = None
-    _error: BaseException | None = None
-    _waiters: tuple[Waiter, ...] = ()
-    _on_settled: Callable[[], None] | None = None
-    _driver: Generator[Any, Any, T] | None = None
+    __slots__ = (
+        *("_channel", "_closed", "_done", "_driver", "_error", "_heeded", "_id", "_on_settled"),
+        *("_read", "_text", "_trace", "_value", "_waiters", "__weakref__"),
+    )
 
     def __init__(self, channel: Channel, read: Callable[[str], Any] = decode) -> None:
         self._channel = channel
         self._read = read
+        self._id = 0
+        self._done = self._closed = False
+        self._heeded = False  # Some code has asked for its outcome, so a rejection will be seen.
+        self._text = self._trace = ""
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._waiters: tuple[Wakeable, ...] = ()
+        self._on_settled: Callable[[], None] | None = None
+        self._driver: Generator[Any, Any, T] | None = None
 
     def __await__(self) -> Generator[Any, Any, T]:
         self._heeded = True
         if not self._done:
-            yield from self._changed()
+            if self._channel.library_task() is None:
+                yield self
+            else:
+                yield from self._changed()
         if self._error is not None:
             raise self._error
         if self._value is None:
@@ -70,15 +77,21 @@ class Pending(Coroutine[Any, Any, T]):
         return self._value  # type: ignore[no-any-return]
 
     def _changed(self) -> Generator[Any, Any, None]:
+        if self._channel.library_task() is None:
+            yield self
+            return
         waiter = self._channel.port.waiter()
         self._waiters += (waiter,)
         try:
             yield from waiter.wait().__await__()
         except BaseException:
-            self._waiters = tuple(other for other in self._waiters if other is not waiter)
-            if not self._waiters:
-                self.close()
+            self._abandon(waiter)
             raise
+
+    def _abandon(self, waiter: Wakeable) -> None:
+        self._waiters = tuple(other for other in self._waiters if other is not waiter)
+        if not self._waiters:
+            self.close()
 
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, ()
@@ -86,7 +99,8 @@ class Pending(Coroutine[Any, Any, T]):
             waiter.set()
 
     def _settle(self, text: str, trace: str, error: BaseException | None = None) -> None:
-        self._done, self._text, self._trace, self._error = True, text, trace, error
+        self._done, self._error = True, error
+        self._text, self._trace = text, trace
         self._wake()
         if self._on_settled:
             self._on_settled()
@@ -120,8 +134,12 @@ class Stream(Pending[T]):
     `await stream.result`. Leaving the loop early gives up the call. Awaiting the stream itself
     skips to the result."""
 
-    _chunk: str | None = None
-    _asked = True  # The first chunk comes unasked.
+    __slots__ = ("_asked", "_chunk")
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel)
+        self._chunk: str | None = None
+        self._asked = True  # The first chunk comes unasked.
 
     @property
     def result(self) -> Pending[T]:
@@ -130,13 +148,13 @@ class Stream(Pending[T]):
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         try:
-            while (chunk := await _Chunk(self)) is not None:
+            while (chunk := await self._take()) is not None:
                 yield decode(chunk)
         finally:
             self.close()
 
     async def __anext__(self) -> Any:
-        if (chunk := await _Chunk(self)) is None:
+        if (chunk := await self._take()) is None:
             raise StopAsyncIteration
         return decode(chunk)
 
@@ -152,6 +170,7 @@ class Stream(Pending[T]):
         self._chunk, self._asked = chunk, False
         self._wake()
 
+    @coroutine
     def _take(self) -> Generator[Any, Any, str | None]:
         self._heeded = True
         while self._chunk is None and not self._done:
@@ -166,16 +185,9 @@ class Stream(Pending[T]):
         return chunk
 
 
-class _Chunk:
-    def __init__(self, stream: Stream[Any]) -> None:
-        self._stream = stream
-
-    def __await__(self) -> Generator[Any, Any, str | None]:
-        return self._stream._take()
-
-
 class _Result(Pending[T]):
     def __init__(self, stream: Stream[T]) -> None:
+        super().__init__(stream._channel)
         self._stream = stream
 
     def __await__(self) -> Generator[Any, Any, T]:

@@ -1,13 +1,16 @@
 """What the pump needs of the place where it runs."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 
-class Waiter(Protocol):
-    """Wakes one waiting task, once."""
-
+class Wakeable(Protocol):
     def set(self) -> None: ...
+
+
+class Waiter(Wakeable, Protocol):
+    """Wakes one waiting task, once."""
 
     def wait(self) -> Awaitable[object]: ...
 
@@ -16,7 +19,8 @@ class Task(Protocol):
     def cancel(self) -> object: ...
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """What a hook's source proves about it, which lets the pump leave work out."""
 
     # The only keys of `e` that it reads; None if `e` may be used in any other way.
@@ -27,6 +31,10 @@ class Plan(NamedTuple):
     only_tails: bool = False
     # Nor does it wait for anything else, so it needs no task.
     immediate: bool = False
+    # It gives `next` only `e` or `{**e, ...}`, so the keys that it does not read need no decoding.
+    patches: bool = False
+    # It never changes a result of `next` in place.
+    relays: bool = False
 
 
 class Port(Protocol):
@@ -35,6 +43,10 @@ class Port(Protocol):
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> Task:
         """Run a coroutine as a task with a context of its own. It may start at once."""
+
+    def library_task(self) -> object:
+        """Give None if the running task is the port's own kind, to which a `Pending` yields
+        itself. The tasks of asyncio and trio need a `waiter`."""
 
     def waiter(self) -> Waiter: ...
 

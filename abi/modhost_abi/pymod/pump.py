@@ -1,9 +1,9 @@
 """Turns the host's steps into calls of a mod's functions, and their outcomes into messages."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import lru_cache
 from inspect import isawaitable
-from types import AsyncGeneratorType, CoroutineType
+from types import AsyncGeneratorType, CoroutineType, coroutine
 from typing import Any
 
 from modhost_abi import kinds
@@ -17,11 +17,12 @@ from modhost_abi.pymod.next import Next, Tail
 from modhost_abi.pymod.nouns import write_table
 from modhost_abi.pymod.pending import Pending
 from modhost_abi.pymod.port import Plan, Port
-from modhost_abi.pymod.registry import On
+from modhost_abi.pymod.registry import SPECIAL_EVENTS, On
 
 _LINGER_MS = 5_000
 _START, _RUN, _HANDLE = str(kinds.START), str(kinds.RUN), str(kinds.HANDLE)
 _NO_PLAN = Plan()
+_TAIL = object()
 
 
 class Pump:
@@ -37,6 +38,7 @@ class Pump:
         self._hooks = self._on._hooks
         self._runs: dict[str, Next] = {}
         self._decode_context = lru_cache(32)(decode_frozen)
+        self._complete = _completer()
         self._receivers: dict[str, Callable[[list[str]], object]] = {
             str(kinds.RESOLVE): self._resolve,
             str(kinds.REJECT): self._reject,
@@ -54,61 +56,59 @@ class Pump:
         True stands for a `Tail` of the step's run that was left unsent, so that the caller can
         answer `PASSED`. It takes a hook whose `Plan` is `immediate`.
         """
-        step = text.split("\n")
+        step = text.split("\n", 7)  # With a limit, the event is not searched.
         if step[0] != _START:
-            if run := self._runs.get(step[1]):
-                run._clocks = step[2], step[3]
+            if (run := self._runs.get(step[1])) is not None:
+                run._latest_step = step
             self._receivers[step[0]](step)
             return False
 
         # The commonest hook is served here, with as few calls as can be.
         _, run_id, _, _, index, mode, context, event = step
         hook = self._hooks[int(index)]
-        if mode == _HANDLE:
-            self._start(step, hook.handler, _NO_PLAN, decode_frozen(event))
-            return False
-        fields = hook.fields if mode == _RUN else hook.matched_fields
-        e = decode_frozen(event) if fields is None else decode_fields(event, fields)
-        if mode != _RUN and not holds(hook.matcher or {}, e):
-            self.channel.emit(f'["miss",{run_id}]')
-            return False
-        if not hook.plan.immediate or "session.start" in context or "engine.create" in context:
-            self._start(step, hook.function, hook.plan, e)
-            return False
-        current_run.set(run_id)
         try:
+            if mode == _HANDLE:
+                self._start(step, hook.handler, _NO_PLAN, decode_frozen(event))
+                return False
+            fields = hook.fields if mode == _RUN else hook.matched_fields
+            e = decode_frozen(event) if fields is None else decode_fields(event, fields)
+            if mode != _RUN and not holds(hook.matcher or {}, e):
+                self.channel.emit(f'["miss",{run_id}]')
+                return False
+            if not hook.plan.immediate or (
+                hook.may_be_special and self._decode_context(context)["event"] in SPECIAL_EVENTS
+            ):
+                self._start(step, hook.function, hook.plan, e)
+                return False
+            current_run.set(run_id)
             result = hook.function(self._api, e, _tail)  # type: ignore[arg-type]
             if hook.is_async:
-                try:
-                    result.send(None)
-                except StopIteration as stop:
-                    result = stop.value
-            if type(result) is _Passed and result[0] is e:
+                result = self._complete(result)
+            if type(result) is tuple and result and result[0] is _TAIL and result[1] is e:
                 return True
-            return self._finish_immediate(step, e, result)
-        except BaseException as error:
+            return self._finish_immediate(step, hook.plan, e, result)
+        except BaseException as error:  # The hook's, or a lack of memory for its event.
+            self._complete = _completer()
             self.channel.throw(run_id, error)
             return False
 
-    def _finish_immediate(self, step: list[str], e: object, result: Any) -> bool:
+    def _finish_immediate(self, step: list[str], plan: Plan, e: object, result: Any) -> bool:
         if type(result) is CoroutineType and result.cr_code is _tail.__code__:
-            try:
-                result.send(None)  # The hook returned `next(e)` without awaiting it.
-            except StopIteration as stop:
-                result = stop.value
-        if type(result) is _Passed:
-            if result[0] is e:
+            result = self._complete(result)  # The hook returned `next(e)` without awaiting it.
+        if type(result) is tuple and result and result[0] is _TAIL:
+            if result[1] is e:
                 return True
-            result = Tail(result[0])
+            result = Tail(result[1])
         elif type(result) is not dict and isawaitable(result):
             self._start(step, lambda *_: result, _NO_PLAN, e)
             return False
-        run = Next(self.channel, step, self._decode_context(step[6]), e)
-        self.channel.emit(self._answer(run, result))
+        run = Next(self.channel, step, self._decode_context(step[6]), e, plan)
+        self.channel.emit(run._answer(result))
         return False
 
     def _start(self, step: list[str], function: Any, plan: Plan, e: object) -> None:
-        run = self._runs[step[1]] = Next(self.channel, step, self._decode_context(step[6]), e)
+        run = Next(self.channel, step, self._decode_context(step[6]), e, plan)
+        self._runs[step[1]] = run
         run._task = self._port.spawn(self._run_hook(run, function, plan))
 
     async def _run_hook(self, run: Next, function: Any, plan: Plan) -> None:
@@ -119,7 +119,7 @@ class Pump:
             result = function(EmptyApi() if creating else self._api, run._e, next)
             if type(result) is CoroutineType:
                 if plan.tail_lines and next is run:
-                    run._frame, run._tail_lines = result.cr_frame, plan.tail_lines
+                    run._frame = result.cr_frame
                 result = await result
             elif type(result) is AsyncGeneratorType:
                 await self._stream(run, result)
@@ -128,7 +128,7 @@ class Pump:
                 result = await result
             if creating:
                 result = write_table(result, self._handles.add_function)
-            answer = self._answer(run, result)
+            answer = run._answer(result)
         except BaseException as error:
             # Cancellation ends here too: this is the top of the task.
             self._settle(run)
@@ -139,16 +139,10 @@ class Pump:
             self._settle(run)
             self.channel.emit(answer)
 
-    def _answer(self, run: Next, result: object) -> str:
-        if type(result) is not Tail:
-            return run._answer(result)
-        if result.e is run._e:
-            return f'["tail",{run._run}]'
-        return f'["tail",{run._run},{self.channel.encode(result.e, "the argument of next()")}]'
-
     def _settle(self, run: Next) -> None:
         run._settled = True
         run._frame = run._task = None
+        run._event_text = ""
         del self._runs[run._run]
         for pending in run._calls:
             if not pending._done:
@@ -161,15 +155,16 @@ class Pump:
             self.channel.close(run._deadline)
 
     async def _stream(self, run: Next, chunks: AsyncGenerator[object, None]) -> None:
+        signal = run.signal
         try:
             async for chunk in chunks:
                 text = self.channel.encode(chunk, "a chunk")
-                if run.signal.aborted:
+                if signal.aborted:
                     break
-                pull = run._pull = self._port.waiter()
+                pull = run._pull = Pending(self.channel)
                 self.channel.emit(f'["yield",{run._run},{text}]')
-                await pull.wait()
-                if run.signal.aborted:
+                await pull
+                if signal.aborted:
                     break
         finally:
             await chunks.aclose()
@@ -207,7 +202,7 @@ class Pump:
     def _pull(self, step: list[str]) -> None:
         if (run := self._runs.get(step[1])) and (pull := run._pull):
             run._pull = None
-            pull.set()
+            pull._settle("", "")
 
     def _abort(self, step: list[str]) -> None:
         run = self._runs.get(step[1])
@@ -245,11 +240,20 @@ class Pump:
         return ""
 
 
-class _Passed(tuple[object]):
-    """What an immediate hook returns in place of the result of `next(e)`: just that `e`."""
+async def _tail(e: object) -> tuple[object, object]:
+    """The `next` of an immediate hook. A marked pair is the cheapest thing that it can give."""
+    return _TAIL, e
 
-    __slots__ = ()
 
+def _completer() -> Callable[[Any], Any]:
+    """Make a function that gives the result of a coroutine which never waits, without the cost
+    of a `StopIteration`. It is spent once a coroutine has raised."""
 
-async def _tail(*e: object) -> _Passed:
-    return _Passed(e)
+    @coroutine
+    def complete_each() -> Generator[Any, Any, None]:
+        work = yield None
+        while True:
+            work = yield (yield from work)  # No variable keeps the result, which may be large.
+
+    next(completions := complete_each())
+    return completions.send

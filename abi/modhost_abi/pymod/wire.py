@@ -10,7 +10,8 @@ _TEXT_CHARACTERS = 16_384
 _DEEPEST = 256
 # How a key ends that the encoder may have made from a number, a boolean or None.
 _COERCED_KEY = re.compile(r'":(?:(?<=\d":)|(?<=true":)|(?<=false":)|(?<=null":))')
-_NOT_BRACKETS = re.compile(r'(?:[^][{}"]++|"(?:[^"\\]++|\\.)*+")++')
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
 _string: Callable[[str], str] = json.encoder.encode_basestring
 _make_encoder = vars(json.encoder)["c_make_encoder"]
@@ -25,12 +26,17 @@ def quote(text: str) -> str:
     return _string(text[:_TEXT_CHARACTERS].encode(errors="backslashreplace").decode())
 
 
+def size_of(text: str) -> int:
+    """Count the bytes of a text as UTF-8."""
+    return len(text) if text.isascii() else len(text.encode())
+
+
 def encode(value: object, max_bytes: int) -> str:
     """Encode a value unaltered, or raise TypeError or ValueError."""
     encoder = _make_encoder({}, _refuse, _string, None, ":", ",", False, False, False)
     try:
         text = "".join(encoder(value, 0))
-        size = len(text) if text.isascii() else len(text.encode())
+        size = size_of(text)
     except UnicodeEncodeError:
         raise ValueError("a string holds a lone surrogate") from None
     except RecursionError:
@@ -39,7 +45,7 @@ def encode(value: object, max_bytes: int) -> str:
         raise ValueError(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
     if size > 2 * _DEEPEST and _too_deep(text):
         raise ValueError("the value is nested deeper than Limits.message_depth")
-    if _COERCED_KEY.search(text):
+    if "{" in text and _COERCED_KEY.search(text):
         _check_keys(value)
     return text
 
@@ -47,10 +53,17 @@ def encode(value: object, max_bytes: int) -> str:
 def _too_deep(text: str) -> bool:
     if text.count("[") + text.count("{") <= _DEEPEST:
         return False
-    brackets = _NOT_BRACKETS.sub("", text).replace("{", "[").replace("}", "]")
+    brackets = _brackets(text)
     for _ in range(_DEEPEST):
         brackets = brackets.replace("[]", "")  # Each pass removes the innermost level.
     return bool(brackets)
+
+
+def _brackets(text: str) -> str:
+    """Give the brackets that are outside strings, all made square."""
+    marks = text.replace("\\\\", "").replace('\\"', "").encode().translate(_SQUARE, _NOT_MARKS)
+    # Dropping two quotes in a row leaves every other mark inside or outside a string, as it was.
+    return b"".join(marks.replace(b'""', b"").split(b'"')[::2]).decode()
 
 
 def _check_keys(value: Any) -> None:

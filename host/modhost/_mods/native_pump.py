@@ -59,6 +59,9 @@ class NativePump:
             work.close()
             self._scopes.discard(scope)
 
+    def library_task(self) -> object:
+        return True  # Every task here is one of asyncio's or trio's.
+
     def waiter(self) -> anyio.Event:
         return anyio.Event()
 

@@ -40,16 +40,16 @@ class Loop(asyncio.BaseEventLoop):
 
     def run_ready(self) -> None:
         ready = self.ready
-        for _ in range(_ROUNDS_PER_STEP):
-            for _ in range(len(ready)):
-                handle = ready.popleft()
-                try:
-                    if not handle._cancelled:
-                        handle._run()
-                except (SystemExit, KeyboardInterrupt) as error:
-                    self._channel.report(error)
-            if not ready:
-                return
+        rounds, turns = _ROUNDS_PER_STEP, len(ready)
+        while turns:
+            handle = ready.popleft()
+            try:
+                if not handle._cancelled:
+                    handle._run()
+            except (SystemExit, KeyboardInterrupt) as error:
+                self._channel.report(error)
+            if not (turns := turns - 1) and ready and (rounds := rounds - 1):
+                turns = len(ready)
 
     def is_running(self) -> bool:
         return True

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -12,8 +13,10 @@ from typing import Any
 from modhost_abi import kinds
 from modhost_abi.pymod import Pump
 from modhost_abi.pymod.frozen import decode
-from modhost_abi.pymod.port import Plan
+from modhost_abi.pymod.port import Plan, Task
+from modhost_abi.pymod.wire import size_of
 
+from .bare import BareTask
 from .importer import ModFinder
 from .loop import Loop, Waiter
 from .output import Output
@@ -33,11 +36,13 @@ class Guest:
         self._sources = Sources("", {})
         self._reply_bytes = 1 << 20
         self._wrote = self._resuming = False
+        self.library_task: Callable[[], object] = asyncio.current_task
         pump = Pump(self)
         self._receive = pump.receive
         self._channel = pump.channel
         self._loop = Loop(pump.channel)
         self._ready = self._loop.ready
+        self.spawn: Callable[[Coroutine[Any, Any, None]], Task] = self._spawn_in_asyncio
         self.waiter = partial(Waiter, self._loop)
         self._output = Output(pump.channel.log, self._note_output)
 
@@ -68,7 +73,7 @@ class Guest:
         """Send as many messages as fit in a reply. If any work is left, ask for another step."""
         outbox, room, count = self._outbox, self._reply_bytes, 0
         for message in outbox:
-            room -= 1 + (len(message) if message.isascii() else len(message.encode()))
+            room -= 1 + size_of(message)
             if room < 0 and count:
                 break
             count += 1
@@ -98,14 +103,19 @@ class Guest:
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         self._loop.create_task(generator.aclose())
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn_in_asyncio(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return asyncio.Task(work, loop=self._loop, eager_start=True)  # type: ignore[call-arg, unused-ignore]
+
+    def _spawn_bare(self, work: Coroutine[Any, Any, None]) -> BareTask:
+        return BareTask(self._loop, work)
 
     def now_us(self) -> float:
         return time.monotonic() * 1e6
 
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
         self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
+        if not self._sources.uses_asyncio:
+            self.spawn = self._spawn_bare
         return ModFinder(self._sources).load_register()
 
     def plan(self, hook: Callable[..., object]) -> Plan:
@@ -116,7 +126,7 @@ class Guest:
         if not scope:
             return _NO_PLAN
         plan = plan_hook(scope)
-        return plan._replace(immediate=False) if self._sources.asks_for_task else plan
+        return replace(plan, immediate=False) if self._sources.asks_for_task else plan
 
     def locate(self, filename: str) -> str | None:
         return filename if filename in self._sources.files else None

@@ -38,6 +38,8 @@ class Sources:
         self._add(entry)
         self._roots = self.package_of(entry), PACKAGE
         self.asks_for_task = any("current_task" in text for text in files.values())
+        # Only through that module can code tell what kind of task runs it.
+        self.uses_asyncio = any("asyncio" in text for text in files.values())
         self.trees: dict[str, Tree] = {}
         self._codes: dict[str, list[CodeType]] = {}
         self._parsed_characters = 0

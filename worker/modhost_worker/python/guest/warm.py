@@ -30,6 +30,11 @@ def register(on, options):
             api.ui.log(f"{result['deny']}")
         return result
 
+    @on("tool.call")
+    async def check(api, e, next):
+        result = await next(e)
+        return {"deny": "No."} if "key" in result.get("result", "") else result
+
     @guard.catch
     async def failed(api, e, next):
         return {"deny": next.error.kind}
@@ -61,5 +66,7 @@ def _exercise(guest: Guest) -> None:
         step(kinds.START, 0, kinds.RUN, _CONTEXT, _EVENT)
         step(kinds.START, 0, kinds.RUN_IF_MATCHED, _CONTEXT, _EVENT)
         step(kinds.START, 1, kinds.RUN, _CONTEXT, _EVENT)
-        step(kinds.RESOLVE, 2 * count + 1, "", "")
-        step(kinds.RESOLVE, 2 * count + 2, '{"result":"ok"}', "")
+        step(kinds.RESOLVE, 3 * count + 1, "", "")
+        step(kinds.RESOLVE, 3 * count + 2, '{"result":"ok"}', "")
+        step(kinds.START, 2, kinds.RUN, _CONTEXT, _EVENT)
+        step(kinds.RESOLVE, 3 * count + 3, '{"result":"ok"}', "")

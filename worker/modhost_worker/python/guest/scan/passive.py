@@ -5,16 +5,10 @@ import ast
 from typing import Any
 
 from .plan import hook_parameters
-from .tree import Scope, last_name
+from .reading import is_only_read
+from .tree import Scope
 
 _HARMLESS = frozenset({"event", "origin", "is_", "budget", "signal", "trace"})
-_READERS = frozenset({"len", "str", "int", "float", "bool", "repr", "isinstance", "print", "type"})
-# Methods that change nothing. What they give may be part of the value, so it is followed too.
-_GETTERS = frozenset({"get", "items", "values", "copy"})
-_TEXT_METHODS = frozenset(
-    {"keys", "count", "startswith", "endswith", "lower", "upper", "strip", "split", "splitlines"}
-)
-_CARRIERS = (ast.BoolOp, ast.IfExp, ast.Dict, ast.List, ast.Tuple, ast.keyword, ast.BinOp)
 _BEFORE, _AFTER, _RETURNED = range(3)
 
 
@@ -34,7 +28,6 @@ class _Paths:
     def __init__(self, scope: Scope, e: str, next: str) -> None:
         self._scope = scope
         self._parents = scope.tree.parents
-        self._api = scope.parameters[0]
         self._calls: set[ast.AST] = set()  # Each `next(e)` that no path has accounted for yet.
         self._held: dict[str, set[ast.AST]] = {}  # Variables with a result, and where it is set.
         self._handed_back: set[ast.AST] = set()
@@ -123,40 +116,4 @@ class _Paths:
         if set(self._scope.bindings[name]) != self._held[name]:
             return False
         uses = self._scope.uses.get(name, ())
-        return all(use in self._handed_back or self._is_only_read(use) for use in uses)
-
-    def _is_only_read(self, node: Any) -> bool:
-        """Follow a value outwards until something consumes it without keeping any part."""
-        while True:
-            parent = self._parents[node]
-            if getattr(parent, "test", None) is node:
-                return True
-            if isinstance(parent, ast.Compare | ast.FormattedValue | ast.UnaryOp):
-                return True
-            if type(parent) is ast.Call:
-                return parent.func is not node and self._only_reads(parent.func)
-            if type(parent) is ast.Attribute:
-                call = self._parents[parent]
-                if type(call) is not ast.Call or call.func is not parent:
-                    return False
-                if parent.attr not in _GETTERS:
-                    return parent.attr in _TEXT_METHODS
-                parent = call
-            elif type(parent) is ast.Subscript:
-                if parent.slice is node:
-                    return True
-                if type(parent.ctx) is not ast.Load:
-                    return False
-            elif not isinstance(parent, _CARRIERS):
-                return False
-            node = parent
-
-    def _only_reads(self, function: ast.expr) -> bool:
-        match function:
-            case ast.Name(id=name):
-                return name in _READERS and self._scope.tree.owner(function) is None
-            case ast.Attribute(value=ast.Attribute(value=ast.Name() as api)):
-                return api.id == self._api  # The arguments of a call leave as a copy.
-            case ast.Attribute(value=ast.Name(id="json")):
-                return last_name(function) == "dumps"
-        return False
+        return all(use in self._handed_back or is_only_read(self._scope, use) for use in uses)
