@@ -10,7 +10,6 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value, encode
 from modhost_worker.engine import new_engine
 from modhost_worker.javascript.runtime import JavaScriptRuntime
-from modhost_worker.sandbox import Trapped
 from modhost_worker.ticker import Ticker
 
 RUN = 7
@@ -306,9 +305,64 @@ def test_a_refused_action_fails_only_that_run(hook, action, name):
     assert guest.result() == 1
 
 
-def test_an_event_that_does_not_fit_is_a_trap(hook):
-    with pytest.raises(Trapped, match="memory_bytes"):
-        hook("() => 1").start({"text": "x" * (20 << 20)})
+def rows(count):
+    return [{"id": n, "name": "é😀"} for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        "Object.isFrozen(x)",
+        "Object.getOwnPropertyDescriptors(x)",
+        "Reflect.ownKeys(x)",
+        "[Array.isArray(x), x instanceof Object, {}.toString.call(x), '1' in x]",
+        "[Reflect.set(x, 0, 1), Reflect.deleteProperty(x, 1), Reflect.setPrototypeOf(x, null)]",
+        "[Reflect.defineProperty(x, 'a', {}), Object.isFrozen(x[1]), x[1] === x[1]]",
+        "[structuredClone(x), JSON.stringify(x), [].concat(x), {...x}]",
+    ],
+)
+def test_a_large_member_looks_like_any_frozen_value(hook, look):
+    guest = hook(
+        f"($, e) => {{ const look = (x) => JSON.stringify({look});"
+        "const plain = (x) => Object.freeze(JSON.parse(x, (_, item) => Object.freeze(item)));"
+        "return [e.list, e.in.list, e[7], e.in].map((x, i) => [look(x), look(plain(e.texts[i]))]) }"
+    )
+    wide = {str(n): row for n, row in enumerate(rows(100))} | {"__proto__": []}
+    inner = {"list": rows(90), "small": [{}], "__proto__": rows(70)}
+    e = {"list": rows(80), "in": inner, "7": wide}
+    texts = [json.dumps(each) for each in (e["list"], inner["list"], wide, inner)]
+    seen, expected = zip(*guest.result(e | {"texts": texts}), strict=True)
+    assert seen == expected
+
+
+def test_a_member_that_is_not_read_need_not_fit_as_objects(hook):
+    guest = hook("($, e, next) => next.tail({...e, in: {...e.in, n: e.in.n + 1}})")
+    e = {"in": {"n": 1, "rows": [{}] * 400_000}}
+    assert guest.start(e) == [["tail", RUN, {"in": e["in"] | {"n": 2}}]]
+
+
+@pytest.mark.parametrize("value", ["x" * (20 << 20), "x" * (6 << 20), [{}] * 400_000], ids=len)
+def test_a_value_that_does_not_fit_fails_only_its_hook(hook, value):
+    guest = hook("async ($, e, next) => (e.value ?? (await next(e)).value).length")
+    failure = [["throw", RUN, "InternalError", "out of memory"]]
+    assert [message[:4] for message in guest.start({"value": value})] == failure
+    guest.start()
+    assert [message[:4] for message in guest.resolve(1, {"value": value})] == failure
+    assert guest.result({"value": "ok"}) == 2
+
+
+def test_an_answer_that_cannot_be_copied_out_fails_only_its_hook(hook):
+    guest = hook("($, e) => 'x'.repeat(e.n)")
+    assert guest.start({"n": 4 << 20})[0][:4] == ["throw", RUN, "InternalError", "out of memory"]
+    assert guest.result({"n": 1}) == "x"
+
+
+def test_what_json_leaves_out_stays_out_beside_a_value_with_its_own_form(hook):
+    guest = hook(
+        "() => { const gone = {toJSON() {}};"
+        "return {a: undefined, b: gone, c: [undefined, gone, new Date(0), {d: 1}], e: 'f'} }"
+    )
+    assert guest.result() == {"c": [None, None, "1970-01-01T00:00:00.000Z", {"d": 1}], "e": "f"}
 
 
 def test_garbage_in_cycles_does_not_pile_up(hook):

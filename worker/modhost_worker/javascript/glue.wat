@@ -17,6 +17,8 @@
   (import "guest" "qjs_free" (func $free (param i32 i32)))
   (import "guest" "qjs_last_ptr" (func $text_address (result i32)))
   (import "guest" "qjs_last_len" (func $text_length (result i32)))
+  (import "guest" "qjs_result_free" (func $free_text))
+  (import "guest" "new_number" (func $new_number (param i64) (result i32)))
   (import "guest" "free_value" (func $release (param i32)))
   (import "guest" "new_undefined" (func $new_undefined (result i32)))
   (import "guest" "new_string" (func $new_string (param i32 i32) (result i32)))
@@ -31,11 +33,10 @@
   (import "guest" "execute_pending_jobs" (func $execute_jobs (result i32)))
   (import "guest" "run_gc" (func $collect))
   (export "memory" (memory 0)) ;; WASI writes to its caller's.
-  (export "reserve" (func $alloc))
 
   ;; image.py adds these two slots to the 609 that QuickJS has.
   (elem (table $functions) (i32.const 609) func $block_size $track_rejection)
-  (elem (table $callbacks) (i32.const 0) func $random_bytes $resolve_module $load_module)
+  (elem (table $callbacks) (i32.const 0) func $host_function $resolve_module $load_module)
 
   ;; Call the function whose handle is at `$slot`. Gives a handle, or 0 if it threw.
   (func $call (param $slot i32) (param $count i32) (result i32)
@@ -69,33 +70,50 @@
       (then (loop $more (br_if $more (call $execute_jobs)))))
     (local.get $count))
 
-  ;; An argument for `receive`: a string, or `undefined` in place of an empty one.
-  (func $set_text (param $argument i32) (param $address i32) (param $length i32)
-    (i32.store (local.get $argument) (if (result i32) (local.get $length)
-      (then (call $new_string (local.get $address) (local.get $length)))
-      (else (i32.load (i32.const 36))))))
+  ;; Room for a step that is too large for the inbox, or 0. The parser copies the head, and would
+  ;; trap if it could not, so there must be room for that too.
+  (func (export "reserve") (param $length i32) (param $head i32) (result i32) (local $block i32)
+    (call $free_text)
+    (if (local.tee $block (call $reserve (local.get $length) (local.get $head)))
+      (then (return (local.get $block))))
+    (call $collect)
+    (call $reserve (local.get $length) (local.get $head)))
 
-  ;; At `$address` lie a JSON array and two texts, of these lengths.
-  ;; Gives a `$reply`, or 0 if the hook only passed the event on.
+  (func $reserve (param $length i32) (param $head i32) (result i32) (local $spare i32)
+    (local.set $head (i32.add (local.get $head) (i32.const 16)))
+    (if (i32.eqz (local.tee $spare (call $alloc (local.get $head)))) (then (return (i32.const 0))))
+    (call $alloc (local.get $length))
+    (call $free (local.get $spare) (local.get $head)))
+
+  ;; An argument for `receive`: a string, or `undefined` in place of an empty one. 0 if it failed.
+  (func $text (param $address i32) (param $length i32) (result i32)
+    (if (result i32) (local.get $length)
+      (then (call $new_string (local.get $address) (local.get $length)))
+      (else (i32.load (i32.const 36)))))
+
+  ;; At `$address` lie a JSON array and two texts, of these lengths. Gives a `$reply`, 0 if the
+  ;; hook only passed the event on, or 1 if there was no memory for the step and nothing was run.
   (func (export "step") (param $address i32) (param $head i32)
     (param $first i32) (param $second i32) (result i64)
-    (local $arguments i64) (local $last i32) (local $handle i32) (local $passed i32)
-    (drop (call $parse (local.get $address) (local.get $head) (i32.const 48)))
+    (local $a i32) (local $b i32) (local $c i32) (local $fits i32)
+    (local $handle i32) (local $passed i32)
+    (local.set $fits (i32.eqz (call $parse (local.get $address) (local.get $head) (i32.const 48))))
+    (local.set $a (i32.load (i32.const 48)))
     (local.set $head (i32.add (local.get $address) (local.get $head)))
-    (call $set_text (i32.const 52) (local.get $head) (local.get $first))
+    (i32.store (i32.const 52) (local.tee $b (call $text (local.get $head) (local.get $first))))
     (local.set $head (i32.add (local.get $head) (local.get $first)))
-    (call $set_text (i32.const 56) (local.get $head) (local.get $second))
+    (i32.store (i32.const 56) (local.tee $c (call $text (local.get $head) (local.get $second))))
     (if (i32.ne (local.get $address) (i32.const 256)) (then (call $free (local.get $address)
       (i32.sub (i32.add (local.get $head) (local.get $second)) (local.get $address)))))
 
-    (local.set $arguments (i64.load (i32.const 48)))
-    (local.set $last (i32.load (i32.const 56)))
-    (local.set $handle (call $call (i32.const 24) (i32.const 3)))
-    (call $release (i32.wrap_i64 (local.get $arguments)))
-    (if (local.get $first)
-      (then (call $release (i32.wrap_i64 (i64.shr_u (local.get $arguments) (i64.const 32))))))
-    (if (local.get $second) (then (call $release (local.get $last))))
+    (local.set $fits (select (local.get $fits) (i32.const 0) (local.get $b)))
+    (if (local.tee $fits (select (local.get $fits) (i32.const 0) (local.get $c)))
+      (then (local.set $handle (call $call (i32.const 24) (i32.const 3)))))
+    (call $release (local.get $a))
+    (if (local.get $first) (then (call $release (local.get $b))))
+    (if (local.get $second) (then (call $release (local.get $c))))
 
+    (if (i32.eqz (local.get $fits)) (then (return (i64.const 1))))
     (if (i32.eqz (local.get $handle)) (then (return (i64.const -1))))
     ;; A handle starts with its value, and a boolean's low word is 0 or 1.
     (local.set $passed (i32.load (local.get $handle)))
@@ -109,9 +127,10 @@
     (call $adjust_engine (i32.load offset=16 (i32.load (i32.const 36))))
     (drop (call $eval (local.get $address) (local.get $length) (i32.const 16)))
     (call $free (local.get $address) (local.get $length))
-    (i32.store8 (i32.const 256) (i32.const 0x66)) ;; A host function must have a name.
+    (i32.store16 (i32.const 256) (i32.const 0x7572)) ;; The host functions' names: "r" and "u".
     (local.set $exports (call $apply (i32.const 16)
-      (call $new_function (i32.const 256) (i32.const 1)) (i32.const 0)))
+      (call $new_function (i32.const 256) (i32.const 1))
+      (call $new_function (i32.const 257) (i32.const 1))))
     (call $release (i32.load (i32.const 16)))
     (drop (call $get_index (local.get $exports) (i32.const 0) (i32.const 16)))
     (drop (call $get_index (local.get $exports) (i32.const 1) (i32.const 20)))
@@ -164,10 +183,19 @@
     (i64.store (local.get $handle) (local.get $value))
     (local.get $handle))
 
-  ;; The only host function: a count from 1 to 65,280 gives that many bytes.
-  (func $random_bytes (param i32 i32 i32 i32) (param $arguments i32) (result i32)
-    (local $count i32)
-    (drop (call $get_number (i32.load (local.get $arguments)) (i32.const 40)))
+  (func $host_function (param $name i32) (param i32 i32 i32) (param $arguments i32) (result i32)
+    (if (result i32) (i32.eq (i32.load8_u (local.get $name)) (i32.const 0x72))
+      (then (call $random_bytes (i32.load (local.get $arguments))))
+      (else (call $utf8_bytes (i32.load (local.get $arguments))))))
+
+  (func $utf8_bytes (param $text i32) (result i32)
+    (if (call $get_string (local.get $text)) (then (return (i32.const -1))))
+    (call $new_number (i64.reinterpret_f64 (f64.convert_i32_u (call $text_length))))
+    (call $free_text))
+
+  ;; A count from 1 to 65,280 gives that many bytes.
+  (func $random_bytes (param $number i32) (result i32) (local $count i32)
+    (drop (call $get_number (local.get $number) (i32.const 40)))
     (local.set $count (i32.trunc_f64_u (f64.load (i32.const 40))))
     (if (i32.gt_u (local.get $count) (i32.const 65280)) (then (return (i32.const -1))))
     (if (call $random_get (i32.const 256) (local.get $count)) (then (unreachable)))

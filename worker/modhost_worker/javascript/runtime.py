@@ -9,18 +9,22 @@ import orjson
 import wasmtime
 
 from modhost_abi.guest import JSON, PASSED, Log, Return, Step
-from modhost_abi.kinds import LOAD, START
+from modhost_abi.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WAKE
 from modhost_abi.limits import Limits
-from modhost_abi.values import encode
+from modhost_abi.values import NOTHING, encode
 from modhost_worker import bindings
 from modhost_worker.cache import cached
 from modhost_worker.engine import max_reply_bytes, new_store
 from modhost_worker.javascript import image
+from modhost_worker.javascript.outline import LARGE_BYTES, Outline
 from modhost_worker.sandbox import Sandbox, Trapped
 
 _HERE = Path(__file__).parent
 _INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.
-_FAILED = 2**64 - 1
+_LIST, _OBJECT = b"[{"
+_WITH_ID = frozenset({RESOLVE, REJECT, CHUNK, WAKE, INVOKE})
+_NO_ROOM, _FAILED = 1, 2**64 - 1
+_OUT_OF_MEMORY = {"name": "InternalError", "message": "out of memory"}  # As QuickJS says it.
 _PROBE = """
 const dive = () => dive() + 1;
 export function register() {
@@ -89,7 +93,7 @@ class JavaScriptRuntime:
         with new_store(self._engine, Limits()) as store:
             exports = self._link(store, wasmtime.Module(self._engine, binary))
             memory = bindings.GuestMemory.of(store, exports["memory"])
-            address = bindings.CoreCall(store, exports["reserve"]).run(len(script))
+            address = bindings.CoreCall(store, exports["reserve"]).run(len(script), 0)
             memory.write(address, script)
             reply = bindings.CoreCall(store, exports["boot"]).run(address, len(script))
             verdict = b"no answer" if reply == _FAILED else memory.read(*divmod(reply, 1 << 32))
@@ -145,25 +149,32 @@ class _JavaScriptSandbox:
         self._reserve = bindings.CoreCall(store, exports["reserve"])
         self._context = b""
         self._undelivered: tuple[bytes, ...] = ()  # A large step, while room is found for it.
+        self._subject = (0, 0, 0, 0)  # The kind, run, time spent and id of the step in hand.
 
     def begin(self, step: Step) -> bytes | None:
         """The guest gets a parsed head and up to two texts, which it decodes only if it must.
         It is slow at searching text, so it is told where each part ends."""
         if step[0] == START:
             _, run, _, spent_us, hook, mode, context, e = step
-            is_nested = e.rfind(b"{") > 0 or e.find(b"[") >= 0
-            head = b"[0,%d,%d,%d,%d,%d,%b]" % (run, spent_us, hook, mode, is_nested, e)
+            shape, second = b"0", b""
+            if e.rfind(_OBJECT) > 0 or _LIST in e:
+                shape = b"1"
+                if len(e) > LARGE_BYTES:
+                    outline = Outline(e)
+                    e, shape, second = outline.rest, outline.places, outline.texts
+            head = b"[0,%d,%d,%d,%d,%b,%b]" % (run, spent_us, hook, mode, shape, e)
             first = b"" if context == self._context else context
-            self._context, second = context, b""
+            self._context = context
+            self._subject = START, run, spent_us, 0
         else:
-            kind, run, _, spent_us, *fields = step
-            number = fields.pop(0) if fields and isinstance(fields[0], int) else 0
-            head = b"[%d,%d,%d,%d]" % (kind, run, spent_us, number)
-            first, second, *_ = *fields, b"", b""
+            has_id = step[0] in _WITH_ID
+            self._subject = subject = step[0], step[1], step[3], step[4] if has_id else 0
+            head = b"[%d,%d,%d,%d]" % subject
+            first, second = (*step[4 + has_id :], b"", b"")[:2]
         text = head + first + second
         if len(text) > _INBOX_END - _INBOX:
             self._undelivered = head, first, second
-            return self._deliver(self._reserve.begin(len(text)))
+            return self._deliver(self._reserve.begin(len(text), len(head)))
         self._memory.write(_INBOX, text)
         reply = self._step.begin(_INBOX, len(head), len(first), len(second))
         return PASSED if reply == 0 else self._read(reply)
@@ -183,7 +194,7 @@ class _JavaScriptSandbox:
             return None
         parts, self._undelivered = self._undelivered, ()
         if not address:
-            raise self._out_of_memory()
+            return self._refuse()
         self._memory.write(address, b"".join(parts))
         return self._read(self._step.begin(address, *map(len, parts)))
 
@@ -192,12 +203,24 @@ class _JavaScriptSandbox:
             return None
         if reply == 0:
             return PASSED
+        if reply == _NO_ROOM:
+            return self._refuse()
         if reply == _FAILED:
             raise self._out_of_memory()
         length = reply & 0xFFFFFFFF
         if length > self._max_reply_bytes:
             raise bindings.oversized(length, self._max_reply_bytes)
         return self._memory.read(reply >> 32, length)
+
+    def _refuse(self) -> bytes | None:
+        """Fail the run or the call that a step was for, since the guest has no room for it."""
+        kind, run, spent_us, id = self._subject
+        if kind in (RESOLVE, CHUNK):
+            return self.begin((REJECT, run, 0, spent_us, id, encode(_OUT_OF_MEMORY), NOTHING))
+        if kind not in (START, INVOKE, LOAD):
+            raise self._out_of_memory()
+        self._context = b""
+        return orjson.dumps([["throw", run, *_OUT_OF_MEMORY.values()]])
 
     def _out_of_memory(self) -> Trapped:
         return Trapped(

@@ -2,13 +2,14 @@
 import { log } from "./console.js";
 import { elementsFor } from "./elements.js";
 import { abortError, describe } from "./errors.js";
-import { openPromise, openStream } from "./stream.js";
+import { Answer, openPromise, openStream } from "./stream.js";
 import { reportCallback } from "./timers.js";
-import { decode, encode } from "./values.js";
+import { encode } from "./values.js";
 import { close, expect, mod, outbox, quote, step } from "./wire.js";
 
 const { freeze } = Object;
 const UNANSWERED = new Set(["ui.log", "ui.toast", "ui.status", "ui.notice", "ui.invalidate"]);
+const quotedNames = new Map();
 
 export const NO_API = freeze({});
 export let api = NO_API;
@@ -50,12 +51,17 @@ function defined(name, value) {
 
 const storable = (value) => JSON.parse(defined("store.set", JSON.stringify(value)));
 
-function argumentsText(name, items) {
-  while (items.length && items.at(-1) === undefined) items.pop();
-  return encode(items, name.startsWith("ui."));
+function dropAbsent(items) {
+  while (items.length && items[items.length - 1] === undefined) items.length--;
+  return items;
 }
 
-const send = (id, name, text) => outbox.push(`["call",${step.run},${id},${quote(name)},${text}]`);
+const argumentsText = (name, items) => encode(dropAbsent(items), name.startsWith("ui."));
+
+function send(id, name, text) {
+  if (!quotedNames.has(name)) quotedNames.set(name, quote(name));
+  outbox.push(`["call",${step.run},${id},${quotedNames.get(name)},${text}]`);
+}
 
 function tell(name, items) {
   try {
@@ -67,7 +73,8 @@ function tell(name, items) {
 
 /** Take the `signal` option out of the arguments, since it stays behind. */
 function takeSignal(items) {
-  const last = items.findLastIndex((item) => item !== undefined);
+  const last = dropAbsent(items).length - 1;
+  if (typeof items[last] !== "object") return undefined;
   if (!(items[last]?.signal instanceof AbortSignal)) return undefined;
   const { signal, ...rest } = items[last];
   items[last] = Object.keys(rest).length ? rest : undefined;
@@ -80,27 +87,25 @@ export function call(name, items, { answer, feed } = openPromise()) {
     const signal = takeSignal(items);
     if (signal?.aborted) throw aborted(name, signal);
     const text = argumentsText(name, items);
-    const abort = () => {
-      close(feed.id);
-      feed.reject(aborted(name, signal));
-    };
-    feed.id = expect({
-      chunk: feed.chunk,
-      resolve(value) {
-        signal?.removeEventListener("abort", abort);
-        feed.resolve(decode(value));
-      },
-      reject(error) {
-        signal?.removeEventListener("abort", abort);
-        feed.reject(error);
-      },
-    });
-    signal?.addEventListener("abort", abort);
+    feed.id = expect(new Answer(signal ? abortable(feed, name, signal) : feed));
     send(feed.id, name, text);
   } catch (error) {
     feed.reject(error);
   }
   return answer;
+}
+
+function abortable(feed, name, signal) {
+  const abort = () => {
+    close(feed.id);
+    feed.reject(aborted(name, signal));
+  };
+  const ending = (settle) => (outcome) => {
+    signal.removeEventListener("abort", abort);
+    settle(outcome);
+  };
+  signal.addEventListener("abort", abort);
+  return { chunk: feed.chunk, resolve: ending(feed.resolve), reject: ending(feed.reject) };
 }
 
 function aborted(name, { reason }) {

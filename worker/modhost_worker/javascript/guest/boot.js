@@ -1,6 +1,6 @@
 // The one script that the glue evaluates. It serves modules, and starts main.js.
 // The runtime's own files are named from "/", which a mod's never are.
-(function (sources, randomBytes) {
+(function (sources, randomBytes, utf8Bytes) {
   const PACKAGES = new Map([
     ["claude-code", "/claude-code.js"],
     ["claude-code/testing", "/testing/index.js"],
@@ -25,7 +25,7 @@
   const exports = [resolve, source];
   import("/main.js")
     .then((main) => {
-      main.setUp(files, randomBytes);
+      main.setUp(files, randomBytes, utf8Bytes);
       exports.push(main.receive, main.flush, main.noteRejection, "ready");
     })
     .catch((error) => (exports[5] = `${error}\n${error.stack}`));

@@ -2,6 +2,7 @@
 import { mod } from "./wire.js";
 
 const MAX_MESSAGE_CHARS = 4096;
+const NULL_THROWN = "null, or out of memory (see Limits.memory_bytes)";
 const FRAME = /^\s+at (?:.*? \((.+):(\d+):\d+\)|(.+):(\d+):\d+)$/gm;
 const CLASSES = new Map([TypeError, RangeError, SyntaxError].map((type) => [type.name, type]));
 
@@ -29,7 +30,7 @@ export const abortError = (message) => revive({ name: "AbortError", message });
 export function describe(thrown) {
   try {
     // With no memory left for an error, the engine throws null.
-    if (thrown === null) return { name: "Error", message: "null, or out of memory", where: "" };
+    if (thrown === null) return { name: "Error", message: NULL_THROWN, where: "" };
     const isError = typeof thrown?.message === "string";
     return {
       name: isError ? String(thrown.name ?? "Error").slice(0, 100) : "Error",

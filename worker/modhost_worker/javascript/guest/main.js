@@ -8,24 +8,52 @@ import { PASS } from "./next.js";
 import { useRandomSource } from "./random.js";
 import { furnish, individuate } from "./realm.js";
 import { abort, enter, pull, start, throwMessage } from "./runs.js";
-import { decode, decodeFrozen, encode, freezeTree, packEnvelope } from "./values.js";
-import { forget, mod, outbox, step, waiterOf } from "./wire.js";
+import {
+  decode,
+  decodeFrozen,
+  encode,
+  freezeTree,
+  packEnvelope,
+  useByteCounter,
+} from "./values.js";
+import { close, forget, mod, outbox, step, waiterOf } from "./wire.js";
 
 export { noteRejection } from "./console.js";
 
 let sources; // The modules that boot.js serves.
 
-export function setUp(files, randomSource) {
+export function setUp(files, randomSource, byteCounter) {
   sources = files;
   useRandomSource(randomSource);
+  useByteCounter(byteCounter);
   furnish(files);
+}
+
+// A value that is too large to decode fails the call that it answers.
+function resolve(id, value, trace) {
+  const waiter = forget(id);
+  try {
+    waiter?.resolve(value, trace);
+  } catch (error) {
+    waiter.reject(error, trace);
+  }
+}
+
+function feed(id, chunk) {
+  const waiter = waiterOf(id);
+  try {
+    waiter?.chunk?.(chunk);
+  } catch (error) {
+    close(id);
+    waiter.reject(error);
+  }
 }
 
 // What follows START, in the order of the kinds.
 const RECEIVERS = [
-  (id, value, trace) => forget(id)?.resolve(value, trace),
+  resolve,
   (id, error, trace) => forget(id)?.reject(rejectionOf(decode(error)), trace),
-  (id, chunk) => waiterOf(id)?.chunk?.(chunk),
+  feed,
   pull,
   (_, reason) => abort(decode(reason)),
   (id) => forget(id)?.resolve(),
@@ -35,14 +63,15 @@ const RECEIVERS = [
 
 /**
  * `head` is [kind, run, spentUs, id or handle], and the texts are the step's values in order.
- * START has [0, run, spentUs, hook, mode, isNested, e], and the context if it has changed.
+ * START has [0, run, spentUs, hook, mode, shape, e], the context if it has changed, and the text
+ * of e's large members. `shape` is 0 if e is flat, 1 if it is nested, or else their places in that.
  * Returns whether the step only passed an event on, which needs no `flush`.
  */
 export function receive(head, first, second) {
   outbox.length = step.valueBytes = step.logChars = 0;
   step.run = head[1];
   if (head[0] === 0) {
-    start(head, first);
+    start(head, first, second);
   } else {
     enter(head[1], head[2]);
     RECEIVERS[head[0] - 1](head[3], first, second);

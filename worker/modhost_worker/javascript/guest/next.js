@@ -24,7 +24,7 @@ function selects(pattern, event) {
 
 /**
  * A run is the proxy handler of its own `next`, so that a member costs nothing until it is read.
- * These are set only when needed: `isOver` (`next` is refused), `isAnswered`, `latest`, `pending`,
+ * These are set only when needed: `isOver` (`next` is refused), `isAnswered`, `latest`, `callIds`,
  * `controller`, `abortReason`, and for a generator `iterator` and `isPaused`.
  */
 export class Run {
@@ -139,11 +139,14 @@ export class Run {
   /** Refuse further `next` calls, and end the wait for those in flight. */
   end(reason) {
     this.isOver = true;
-    if (!this.pending?.size) return;
-    const error = reason ?? abortError(`${mod.name}: the hook ended while next() was pending`);
-    excused.add(error);
-    for (const call of this.pending) forget(call.id)?.feed.reject(error);
-    this.pending.clear();
+    if (!this.callIds) return;
+    for (let index = 0; index < this.callIds.length; index++) {
+      const call = forget(this.callIds[index]);
+      if (!call) continue;
+      reason ??= abortError(`${mod.name}: the hook ended while next() was pending`);
+      excused.add(reason);
+      call.feed.reject(reason);
+    }
   }
 }
 
@@ -154,8 +157,8 @@ class NextCall {
     this.context = run.context;
     this.feed = feed;
     this.id = feed.id = expect(this);
-    this.pending = run.pending ??= new Set();
-    this.pending.add(this);
+    if (run.callIds) run.callIds.push(this.id);
+    else run.callIds = [this.id];
   }
 
   chunk(text) {
@@ -163,7 +166,6 @@ class NextCall {
   }
 
   resolve(text, trace) {
-    this.pending.delete(this);
     this.trace = trace;
     this.text = text;
     this.result = this.read(text);
@@ -177,7 +179,6 @@ class NextCall {
   }
 
   reject(error, trace) {
-    this.pending.delete(this);
     this.trace = trace;
     rejectedCalls.set(error, { runId: this.runId, id: this.id });
     this.feed.reject(error);

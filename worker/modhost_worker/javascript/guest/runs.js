@@ -1,5 +1,6 @@
 // Starts hooks, and answers for them when they return, yield, throw or are aborted.
 import { NO_API, api } from "./api.js";
+import { assemble } from "./deferred.js";
 import { abortError, describe, excused } from "./errors.js";
 import { keepDrawing } from "./handles.js";
 import { hooks } from "./hooks.js";
@@ -33,10 +34,12 @@ function readContext(text) {
   return { event, origin, budgetMs, op, stream, error, called, creates, draws, isPlain };
 }
 
-export function start(head, contextText) {
+const freezeNested = (e, places, texts) => (texts ? assemble(e, places, texts) : freezeTree(e));
+
+export function start(head, contextText, texts) {
   const hook = hooks[head[3]];
   const mode = head[4];
-  const e = head[5] ? freezeTree(head[6]) : freeze(head[6]);
+  const e = head[5] ? freezeNested(head[6], head[5], texts) : freeze(head[6]);
   if (contextText !== undefined) lastContext = readContext(contextText);
   const run = (step.hookRun = new Run(head[1], hook, lastContext, e, head[2]));
   try {

@@ -84,3 +84,22 @@ export function openPromise() {
   const feed = Promise.withResolvers();
   return { answer: feed.promise, feed };
 }
+
+/** The waiter that hands the answer to a call to its feed. */
+export class Answer {
+  constructor(feed) {
+    this.feed = feed;
+  }
+
+  chunk(text) {
+    this.feed.chunk?.(text);
+  }
+
+  resolve(text) {
+    this.feed.resolve(decode(text));
+  }
+
+  reject(error) {
+    this.feed.reject(error);
+  }
+}

@@ -2,13 +2,32 @@
 import { mod, step } from "./wire.js";
 
 const { freeze, keys, values } = Object;
+const { InternalError } = globalThis;
 const { isArray } = Array;
 const { parse, stringify } = JSON;
 const MAX_DEPTH = 200; // Above any Limits.message_depth, which the host applies.
+const LARGE_CHARS = 1 << 16;
+const OMITTED = "";
 
-export const decode = (text) => (text === undefined ? undefined : parse(text));
+/** From a deeply frozen value to the text that it came as. */
+export const knownTexts = new WeakMap();
 
-export const decodeFrozen = (text) => freezeTree(parse(text));
+let utf8Bytes;
+
+export function useByteCounter(counter) {
+  utf8Bytes = counter;
+}
+
+export function decode(text) {
+  try {
+    return text === undefined ? undefined : parse(text);
+  } catch (error) {
+    // With no memory left for an error, the engine throws null.
+    throw error ?? new InternalError("out of memory");
+  }
+}
+
+export const decodeFrozen = (text) => freezeTree(decode(text));
 
 /** For fresh data, in which nothing is shared. */
 export function freezeTree(tree) {
@@ -32,7 +51,7 @@ class Misfit {
 /** JSON text, or a TypeError. With `isText`, which is for people, lone surrogates are replaced. */
 export function serialize(value, isText = false) {
   try {
-    return write(value, MAX_DEPTH, isText) ?? "null";
+    return (vet(value, MAX_DEPTH, isText) ?? stringify(value)) || "null";
   } catch (error) {
     if (!(error instanceof Misfit)) throw error;
     const where = `the value${error.path.slice(0, 100)}`;
@@ -40,24 +59,33 @@ export function serialize(value, isText = false) {
   }
 }
 
-function write(value, depthLeft, isText) {
+/**
+ * Check a value. `stringify` is much faster than we are, so this gives undefined for whatever
+ * that would write correctly, and the text only for the rest.
+ */
+function vet(value, depthLeft, isText) {
   switch (typeof value) {
     case "string":
-      if (value.isWellFormed()) return stringify(value);
+      if (value.isWellFormed()) return undefined;
       if (isText) return stringify(value.toWellFormed());
       throw new Misfit("holds a lone surrogate", "mend it with toWellFormed()");
-    case "object":
-      if (value === null) return "null";
+    case "object": {
+      if (value === null) return undefined;
       if (depthLeft === 0) throw new Misfit("is nested too deeply, or holds itself", "flatten it");
-      if (typeof value.toJSON === "function") return write(value.toJSON(), depthLeft - 1, isText);
-      return (isArray(value) ? writeArray : writeObject)(value, depthLeft - 1, isText);
+      const text = knownTexts.get(value);
+      if (text !== undefined) return text;
+      if (typeof value.toJSON !== "function") {
+        return (isArray(value) ? vetArray : vetObject)(value, depthLeft - 1, isText);
+      }
+      const standIn = value.toJSON();
+      return vet(standIn, depthLeft - 1, isText) ?? stringify(standIn) ?? OMITTED;
+    }
     case "number":
-      if (value <= 9007199254740991 && value >= -9007199254740991) return `${value}`;
+      if (value <= 9007199254740991 && value >= -9007199254740991) return undefined;
       // Written as digits, it would be taken for an integer that the host cannot keep exact.
       if (Number.isFinite(value)) return value.toExponential();
       throw new Misfit(`is ${value}, which JSON cannot hold`, "send null or a string");
     case "boolean":
-      return value ? "true" : "false";
     case "undefined":
       return undefined;
     default:
@@ -65,32 +93,49 @@ function write(value, depthLeft, isText) {
   }
 }
 
-function writeArray(array, depthLeft, isText) {
-  const parts = [];
+function vetArray(array, depthLeft, isText) {
+  const { length } = array;
+  let texts;
   let index = 0;
   try {
-    for (; index < array.length; index++) {
-      parts[index] = write(array[index], depthLeft, isText) ?? "null";
+    for (; index < length; index++) {
+      const text = vet(array[index], depthLeft, isText);
+      if (text !== undefined) (texts ??= new Map()).set(index, text);
     }
   } catch (error) {
     throw within(`[${index}]`, error);
   }
+  if (texts === undefined) return undefined;
+  const parts = [];
+  for (index = 0; index < length; index++) {
+    parts[index] = (texts.get(index) ?? stringify(array[index])) || "null";
+  }
   return "[" + parts.join() + "]";
 }
 
-function writeObject(object, depthLeft, isText) {
+function vetObject(object, depthLeft, isText) {
   const names = keys(object);
-  const parts = [];
-  let index = 0;
+  let texts;
+  let name;
   try {
-    for (; index < names.length; index++) {
-      const text = write(object[names[index]], depthLeft, isText);
-      if (text !== undefined) parts.push(write(names[index], 0, isText) + ":" + text);
+    for (let index = 0; index < names.length; index++) {
+      name = names[index];
+      const text = vet(object[name], depthLeft, isText);
+      if (text !== undefined || !name.isWellFormed()) {
+        (texts ??= new Map()).set(name, memberText(object, name, text, isText));
+      }
     }
   } catch (error) {
-    throw within(`.${names[index]}`, error);
+    throw within(`.${name}`, error);
   }
-  return "{" + parts.join() + "}";
+  if (texts === undefined) return undefined;
+  const parts = names.map((each) => texts.get(each) ?? memberText(object, each));
+  return "{" + parts.filter(Boolean).join() + "}";
+}
+
+function memberText(object, name, vetted, isText) {
+  const text = vetted ?? stringify(object[name]);
+  return text ? (vet(name, 0, isText) ?? stringify(name)) + ":" + text : OMITTED;
 }
 
 function within(place, error) {
@@ -101,8 +146,12 @@ function within(place, error) {
 /** Count a text against what one step may send, or throw a RangeError. */
 export function admit(text) {
   const room = mod.messageBytes - step.valueBytes;
-  // A character is three bytes at most, so the count is rarely worth making.
-  const bytes = text.length * 3 <= room || text.length > room ? text.length : utf8Bytes(text);
+  let bytes = text.length;
+  if (bytes <= room) {
+    if (bytes > LARGE_CHARS) checkRoom(bytes);
+    // A character is three bytes at most, so the count is rarely worth making.
+    if (bytes * 3 > room) bytes = utf8Bytes(text);
+  }
   if (bytes > room) {
     const others = step.valueBytes ? ", with the others sent at the same time," : "";
     const limit = `Limits.message_bytes, which is ${mod.messageBytes}`;
@@ -112,14 +161,8 @@ export function admit(text) {
   return text;
 }
 
-function utf8Bytes(text) {
-  let bytes = text.length;
-  for (let index = text.length; index--;) {
-    const unit = text.charCodeAt(index);
-    if (unit > 0x7f) bytes += unit < 0x800 || unit >> 11 === 0x1b ? 1 : 2; // 0x1b: half of a pair.
-  }
-  return bytes;
-}
+/** A text is copied on its way out, where a lack of memory would be a crash. Here it throws. */
+const checkRoom = (chars) => new ArrayBuffer(3 * chars);
 
 export const encode = (value, isText) => admit(serialize(value, isText));
 

@@ -1,7 +1,7 @@
 // One test while it runs: its stubs, and its requests to the host.
 import { closeTable, on, openTable } from "../hooks.js";
-import { openPromise } from "../stream.js";
-import { decode, encode } from "../values.js";
+import { Answer, openPromise } from "../stream.js";
+import { encode } from "../values.js";
 import { expect, outbox, quote } from "../wire.js";
 
 /** Tests run one at a time. */
@@ -11,8 +11,7 @@ export const current = { trial: undefined };
 export function request(run, name, value, { answer, feed } = openPromise()) {
   try {
     const text = encode([value]);
-    const resolve = (result) => feed.resolve(decode(result));
-    feed.id = expect({ chunk: feed.chunk, resolve, reject: feed.reject });
+    feed.id = expect(new Answer(feed));
     outbox.push(`["call",${run},${feed.id},${quote(`kit ${name}`)},${text}]`);
   } catch (error) {
     feed.reject(error);
