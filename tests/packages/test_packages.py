@@ -74,6 +74,11 @@ def test_a_folder(folder):
     assert (package.types, package.warnings) == ("type A = 1", [])
 
 
+def test_a_key_that_the_host_does_not_use_may_hold_anything(folder):
+    manifest = '{"name": "m", "author": %s}' % ("[" * 1020 + "]" * 1020)
+    assert read_package(folder(plugin() | {MANIFEST: manifest}), Limits()).name == "m"
+
+
 def test_warnings(folder):
     warnings = read(folder(plugin() | {MANIFEST: '{"name": "m", "colour": 1}'})).warnings
     for word, warning in zip(["colour", "version", "description", "author"], warnings, strict=True):
@@ -172,7 +177,9 @@ def test_zips_from_finder_and_explorer_equal_the_folder(folder, pack):
     explorer = {f"my mod/{path}".replace("/", "\\"): text for path, text in plugin().items()}
     assert read(pack(explorer)).digest == digest
     finder = {f"m/{path}".replace("é", "e##"): text for path, text in plugin().items()}
-    archive = pack(finder | {"m/": "", ".DS_Store": "", "__MACOSX/m/hooks/._register.ts": "x"})
+    archive = pack(
+        finder | {"m/": "", "m/Icon\r": "", ".DS_Store": "", "__MACOSX/m/hooks/._register.ts": "x"}
+    )
     unflagged = unicodedata.normalize("NFD", "café").encode()
     archive.write_bytes(archive.read_bytes().replace(b"cafe##", unflagged))
     assert read(archive).digest == digest
@@ -192,6 +199,7 @@ def link_entry():
         ({"a\\..\\..\\x.js": ""}, "plain path"),
         ({"/x.js": ""}, "plain path"),
         ({"a/" * 600: ""}, "plain path"),
+        ({"a\nb.js": ""}, "plain path"),
         ({"./hooks/register.ts": ""}, "twice"),
         ({link_entry(): "elsewhere"}, "symbolic link"),
         ({"bomb": "0" * 5_000_000}, "zip_bytes"),

@@ -219,6 +219,7 @@ BAD_MODULES = {
     "unknown field `match`": hooked(match={}),
     "needs an event name": hooked(pattern="!*"),
     "$regex": hooked(matcher={"a": [{"b": {"$regex": "x"}}]}),
+    "integer beyond": hooked(matcher={"a": 10**23}),
     "an observer cannot": hooked("observer", catches=True),
     "a noun and a method": wat(declare={"calls": ["fs.*"]}),
     "Limits.hooks": wat(declare={"hooks": [{"pattern": "a.b"}] * 1001}),

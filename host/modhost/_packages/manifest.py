@@ -23,7 +23,7 @@ _HOST_NAMES = ("engine", "core", "managed")
 _RESERVED_PREFIXES = ("claude-", "anthropic-", "anthropics-", "cc-plugin-")
 # Known keys that mean nothing to this host, whatever their shape.
 _UNUSED_KEYS = (
-    *("$schema", "displayName", "repository", "license", "keywords", "metadata"),
+    *("$schema", "author", "displayName", "repository", "license", "keywords", "metadata"),
     *("defaultEnabled", "engines", "network", "skills", "commands", "agents", "hooks"),
     *("mcpServers", "lspServers", "outputStyles", "workflows", "settings", "channels"),
     *("experimental", "monitors", "themes"),
@@ -46,7 +46,6 @@ class Manifest(msgspec.Struct, rename="camel", frozen=True):
     name: str
     version: str | None = None
     description: str | None = None
-    author: Any = None
     homepage: str | None = None
     dependencies: tuple[str | Dependency, ...] = ()
     user_config: dict[str, Option] = {}

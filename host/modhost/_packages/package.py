@@ -68,7 +68,7 @@ class Package:
         if faults:
             raise LoadError(
                 f"{self.name}: hooks module did not load: "
-                f"options do not fit plugin.json userConfig: {'; '.join(faults)}"
+                f"options do not fit plugin.json userConfig: {'; '.join(faults):.2000}"
             )
         return values | {key: value for key, value in given.items() if key not in declared}
 

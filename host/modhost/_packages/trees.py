@@ -16,7 +16,7 @@ from modhost._confined import open_file, resolve_within
 from modhost._errors import LoadError
 from modhost_abi.limits import Limits
 
-_SKIPPED = ("node_modules", ".git", ".venv", "__pycache__", "__MACOSX")
+_SKIPPED = ("node_modules", ".git", ".venv", "__pycache__", "__MACOSX", "Icon\r")
 _LONGEST_PATH = 1024
 # A working folder also holds assets and build output, which only have to be stepped over.
 _ENTRIES_PER_FILE = 16
@@ -156,7 +156,8 @@ class Archive:
     def _add(self, entry: zipfile.ZipInfo) -> None:
         name = _entry_name(entry)
         parts = [part for part in name.split("/") if part not in ("", ".")]
-        if len(name) > _LONGEST_PATH or ".." in parts or re.search(r"^/|^\w:|[\x00-\x1f]", name):
+        plain = name.removesuffix("\r")  # Finder keeps a folder's picture in "Icon\r".
+        if len(name) > _LONGEST_PATH or ".." in parts or re.search(r"^/|^\w:|[\x00-\x1f]", plain):
             raise LoadError(f"the zip's entry {name!r:.200} is not a plain path inside it")
         if not parts or name.endswith("/") or any(map(_skipped, parts)):
             return
@@ -179,4 +180,5 @@ def _entry_name(entry: zipfile.ZipInfo) -> str:
         # Finder writes UTF-8 without saying so.
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()
-    return composed(name.replace("\\", "/"))
+    # Composing a long run of accents takes quadratic time, and holds the GIL.
+    return composed(name.replace("\\", "/")) if len(name) <= _LONGEST_PATH else name

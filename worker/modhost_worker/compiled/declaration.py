@@ -9,6 +9,7 @@ from modhost_abi import matchers, patterns
 from modhost_abi.guest import HookSpec
 from modhost_abi.limits import Limits
 from modhost_abi.scan import Scan, ScannedHook
+from modhost_abi.values import Misfit, checked
 
 ABI_VERSION = 1
 
@@ -77,7 +78,7 @@ def read(section: bytes, limits: Limits) -> Declaration:
         _merge(whole, _decode(line, Declaration))
     if len(whole.hooks) > limits.hooks:
         raise Unfit(f"it declares {len(whole.hooks):,} hooks; Limits.hooks is {limits.hooks:,}")
-    if faults := list(_faults(whole)):
+    if faults := list(_faults(whole, limits)):
         raise Unfit(*faults)
     return whole
 
@@ -101,12 +102,12 @@ def _merge(whole: Declaration, part: Declaration) -> None:
             raise Unfit(f'it declares "{name}" as both {old!r} and {new!r}')
 
 
-def _faults(declaration: Declaration) -> Iterator[str]:
+def _faults(declaration: Declaration, limits: Limits) -> Iterator[str]:
     for hook in declaration.hooks:
         name = f"the hook on {hook.pattern!r:.80}"
         if not patterns.well_formed(hook.pattern):
             yield f'{name} needs an event name or a glob, such as "tool.call" or "tool.*"'
-        if hook.matcher is not None and (fault := _matcher_fault(hook.matcher)):
+        if hook.matcher is not None and (fault := _matcher_fault(hook.matcher, limits)):
             yield f"{name}: {fault}"
         if hook.catches and declaration.kind == "observer":
             yield f'{name} has a catch handler, which an observer cannot; declare "kind": "guard"'
@@ -115,11 +116,15 @@ def _faults(declaration: Declaration) -> Iterator[str]:
             yield f'the call {call!r:.80} must be a noun and a method, such as "store.get"'
 
 
-def _matcher_fault(matcher: dict[str, Any]) -> str | None:
+def _matcher_fault(matcher: dict[str, Any], limits: Limits) -> str | None:
     if fault := matchers.fault(matcher):
         return fault
     if _has_regex(matcher):
         return 'a compiled mod cannot match with "$regex"; test the field inside the hook'
+    try:
+        checked(matcher, limits.message_bytes)
+    except Misfit as misfit:
+        return f"in its matcher, {misfit}"
     return None
 
 
