@@ -16,7 +16,15 @@ from modhost_abi.chain.run import Errand, Run
 from modhost_abi.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
 from modhost_abi.limits import Limits
 from modhost_abi.meter import Account, Bucket
-from modhost_abi.values import NOTHING, Misfit, Value, checked, checked_json, encode
+from modhost_abi.values import (
+    MAX_DEPTH,
+    NOTHING,
+    Misfit,
+    Value,
+    checked_json,
+    checked_msgpack,
+    encode,
+)
 
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
 _LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
@@ -173,7 +181,8 @@ class Environment(ABC):
         if len(hooks) > limits.hooks:
             raise BrokenGuest(f"it has more hooks than Limits.hooks ({limits.hooks:,})")
         try:
-            table = checked([msgspec.structs.asdict(hook) for hook in hooks], limits.file_bytes)
+            specs = [msgspec.structs.asdict(hook) for hook in hooks]
+            table = checked_msgpack(specs, limits.file_bytes, MAX_DEPTH)
         except Misfit as misfit:
             raise BrokenGuest(f"its matchers cannot be read: {misfit}") from None
         self.send(frames.Registered(self.number, table))
@@ -304,7 +313,7 @@ class Environment(ABC):
             data = self.dialect.value(raw)
         except _UNREADABLE as error:
             raise Misfit(f"a value that is not JSON-shaped ({error})") from None
-        check = checked if self.dialect is guest.MSGPACK else checked_json
+        check = checked_msgpack if self.dialect is guest.MSGPACK else checked_json
         return check(data, limits.message_bytes, limits.message_depth)
 
     def _bad_argument(self, misfit: Misfit) -> str:

@@ -63,6 +63,8 @@ def fits(kind: str, value: object) -> bool:
     if "|" in kind:
         return any(fits(choice, value) for choice in kind.split("|"))
     if isinstance(value, list | tuple):
+        if kind in ("string[]", "object[]"):  # One item of each type speaks for a million.
+            value = list(dict(zip(map(type, value), value, strict=True)).values())
         return kind.endswith("[]") and all(fits(kind[:-2], item) for item in value)
     if isinstance(value, bool):
         return kind == ("true" if value else "false")

@@ -4,6 +4,11 @@ from typing import Any
 
 import msgspec
 
+from modhost_abi.limits import Limits
+
+_MOST_NAMES = 1024  # In each of a scan's lists.
+_MOST_BYTES = 1 << 20
+
 
 class Problem(msgspec.Struct):
     """`message` says what is wrong and what to write instead. A warning does not stop a load."""
@@ -44,6 +49,23 @@ class Scan(msgspec.Struct):
     def events(self) -> list[str]:
         return list(dict.fromkeys(hook.pattern for hook in self.hooks))
 
+    def excess(self, limits: Limits) -> str | None:
+        """Why it is too large to be judged, which happens unmetered on the embedder's loop."""
+        if len(self.hooks) > limits.hooks:
+            return f"it has {len(self.hooks):,} hooks; Limits.hooks is {limits.hooks:,}"
+        for what, names in (
+            ("methods of $", self.calls),
+            ("variables", {*self.env_reads, *self.env_writes}),
+            ("state keys", {*self.state_reads, *self.state_writes}),
+            ("commands", self.commands),
+            ("tools", self.tools),
+        ):
+            if len(names) > (most := max(_MOST_NAMES, limits.registrations)):
+                return f"it names {len(names):,} {what}, and the most is {most:,}; split the mod"
+        if len(msgspec.json.encode(self)) > (most := max(_MOST_BYTES, limits.file_bytes)):
+            return f"its matchers and names are over {most:,} bytes together; shorten them"
+        return None
+
 
 class Source(msgspec.Struct):
     """A mod's code as it was read. Paths are relative to its folder, with forward slashes."""
@@ -62,3 +84,8 @@ class Prepared(msgspec.Struct):
     files: dict[str, str] = {}  # JavaScript: the modules, compiled and with imports resolved.
     binary: bytes = b""  # WASM: the module, compiled by the host's own engine.
     lines: dict[str, list[int]] = {}  # For each of `files`, the author's line of each of its lines.
+
+    def within(self, limits: Limits) -> "Prepared":
+        """Itself, or only the problem if its scan is too large."""
+        why = self.scan.excess(limits)
+        return self if why is None else Prepared(Scan(problems=[Problem(self.entry, 0, why)]))

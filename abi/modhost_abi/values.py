@@ -1,6 +1,8 @@
 """The values that cross a mod's boundary: JSON that means the same in every runtime."""
 
 import math
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import orjson
@@ -13,6 +15,7 @@ _STRICT = orjson.OPT_STRICT_INTEGER | orjson.OPT_PASSTHROUGH_DATACLASS
 _STRICT |= orjson.OPT_PASSTHROUGH_DATETIME
 _ENCODER_DEPTH = 254
 _LIST, _OBJECT = b"[{"
+_SEARCHED_PARTS = 20_000  # Naming a faulty part is a courtesy, and the loop is shared.
 _UNREAD: Any = object()
 
 
@@ -50,7 +53,7 @@ def checked(data: object, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
     """Encode a value from a mod or the embedder, or raise `Misfit` naming the part at fault."""
     value = Value(_within_limits(data, max_bytes, max_depth))
     # The encoder turns NaN into null and a UUID into a string; the round trip exposes both.
-    if value.data != data and (fault := _find_fault(data, max_depth)):
+    if value.data != data and (fault := _find_fault(data, max_depth, count())):
         raise Misfit(fault)
     return value
 
@@ -59,6 +62,14 @@ def checked_json(data: object, max_bytes: int, max_depth: int) -> Value:
     """`checked`, for what has just been decoded from JSON and so can only be past a limit."""
     value = Value(_within_limits(data, max_bytes, max_depth))
     value._data = data
+    return value
+
+
+def checked_msgpack(data: object, max_bytes: int, max_depth: int) -> Value:
+    """`checked`, for what has just been decoded from msgpack and so holds no tuple."""
+    value = Value(_within_limits(data, max_bytes, max_depth))
+    if value.data != data:
+        raise Misfit(_early_fault(data, max_depth) or "the value holds NaN or an infinity")
     return value
 
 
@@ -72,7 +83,7 @@ def _within_limits(data: object, max_bytes: int, max_depth: int) -> bytes:
     try:
         text = orjson.dumps(data, None, _STRICT)
     except orjson.JSONEncodeError as error:
-        raise Misfit(_find_fault(data, max_depth) or str(error)) from None
+        raise Misfit(_early_fault(data, max_depth) or f"the value is not JSON: {error}") from None
     if (size := len(text)) > max_bytes:
         raise Misfit(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
     nested = size > 2 * max_depth and (_LIST in text or text.rfind(_OBJECT) > 0)
@@ -96,15 +107,20 @@ def _too_deep(data: object, max_depth: int) -> bool:
     return False
 
 
-def _find_fault(data: object, depth_left: int, path: str = "") -> str | None:
+def _early_fault(data: object, max_depth: int) -> str | None:
+    return _find_fault(data, max_depth, iter(range(_SEARCHED_PARTS)))
+
+
+def _find_fault(data: object, depth_left: int, steps: Iterator[int], path: str = "") -> str | None:
     where = path[:120] or "the value"
     if isinstance(data, dict | list | tuple):
         if not depth_left:
             return f"{where[:40]} is nested deeper than Limits.message_depth, or holds itself"
-        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
+        parts = data.items() if isinstance(data, dict) else enumerate(data)
+        for (key, item), _ in zip(parts, steps, strict=False):
             if isinstance(data, dict) and (type(key) is not str or _has_surrogate(key)):
                 return f"{where} has the key {key!r:.40}; keys must be well-formed strings"
-            if fault := _find_fault(item, depth_left - 1, f"{path}[{key!r:.40}]"):
+            if fault := _find_fault(item, depth_left - 1, steps, f"{path}[{key!r:.40}]"):
                 return fault
         return None
     if isinstance(data, str):

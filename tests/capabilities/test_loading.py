@@ -177,3 +177,19 @@ async def test_a_watched_folder_reloads_on_save(session, write, notices):
     write("draft", 'WORD = "two"').replace(folder / "hooks/word.py")
     await until(lambda: mod.digest != first)
     assert await word(session) == "two"
+
+
+@pytest.mark.parametrize(
+    ("entry", "source"),
+    [
+        ("m.py", "import words\ndef register(on): pass"),
+        ("m.js", 'import "./words.js"; export function register(on) {}'),
+    ],
+)
+async def test_an_imported_file_in_the_wrong_encoding_is_named(session, write, entry, source):
+    write("m/.claude-plugin/plugin.json", '{"name": "m"}')
+    write("m/hooks/hooks.json", f'{{"modules": ["{entry}"]}}')
+    path = write(f"m/hooks/{entry}", source)
+    path.with_stem("words").write_text("a = 1", encoding="utf-16")
+    with pytest.raises(LoadError, match=r"hooks/words\..*save the file as UTF-8"):
+        await session.load(path.parents[1])

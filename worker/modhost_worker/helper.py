@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> None:
     lockdown.confine()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     for source in _sources(sys.stdin.buffer):
-        reply = msgspec.msgpack.encode(preparers[source.language](source))
+        reply = msgspec.msgpack.encode(preparers[source.language](source).within(limits))
         sys.stdout.buffer.writelines((len(reply).to_bytes(_LENGTH_BYTES), reply))
         sys.stdout.buffer.flush()
 

@@ -13,12 +13,14 @@ from modhost._capabilities.clock import Delay, Timers
 from modhost._capabilities.completing import complete, with_facts
 from modhost._capabilities.context import Capability, Context
 from modhost._capabilities.served import capability_for, resolution
+from modhost._dispatch.backlog import LARGE_BYTES, Backlog
 from modhost._dispatch.flight import Bottom, Emit, Rejected, public
 from modhost._dispatch.raising import Cause, above, raise_event
 from modhost._errors import CallError
 from modhost._grants import remedy
 from modhost._log import log
 from modhost._text import printable
+from modhost._workers.process import Process
 from modhost_abi import frames
 from modhost_abi.calls import CALLS, fold
 from modhost_abi.catalogue import EVENTS
@@ -53,6 +55,7 @@ class Calls:
         self._unanswered = count(-1, -1)  # Keys for the calls that want no answer.
         self._allowed: dict[str, Event] = {}
         self._replaced = False
+        self._backlog: Backlog | None = None  # From its first large answer on.
 
     def serve(self, request: frames.Request) -> None:
         """Answer at once where no hook listens and nothing blocks; otherwise from a task."""
@@ -118,6 +121,8 @@ class Calls:
             raise CallError(f"past Limits.dispatch_depth ({limits.dispatch_depth})", "limit")
         if len(self._pending) >= limits.pending_calls + limits.timers:
             raise CallError(f"past Limits.pending_calls ({limits.pending_calls:,})", "limit")
+        if self._backlog is not None:
+            self._backlog.check()
         if self._replaced and name == "clock.every":
             raise CallError("the plugin's environment is unloaded", "unloaded")
         lineage = Lineage(
@@ -219,10 +224,24 @@ class Calls:
 
     def _answer(self, request: frames.Request, outcome: Outcome) -> None:
         copy = self._copy
-        if request.id:
+        if not request.id:
+            if isinstance(outcome, Rejection) and copy.has_room_for(outcome.message):
+                copy.say("output", f"{outcome.message} (dropped)", level="debug")
+        elif type(outcome) is Value and len(outcome) > LARGE_BYTES and copy.process is not None:
+            self._answer_large(request, outcome, copy.process)
+        else:
             copy.send(frames.Answer(copy.number, request.id, outcome))
-        elif isinstance(outcome, Rejection) and copy.has_room_for(outcome.message):
-            copy.say("output", f"{outcome.message} (dropped)", level="debug")
+
+    def _answer_large(self, request: frames.Request, value: Value, process: Process) -> None:
+        copy = self._copy
+        self._backlog = self._backlog or Backlog(process, copy.household.limits.memory_bytes)
+        try:
+            self._backlog.check()
+        except CallError as error:
+            self._reject(request, error)
+        else:
+            copy.send(frames.Answer(copy.number, request.id, value))
+            self._backlog.add(len(value))
 
     def _reject(self, request: frames.Request, error: BaseException) -> None:
         copy, name = self._copy, "HooksError"

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
+
 from modhost._dispatch.segment import Barred, Member, Segment
 from modhost._dispatch.sieve import Sieve
 from modhost_abi.chain.dispatch import Stop
@@ -25,7 +27,9 @@ if TYPE_CHECKING:
     from modhost._mods.copy import Copy
 
 ENGINE = {"plugin": "engine", "tier": "core"}
-_MOST_PLANS = 2048
+# The worker keeps a copy of the matchers for each plan, so plans are weighed, not counted.
+_CACHE_BYTES = 4 << 20
+_PLAN_BYTES = 2048
 
 _HookId = tuple[int, int]
 _NOBODY: frozenset[_HookId] = frozenset()
@@ -52,6 +56,7 @@ class Roster:
         self._plans: dict[tuple[str, Copy | None, bool, frozenset[_HookId]], Plan] = {}
         self._segments: list[Segment] = []
         self._retired = False
+        self._cached_bytes = 0
 
     def plan(self, event: Event, origin: "Copy | None", lineage: Lineage) -> Plan:
         plan = self._cached(event, origin, lineage.managed, _NOBODY)
@@ -71,9 +76,9 @@ class Roster:
     ) -> Plan:
         key = (event.name, origin, managed, left_out)
         if (plan := self._plans.get(key)) is None:
-            if len(self._plans) >= _MOST_PLANS:
+            if self._cached_bytes >= _CACHE_BYTES:
                 self.retire()
-                self._retired, self._plans = False, {}
+                self._retired, self._plans, self._cached_bytes = False, {}, 0
             plan = self._plans[key] = self._build(event, origin, managed, left_out)
         return plan
 
@@ -88,6 +93,7 @@ class Roster:
                 everything.append(member := Member(len(everything), copy, hooks))
                 parts += _parts(member, event, origin, left_out)
         members = [part if isinstance(part, Member) else part.member for part in parts]
+        self._cached_bytes += _PLAN_BYTES + len(msgspec.msgpack.encode([m.hooks for m in members]))
         reads_trace = any(member.copy.seat.reads_trace for member in members)
         return Plan(
             event,

@@ -9,24 +9,28 @@ from modhost_abi.matchers import judge
 # Matchers are a tenant's, and this runs unmetered on the embedder's loop. Past these, the answer
 # is "maybe", and the worker looks properly.
 _MOST_JUDGED = 64
+_MOST_FILED = 2048
 _STEPS = 50
 
 _Matcher = dict[str, Any]
 
 
 class Sieve:
-    __slots__ = ("_by_field", "_others", "always")
+    __slots__ = ("_by_field", "_filed", "_others", "always")
 
     def __init__(self, hooks: Iterable[Hook]) -> None:
         self.always = False
         # Most matchers name a tool or a command, so they are filed under it.
         self._by_field: dict[str, dict[str, list[_Matcher]]] = {}
         self._others: list[_Matcher] = []
+        self._filed = 0
         for hook in hooks:
             if hook.matcher:
                 self._file(hook.matcher)
             else:
                 self.always = True
+            if self.always:
+                break
 
     def may_match(self, e: dict[str, Any]) -> bool:
         if self.always:
@@ -46,7 +50,8 @@ class Sieve:
             if field != "plugin" and all(isinstance(choice, str) for choice in choices):
                 for choice in choices:
                     self._by_field.setdefault(field, {}).setdefault(choice, []).append(matcher)
-                self.always = self.always or len(self._by_field) > _MOST_JUDGED
+                self._filed += len(choices)
+                self.always = len(self._by_field) > _MOST_JUDGED or self._filed > _MOST_FILED
                 return
         self._others.append(matcher)
 

@@ -13,6 +13,8 @@ from modhost_abi.guest import HookSpec
 from modhost_abi.patterns import is_glob, selects, well_formed
 from modhost_abi.scan import Problem, Scan, ScannedHook
 
+_MOST_SUGGESTIONS = 10  # Each is a search of the catalogue.
+
 
 def is_observer(name: str, scan: Scan) -> bool:
     """Whether skipping any of its hooks is plainly harmless."""
@@ -30,17 +32,19 @@ def can_matter(pattern: str) -> bool:
 
 def serves_itself(name: str, scan: Scan, hook: ScannedHook) -> bool:
     if hook.pattern == "command.run":
-        field, own = "command", scan.commands
+        field, own = "command", set(scan.commands)
     elif hook.pattern == "tool.call":
-        field, own = "tool", [f"mcp__{name}__{tool}" for tool in scan.tools]
+        field, own = "tool", {f"mcp__{name}__{tool}" for tool in scan.tools}
     else:
         return False
     wanted = (hook.matcher or {}).get(field)
-    return all(each in own for each in (wanted if isinstance(wanted, list) else [wanted]))
+    choices = wanted if isinstance(wanted, list) else [wanted]
+    return all(isinstance(each, str) and each in own for each in choices)
 
 
 def unknown_events(scan: Scan, known: Container[str] = ()) -> Iterator[Problem]:
     """Names under a noun of their own pass, since some mod may add it."""
+    misspelt = 0
     for hook in scan.hooks:
         pattern = hook.pattern
         name = pattern.removeprefix("!")
@@ -53,7 +57,8 @@ def unknown_events(scan: Scan, known: Container[str] = ()) -> Iterator[Problem]:
                 continue
             why = f'"{pattern:.80}" selects no event'
         else:
-            close = suggest(name)
+            misspelt += 1
+            close = suggest(name) if misspelt <= _MOST_SUGGESTIONS else None
             why = f'"{name:.80}" is not an event' + (f'. Did you mean "{close}"?' if close else "")
         yield Problem(hook.file, hook.line, why)
 

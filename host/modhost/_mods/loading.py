@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from modhost._mods.resident import Resident
 
 _MOST_FAULTS = 10
+_FAULT_CHARACTERS = 5000
 
 
 async def registered_copy(resident: "Resident", program: Program, *, admit: bool) -> Copy:
@@ -57,7 +58,7 @@ async def scanned_copy(resident: "Resident", program: Program) -> Copy:
     copy = Copy(resident, program)
     copy.open()
     try:
-        program.prepared = program.prepared or Prepared(await _scan_in_guest(copy))
+        program.prepared = program.prepared or await _scan_in_guest(copy)
     except BaseException:
         copy.close()
         raise
@@ -83,20 +84,21 @@ async def start(copy: Copy, others: list[Copy]) -> Failure | None:
 
 
 def refuse(copy: Copy, faults: Iterable[object]) -> None:
-    listed = [printable(copy.hide(str(fault))) for fault in faults]
-    if listed:
+    if listed := list(faults):
+        texts = (str(fault)[:_FAULT_CHARACTERS] for fault in listed[:_MOST_FAULTS])
         more = [f"and {len(listed) - _MOST_FAULTS} more"] * (len(listed) > _MOST_FAULTS)
-        why = "\n  ".join(listed[:_MOST_FAULTS] + more)
+        why = "\n  ".join([printable(copy.hide(text)) for text in texts] + more)
         raise LoadError(f"{copy.name}: hooks module did not load: {why}")
 
 
-async def _scan_in_guest(copy: Copy) -> Scan:
-    program = copy.program
-    outcome = await copy.errand(SCAN, program.payload(copy.household.limits), Lineage())
+async def _scan_in_guest(copy: Copy) -> Prepared:
+    program, limits = copy.program, copy.household.limits
+    entry = program.package.source.entry
+    outcome = await copy.errand(SCAN, program.payload(limits), Lineage())
     if isinstance(outcome, Rejection):
         why = f"it could not be scanned: {outcome.failure}"
-        return Scan(problems=[Problem(program.package.source.entry, 0, why)])
-    return msgspec.json.decode(outcome, type=Scan)
+        return Prepared(Scan(problems=[Problem(entry, 0, why)]))
+    return Prepared(msgspec.json.decode(outcome, type=Scan), entry).within(limits)
 
 
 def _check_scan(copy: Copy) -> None:
@@ -143,7 +145,8 @@ async def _register(copy: Copy) -> None:
     program = copy.program
     outcome = await copy.errand(LOAD, program.payload(copy.household.limits), Lineage())
     if isinstance(outcome, Rejection):
-        refuse(copy, [outcome.failure or outcome.message])
+        # A Python import of a file that was left out fails only now.
+        refuse(copy, [outcome.failure or outcome.message, *program.package.left_out.values()])
     refuse(copy, registration_faults(copy))
     if program.unscanned:
         scan = Scan([ScannedHook(hook.pattern, copy.name) for hook in copy.hooks])

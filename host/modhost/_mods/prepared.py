@@ -1,9 +1,12 @@
 """Remembers scans and compiled scripts, so that a tenant's next session need not redo them."""
 
+import msgspec
+
 from modhost_abi.scan import Prepared
 
 _CAPACITY_BYTES = 64 << 20
 _ENTRY_BYTES = 4096
+_OBJECT_BYTES_PER_JSON_BYTE = 10
 
 
 class PreparedCache:
@@ -27,4 +30,6 @@ class PreparedCache:
 
 
 def _size(prepared: Prepared) -> int:
-    return _ENTRY_BYTES + len(prepared.binary) + 2 * sum(map(len, prepared.files.values()))
+    code = len(prepared.binary) + 2 * sum(map(len, prepared.files.values()))
+    text = msgspec.json.encode((prepared.scan, prepared.lines))
+    return _ENTRY_BYTES + code + _OBJECT_BYTES_PER_JSON_BYTE * len(text)

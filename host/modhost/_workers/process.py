@@ -62,6 +62,7 @@ class Process:
         self.environments: dict[int, Suspect] = {}
         self.passages: dict[int, Passage] = {}
         self.errands = 0
+        self.queued_bytes = self.written_bytes = 0  # Of all the frames sent so far.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
         # The longest free first: a hook that left by a tail call still adds to its old slot.
         self.free_slots = deque(range(1, limits.worker_environments + 1))
@@ -115,7 +116,8 @@ class Process:
     def send(self, frame: frames.Frame) -> None:
         if self.alive:
             self._spoke_last = True
-            self._outbox.append(self._codec.encode(frame))
+            self._outbox.append(data := self._codec.encode(frame))
+            self.queued_bytes += len(data)
             if not self._reading:
                 self._flush()
 
@@ -215,11 +217,13 @@ class Process:
 
     def _write(self, data: bytes | memoryview) -> int:
         try:
-            return self._socket.send(data)
+            sent = self._socket.send(data)
         except BlockingIOError:
             return 0
         except ConnectionError:
-            return len(data)  # The reader is about to find out.
+            sent = len(data)  # The reader is about to find out.
+        self.written_bytes += sent
+        return sent
 
     async def _write_backlog(self) -> None:
         while True:

@@ -1,0 +1,115 @@
+"""A small mod must not make much work, or take much memory, outside its sandbox."""
+
+import json
+import tracemalloc
+from contextlib import contextmanager
+
+import pytest
+
+from modhost import Grants, Host, Limits, LoadError
+from support.faults import PASSED, call, failure_of, hook, strikes
+
+pytestmark = pytest.mark.anyio
+
+
+@contextmanager
+def memory_under(megabytes):
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < megabytes << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("ask", ["api.store.get('k')", "api.test.bulk({})"])
+async def test_large_answers_do_not_pile_up_in_the_embedder(write, ask):
+    body = f"""
+        async def ask():
+            try:
+                await {ask}
+            except Exception as error:
+                return str(error)
+
+        await api.store.set("k", "x" * 1_000_000)
+        in_turn = [await ask() for _ in range(30)]
+        at_once = await asyncio.gather(*[ask() for _ in range(500)])
+        return {{"result": [set(in_turn) == {{None}}, max(filter(None, at_once)), await ask()]}}
+    """
+
+    async def bulk(caller, e):
+        return "x" * 1_000_000
+
+    async with Host(limits=Limits(memory_bytes=48 << 20)) as host:
+        host.provide("test.bulk", bulk)
+        session = host.session("acme")
+        await session.load(
+            write("m.py", hook(body, "import asyncio")), grants=Grants(calls=["test"])
+        )
+        with memory_under(250):
+            fine, refusal, afterwards = (await call(session))["result"]
+    assert fine
+    assert "Limits.memory_bytes" in refusal
+    assert afterwards is None
+
+
+async def test_large_matchers_are_not_indexed_again_for_each_hook_that_calls(session, write):
+    source = """
+        export function register(on) {
+          for (let i = 0; i < 40; i++) {
+            const tool = Array.from({ length: 900 }, (_, j) => `${i}.${j}`);
+            on("*", { tool }, ($, e, next) => ({ deny: "listed" }));
+            on("*", { tool: "Bash" }, async ($, e, next) => {
+              await $.clock.now();
+              return next(e);
+            });
+          }
+        }
+    """
+    await session.load(write("m.js", source))
+    with memory_under(40):
+        assert await call(session) == PASSED
+    assert await call(session, "39.899") == {"deny": "listed"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('on("tool.call", {{ n: {n} }}, hook);', "Limits.hooks"),
+        ("$.shop.price{n}();", "methods of"),
+        ('$.env.get("A{n}");', "variables"),
+        ('$.tool.register({{ name: "t{n}" }});', "tools"),
+    ],
+)
+async def test_a_scan_too_large_to_judge_is_refused(session, write, line, message):
+    lines = "".join(line.format(n=n) for n in range(1100))
+    inside, outside = ("", lines) if line.startswith("on") else (lines, "")
+    source = f"""
+        function hook($, e, next) {{ {inside} }}
+        export function register(on) {{ on("tool.call", hook); {outside} }}
+    """
+    with pytest.raises(LoadError, match=message):
+        await session.load(write("m.js", source))
+
+
+async def test_a_python_scan_is_held_to_the_same_size(session, write):
+    body = "".join(f"await api.shop.price{n}()\n" for n in range(1100))
+    with pytest.raises(LoadError, match="1,100 methods of"):
+        await session.load(write("m.py", hook(body)))
+
+
+async def test_a_fault_at_the_end_of_a_huge_value_is_not_searched_for(host, session, write):
+    await session.load(write("m.py", hook('return {"result": [0] * e["n"] + [2**60]}')))
+    assert "[5] is an integer beyond" in (await failure_of(session, n=5))["message"]
+    assert "the value is not JSON" in (await failure_of(session, n=2_000_000))["message"]
+    assert strikes(host) == [0]
+
+
+async def test_a_refusal_stays_short(session, write):
+    option = {"type": "string", "title": "", "description": "", "required": True}
+    manifest = {"name": "m", "userConfig": {f"a{n}": option for n in range(5000)}}
+    write("m/.claude-plugin/plugin.json", json.dumps(manifest))
+    write("m/hooks/hooks.json", '{"modules": ["m.py"]}')
+    with pytest.raises(LoadError, match="a0 is required") as refusal:
+        await session.load(write("m/hooks/m.py", "").parents[1])
+    assert len(str(refusal.value)) < 3000
