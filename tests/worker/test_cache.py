@@ -1,4 +1,7 @@
+import grp
 import os
+import pwd
+import struct
 import subprocess
 import sys
 import tempfile
@@ -82,11 +85,47 @@ def test_only_the_owner_can_write_whatever_the_umask(folder):
 
 
 @pytest.mark.parametrize(
-    ("part", "mode"),
-    [("entry", 0o666), ("folder", 0o777), ("folder", 0o775), ("folder", 0o1777), ("above", 0o777)],
+    ("part", "mode"), [("entry", 0o666), ("folder", 0o777), ("folder", 0o1777), ("above", 0o777)]
 )
 def test_a_cache_that_others_can_write_is_refused(folder, part, mode):
     {"entry": get(), "folder": folder, "above": folder.parent}[part].chmod(mode)
+    with pytest.raises(CacheError, match="other users can write"):
+        get()
+
+
+@pytest.fixture
+def members(folder, monkeypatch):
+    """Makes the cache as umask 002 would, in a group named for the user, with these members."""
+    for path in (get(), folder, folder.parent):
+        path.chmod(path.stat().st_mode | 0o020)
+        os.chown(path, -1, os.getegid() or NOBODY)
+    name, members = pwd.getpwuid(os.geteuid()).pw_name, []
+    monkeypatch.setattr(grp, "getgrgid", lambda gid: grp.struct_group((name, "x", gid, members)))
+    return members
+
+
+def test_a_group_may_write_only_if_it_is_the_users_alone(folder, members):
+    assert get().parent == folder
+    members.append("colleague")
+    with pytest.raises(CacheError, match="other users can write"):
+        get()
+
+
+def test_a_writer_named_by_an_access_list_is_noticed(folder, members):
+    owner, user, group, mask, others = 1, 2, 4, 16, 32
+    rights = {owner: 7, user: 7, group: 5, mask: 7, others: 5}
+    entries = b"".join(struct.pack("<HHI", *entry, NOBODY) for entry in rights.items())
+    try:
+        os.setxattr(folder, "system.posix_acl_access", struct.pack("<I", 2) + entries)
+    except OSError:
+        pytest.skip("this file system has no access lists")
+    with pytest.raises(CacheError, match="other users can write"):
+        get()
+
+
+@as_root
+def test_the_group_of_root_may_not_write(folder):
+    get().parent.chmod(0o775)
     with pytest.raises(CacheError, match="other users can write"):
         get()
 

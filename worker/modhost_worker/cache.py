@@ -91,7 +91,7 @@ def _check_trusted(path: Path, *, above: bool = False) -> None:
     writers = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     if above and status.st_mode & stat.S_ISVTX:
         writers = 0
-    if above and writers == stat.S_IWGRP and _is_personal_group(status.st_gid):
+    if writers == stat.S_IWGRP and _is_personal_group(status.st_gid) and not _has_acl(path):
         writers = 0
     if status.st_uid not in (0, os.geteuid()):
         fault = f"{path} belongs to another user; change its owner"
@@ -108,7 +108,13 @@ def _is_personal_group(gid: int) -> bool:
         user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(gid)
     except KeyError:
         return False
-    return group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}
+    # Root's group is not its own: container platforms run any user in it.
+    return gid != 0 and group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}
+
+
+def _has_acl(path: Path) -> bool:
+    """If so, the group's bits stand for every user and group that the list names."""
+    return "system.posix_acl_access" in os.listxattr(path)
 
 
 def _find(folder: Path, stem: str) -> Path | None:
