@@ -18,7 +18,11 @@ _WORLD = b"""package modhost:guest;
 world guest { export step: func(input: string) -> string; }
 """
 _SHARED = ("__init__.py", "kinds.py", "matchers.py", "patterns.py", "pymod/*.py")
-_COMPONENTIZE = "import componentize_py, sys; sys.exit(componentize_py.script())"
+# The prctl is PR_SET_PDEATHSIG: a worker that is killed takes its build along.
+_COMPONENTIZE = (
+    "import ctypes, signal; ctypes.CDLL(None).prctl(1, signal.SIGKILL)\n"
+    "import componentize_py, sys; sys.exit(componentize_py.script())"
+)
 
 
 def compiled_component() -> Path:
@@ -50,10 +54,11 @@ def _builder_version() -> bytes:
     return " ".join(sorted(wheel.name for wheel in wheels)).encode()
 
 
-def _builder_environment() -> dict[str, str]:
+def _builder_environment(scratch: Path) -> dict[str, str]:
     # componentize-py adds the packages of any virtual environment that it can find.
     kept = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
-    return {**kept, "PATH": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+    # It unpacks a whole Python, which an interrupted build would leave in /tmp for good.
+    return {**kept, "PATH": "", "TMPDIR": str(scratch), "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 def _build(files: dict[str, bytes], output: Path) -> None:
@@ -65,7 +70,7 @@ def _build(files: dict[str, bytes], output: Path) -> None:
     built = subprocess.run(
         [sys.executable, "-P", "-c", _COMPONENTIZE, *arguments],
         cwd=stage,
-        env=_builder_environment(),
+        env=_builder_environment(output.parent),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
