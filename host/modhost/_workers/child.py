@@ -4,11 +4,13 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import anyio
 import msgspec
 import platformdirs
 
+import modhost_abi
 from modhost_abi.limits import Limits
 
 # With no environment, the child is told where this process imports from and where the cache is.
@@ -24,10 +26,9 @@ def start_child(
     module: str, limits: Limits, *descriptors: int
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """The socket is the child's standard input and output."""
-    paths = [path for path in sys.path if os.path.isabs(path)]
     cache = os.environ.get("MODHOST_CACHE") or platformdirs.user_cache_dir("modhost")
     arguments = [
-        "\n".join(paths),
+        "\n".join(_import_paths()),
         os.path.abspath(os.path.expanduser(cache)),
         msgspec.json.encode(limits).decode(),
         *map(str, descriptors),
@@ -50,6 +51,13 @@ def start_child(
             raise
     ours.setblocking(False)
     return child, ours
+
+
+def _import_paths() -> list[str]:
+    """A relative entry may mean another folder by now. The one that held modhost is known."""
+    paths = [os.fspath(path) for path in sys.path if os.path.isabs(path)]
+    installed = str(Path(modhost_abi.__file__).parents[1])
+    return paths if installed in paths else [installed, *paths]
 
 
 async def reap(child: subprocess.Popen[bytes]) -> int:
