@@ -43,6 +43,8 @@ def command(folder: Path, lang: str) -> None:
     if lang == "c":
         _build(folder, compiler)
     place = shlex.quote(str(folder))
+    if lang != "ts" and not importlib.util.find_spec("pytest"):
+        say("  First:     pip install pytest")
     say(f"  Test it:   {'modhost test' if lang == 'ts' else 'pytest'} {place}")
     say(f"  Check it:  modhost validate {place}")
     say(f"  Try it:    modhost dev {place}")

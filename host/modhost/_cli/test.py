@@ -1,5 +1,6 @@
 """`modhost test`."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -70,6 +71,8 @@ def _count(number: int, noun: str) -> str:
 
 
 def _run_pytest(folder: str, files: list[str], report: _Report) -> None:
+    if not importlib.util.find_spec("pytest"):
+        raise click.ClickException("pytest is not installed; run `pip install pytest`")
     say()
     say(f"Running {_count(len(files), 'pytest file')} OUTSIDE the sandbox, with all your rights.")
     report.files += len(files)

@@ -74,6 +74,8 @@ class SQLite:
         return sqlite3.connect(self._path, timeout=0, isolation_level=None)
 
     def explain(self, error: Exception) -> str:
+        if isinstance(error, OSError):
+            return f"{self._path}: {error}; set MODHOST_HOME to a writable folder, or name a store"
         return f"{self._path}: {error}"
 
 
