@@ -140,6 +140,7 @@
     (drop (call $get_index (local.get $exports) (i32.const 4) (i32.const 32)))
     (drop (call $get_index (local.get $exports) (i32.const 5) (i32.const 40)))
     (call $collect)
+    (call $fill_gaps)
     (call $expect_garbage (i32.load offset=16 (i32.load (i32.const 36))))
     (call $reply (i32.load (i32.const 40))))
 
@@ -162,6 +163,12 @@
   (func $expect_garbage (param $runtime i32)
     (i32.store offset=116 (local.get $runtime)
       (i32.add (i32.load offset=24 (local.get $runtime)) (i32.const 0x80000))))
+
+  ;; Use up the gaps that booting left in the heap. An instance's own blocks then lie together,
+  ;; on a few pages, instead of each unsharing a page of the image.
+  (func $fill_gaps (local $end i32)
+    (local.set $end (i32.shl (memory.size) (i32.const 16)))
+    (loop $more (br_if $more (i32.lt_u (call $alloc (i32.const 8)) (local.get $end)))))
 
   ;; dlmalloc keeps a block's size, with flags in the low bits, in the word before it.
   (func $block_size (param $block i32) (result i32)
