@@ -25,3 +25,5 @@ jobs:
         with:
           node-version: 22
       - run: bash .ci/run
+        env:
+          UV_PYTHON: ${{ matrix.python }}
