@@ -1,6 +1,5 @@
 """One life of a worker process: its socket, its ledger, and who waits for its frames."""
 
-import fcntl
 import mmap
 import os
 import select
@@ -16,6 +15,7 @@ import anyio
 from modhost._errors import StartError
 from modhost._log import log
 from modhost._workers.child import reap, start_child
+from modhost._workers.ledger import open_ledger
 from modhost_abi import frames
 from modhost_abi.chain.dispatch import Dispatch
 from modhost_abi.limits import Limits
@@ -45,11 +45,8 @@ class Passage(Recipient, Protocol):
 class Process:
     def __init__(self, limits: Limits) -> None:
         size = frames.ledger_bytes(limits.worker_environments)
-        shared = os.memfd_create("modhost-ledger", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        shared = open_ledger(size)
         try:
-            os.ftruncate(shared, size)
-            # If the worker could shrink it, reading it would be a bus error in this process.
-            fcntl.fcntl(shared, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
             self._mapping = mmap.mmap(shared, size)
             self._child, self._socket = start_child("main", limits, shared)
         finally:
