@@ -46,3 +46,10 @@ def test_it_prepares_one_mod_after_another_and_exits_at_the_end_of_input(helper)
 def test_it_exits_once_nobody_can_read_its_answers(helper):
     helper.stdout.close()
     assert helper.wait() == 1
+
+
+def test_a_cache_that_cannot_be_used_is_named(tmp_path, monkeypatch, request):
+    tmp_path.chmod(0o777)
+    monkeypatch.setenv("MODHOST_CACHE", str(tmp_path))
+    [problem] = ask(request.getfixturevalue("helper"), "javascript", "a.ts", JS).scan.problems
+    assert "set MODHOST_CACHE" in str(problem)

@@ -14,10 +14,12 @@ from functools import partial
 from typing import BinaryIO
 
 import msgspec
+import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Source
+from modhost_abi.scan import Prepared, Problem, Scan, Source
 from modhost_worker import bindings, compiled, lockdown
+from modhost_worker.cache import CacheError
 from modhost_worker.engine import new_engine
 from modhost_worker.javascript.prepare import Preparer
 
@@ -33,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     engine = new_engine()
     bindings.self_test(engine)
     preparers: dict[str, Callable[[Source], Prepared]] = {
-        "javascript": Preparer(engine, limits).prepare,
+        "javascript": _script_preparer(engine, limits),
         "wasm": partial(compiled.prepare, engine, limits=limits),
     }
     _cap_memory(_BASE_MEMORY_BYTES + _MEMORY_PER_WASM_BYTE * limits.wasm_bytes)
@@ -43,6 +45,15 @@ def main(argv: Sequence[str]) -> None:
         reply = msgspec.msgpack.encode(preparers[source.language](source).within(limits))
         sys.stdout.buffer.writelines((len(reply).to_bytes(_LENGTH_BYTES), reply))
         sys.stdout.buffer.flush()
+
+
+def _script_preparer(engine: wasmtime.Engine, limits: Limits) -> Callable[[Source], Prepared]:
+    try:
+        return Preparer(engine, limits).prepare
+    except CacheError as error:
+        # Exiting would pass for a crash on the mod's code.
+        why = f"the compiler cannot start: {error}"
+        return lambda source: Prepared(Scan(problems=[Problem(source.entry, 0, why)]))
 
 
 def _sources(stream: BinaryIO) -> Iterator[Source]:
