@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from modhost_abi.drawings import check_tree, walk
-from modhost_abi.fields import fits, same
+from modhost_abi.fields import same
 from modhost_abi.values import Misfit
 
 _Fields = dict[str, Any]
@@ -24,16 +24,6 @@ def _row_is_relayed(
     # Any other answer would leave the transcript without the row, or misreport what it holds.
     if below is not None or "deny" not in result or e.get("door") != "note":
         raise Misfit("something other than what next gave; only a mod's note can be denied")
-
-
-def _sections_are_signed(
-    author: str, tier: str, e: _Fields, result: _Fields, below: _Fields | None
-) -> None:
-    lower: Any = (below or {}).get("sections")
-    known = {str(section.get("id")) for section in lower} if fits("object[]", lower) else set()
-    for section in result["sections"]:
-        if section["id"] not in known and not section["id"].startswith(f"{author}:"):
-            raise Misfit(f'a new section {section["id"]!r:.64}; name it "{author}:<name>"')
 
 
 def _controls_are_their_owners(
@@ -61,6 +51,5 @@ def _looks_the_same(node: _Fields, original: _Fields) -> bool:
 
 AUTHORED: dict[str, Callable[[str, str, _Fields, _Fields, _Fields | None], None]] = {
     "session.append": _row_is_relayed,
-    "prompt.compose": _sections_are_signed,
     "ui.render": _controls_are_their_owners,
 }

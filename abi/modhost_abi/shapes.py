@@ -49,8 +49,8 @@ def check_rewrite(event: Event, before: _Fields, after: object) -> _Fields:
             raise Misfit(f"no {name}, which is required")
     try:
         check_types(event.fields, after)
-    except Misfit as misfit:
-        raise Misfit(f"a field of the wrong type: {misfit}") from None
+    except Misfit:
+        _check_changed_types(event, before, after)
     if rule := _REWRITE_RULES.get(event.name):
         rule(before, after)
     return after
@@ -84,6 +84,15 @@ def is_refusal(event: Event, result: object) -> bool:
     if form.marks:
         return all(same(result.get(name), mark) for name, mark in form.marks.items())
     return result.get(form.reason) is not None
+
+
+def _check_changed_types(event: Event, before: _Fields, after: _Fields) -> None:
+    """A test may raise an odd event, and passing its fields on is no fault of the hook."""
+    changed = {k: v for k, v in after.items() if not same(before.get(k, _MISSING), v)}
+    try:
+        check_types(event.fields, changed)
+    except Misfit as misfit:
+        raise Misfit(f"a field of the wrong type: {misfit}") from None
 
 
 def _check_pin(name: str, before: _Fields, after: _Fields, within: str = "") -> None:

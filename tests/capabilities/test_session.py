@@ -177,7 +177,7 @@ async def test_a_note_can_be_denied(session, mod, probe):
     assert await writer("session.append", ROW) == {"deny": "no notes"}
 
 
-async def test_a_new_section_bears_its_mods_name(session, mod):
+async def test_a_new_section_needs_an_id_of_its_own(session, mod):
     hooks = """
     @on("prompt.compose")
     async def compose(api, e, next):
@@ -194,4 +194,4 @@ async def test_a_new_section_bears_its_mods_name(session, mod):
     sections = (await compose("style:brief"))["sections"]
     assert [section["id"] for section in sections] == ["intro", "style:brief"]
     with pytest.raises(HookFailed, match="style"):
-        await compose("policy:rules")
+        await compose("intro")

@@ -26,7 +26,7 @@ async def with_facts(context: Context, e: _Fields) -> _Fields:
     if context.name == "prompt.compose":
         provider = None if "model" in e else answerer_for(context, "session.model")
         model = await provider({}) if provider else e.get("model", "")
-        blank: _Fields = {"surfaces": [], "tools": [], "outputStyle": None, "traits": {}}
+        blank: _Fields = {"surfaces": [], "tools": [], "outputStyle": None, "traits": []}
         return {"model": model, "promptModel": model} | blank | e
     return e
 

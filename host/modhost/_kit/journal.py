@@ -2,6 +2,7 @@
 
 from modhost._kit.records import TEST_MOD, Listener
 from modhost._records import Notice
+from modhost_abi.calls import CALLS
 from modhost_abi.catalogue import EVENTS
 
 _MISRETURN = "returned the wrong shape ("
@@ -36,6 +37,8 @@ class Journal:
     def _judge_stub(self, name: str, why: str) -> None:
         """A stub that throws is only skipped, unless what it threw is a failed `expect`."""
         streams = name in EVENTS and EVENTS[name].stream
+        if why == f"{_MISRETURN}no result)" and name in CALLS and CALLS[name].void:
+            return  # Nobody waits for that answer.
         if why.startswith(_MISRETURN) and name not in ("engine.create", "ui.resolve"):
             self.faults.append(f"the test's {name} hook returned {why[len(_MISRETURN) : -1]}")
         elif why.startswith("threw AssertionError") and not streams:

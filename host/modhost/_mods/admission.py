@@ -63,7 +63,7 @@ def _application(copy: Copy) -> dict[str, Any]:
         "name": package.name,
         "tier": copy.resident.tier_name,
         "root": package.root.encode(errors="replace").decode(),
-        "provenance": "inline" if program.register is None else "builtin",
+        "provenance": f"{package.name}@{'inline' if program.register is None else 'builtin'}",
         "uses": judging.uses(program.scan),
         "unread": [],
         "hosts": {"named": [], "unread": "http.fetch" in program.scan.calls},

@@ -30,8 +30,9 @@ function readContext(text) {
   const { event, origin, budgetMs, op, stream, error, called } = decodeFrozen(text);
   const creates = event === "engine.create";
   const draws = event === "ui.render";
+  const runsTool = event === "tool.call" || event === "tool.run";
   const isPlain = !creates && !stream && error === undefined;
-  return { event, origin, budgetMs, op, stream, error, called, creates, draws, isPlain };
+  return { event, origin, budgetMs, op, stream, error, called, creates, draws, runsTool, isPlain };
 }
 
 const freezeNested = (e, places, texts) => (texts ? assemble(e, places, texts) : freezeTree(e));
@@ -86,9 +87,16 @@ function returnMessage(run, result) {
   return isUnedited ? `["relay",${run.id}]` : `["return",${run.id},${admit(text)}]`;
 }
 
-function resultText({ creates, op, draws }, result) {
+function resultText({ creates, op, draws, runsTool }, result) {
   if (creates) return serialize(exportTable(result));
+  if (runsTool && result?.result === undefined) return serialize(withoutOutput(result));
   return serialize(op ? packEnvelope(result) : result, draws);
+}
+
+/** `{result: undefined}` is a tool's answer, which dropping the field would spoil. */
+function withoutOutput(result) {
+  const isAnswer = Object.hasOwn(result ?? {}, "result") && result.deny === undefined;
+  return isAnswer ? { ...result, result: null } : result;
 }
 
 function fail(run, error) {
