@@ -40,7 +40,9 @@ def cached(
     try:
         _make_trusted(folder)
         if (entry := _find(folder, stem)) is None:
-            entry = _build(folder, stem, build, announce)
+            if announce and os.access(folder, os.W_OK):  # Also when another process is building.
+                print(announce, file=sys.stderr, flush=True)
+            entry = _build(folder, stem, build)
             _prune(folder, name, stem)
         return entry
     except OSError as error:
@@ -142,7 +144,7 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
-def _build(folder: Path, stem: str, build: Callable[[Path], None], announce: str) -> Path:
+def _build(folder: Path, stem: str, build: Callable[[Path], None]) -> Path:
     import filelock  # Slow to import, and a warm start does not need it.
 
     with filelock.FileLock(folder / f"{stem}.lock", mode=0o600):
@@ -150,8 +152,6 @@ def _build(folder: Path, stem: str, build: Callable[[Path], None], announce: str
             return built_meanwhile
         for damaged in folder.glob(f"{stem}-*"):
             damaged.unlink()
-        if announce:
-            print(announce, file=sys.stderr, flush=True)
         scratch = folder / f"{stem}.building"
         shutil.rmtree(scratch, ignore_errors=True)  # Left by a builder that was killed.
         scratch.mkdir(0o700)
