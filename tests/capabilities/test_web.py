@@ -105,6 +105,11 @@ async def seen(url, **init):
     return json.loads((await fetch(url, **init))["text"])
 
 
+async def test_a_flood_of_headers_is_refused(offline):
+    with pytest.raises(CallError, match="at most 256 headers"):
+        await fetch("http://a.test/", headers={f"h{n}": "" for n in range(257)})
+
+
 @pytest.mark.parametrize("js", [False, True])
 async def test_a_mod_fetches_only_what_it_was_granted(session, probe, server, js):
     here = f"127.0.0.1:{server.server_port}"

@@ -39,6 +39,7 @@ _OUR_HEADERS = ("host", "content-length", "connection", "accept-encoding")
 # Any other header may hold a credential, whatever it is called.
 _CROSS_ORIGIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
 _NEXT_ADDRESS_SECONDS = 3
+_MOST_HEADERS = 256
 
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -111,7 +112,8 @@ class Web:
                 return {
                     "status": response.status_code,
                     "ok": response.is_success,
-                    "headers": dict(response.headers),
+                    # Without `items`, each name would be a search of all the others.
+                    "headers": dict(response.headers.items()),
                     "text": body.decode("utf-8-sig", "replace"),
                 }
             hop = _next_hop(hop, response)
@@ -273,6 +275,8 @@ def _first_hop(call: _Fetch, limits: Limits) -> _Hop:
     if not _TOKEN.fullmatch(method) or method.upper() in ("CONNECT", "TRACE"):
         raise CallError(f"the method {method!r:.40} is not allowed", "invalid")
     given = init.headers or {}
+    if len(given) > _MOST_HEADERS:
+        raise CallError(f"a request can have at most {_MOST_HEADERS} headers", "limit")
     body = (init.body or "").encode()
     _check_size("request", len(body) + sum(len(k) + len(v) for k, v in given.items()), limits)
     for name, value in given.items():
