@@ -86,6 +86,13 @@ def test_grants_come_from_a_file(cli, write):
     assert results(cli(*arguments, "--grants", "grants.toml")) == [{"result": "hello"}]
 
 
+def test_results_are_utf8_whatever_the_locale(cli, write, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    mod = write("mod é.py", "def register(on): pass")
+    done = cli("run", mod, "--event", "tool.call", "--input", '{"tool": "a", "text": "é✓"}')
+    assert json.loads(done.stdout) == {"result": {"text": "é✓"}}
+
+
 def test_a_mods_text_stays_text(cli, write):
     text = "\x1b[2J\x9b[bold]\u202e\U000e0041\nError: forged"
     write(

@@ -1,5 +1,7 @@
 """The `modhost` command. Each subcommand is the `command` of the module with its name."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -33,3 +35,6 @@ class _Commands(click.Group):
 def main(verbose: int) -> None:
     """Run untrusted mods as middleware, each in its own WASM sandbox."""
     configure_logging(verbose)
+    # Whatever the locale, as for stdin: results are JSON, and a mod may write any character.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
