@@ -11,6 +11,11 @@ def scan(source, files=None):
         return mod.scan()
 
 
+def test_a_docstring_that_cpython_cannot_compile_is_a_problem():
+    [problem] = scan('"""A lone \\ud800."""\ndef register(on): pass').problems
+    assert "surrogates not allowed" in problem.message
+
+
 def test_it_follows_api_through_ordinary_python():
     found = scan(
         """

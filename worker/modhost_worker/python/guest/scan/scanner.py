@@ -77,6 +77,9 @@ class Scanner:
             except SyntaxError as error:
                 self._syntax_error(error)
                 continue
+            except ValueError as error:  # Such as a lone surrogate in a docstring.
+                self._report(self._path, 0, f"it cannot be compiled: {error}")
+                continue
             for alias in tree.imports:
                 for path in sources.own_files(f"{self._values.imported(tree, alias)}.{alias.name}"):
                     if path not in seen:
