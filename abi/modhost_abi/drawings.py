@@ -41,7 +41,8 @@ ELEMENTS = {
             "flexDirection? flexWrap? alignItems? alignSelf? justifyContent? borderStyle?"
             " borderColor? borderDimColor?:boolean backgroundColor? position? overflow? overflowX?"
             " display? hover?:object"
-            + _all("number", "flexGrow flexShrink gap rowGap columnGap")
+            + _all("number", "flexGrow flexShrink")
+            + _all(_LENGTH, "gap rowGap columnGap")
             + _all(_LENGTH, f"width height minWidth minHeight top left right bottom {_SPACING}")
         )
     ),

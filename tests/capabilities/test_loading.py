@@ -47,10 +47,10 @@ def edit(file, old, new):
 
 async def test_options_are_checked_and_change_by_reloading(session, write):
     folder = write_folder(write, "echo", {"main.py": ECHO}, userConfig=OPTIONS)
-    with pytest.raises(LoadError, match="team is required"):
+    with pytest.raises(LoadError, match=r"is required but not provided \(option team\)"):
         await session.load(folder)
     mod = await session.load(folder, options={"team": "a"})
-    with pytest.raises(LoadError, match="limit must be at most 9"):
+    with pytest.raises(LoadError, match=r"must be at most 9 \(option limit\)"):
         await mod.reload(options={"team": "b", "limit": 10})
     assert await session.dispatch("probe.run", {}) == {"options": {"limit": 3, "team": "a"}}
     await mod.reload(options={"team": "b"})

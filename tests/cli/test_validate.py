@@ -108,3 +108,17 @@ def test_a_policy_mod_may_skip_tiers(script_mod):
 )
 def test_the_samples_have_no_warnings(samples, name):
     assert validate(samples / name, "--strict")[0] == 0
+
+
+def test_a_plugin_without_a_module_is_valid_but_no_mod(script_mod, write):
+    folder = script_mod("")
+    write("mod/hooks/hooks.json", '{"hooks": {}}')
+    status, output = validate(folder)
+    assert status == 0 and "no mod" in output
+    assert validate(folder, "--strict")[0] == 1
+
+
+def test_a_plain_hook_on_a_stream_fails(write):
+    path = write("plain.js", "export const register = (on) => { on('turn.step', () => ({})) }")
+    status, output = validate(path)
+    assert status == 1 and "plain.js:1: turn.step streams" in output

@@ -110,6 +110,6 @@ async def test_a_refusal_stays_short(session, write):
     manifest = {"name": "m", "userConfig": {f"a{n}": option for n in range(5000)}}
     write("m/.claude-plugin/plugin.json", json.dumps(manifest))
     write("m/hooks/hooks.json", '{"modules": ["m.py"]}')
-    with pytest.raises(LoadError, match="a0 is required") as refusal:
+    with pytest.raises(LoadError, match=r"not provided \(option a0\)") as refusal:
         await session.load(write("m/hooks/m.py", "").parents[1])
     assert len(str(refusal.value)) < 3000

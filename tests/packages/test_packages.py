@@ -274,7 +274,8 @@ def test_options_that_do_not_fit(tunable, given):
     with pytest.raises(LoadError) as failure:
         tunable.options({"token": ["hunter2"]} | given)
     start = "m: hooks module did not load: options do not fit plugin.json userConfig: "
-    assert str(failure.value).startswith(start + next(iter(given)))
+    assert str(failure.value).startswith(start)
+    assert str(failure.value).endswith(f"(option {next(iter(given))})")
     assert "hunter2" not in str(failure.value)
 
 

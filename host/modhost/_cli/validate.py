@@ -15,7 +15,7 @@ from modhost._errors import LoadError
 from modhost._grants import Grants
 from modhost._host import Host
 from modhost._inspection import Inspection
-from modhost._packages import Package, read_package
+from modhost._packages import NotAMod, Package, read_package
 from modhost._packages.manifest import MANIFEST
 from modhost_abi.calls import CALLS
 from modhost_abi.catalogue import EVENTS, NOUNS, suggest
@@ -43,6 +43,8 @@ def command(mod: str, grants: Grants, in_json: bool, strict: bool) -> None:
     try:
         package = read_package(mod, Limits())
         report |= _report(package, anyio.run(_inspect, mod, grants))
+    except NotAMod as error:
+        report["warnings"].append(f"a valid plugin, but no mod: {error}")
     except LoadError as error:
         report["errors"].append(str(error))
     report["ok"] = not (report["errors"] or (strict and report["warnings"]))

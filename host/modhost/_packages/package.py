@@ -12,7 +12,7 @@ import msgspec
 from modhost._errors import LoadError
 from modhost._packages.manifest import Manifest, check_name
 from modhost._packages.options import secrets_in
-from modhost._text import Pieces, pieces_of
+from modhost._text import Pieces, pieces_of, printable
 from modhost_abi.scan import Source
 
 _SECRET_BYTES = 16 << 10  # Each copy of a mod keeps an index of them.
@@ -59,7 +59,7 @@ class Package:
         declared = self.manifest.user_config
         values = {key: option.settle(given.get(key)) for key, option in declared.items()}
         faults = [
-            f"{key} {fault}"
+            f"{printable(option.title[:80])} {fault} (option {key})"
             for key, option in declared.items()
             if (fault := option.fault(values[key]))
         ]

@@ -89,8 +89,9 @@ function returnMessage(run, result) {
 
 function resultText({ creates, op, draws, runsTool }, result) {
   if (creates) return serialize(exportTable(result));
-  if (runsTool && result?.result === undefined) return serialize(withoutOutput(result));
-  return serialize(op ? packEnvelope(result) : result, draws);
+  if (op) return serialize(packEnvelope(result));
+  const lacksOutput = runsTool && result?.result === undefined;
+  return serialize(lacksOutput ? withoutOutput(result) : result, draws);
 }
 
 /** `{result: undefined}` is a tool's answer, which dropping the field would spoil. */

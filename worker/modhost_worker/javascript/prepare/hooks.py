@@ -17,6 +17,7 @@ from modhost_worker.javascript.prepare.syntax import Node
 
 _TIERS = ("user", "append", "builtin", "core")
 _CHAIN_CATCH = "write on(...).catch(handler) as one statement"
+_STREAMS = "turn.step streams, so its hook must be an async generator; write async function*"
 
 
 def collect_hooks(scan: Scan, flow: Flow, resolver: Resolver) -> None:
@@ -30,6 +31,8 @@ def collect_hooks(scan: Scan, flow: Flow, resolver: Resolver) -> None:
         if registration.matcher and isinstance(data := resolver.data(registration.matcher), dict):
             hook.matcher = None if "$regex" in data else data
         for function in functions([resolver.certain(registration.hook)]):
+            if pattern == "turn.step" and not function.is_generator:
+                scan.problems.append(call.problem(_STREAMS))
             if function not in passive:
                 passive[function] = is_passive(function, resolver.scopes(function), flow)
             hook.passive = passive[function] and not hook.catches

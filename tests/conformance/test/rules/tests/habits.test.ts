@@ -58,3 +58,14 @@ test("a mod's provenance is its id", { plugins: [mod('guest', () => {})] }, asyn
   await run($, 'subject')
   expect(ids).toContain('guest@inline')
 })
+
+test('a bad option is named by its title', { options: { spare: 'many' } }, async ($) => {
+  await expect(run($)).rejects.toThrow('userConfig: Spare must be a number')
+})
+
+test('a gap may be the name of a step', {
+  plugins: [mod('airy', (on) => { on('ui.render', ($, e) => $.ui.resolve(e).Box({ gap: 'xs' })) })],
+}, async ($) => {
+  const ui = await $.ui.mount({ plugin: 'airy', surface: 'desktop', component: 'Pane', props: {} })
+  expect((await ui.find({ type: 'Box' })).props).toEqual({ gap: 'xs' })
+})
