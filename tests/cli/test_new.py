@@ -23,6 +23,14 @@ def test_a_new_mod_is_valid_and_passes_its_tests(cli, tmp_path, lang):
         python(tmp_path, "-m", "pytest", folder)
 
 
+def test_two_new_mods_work_together(cli):
+    cli("new", "first")
+    cli("new", "deuxième", "--lang", "ts")
+    done = cli("run", "first", "deuxième", "--event", "tool.call", "--input", '{"tool": "Read"}')
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "deny" not in done.stdout
+
+
 def test_the_types_catch_mistakes(cli, tmp_path):
     cli("new", "typed")
     with (tmp_path / "typed/hooks/register.py").open("a") as source:

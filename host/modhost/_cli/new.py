@@ -63,9 +63,11 @@ def _files(name: str, lang: str, compiler: str) -> dict[str, str]:
     }
     # pytest cannot tell two test files of one name apart.
     stem = re.sub(r"\W", "_", name)
+    # Nor may two mods register one command, whose name is at most 64 ASCII characters.
+    command = re.sub(r"\W", "-", name, flags=re.ASCII)[:56] + "-refused"
     for template in (_TEMPLATES / lang).rglob("*.template"):
         path = template.relative_to(_TEMPLATES / lang).with_suffix("").as_posix()
-        text = template.read_text(encoding="utf-8")
+        text = template.read_text(encoding="utf-8").replace("@COMMAND@", command)
         files[path.replace("NAME", stem)] = text.replace("@COMPILER@", compiler)
     if lang == "c":
         files["hooks/modhost.h"] = (PACKAGE / "_modhost.h").read_text(encoding="utf-8")
