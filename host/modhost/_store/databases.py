@@ -57,7 +57,7 @@ class SQLite:
         # Only a new file is opened here: closing a database's file drops this process's locks.
         with suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
-        connection = sqlite3.connect(self._path, _PATIENCE_SECONDS, isolation_level=None)
+        connection = sqlite3.connect(self._path, timeout=_PATIENCE_SECONDS, isolation_level=None)
         try:
             _use_write_ahead_log(connection)
             # A commit reaches the kernel before it is acknowledged, so it outlives the process.
