@@ -21,17 +21,56 @@ class Signature(NamedTuple):
     finish: Callable[[_Fields], _Fields] | None
 
 
-def fold(name: str, arguments: list[Any]) -> _Fields:
-    """The event that `$.<name>(...arguments)` raises, less what only the session knows."""
+def fold(name: str, arguments: list[Any], *, strict: bool = False) -> _Fields:
+    """The event that `$.<name>(...arguments)` raises, less what only the session knows.
+
+    JavaScript ignores arguments and options that a call does not take. `strict` refuses them.
+    """
     try:
         signature = CALLS.get(name)
+        if signature and strict:
+            _check_nothing_spare(name, signature, arguments)
         return _fold(signature, arguments) if signature else _fold_added(arguments)
     except Misfit as misfit:
         raise Misfit(f"$.{name}: {misfit}") from None
 
 
+def _check_nothing_spare(name: str, signature: Signature, arguments: list[Any]) -> None:
+    parameters = signature.parameters.types
+    if any(spare not in (None, {"signal": None}) for spare in arguments[len(parameters) :]):
+        raise Misfit(f"too many arguments; it takes {_usage(name, signature)}")
+    for parameter, value in zip(parameters, arguments, strict=False):
+        if type(value) is dict and (known := _keys(name, signature, parameter)) is not None:
+            for key in value:
+                if key not in known and key != "signal":
+                    raise Misfit(f'unknown option "{key:.40}"; it takes {_usage(name, signature)}')
+
+
+def _keys(name: str, signature: Signature, parameter: str) -> list[str] | None:
+    """The keys that an object may have as this parameter. None if it may have any."""
+    if listed := _KEYS.get((name, parameter)):
+        return listed.split()
+    if not parameter.startswith("...") or name in _OPEN_ENDED:
+        return None
+    fields = EVENTS[signature.event].fields.types | signature.needs.types
+    spread = [key for key in fields if key not in signature.parameters.types]
+    return spread + _MORE_KEYS.get(name, "").split()
+
+
+def _usage(name: str, signature: Signature) -> str:
+    """Such as "(url, {method, headers})", without the fields that are the host's to say."""
+    parts = []
+    for parameter in signature.parameters.types:
+        keys = _keys(name, signature, parameter)
+        if keys is None:
+            parts.append(parameter.lstrip("."))
+        elif keys := [key for key in keys if _is_given(signature, key, True)]:
+            choice = f"{parameter} or " if "|" in signature.parameters.types[parameter] else ""
+            parts.append(f"{choice}{{{', '.join(keys)}}}")
+    return f"({', '.join(parts)})" if parts else "none"
+
+
 def _fold(signature: Signature, arguments: list[Any]) -> _Fields:
-    # As in JavaScript, spare arguments are ignored.
     given = dict(zip(signature.parameters.types, arguments, strict=False))
     check_fields(signature.parameters, given)
     e: _Fields = {}
@@ -164,6 +203,26 @@ _NOTE = shape("type:'user'|'system' content:string|object[]")
 _OPTIONS = " ...options?:object"
 _OPTIONAL = "...input?:object"
 _VCS = "path? name? vcs?:any base?:any paths?:any since?:any isStatOnly?:any isDiscard?:any reason?"
+
+# An object that is spread into `e` takes the event's fields, and these besides.
+_MORE_KEYS = {
+    "prompt.submit": "asUser",
+    "settings.read": "key",
+    "ui.blit": "cells source",
+    "ui.open": "focus closeOnEscape holdToasts backgroundColor placement",
+    "ui.scroll": "in block",
+}
+_OPEN_ENDED = frozenset({"agent.register", "prompt.fill", "theme.set", "tool.call"})
+# The keys of the other objects, where they are not the mod's own data.
+_KEYS = {
+    ("http.fetch", "init"): "method headers body auth socketPath",
+    ("model.classify", "options"): "model",
+    ("process.run", "init"): "cwd env stdin timeoutMs",
+    ("state.get", "ref"): "plugin key id",
+    ("state.set", "...options"): "ifVersion",
+    ("ui.ask", "choices"): " ".join(_CHOICES.types),
+    ("ui.ask", "more"): " ".join(_CHOICES.types),
+}
 
 _LISTED = dict(
     [

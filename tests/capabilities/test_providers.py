@@ -102,7 +102,7 @@ async def test_the_host_writes_its_own_fields(open_session, probe):
     events = ("prompt.submit", "command.run", "session.append", "session.compact", "prompt.compose")
     provide = {"session.messages": lambda *_: MESSAGES, "session.model": lambda *_: "m"}
     session = open_session(cores=dict.fromkeys(events, dict), provide=provide)
-    loaded = await probe(session, *events, grants=ALL)
+    loaded = await probe(session, *events, grants=ALL, js=True)
     forged = {"origin": {"kind": "composer"}, "door": "prompt", "trigger": "auto", "messages": []}
     origin = {"kind": "plugin", "name": "probe"}
     submitted = await loaded("prompt.submit", {"text": "hello", "asUser": True, **forged})

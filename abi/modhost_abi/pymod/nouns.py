@@ -2,15 +2,39 @@
 
 import keyword
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from modhost_abi.pymod import wire
 from modhost_abi.pymod.channel import Channel, current_run
+from modhost_abi.pymod.errors import HooksTypeError
 from modhost_abi.pymod.frozen import decode
 from modhost_abi.pymod.pending import Pending, Signal, Stream
 
 _UNANSWERED = frozenset({"ui.log", "ui.toast", "ui.status", "ui.notice", "ui.invalidate"})
-_STREAMING = frozenset({"process.spawn"})
+# The host cannot tell the object of their keywords from a value that is an object.
+_SETTERS = frozenset({"store.set", "state.set"})
+
+
+class Cell(dict[str, Any]):
+    """What `api.state.get` gives. Until the cell is written it has no "value", which reads None."""
+
+    __slots__ = ()
+
+    def __missing__(self, key: str) -> None:
+        if key != "value":
+            raise KeyError(key)
+
+
+def _read_cell(text: str) -> Any:
+    cell = decode(text)
+    return Cell(cell) if type(cell) is dict else cell
+
+
+_KINDS: Mapping[str, Callable[[Channel], Pending[Any]]] = {
+    "process.spawn": Stream,
+    "state.get": partial(Pending, read=_read_cell),
+}
 
 
 class Method:
@@ -23,11 +47,13 @@ class Method:
         self._quoted = wire.quote(name)
         self._what = f"the arguments of api.{name}"
         self._answered = name not in _UNANSWERED
-        self._kind: type[Pending[Any]] = Stream if name in _STREAMING else Pending
+        self._kind = _KINDS.get(name, Pending)
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         channel = self._channel
         if options:
+            if len(arguments) < 2 and self.name in _SETTERS:
+                raise HooksTypeError(f"api.{self.name} takes the value second, without a keyword")
             arguments += ({_unescape(key): value for key, value in options.items()},)
         signal = None
         if arguments and type(last := arguments[-1]) is dict and type(last.get("signal")) is Signal:

@@ -55,6 +55,7 @@ class Calls:
         self._unanswered = count(-1, -1)  # Keys for the calls that want no answer.
         self._allowed: dict[str, Event] = {}
         self._replaced = False
+        self._strict = copy.program.package.source.language in ("python", "native")
         self._backlog: Backlog | None = None  # From its first large answer on.
 
     def serve(self, request: frames.Request) -> None:
@@ -140,7 +141,7 @@ class Calls:
             # Only an event has to be an object, and there is none if nobody hooks the method.
             if arguments[0] is not None and not roster.plan(event, copy, lineage).stops:
                 return context, event, arguments[0]
-        return context, event, complete(context, fold(name, arguments))
+        return context, event, complete(context, fold(name, arguments, strict=self._strict))
 
     def _allow(self, name: str) -> Event:
         copy = self._copy
@@ -226,7 +227,9 @@ class Calls:
         copy = self._copy
         if not request.id:
             if isinstance(outcome, Rejection) and copy.has_room_for(outcome.message):
-                copy.say("output", f"{outcome.message} (dropped)", level="debug")
+                # Nothing awaits this call, so its author hears of a mistake in no other way.
+                level = "warning" if outcome.code == "invalid" and self._strict else "debug"
+                copy.say("output", f"{outcome.message} (dropped)", level=level)
         elif type(outcome) is Value and len(outcome) > LARGE_BYTES and copy.process is not None:
             self._answer_large(request, outcome, copy.process)
         else:
