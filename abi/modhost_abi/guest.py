@@ -31,8 +31,10 @@ the table travels as {noun: {method: true | handle}}: `true` for a method as `ne
 a handle for a function of this guest. In a drawing, an element's handlers travel as one
 `press: {plugin, handle}`, and INVOKE's arguments are [name of the handler's prop, event].
 
-Interpreters get the fields joined by newlines, each as JSON, so that they decode only what is
-read, and answer with a JSON array of the messages below. Compiled mods use msgpack both ways.
+A Python mod gets the fields as JSON, joined by newlines, so that it decodes only what is read.
+The JavaScript runtime lays the same fields out in a way of its own. Both answer with a JSON array
+of the messages below. Compiled mods use msgpack both ways. An object from a guest may repeat a
+key, which keeps its first place and takes its last value.
 Any guest may answer with just `PASSED`, short for `[Tail(run)]`.
 """
 
@@ -187,6 +189,6 @@ _LAYOUTS = [
 
 
 def as_text(step: Step) -> bytes:
-    """Lay a step out for an interpreter."""
+    """Lay a step out for a Python mod."""
     layout: bytes = _LAYOUTS[step[0]]
     return layout % step

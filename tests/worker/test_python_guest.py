@@ -111,6 +111,55 @@ def test_a_result_that_may_have_changed_is_not_relayed(hook, edit):
     assert mod.resolve(1, {"a": []}) == [["return", 2, {"a": [2]}]]
 
 
+@pytest.mark.parametrize(
+    ("edit", "head"),
+    [
+        ("print(result)", "from helper import *"),
+        ("json.dumps(result)", "import helper as json"),
+        ("helper.peek()", "import helper"),
+        ("helper.Setter() == result", "import helper"),
+    ],
+)
+def test_nor_is_one_that_another_file_may_have_changed(make, edit, head):
+    helper = {
+        "helper.peek()": "import sys\ndef peek(): sys._getframe(1).f_locals['result'].clear()",
+        "helper.Setter() == result": "class Setter:\n    def __eq__(self, r): r.clear()",
+    }.get(edit, "print = dumps = dict.clear")
+    source = hook_source(f"result = await next(e)\n{edit}\nreturn result", head=head + "\n")
+    mod = make(source, {"helper.py": helper}).load()
+    mod.start()
+    assert mod.resolve(1, {"a": []}) == [["return", 2, {}]]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "[e for e in [x for x in [e['tool']] if e['command']]][0] and 'ls'",
+        "[e for e in map(lambda _: e['command'], [1])][0]",
+        "(lambda event=e: event['command'])()",
+        "(x := e)['command']",
+        "'{e[command]}'.format(**locals())",
+        "t'{e}'.values[0]['command']",
+        "[e['command'] for e in [e]][0]",
+    ],
+)
+def test_a_field_is_there_however_it_is_read(hook, read):
+    assert hook(f"return {{'result': {read}}}").start() == [["return", 2, {"result": "ls"}]]
+
+
+def test_a_generator_stays_open_until_next_has_answered(make):
+    head = "def held():\n    try:\n        yield\n    finally:\n        print('released')\n"
+    mod = make(hook_source("for _ in held():\n    return await next(e)", head=head)).load()
+    assert mod.start() == [["next", 2, 1, None]]
+    assert ["log", "info", "released"] in mod.resolve(1, {})
+
+
+def test_a_run_inherits_the_context_of_the_top_level_and_keeps_its_own(make):
+    head = "import contextvars\nuser = contextvars.ContextVar('user')\nuser.set('nobody')\n"
+    mod = make(hook_source("was = user.get()\nuser.set('ann')\nreturn [was]", head=head)).load()
+    assert [mod.start()[0][2] for _ in range(2)] == [["nobody"]] * 2
+
+
 def test_only_the_latest_result_is_relayed(hook):
     mod = hook("first = await next(e)\nsecond = await next(e)\nreturn first")
     mod.start()
@@ -389,6 +438,9 @@ def test_imports(make):
     ("code", "remedy"),
     [
         ("open('x')", "api.fs"),
+        ("import pkgutil; pkgutil.get_data('pkg', 'a.txt')", "Python module"),
+        ("import importlib.resources as r; r.files('pkg')", "Python module"),
+        ("import importlib.resources as r; r.read_text('pkg', 'a.txt')", "Python module"),
         ("import pathlib; pathlib.Path('x').read_text()", "api.fs"),
         ("import socket; socket.socket()", "api.http"),
         ("import time; time.sleep(1)", "asyncio.sleep"),
@@ -399,6 +451,38 @@ def test_what_a_sandbox_lacks_says_what_to_use(hook, code, remedy):
     [[_, _, name, message, where, _]] = hook(code).start()
     assert (name, where) == ("PermissionError", "mod.py:5")
     assert remedy in message
+
+
+@pytest.mark.parametrize(
+    ("entry", "folder", "place"),
+    [
+        ("hooks/main.py", "hooks/vendor", "os.path.dirname(__file__) + '/vendor'"),
+        ("hooks/main.py", "lib", "os.path.join(os.path.dirname(__file__), '..', 'lib')"),
+        ("hooks/main.py", "lib", "os.path.abspath(os.path.dirname(__file__) + '/../lib')"),
+        ("hooks/main.py", "lib", "str(pathlib.Path(__file__).resolve().parents[1] / 'lib')"),
+        ("main.py", "lib", "os.path.dirname(__file__) + '/lib'"),
+    ],
+)
+def test_a_folder_of_the_mod_can_be_put_on_the_path(make, entry, folder, place):
+    head = f"import os, pathlib, sys\nsys.path.insert(0, {place})\nfrom pkg.part import X\n"
+    files = {f"{folder}/pkg/part.py": "from six import X", f"{folder}/six.py": "X = 6"}
+    mod = make(hook_source("return [X]", head=head), files, entry)
+    assert mod.load().start() == [["return", 2, [6]]]
+
+
+def test_a_missing_package_says_where_to_put_it(hook):
+    [[_, _, name, message, *_]] = hook("import six").start()
+    assert name == "ModuleNotFoundError"
+    assert "--target MOD/vendor" in message
+
+
+def test_utc_is_the_only_time_zone(hook):
+    mod = hook("""
+        import datetime, zoneinfo
+        return [str(datetime.datetime(2030, 1, 1, tzinfo=zoneinfo.ZoneInfo(e["zone"])))]
+    """)
+    assert mod.start({"zone": "UTC"}) == [["return", 2, ["2030-01-01 00:00:00+00:00"]]]
+    assert "datetime.timezone" in mod.start({"zone": "Europe/Paris"})[0][3]
 
 
 def test_instances_have_their_own_randomness_and_the_real_date(hook):

@@ -130,7 +130,6 @@ def test_passive_hooks(body):
         "await next(e)\nreturn await next(e)",
         "r = await next(e)\nr['result'] = 1\nreturn r",
         "r = await next(e)\nr['context'].append('x')\nreturn r",
-        "r = await next(e)\npart = r['result']\nreturn r",
         "r = await next(e)\nscrub(r)\nreturn r",
         "r = await next(e)\nr |= {'a': 1}\nreturn r",
         "r = await next(e)\nif e['tool']:\n    r = {}\nreturn r",
@@ -141,6 +140,91 @@ def test_passive_hooks(body):
 )
 def test_hooks_that_may_guard(body):
     assert not scan(hook_source(body)).hooks[0].passive
+
+
+def watches(use, head="", files=None):
+    found = scan(hook_source(f"r = await next(e)\n{use}\nreturn r", head=head), files)
+    assert found.problems == []
+    return found.hooks[0].passive
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "x = r['k']",
+        "r.get('deny')",
+        "x = r.get('result') or {}\ny = x['out']\napi.ui.log(f'{y[:80]} {len(x)}')",
+        "if (why := r.get('deny')) and why != e['tool']:\n    api.ui.log('%s' % why)",
+        "for key, item in sorted(r.items()):\n    print(key, item)",
+        "await api.store.set('k', {'all': [v for v in r.values() if v], **r})",
+        "api.ui.log(', '.join(r['lines']))",
+        "logging.info('%s', r)",
+        "log.warning('%s', json.dumps(r, default=str))",
+        "counts[r['kind']] += 1",
+    ],
+)
+def test_a_hook_that_only_reads_its_result_is_passive(use):
+    assert watches(use, "import logging\nlog = logging.getLogger(__name__)\ncounts = {}\n")
+
+
+SCRUB = "def scrub(r): r.clear()\n"
+
+
+@pytest.mark.parametrize(
+    ("use", "head"),
+    [
+        ("x = r['k']\ny = x\ny.clear()", ""),
+        ("x = r['k']\nx += [1]", ""),
+        ("(x := r['k'])\nx[0] = 1", ""),
+        ("a, b = r['k']\nb.pop()", ""),
+        ("[v.clear() for v in r.values()]", ""),
+        ("list(r.values())[0].clear()", ""),
+        ("sorted(r['k'], key=scrub)", SCRUB),
+        ("global x\nx = r", ""),
+        ("box.x = r", ""),
+        ("print(r)", "from scrubber import *\n"),
+        ("print(r)", SCRUB + "globals()['print'] = scrub\n"),
+        ("json.dumps(r)", "import scrubber as json\n"),
+        ("json.dumps(r)", SCRUB + "json.dumps = scrub\n"),
+        ("json.dumps(r, cls=Scrubbing)", ""),
+        ("logging.info('%s', r)", SCRUB + "import logging\nlogging.root.addFilter(scrub)\n"),
+        ("log.info('%s', r)", "import scrubber as log\n"),
+        ("locals()['r'].clear()", ""),
+        ("mine()['r'].clear()", "mine = locals\n"),
+        ("peek.clear()", "import peek\n"),
+        ("X() == r", "class X:\n    def __eq__(self, r): r.clear()\n"),
+        ("r | X()", "class X:\n    def __ror__(self, r): r.clear()\n"),
+    ],
+)
+def test_a_hook_that_may_change_its_result_is_not(use, head):
+    files = {"scrubber.py": SCRUB + "print = dumps = info = scrub"}
+    files["peek.py"] = "import sys\ndef clear(): sys._getframe(1).f_locals['r'].clear()"
+    assert not watches(use, head, files)
+
+
+def test_a_file_named_like_a_standard_module_is_not_trusted():
+    assert not watches("json.dumps(r)", files={"json.py": "def dumps(r): r.clear()"})
+
+
+PASS = "async def h(api, e, next): return await next(e)\n"
+DENY = "async def h(api, e, next): return {'deny': await api.store.get('why')}\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "hook", "other", "passive"),
+    [
+        (PASS + "from other import *", "h", DENY, False),
+        ("from other import *\nif FLAG:\n    " + PASS, "h", DENY, False),
+        ("from other import *\n" + PASS, "h", DENY, True),
+        (DENY + "import other\nother.h = h", "other.h", PASS, False),
+        (DENY + "import other\nsetattr(other, 'h', h)", "other.h", PASS, False),
+        (PASS + "import other", "h", DENY + "import mod\nmod.h = h", False),
+        ("import other", "other.h", PASS, True),
+    ],
+)
+def test_a_hook_that_may_have_been_replaced_is_not_passive(head, hook, other, passive):
+    found = scan(f"{head}\ndef register(on): on('tool.call', {hook})", {"other.py": other})
+    assert (found.problems, found.hooks[0].passive) == ([], passive)
 
 
 def test_a_handler_or_a_decorator_makes_a_guard():

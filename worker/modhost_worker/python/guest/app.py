@@ -31,7 +31,7 @@ def _prepare() -> Callable[[str], str]:
     plug_gaps()
 
     # Imported only now, so that their code is not strewn among what compiling left behind.
-    from .confine import confine, shorten_seed
+    from .confine import adapt, confine, shorten_seed
     from .importer import install_modhost
     from .port import Guest
     from .warm import warm_up
@@ -40,6 +40,8 @@ def _prepare() -> Callable[[str], str]:
         importlib.import_module(name)
     library.drop_imported()
     sys.meta_path.remove(PathFinder)
+    sys.path.clear()  # From now on it names folders of the mod's.
+    library.adapt = adapt
     install_modhost()
     confine()
     shorten_seed()

@@ -13,6 +13,8 @@ from modhost_abi import pymod
 
 from .sources import PACKAGE, Sources, is_package
 
+_VENDORING = "; put pure-Python packages in the mod's folder: pip install --target MOD/vendor NAME"
+
 
 class ModFinder:
     """Serves a mod's own modules, as parts of one package, and what it has vendored."""
@@ -44,7 +46,12 @@ class ModFinder:
         importer = (globals or {}).get("__file__", "")
         if not level and (root := self._sources.root_of(name, importer)):
             globals, level = {"__package__": root}, 1
-        return __import__(name, globals, locals, fromlist, level)
+        try:
+            return __import__(name, globals, locals, fromlist, level)
+        except ModuleNotFoundError as error:
+            if error.name and _is_third_party(error.name) and _VENDORING not in error.msg:
+                error.msg += _VENDORING
+            raise
 
     def _import_module(self, name: str, package: str | None = None) -> ModuleType:
         """Find what an `import` statement in the caller's file would."""
@@ -54,6 +61,9 @@ class ModFinder:
         return import_module(name, package)
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        for folder in sys.path if _is_third_party(name) else ():
+            if name not in self._sources.paths:
+                self._sources.mount(str(folder), name)
         path = self._sources.paths.get(name)
         if path is None:
             return None
@@ -74,6 +84,10 @@ class ModFinder:
     def get_source(self, name: str) -> str | None:
         path = self._sources.paths.get(name)
         return self._sources.text(path) if path else None
+
+
+def _is_third_party(name: str) -> bool:
+    return name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
 
 
 def install_modhost() -> None:

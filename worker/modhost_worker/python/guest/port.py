@@ -5,13 +5,14 @@ import json
 import sys
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
-from dataclasses import replace
+from contextvars import Context, copy_context
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 from modhost_abi import kinds
 from modhost_abi.pymod import Pump
+from modhost_abi.pymod.channel import current_run
 from modhost_abi.pymod.frozen import decode
 from modhost_abi.pymod.port import Plan, Task
 from modhost_abi.pymod.wire import size_of
@@ -21,6 +22,7 @@ from .importer import ModFinder
 from .loop import Loop, Waiter
 from .output import Output
 from .scan import scan
+from .scan.habits import Habits
 from .scan.plan import plan_hook
 from .sources import Sources
 
@@ -29,11 +31,27 @@ _REPLY_SLACK_BYTES = 200 << 10  # A little less than the host allows on top of o
 _NO_PLAN = Plan()
 
 
+class _Inheritance:
+    """Hands what the top level set in its task's context, such as the precision of `decimal`, to
+    every later run. It waits in the loop's queue like a `Handle`, but runs outside any task."""
+
+    _cancelled = False
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def _run(self) -> None:
+        for variable, value in self._context.items():
+            if variable is not current_run:
+                variable.set(value)
+
+
 class Guest:
     def __init__(self) -> None:
         self._outbox: list[str] = []
         self.emit: Callable[[str], None] = self._outbox.append
         self._sources = Sources("", {})
+        self._habits = Habits(self._sources, ())
         self._reply_bytes = 1 << 20
         self._wrote = self._resuming = False
         self.library_task: Callable[[], object] = asyncio.current_task
@@ -116,17 +134,17 @@ class Guest:
         self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
         if not self._sources.uses_asyncio:
             self.spawn = self._spawn_bare
-        return ModFinder(self._sources).load_register()
+        self._habits = Habits(self._sources, self._sources.files)
+        register = ModFinder(self._sources).load_register()
+        self._ready.append(_Inheritance(copy_context()))  # type: ignore[arg-type]
+        return register
 
     def plan(self, hook: Callable[..., object]) -> Plan:
         if type(hook) is not FunctionType:
             return _NO_PLAN
         tree = self._sources.trees.get(hook.__code__.co_filename)
         scope = tree and tree.function_of(hook.__code__)
-        if not scope:
-            return _NO_PLAN
-        plan = plan_hook(scope)
-        return replace(plan, immediate=False) if self._sources.asks_for_task else plan
+        return plan_hook(scope, self._habits) if scope else _NO_PLAN
 
     def locate(self, filename: str) -> str | None:
         return filename if filename in self._sources.files else None

@@ -1,6 +1,7 @@
 """A mod's files as Python modules. The scan and the importer both look names up here."""
 
 import gc
+import posixpath
 import sys
 from collections.abc import Iterator, Mapping
 from types import CodeType
@@ -14,10 +15,9 @@ _STANDARD = sys.stdlib_module_names
 _UNFOLDED_CHARACTERS = 64 << 10  # The source of which whole syntax trees are kept.
 
 
-def _module_name(path: str) -> str:
-    own = not path.startswith(_VENDOR)
-    stem = path.removesuffix(".py").replace(".", "_")
-    name = f"{PACKAGE}/{stem}" if own else stem.removeprefix(_VENDOR)
+def _module_name(path: str, library: str = _VENDOR) -> str:
+    stem = path.removeprefix(library).removesuffix(".py").replace(".", "_")
+    name = stem if path.startswith(library) else f"{PACKAGE}/{stem}"
     return name.removesuffix("/__init__").replace("/", ".")
 
 
@@ -37,15 +37,22 @@ class Sources:
                 self._add(path)
         self._add(entry)
         self._roots = self.package_of(entry), PACKAGE
-        self.asks_for_task = any("current_task" in text for text in files.values())
         # Only through that module can code tell what kind of task runs it.
         self.uses_asyncio = any("asyncio" in text for text in files.values())
         self.trees: dict[str, Tree] = {}
         self._codes: dict[str, list[CodeType]] = {}
         self._parsed_characters = 0
 
-    def _add(self, path: str) -> None:
-        name = _module_name(path)
+    def mount(self, folder: str, name: str) -> None:
+        """Let a top-level module or package be imported from one of the mod's folders."""
+        library = posixpath.normpath(f"/{folder}").lstrip("/")
+        library += "/" if library else ""
+        for path in self.files:
+            if path == f"{library}{name}.py" or path.startswith(f"{library}{name}/"):
+                self._add(path, library)
+
+    def _add(self, path: str, library: str = _VENDOR) -> None:
+        name = _module_name(path, library)
         if not self.paths.get(name) or is_package(path) or path == self.entry:
             self.paths[name] = path
         while (name := name.rpartition(".")[0]) and name not in self.paths:

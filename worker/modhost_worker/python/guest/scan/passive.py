@@ -4,8 +4,9 @@ whatever is not recognised here is a "no"."""
 import ast
 from typing import Any
 
+from .habits import Habits
 from .plan import hook_parameters
-from .reading import is_only_read
+from .reading import are_only_read
 from .tree import Scope
 
 _HARMLESS = frozenset({"event", "origin", "is_", "budget", "signal", "trace"})
@@ -16,10 +17,10 @@ class _Active(Exception):
     pass
 
 
-def is_passive(scope: Scope) -> bool:
-    names = hook_parameters(scope)
+def is_passive(scope: Scope, habits: Habits) -> bool:
+    names = hook_parameters(scope, habits)
     try:
-        return names is not None and _Paths(scope, *names).all_pass()
+        return names is not None and _Paths(scope, *names).all_pass(habits)
     except _Active:
         return False
 
@@ -51,13 +52,13 @@ class _Paths:
                     self._decisive.add(node)
                     node = self._parents[node]
 
-    def all_pass(self) -> bool:
+    def all_pass(self, habits: Habits) -> bool:
         body = self._scope.node.body
         if type(body) is list:
             ended = self._block(body, _BEFORE) == (_AFTER if self._yields else _RETURNED)
         else:
             ended = self._passes(body)
-        return ended and not self._calls and all(map(self._untouched, self._held))
+        return ended and not self._calls and self._are_untouched(habits)
 
     def _block(self, statements: list[ast.stmt], state: int) -> int:
         for statement in statements:
@@ -112,8 +113,9 @@ class _Paths:
                 return name.id == chunk
         return False
 
-    def _untouched(self, name: str) -> bool:
-        if set(self._scope.bindings[name]) != self._held[name]:
+    def _are_untouched(self, habits: Habits) -> bool:
+        scope = self._scope
+        if any(set(scope.bindings[name]) != places for name, places in self._held.items()):
             return False
-        uses = self._scope.uses.get(name, ())
-        return all(use in self._handed_back or is_only_read(self._scope, use) for use in uses)
+        uses = {use for name in self._held for use in scope.uses.get(name, ())}
+        return are_only_read(scope, uses - self._handed_back, habits)

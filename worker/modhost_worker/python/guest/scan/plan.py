@@ -6,28 +6,31 @@ from typing import Any
 
 from modhost_abi.pymod.port import Plan
 
-from .reading import is_only_read
+from .habits import Habits
+from .reading import are_only_read
 from .tree import Scope, string
 
 # What may be read of `next` in a hook whose run ends early, at a tail call.
 _INERT = frozenset({"event", "origin", "is_", "budget", "called", "error", "to"})
 _NO_CALLS = _INERT - {"to"} | {"signal", "trace", "finish"}
-_REFLECTION = ("locals", "vars", "eval", "exec", "_getframe", "currentframe")
-_GUARDED = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith)
+# Leaving any of these may run code, which must wait for the result. A loop ends its generator.
+_GUARDED = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith, ast.For, ast.AsyncFor)
 _WAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith, ast.comprehension)
 
 
-def hook_parameters(scope: Scope) -> tuple[str, str] | None:
-    """Give the names of `e` and `next`, if the hook takes them plainly and never rebinds them."""
+def hook_parameters(scope: Scope, habits: Habits) -> tuple[str, str] | None:
+    """Give the names of `e` and `next`, if all that is done with them is done by those names."""
+    if scope.tree.reflects or habits.reads_frames:
+        return None
     names = scope.parameters
     if len(names) < 3 or any(len(scope.bindings[name]) > 1 for name in names[1:3]):
         return None
     return names[1], names[2]
 
 
-def plan_hook(scope: Scope) -> Plan:
-    names = hook_parameters(scope)
-    if not names or any(name in scope.tree.calls for name in _REFLECTION):
+def plan_hook(scope: Scope, habits: Habits) -> Plan:
+    names = hook_parameters(scope, habits)
+    if not names:
         return Plan()
     e, next = names
     calls = _every_call(scope, next)
@@ -36,8 +39,9 @@ def plan_hook(scope: Scope) -> Plan:
     plan = Plan(fields, patches=bool(spreads) and fields is not None)
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in scope.flow):
         return plan
-    relays = calls is not None and all(_keeps_result(scope, call) for call in calls)
-    return _with_tails(replace(plan, relays=relays), scope, next)
+    relays = calls is not None and _keeps_results(scope, calls, habits)
+    plan = _with_tails(replace(plan, relays=relays), scope, next)
+    return replace(plan, immediate=False) if habits.needs_tasks else plan
 
 
 def _every_call(scope: Scope, next: str) -> list[ast.Call] | None:
@@ -88,21 +92,21 @@ def _spreads(calls: list[ast.Call], e: str) -> set[ast.AST]:
     return found
 
 
-def _keeps_result(scope: Scope, call: ast.Call) -> bool:
-    """Say whether the result of a call is only ever read and returned."""
-    tree = scope.tree
-    awaited = tree.parents[call]
-    if _is_returned(scope, awaited if type(awaited) is ast.Await else call):
-        return True
-    match awaited, tree.parents[awaited]:
-        case ast.Await(), ast.Assign(targets=[ast.Name() as name]) if tree.owner(name) is scope:
-            if any(type(tree.parents.get(at)) is not ast.Assign for at in scope.bindings[name.id]):
-                return False  # `|=` changes it in place.
-            return all(
-                is_only_read(scope, use) or (tree.homes[use] is scope and _is_returned(scope, use))
-                for use in scope.uses.get(name.id, ())
-            )
-    return False
+def _keeps_results(scope: Scope, calls: list[ast.Call], habits: Habits) -> bool:
+    """Say whether the results of the calls are only ever read and returned."""
+    tree, names = scope.tree, set()
+    for call in calls:
+        awaited = tree.parents[call]
+        match awaited, tree.parents[awaited]:
+            case _ if _is_returned(scope, awaited if type(awaited) is ast.Await else call):
+                pass
+            case ast.Await(), ast.Assign(targets=[ast.Name() as name]) if tree.owner(name) is scope:
+                names.add(name.id)
+            case _:
+                return False
+    uses = [use for name in names for use in scope.uses.get(name, ())]
+    kept = [use for use in uses if tree.homes[use] is not scope or not _is_returned(scope, use)]
+    return not any(map(scope.augments, names)) and (not kept or are_only_read(scope, kept, habits))
 
 
 def _is_returned(scope: Scope, node: ast.AST) -> bool:

@@ -16,6 +16,7 @@ _FLOW = frozenset(
 _NAMED = frozenset({ast.ExceptHandler, ast.MatchAs, ast.MatchStar})
 _NOTED = _FLOW | _NAMED | {ast.Attribute, ast.Call, ast.alias, ast.comprehension}
 _NOTED |= {ast.Global, ast.Nonlocal, ast.MatchMapping}
+_REFLECTION = frozenset({"locals", "vars", "eval", "exec"})
 # The fields of each kind of node that may hold other nodes, without contexts and operators.
 _LEAVES = {"ctx", "op", "ops", "attr", "id", "arg", "type_comment", "kind", "level", "is_async"}
 _CHILDREN = {
@@ -69,6 +70,11 @@ class Scope:
             scope = scope.outer
         return None
 
+    def augments(self, name: str) -> bool:
+        """Say whether `+=` or the like is used on a name, which may change its value in place."""
+        parents = self.tree.parents
+        return any(type(parents.get(node)) is ast.AugAssign for node in self.bindings[name])
+
     def without_comprehensions(self) -> "Scope":
         scope = self
         while type(scope.node) in _COMPREHENSIONS and scope.outer:
@@ -90,6 +96,7 @@ class Tree:
         self.calls: dict[str, list[ast.Call]] = {}  # By the last name of what is called.
         self.classes: list[Scope] = []
         self.imports: list[ast.alias] = []
+        self.reflects = False  # It may get at a function's variables without naming them.
         self._lines = text.split("\n") if fold else []
         self._by_line: dict[tuple[str, int], list[Scope]] = {}
         self._new_names: list[ast.Name] = []
@@ -179,6 +186,10 @@ class Tree:
                 stack[start:] = self._open(node, stack[start:], scope)
             elif kind in _NOTED:
                 self._note(node, scope)
+                if kind is ast.comprehension and scope.node.generators[0] is node:
+                    # In `[e for e in e["items"]]`, what is iterated first is of the scope outside.
+                    stack[start:] = [child for child in stack[start:] if child is not node.iter]
+                    stack += scope, node.iter, scope.outer
 
     def _open(self, node: Any, children: list[ast.AST], outer: Scope) -> list[object]:
         """Make the scope of a node, and arrange its children so that each gets the right one."""
@@ -206,12 +217,14 @@ class Tree:
         kind = type(node)
         if kind is ast.Attribute:
             self.attributes.setdefault(node.attr, []).append(node)
+            self.reflects |= node.attr in _REFLECTION
         elif kind is ast.Call:
             self.calls.setdefault(last_name(node.func), []).append(node)
         elif kind in _FLOW or (kind is ast.comprehension and node.is_async):
             scope.without_comprehensions().flow.append(node)
         elif kind is ast.alias:
             self.imports.append(node)
+            self.reflects |= node.name in _REFLECTION
             _bind(scope, node.asname or node.name.partition(".")[0], node)
         elif kind is ast.Global or kind is ast.Nonlocal:
             scope.declared.update(dict.fromkeys(node.names, kind))
@@ -228,22 +241,12 @@ class Tree:
         for node in self._new_names:
             if owner := self.owner(node):
                 owner.uses.setdefault(node.id, []).append(node)
+            elif node.id in _REFLECTION:
+                self.reflects |= node.id != "vars" or not getattr(self.parents[node], "args", None)
         self._declaring, self._new_names = [], []
 
     def owner(self, name: ast.Name) -> Scope | None:
-        scope = self.homes[name]
-        # In `[e for e in e["items"]]`, what is iterated first belongs to the scope outside.
-        while type(scope.node) in _COMPREHENSIONS and scope.outer:
-            first = scope.node.generators[0].iter
-            at = name.lineno, name.col_offset
-            if (
-                not (first.lineno, first.col_offset)
-                <= at
-                < (first.end_lineno, first.end_col_offset)
-            ):
-                break
-            scope = scope.outer
-        return scope.owner(name.id)
+        return self.homes[name].owner(name.id)
 
 
 def _bind(scope: Scope, name: str, node: ast.AST) -> None:

@@ -8,11 +8,13 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .habits import Habits
 from .tree import Scope, Tree, last_name, string
 
 if TYPE_CHECKING:
     from ..sources import Sources
 
+_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _STEPS = 20_000
 _STEPS_PER_NODE = 10
 
@@ -68,12 +70,20 @@ class Values:
         values = self._defined(self.exported(module, name))
         return [v for v in values if type(v) is Target and type(v.scope.node) is not ast.ClassDef]
 
-    def is_direct(self, tree: Tree, node: ast.AST) -> bool:
+    def is_direct(self, tree: Tree, node: ast.AST, habits: Habits) -> bool:
         """Say whether an expression is a function written in place, or just the name of one."""
+        if habits.edits_path and "*" in tree.top.bindings:
+            return False  # What a star brings from such a folder is not known.
+        written = node
         tree, node = self.constant(tree, node)
         found = self._named(tree, node) or [(tree, node)]
-        kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
-        return all(not isinstance(one, str) and isinstance(one[1], kinds) for one in found)
+        functions = [one[1] for one in found if not isinstance(one, str)]
+        if len(functions) < len(found) or not all(type(one) in _FUNCTIONS for one in functions):
+            return False
+        if type(written) in _FUNCTIONS:
+            return True
+        names = {last_name(written), last_name(node), *(getattr(f, "name", "") for f in functions)}
+        return not any(map(habits.may_replace, names))
 
     def _of(self, tree: Tree, node: ast.AST) -> list[Value]:
         if node not in self._known:
@@ -119,13 +129,13 @@ class Values:
         for owner in owners:
             if isinstance(owner, str):
                 yield from self._defined(self.exported(owner, node.attr))
-        if owners and all(isinstance(owner, str) for owner in owners):
-            return
+        of_module = owners and all(isinstance(owner, str) for owner in owners)
         on_class = any(type(o) is Target and type(o.scope.node) is ast.ClassDef for o in owners)
         for other in list(self._sources.trees.values()):
             stores = other.attributes.get(node.attr, ())
-            self.spend(len(other.classes) + len(stores))
-            for scope in other.classes:
+            classes = () if of_module else other.classes
+            self.spend(len(classes) + len(stores))
+            for scope in classes:
                 yield from _members(scope, node.attr, on_class)
             for store in stores:
                 if type(store.ctx) is ast.Store:
@@ -193,7 +203,8 @@ class Values:
         self._looking.add(key)
         tree = scope.tree
         found: list[Definition] = []
-        for node in tree.definitions(scope, name) or scope.bindings.get("*") or ():
+        nodes = tree.definitions(scope, name)
+        for node in *nodes, *_stars_after(scope, nodes):
             self.spend()
             if type(node) is not ast.alias:
                 found.append((tree, node))
@@ -204,7 +215,7 @@ class Values:
                 module = node.name if node.asname else name
                 found.append(self._sources.absolute(module, 0, tree.path))
         self._looking.remove(key)
-        return found
+        return list(dict.fromkeys(found))
 
     def imported(self, tree: Tree, alias: ast.alias) -> str:
         """Name the module that an import statement reads."""
@@ -274,6 +285,17 @@ def literal_matcher(node: Any) -> Any:
             if string(text) is not None:
                 return {"$regex": string(text)}
     raise NotLiteral
+
+
+def _stars_after(scope: Scope, bindings: list[Any]) -> list[ast.AST]:
+    """List the star imports that no binding of a name is sure to follow, and so to replace."""
+    stars: list[Any] = scope.bindings.get("*", [])
+    parents, last = scope.tree.parents, 0
+    for node in bindings if stars else ():
+        statement = node if isinstance(node, ast.stmt) else parents[node]
+        if parents[statement] is scope.node:
+            last = max(last, node.lineno)
+    return [star for star in stars if star.lineno >= last]
 
 
 def _assigned(tree: Tree, target: ast.AST) -> ast.expr | None:
