@@ -241,7 +241,11 @@ class HookRun(Run):
         self.fail(Failure(self.link.stop.seat.name, cause, message))
 
     def fail(self, failure: Failure) -> None:
-        self._finish(Fault.of(failure, self if self.catches else None))
+        if failure.name == "DataCloneError" and not self.link.stop.seat.strict:
+            # In the reference host, a function in a result rejects the whole dispatch.
+            self._finish(Rejection(failure.name, failure.message))
+        else:
+            self._finish(Fault.of(failure, self if self.catches else None))
 
     def lose(self, failure: Failure) -> None:
         self.link.lose(self, failure)

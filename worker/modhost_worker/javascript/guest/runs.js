@@ -79,7 +79,14 @@ function finish(run, result) {
 function returnMessage(run, result) {
   if (result === undefined) return `["return",${run.id}]`;
   const { context, latest } = run;
-  const text = resultText(context, result);
+  let text;
+  try {
+    text = resultText(context, result);
+  } catch (error) {
+    // The reference host treats this failure apart, and ours knows it by this name.
+    if (error?.cause?.what === "is a function") error.name = "DataCloneError";
+    throw error;
+  }
   // The host's text may differ from ours in what JavaScript cannot see, such as 1.0 for 1.
   const isUnedited =
     result === latest?.result &&

@@ -263,6 +263,13 @@ test('state starts empty, but its versions carry on', { plugins: [writer] }, asy
   expect(written).toBeGreaterThan(lastVersion)
 })
 
+test('a function in a result rejects the dispatch', {
+  plugins: [mod('leaky', (on) => { on('tool.call', () => ({ result: { run() {} } })) })],
+}, async ($, on) => {
+  ok(on)
+  await expect($.tool.call({ tool: 'T' })).rejects.toThrow('function')
+})
+
 test('the store refuses what JSON cannot hold, and drops nested functions', {
   plugins: [mod('storer', (on) => {
     on('command.run', async ($) => {
