@@ -1,6 +1,6 @@
 """Two replicas on a local Ray cluster, with a real PostgreSQL. It needs the `ray` group:
 
-UV_PROJECT_ENVIRONMENT=/tmp/rayenv uv run --frozen --group ray pytest tests/example/test_ray.py
+UV_PROJECT_ENVIRONMENT=.venv-ray uv run --frozen --group ray pytest tests/example/test_ray.py
 """
 
 import importlib.util
