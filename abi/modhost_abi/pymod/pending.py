@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from types import coroutine
 from typing import Any, TypeVar
+from weakref import ref
 
 from modhost_abi.pymod.channel import Channel
 from modhost_abi.pymod.errors import AbortError
@@ -134,7 +135,7 @@ class Stream(Pending[T]):
     `await stream.result`. Leaving the loop early gives up the call. Awaiting the stream itself
     skips to the result."""
 
-    __slots__ = ("_asked", "_chunk")
+    __slots__ = ("_asked", "_chunk", "_iterator")
 
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel)
@@ -146,12 +147,15 @@ class Stream(Pending[T]):
         """Settles once the chunks have been read; rejects if the stream was closed early."""
         return _Result(self)
 
-    async def __aiter__(self) -> AsyncIterator[Any]:
-        try:
-            while (chunk := await self._take()) is not None:
-                yield decode(chunk)
-        finally:
-            self.close()
+    def __aiter__(self) -> AsyncIterator[Any]:
+        # A loop that is left early only drops its iterator. Trio would warn of a generator.
+        chunks = _Chunks(self)
+        self._iterator = ref(chunks, self._leave)
+        return chunks
+
+    def _leave(self, _: object) -> None:
+        if not self._done:  # Not at once: the host keeps the stream of a hook that is failing.
+            self._channel.port.call_soon(self.close)
 
     async def __anext__(self) -> Any:
         if (chunk := await self._take()) is None:
@@ -183,6 +187,14 @@ class Stream(Pending[T]):
         if chunk is None and self._error is not None:
             raise self._error
         return chunk
+
+
+class _Chunks(AsyncIterator[Any]):
+    def __init__(self, stream: Stream[Any]) -> None:
+        self._stream = stream
+
+    async def __anext__(self) -> Any:
+        return await anext(self._stream)
 
 
 class _Result(Pending[T]):

@@ -44,6 +44,9 @@ class Port(Protocol):
     def spawn(self, work: Coroutine[Any, Any, None]) -> Task:
         """Run a coroutine as a task with a context of its own. It may start at once."""
 
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        """Call it once the running task has ended or begun to wait."""
+
     def library_task(self) -> object:
         """Give None if the running task is the port's own kind, to which a `Pending` yields
         itself. The tasks of asyncio and trio need a `waiter`."""

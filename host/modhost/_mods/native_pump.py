@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from modhost_abi.guest import Step, as_text
 from modhost_abi.pymod import Pump
+from modhost_abi.pymod.channel import call
 from modhost_abi.pymod.port import Plan
 
 
@@ -58,6 +59,10 @@ class NativePump:
         finally:
             work.close()
             self._scopes.discard(scope)
+
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        if not self._closed:
+            self.spawn(call(callback))
 
     def library_task(self) -> object:
         return True  # Every task here is one of asyncio's or trio's.

@@ -127,6 +127,9 @@ class Guest:
     def _spawn_bare(self, work: Coroutine[Any, Any, None]) -> BareTask:
         return BareTask(self._loop, work)
 
+    def call_soon(self, callback: Callable[[], None]) -> None:
+        self._loop.call_soon(callback)
+
     def now_us(self) -> float:
         return time.monotonic() * 1e6
 
