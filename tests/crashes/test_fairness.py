@@ -83,10 +83,10 @@ async def test_an_idle_host_uses_no_cpu(host, session, probe):
     def wake_ups():
         return [psutil.Process(thread.id).num_ctx_switches() for thread in worker.threads()]
 
-    await anyio.sleep(0.7)  # The last look for overdue hooks.
-    before = wake_ups()
-    await anyio.sleep(0.6)
-    assert wake_ups() == before
+    with anyio.fail_after(20):  # It takes a last look for overdue hooks before it goes quiet.
+        before = None
+        while before != (before := wake_ups()):
+            await anyio.sleep(0.7)
 
 
 @pytest.fixture

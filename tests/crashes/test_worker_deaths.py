@@ -181,7 +181,7 @@ async def test_a_kill_from_outside_blames_nobody_even_while_a_guest_runs(host, s
 
 async def test_a_fault_signal_outside_any_guest_is_a_strike(host, session, probe):
     mod = await session.load(probe)
-    await anyio.sleep(0.02)
+    await until(lambda: psutil.Process(host.worker_pids[0]).status() == psutil.STATUS_SLEEPING)
     os.kill(host.worker_pids[0], signal.SIGSEGV)
     await until(lambda: strikes(host) == [1])
     assert (await call(session), mod.status) == (PASSED, "loaded")
