@@ -125,7 +125,8 @@ class Archive:
             raise LoadError(f"the zip is damaged ({error}); pack it again") from None
         entries = self._zip.infolist()
         check_size("the unpacked zip", sum(e.file_size for e in entries), limits, "zip_bytes")
-        if sum(entry.compress_size for entry in entries) > len(data):
+        starts = {entry.header_offset for entry in entries}
+        if len(starts) < len(entries) or sum(entry.compress_size for entry in entries) > len(data):
             raise LoadError("the zip is damaged (its entries overlap); pack it again")
         self._files: dict[str, zipfile.ZipInfo] = {}
         for entry in entries:
