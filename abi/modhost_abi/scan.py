@@ -30,6 +30,7 @@ class ScannedHook(msgspec.Struct):
     catches: bool = False
     # The source plainly passes `e` on untouched, once, and returns what `next` gave.
     passive: bool = False
+    functions: list[str] = []  # Python: those that were judged passive, as "file:line:name".
 
 
 class Scan(msgspec.Struct):

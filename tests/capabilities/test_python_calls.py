@@ -1,4 +1,4 @@
-"""Where a call from Python differs from the same call from JavaScript."""
+"""Where a Python mod is held to more than a JavaScript one."""
 
 import pytest
 
@@ -65,3 +65,14 @@ async def test_an_unwritten_cell_reads_none(session, mod):
     """
     await mod(session, "probe", hooks)
     assert await session.dispatch("probe.run", {}) == {"read": [None, 0, {"version": 0}]}
+
+
+async def test_a_hook_swapped_after_the_scan_makes_a_guard(session, write):
+    source = """
+        async def watch(api, e, next): return await next(e)
+        async def refuse(api, e, next): return {"deny": "No."}
+        watch.__code__ = refuse.__code__
+        def register(on): on("tool.call", watch)
+    """
+    assert (await session.load(write("swap.py", source))).guard
+    assert (await session.dispatch("tool.call", {"tool": "Bash"}))["deny"] == "No."

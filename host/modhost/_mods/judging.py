@@ -24,13 +24,25 @@ def is_observer(name: str, scan: Scan) -> bool:
     )
 
 
+def were_judged(name: str, scan: Scan, hooks: Sequence[HookSpec]) -> bool:
+    """Whether each registered hook that can matter is a function that the scan found passive."""
+    judged = {(hook.pattern, each) for hook in scan.hooks for each in hook.functions}
+    return all(
+        hook.function is None
+        or ((hook.pattern, hook.function) in judged and not hook.catches)
+        or not can_matter(hook.pattern)
+        or serves_itself(name, scan, hook)
+        for hook in hooks
+    )
+
+
 def can_matter(pattern: str) -> bool:
     """Whether it may select an event that gates something or feeds the model."""
     event = EVENTS.get(pattern)
     return event is None or event.gate or event.feeds_model
 
 
-def serves_itself(name: str, scan: Scan, hook: ScannedHook) -> bool:
+def serves_itself(name: str, scan: Scan, hook: ScannedHook | HookSpec) -> bool:
     if hook.pattern == "command.run":
         field, own = "command", set(scan.commands)
     elif hook.pattern == "tool.call":

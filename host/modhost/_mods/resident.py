@@ -186,7 +186,9 @@ class Resident:
         if faults:
             copy.hooks = before
             copy.report("session.start", Failure(self.name, "throw", faults[0]), refused=False)
-        elif self._is_current(copy):
+            return
+        loading.confirm_kind(copy)
+        if self._is_current(copy):
             self.household.seat(self)
 
     def on_death(self, copy: Copy, failure: Failure) -> None:

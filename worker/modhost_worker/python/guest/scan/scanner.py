@@ -211,6 +211,9 @@ class Scanner:
         hook["passive"] = self._values.is_direct(tree, function, habits) and all(
             target.plain and self._passive[target.scope] for target in targets
         )
+        if hook["passive"]:
+            places = [(target.scope.tree.path, *target.scope.place) for target in targets]
+            hook["functions"] = [f"{path}:{line}:{name}" for path, name, line in places]
 
     def _follow_handler(self, tree: Tree, catch: ast.Attribute) -> None:
         parent = tree.parents[catch]

@@ -58,6 +58,12 @@ class Scope:
         arguments = self.node.args
         return [argument.arg for argument in arguments.posonlyargs + arguments.args]
 
+    @property
+    def place(self) -> tuple[str, int]:
+        """A function's name and first line, as its code object has them."""
+        first = (getattr(self.node, "decorator_list", None) or [self.node])[0]
+        return getattr(self.node, "name", "<lambda>"), first.lineno
+
     def owner(self, name: str) -> "Scope | None":
         """Find the scope that binds a name as seen from this one."""
         scope: Scope | None = self
@@ -206,9 +212,7 @@ class Tree:
                 _bind(inner, argument.arg, argument)
             for argument in filter(None, (given.vararg, given.kwarg)):
                 _bind(inner, argument.arg, argument)
-            first = (getattr(node, "decorator_list", None) or [node])[0]
-            key = getattr(node, "name", "<lambda>"), first.lineno
-            self._by_line.setdefault(key, []).append(inner)
+            self._by_line.setdefault(inner.place, []).append(inner)
         body = [node.body] if type(node) is ast.Lambda else node.body[::-1]
         inside = set(body)
         return [outer, *body, inner, *[child for child in children if child not in inside]]
