@@ -34,6 +34,11 @@ class Event(msgspec.Struct, frozen=True):
     budget_ms: float = 0  # 0 is the host's default.
     await_ms: float = 0  # The most that a hook may spend waiting on `$`; 0 is no cap.
 
+    @property
+    def guardable(self) -> bool:
+        """Whether a guard that fails stops it. On any other event a guard is skipped too."""
+        return self.gate or self.feeds_model
+
 
 DENY = Refusal("deny")
 ENVELOPE = (shape("value:any isAbsent?:true"), shape("deny"))

@@ -50,6 +50,11 @@ class Scan(msgspec.Struct):
     def events(self) -> list[str]:
         return list(dict.fromkeys(hook.pattern for hook in self.hooks))
 
+    @property
+    def errors(self) -> list[Problem]:
+        """The problems that stop a load."""
+        return [problem for problem in self.problems if not problem.warning]
+
     def excess(self, limits: Limits) -> str | None:
         """Why it is too large to be judged, which happens unmetered on the embedder's loop."""
         if len(self.hooks) > limits.hooks:

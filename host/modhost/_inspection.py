@@ -13,8 +13,8 @@ from modhost._mods.resident import Resident
 from modhost._packages import Package, read_package
 from modhost._records import Tier
 from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS, NOUNS
-from modhost_abi.chain.records import APPEND, PREPEND, TIERS
+from modhost_abi.catalogue import EVENTS
+from modhost_abi.chain.records import TIERS
 from modhost_abi.patterns import selects
 from modhost_abi.scan import Scan
 
@@ -86,15 +86,17 @@ async def inspect(
 
 
 def _report(package: Package, scan: Scan, tier: int, grants: Grants, known: set[str]) -> Inspection:
-    problems: list[object] = [problem for problem in scan.problems if not problem.warning]
-    problems += [*judging.unknown_events(scan, known), *judging.forbidden_skips(scan, tier)]
-    observer = tier not in (PREPEND, APPEND) and judging.is_observer(package.name, scan)
+    problems = [
+        *scan.errors,
+        *judging.unknown_events(scan, known),
+        *judging.forbidden_skips(scan, tier),
+    ]
     return Inspection(
         name=package.name,
         version=package.version,
         language=package.source.language,
         digest=package.digest,
-        guard=package.guard or not observer,
+        guard=judging.is_guard(package, scan, tier),
         hooks=list(_hooks(package.name, scan)),
         events=scan.events,
         calls=list(scan.calls),
@@ -120,9 +122,7 @@ def _hooks(name: str, scan: Scan) -> Iterator[Hook]:
 
 
 def _needs(scan: Scan, tier: int, grants: Grants) -> list[Need]:
-    # Which methods are its own is known only once its `engine.create` hook has run.
-    added = [call for call in scan.calls if call.partition(".")[0] not in NOUNS]
-    own = added if "engine.create" in scan.events else []
+    own = judging.perhaps_own(scan)
     missing = dict(judging.missing_grants(scan, grants, tier, own))
     needed = dict(judging.missing_grants(scan, Grants(), tier, own)) | missing
     return [Need(reason, grant, reason not in missing) for reason, grant in needed.items()]

@@ -152,7 +152,7 @@ class Dispatch(ABC):
         return value
 
     def refuses_for(self, seat: Seat) -> bool:
-        return seat.refuses and (self.event.gate or self.event.feeds_model)
+        return seat.refuses and self.event.guardable
 
     def refusal_for(self, failure: Failure) -> Outcome:
         """The answer that stands in for a failed guard."""

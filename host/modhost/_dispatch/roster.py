@@ -174,7 +174,7 @@ def _parts(
 ) -> Iterator[Member | Barred]:
     """Hooks that cannot run are left out, unless that would let something past a guard."""
     copy = member.copy
-    guards = copy.seat.refuses and (event.gate or event.feeds_model)
+    guards = copy.seat.refuses and event.guardable
     if copy.down is not None:
         if guards:
             yield Barred(member, copy.down)

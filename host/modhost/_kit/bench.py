@@ -105,7 +105,7 @@ class Bench(Household):
 
     async def open(self, program: Program) -> None:
         resident = Stubs(self, program, "builtin", strict=False)
-        if faults := [problem for problem in program.scan.problems if not problem.warning]:
+        if faults := program.scan.errors:
             raise LoadError("\n".join(map(str, faults)))
         self.stubs = await loading.registered_copy(resident, program, admit=False)
         resident.enter(self.stubs)

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from modhost._grants import Grants, remedy
+from modhost._packages import Package
 from modhost_abi import matchers
 from modhost_abi.calls import CALLS
 from modhost_abi.catalogue import EVENTS, NOUNS, suggest
-from modhost_abi.chain.records import BUILTIN, TIERS, USER
+from modhost_abi.chain.records import APPEND, BUILTIN, PREPEND, TIERS, USER
 from modhost_abi.chain.rules import may_skip_to
 from modhost_abi.guest import HookSpec
 from modhost_abi.patterns import is_glob, selects, well_formed
@@ -16,10 +17,12 @@ from modhost_abi.scan import Problem, Scan, ScannedHook
 _MOST_SUGGESTIONS = 10  # Each is a search of the catalogue.
 
 
-def is_observer(name: str, scan: Scan) -> bool:
-    """Whether skipping any of its hooks is plainly harmless."""
-    return all(
-        hook.passive or not can_matter(hook.pattern) or serves_itself(name, scan, hook)
+def is_guard(package: Package, scan: Scan, tier: int) -> bool:
+    """Otherwise it is an observer: skipping any of its hooks is plainly harmless."""
+    if package.guard or tier in (PREPEND, APPEND):
+        return True
+    return not all(
+        hook.passive or not _can_matter(hook.pattern) or serves_itself(package.name, scan, hook)
         for hook in scan.hooks
     )
 
@@ -30,16 +33,16 @@ def were_judged(name: str, scan: Scan, hooks: Sequence[HookSpec]) -> bool:
     return all(
         hook.function is None
         or ((hook.pattern, hook.function) in judged and not hook.catches)
-        or not can_matter(hook.pattern)
+        or not _can_matter(hook.pattern)
         or serves_itself(name, scan, hook)
         for hook in hooks
     )
 
 
-def can_matter(pattern: str) -> bool:
+def _can_matter(pattern: str) -> bool:
     """Whether it may select an event that gates something or feeds the model."""
     event = EVENTS.get(pattern)
-    return event is None or event.gate or event.feeds_model
+    return event is None or event.guardable
 
 
 def serves_itself(name: str, scan: Scan, hook: ScannedHook | HookSpec) -> bool:
@@ -73,6 +76,14 @@ def unknown_events(scan: Scan, known: Container[str] = ()) -> Iterator[Problem]:
             close = suggest(name) if misspelt <= _MOST_SUGGESTIONS else None
             why = f'"{name:.80}" is not an event' + (f'. Did you mean "{close}"?' if close else "")
         yield Problem(hook.file, hook.line, why)
+
+
+def perhaps_own(scan: Scan) -> set[str]:
+    """The calls that may be of methods that it adds itself. Which ones are is known only once its
+    `engine.create` hook has run."""
+    if "engine.create" not in scan.events:
+        return set()
+    return {call for call in scan.calls if call.partition(".")[0] not in NOUNS}
 
 
 def missing_grants(

@@ -15,8 +15,8 @@ from modhost._mods.native import may_read_trace
 from modhost._mods.program import Program
 from modhost._records import Trace
 from modhost._text import printable
-from modhost_abi.catalogue import EVENTS, NOUNS
-from modhost_abi.chain.records import APPEND, PREPEND, USER, Failure, Lineage, Rejection, Seat
+from modhost_abi.catalogue import EVENTS
+from modhost_abi.chain.records import USER, Failure, Lineage, Rejection, Seat
 from modhost_abi.kinds import LOAD, SCAN
 from modhost_abi.patterns import selects
 from modhost_abi.scan import Prepared, Problem, Scan, ScannedHook
@@ -103,13 +103,11 @@ async def _scan_in_guest(copy: Copy) -> Prepared:
 
 def _check_scan(copy: Copy) -> None:
     resident, scan = copy.resident, copy.program.scan
-    if faults := [problem for problem in scan.problems if not problem.warning]:
-        refuse(copy, [*faults, *copy.program.package.left_out.values()])
+    if scan.errors:
+        refuse(copy, [*scan.errors, *copy.program.package.left_out.values()])
     refuse(copy, judging.unknown_events(scan, copy.household.known_names()))
     refuse(copy, judging.forbidden_skips(scan, resident.tier))
-    # Which methods are its own is known only once its `engine.create` hook has run.
-    unsure = [call for call in scan.calls if call.partition(".")[0] not in NOUNS]
-    _check_grants(copy, unsure if "engine.create" in scan.events else [])
+    _check_grants(copy, judging.perhaps_own(scan))
 
 
 def _check_grants(copy: Copy, own: Iterable[str]) -> None:
@@ -123,12 +121,7 @@ def _check_grants(copy: Copy, own: Iterable[str]) -> None:
 
 def _seat(copy: Copy) -> Seat:
     resident, program = copy.resident, copy.program
-    guard = (
-        program.unscanned
-        or program.package.guard
-        or resident.tier in (PREPEND, APPEND)
-        or not judging.is_observer(copy.name, program.scan)
-    )
+    guard = program.unscanned or judging.is_guard(program.package, program.scan, resident.tier)
     return Seat(
         copy.number,
         copy.name,

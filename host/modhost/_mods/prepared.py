@@ -20,7 +20,7 @@ class PreparedCache:
         return self._entries.get((tenant, digest))
 
     def put(self, tenant: str, digest: str, prepared: Prepared) -> None:
-        if any(not problem.warning for problem in prepared.scan.problems):
+        if prepared.scan.errors:
             return  # It may have been a timeout.
         if self._entries.pop((tenant, digest), None) is None:
             self._bytes += _size(prepared)
