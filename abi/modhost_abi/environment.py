@@ -10,7 +10,7 @@ import msgspec
 
 from modhost_abi import frames, guest
 from modhost_abi.chain.hook_run import TAIL, HookRun
-from modhost_abi.chain.records import ABORTED, Cause, Failure, Outcome, Rejection
+from modhost_abi.chain.records import ABORTED, Failure, FailureCause, Outcome, Rejection
 from modhost_abi.chain.requests import FREE, PAUSED, Requests
 from modhost_abi.chain.run import Errand, Run
 from modhost_abi.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
@@ -117,7 +117,7 @@ class Environment(ABC):
             self.send(frames.Cancel(self.number, id))
             self._answer(id, ABORTED)
 
-    def expire(self, run: Run, cause: Cause, message: str) -> None:
+    def expire(self, run: Run, cause: FailureCause, message: str) -> None:
         run.end()
         self.abort(run, message)
         run.fail(Failure(self.name, cause, message))

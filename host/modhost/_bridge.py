@@ -1,4 +1,8 @@
-"""Lets other threads use a host. A caller blocks, and meanwhile runs its own callbacks."""
+"""Lets other threads use a host. A caller blocks, and meanwhile runs its own callbacks.
+
+anyio's `BlockingPortal` serves where there are no callbacks, as in `modhost run`. It cannot hand
+work back to the waiting thread, which a core needs for its thread-locals and connections.
+"""
 
 import contextvars
 import os
@@ -17,7 +21,7 @@ from modhost._tasks import Tasks, loop_caller
 _Result = TypeVar("_Result")
 _STOPPED = "The host is not running"
 
-current_errand: "contextvars.ContextVar[Errand]" = contextvars.ContextVar("modhost_errand")
+current_blocked: "contextvars.ContextVar[Blocked]" = contextvars.ContextVar("modhost_blocked")
 
 
 class Bridge:
@@ -39,7 +43,7 @@ class Bridge:
         return self._pid != os.getpid()
 
     def call(self, work: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
-        return Errand(self).wait(work, *arguments)
+        return Blocked(self).wait(work, *arguments)
 
     def read(self, function: Callable[[], _Result]) -> _Result:
         """Call a plain function where nothing else can be changing the host."""
@@ -94,8 +98,8 @@ class Bridge:
                 wait.context.run(self.tasks.group.start_soon, wait.serve)
 
 
-class Errand:
-    """One blocking call, made and waited for in the caller's thread."""
+class Blocked:
+    """A thread that waits for one call into the host, and runs that call's callbacks meanwhile."""
 
     def __init__(self, bridge: Bridge) -> None:
         self.inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -142,10 +146,10 @@ class Errand:
 
 
 class _Wait:
-    def __init__(self, errand: Errand, work: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(self, blocked: Blocked, work: Callable[[], Awaitable[Any]]) -> None:
         self.outcome: tuple[Any, BaseException | None] | None = None
         self.context = contextvars.copy_context()
-        self._errand = errand
+        self._blocked = blocked
         self._work = work
         self._scope: anyio.CancelScope | None = None
         self._cancelled = False
@@ -153,7 +157,7 @@ class _Wait:
     async def serve(self) -> None:
         if self._cancelled:
             return
-        current_errand.set(self._errand)
+        current_blocked.set(self._blocked)
         with anyio.CancelScope() as self._scope:
             try:
                 self.finish(await self._work(), None)
@@ -162,7 +166,7 @@ class _Wait:
 
     def finish(self, result: object, error: BaseException | None) -> None:
         self.outcome = self.outcome or (result, error)
-        self._errand.inbox.put(None)
+        self._blocked.inbox.put(None)
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -16,7 +16,7 @@ from typing import Any, Self
 import anyio
 
 import modhost
-from modhost._bridge import Bridge, Errand, current_errand
+from modhost._bridge import Blocked, Bridge, current_blocked
 from modhost._log import log
 from modhost._mods.sources import ModSource
 from modhost._records import Registration, Status, StatusChange, Tier, Trace, Usage
@@ -168,8 +168,8 @@ class Host:
 
 async def _core(bridge: Bridge, core: _Function, e: dict[str, Any]) -> Any:
     """In the caller's thread, or in one of the host's for an event that a mod raised."""
-    if errand := current_errand.get(None):
-        return await errand.lend(core, e)
+    if blocked := current_blocked.get(None):
+        return await blocked.lend(core, e)
     return await bridge.tasks.in_thread(core, e)
 
 
@@ -216,9 +216,9 @@ class Session:
         *,
         trace: Trace | None = None,
     ) -> Any:
-        errand = Errand(self._bridge)
-        lent = core and partial(errand.lend, core)
-        return errand.wait(partial(self._session.dispatch, event, e, lent, trace=trace))
+        blocked = Blocked(self._bridge)
+        lent = core and partial(blocked.lend, core)
+        return blocked.wait(partial(self._session.dispatch, event, e, lent, trace=trace))
 
     def call_tool(
         self,
@@ -229,9 +229,9 @@ class Session:
         id: str | None = None,
         trace: Trace | None = None,
     ) -> dict[str, Any]:
-        errand = Errand(self._bridge)
+        blocked = Blocked(self._bridge)
         call = partial(self._session.call_tool, id=id, trace=trace)
-        return errand.wait(call, name, arguments, run and partial(errand.lend, run))
+        return blocked.wait(call, name, arguments, run and partial(blocked.lend, run))
 
     def stream(
         self,
@@ -242,17 +242,17 @@ class Session:
         into: Callable[[dict[str, Any]], object],
         trace: Trace | None = None,
     ) -> Any:
-        errand = Errand(self._bridge)
-        stream = partial(self._session.stream, into=partial(errand.lend, into), trace=trace)
-        return errand.wait(stream, event, e, _Source(self._bridge, errand, core).run)
+        blocked = Blocked(self._bridge)
+        stream = partial(self._session.stream, into=partial(blocked.lend, into), trace=trace)
+        return blocked.wait(stream, event, e, _Source(self._bridge, blocked, core).run)
 
 
 class _Source:
     """The core of a stream. It runs in the caller's thread, unless a hook reads two at once."""
 
-    def __init__(self, bridge: Bridge, errand: Errand, core: _Function) -> None:
+    def __init__(self, bridge: Bridge, blocked: Blocked, core: _Function) -> None:
         self._bridge = bridge
-        self._errand = errand
+        self._blocked = blocked
         self._core = core
         self._running = 0
 
@@ -269,7 +269,7 @@ class _Source:
         self._running += 1
         try:
             if self._running == 1:
-                return await self._errand.lend(self._core, e, partial(self._errand.wait, send))
+                return await self._blocked.lend(self._core, e, partial(self._blocked.wait, send))
             aside = self._bridge.tasks.in_thread
             return await aside(self._core, e, partial(self._bridge.call, send))
         finally:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from modhost_abi import frames
-from modhost_abi.chain.dispatch import Below, Caller, Dispatch
+from modhost_abi.chain.dispatch import Above, Below, Dispatch
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.chain.records import Bypass, Failure, Outcome, Seat
 from modhost_abi.events import Event
@@ -29,14 +29,14 @@ class Passage(Dispatch):
         self._open = open
         self._e = Value(frame.e)
         top = _Top(self)
-        self._top: Caller | None = top  # None once the passage is over.
-        self._callers: dict[int, Caller] = {}
+        self._top: Above | None = top  # None once the passage is over.
+        self._callers: dict[int, Above] = {}
         self._count = 0
         self._first_result: Outcome | None = None
         open[self.id] = self
         self.descend(0, self._e, top, frame.bypass)
 
-    def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+    def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
         if self._top is None:
             return  # Its abort is on the way down.
         changed = None if e is self._e else e
@@ -72,7 +72,7 @@ class Passage(Dispatch):
         elif (below := self._close()) is not None:
             below.abort()
 
-    def answer(self, outcome: Outcome, top: Caller) -> None:
+    def answer(self, outcome: Outcome, top: Above) -> None:
         self._close()
         same = outcome is self._first_result
         self.send(frames.Settle(self.id, 0, 1 if same else outcome, top.trace, self.log))
@@ -87,13 +87,13 @@ class Passage(Dispatch):
         return None if top is None else top.detach()
 
 
-class _Top(Caller):
+class _Top(Above):
     """Stands for the link above the segment."""
 
     __slots__ = ("_passage",)
 
     def __init__(self, passage: Passage) -> None:
-        Caller.__init__(self)
+        Above.__init__(self)
         self._passage = passage
 
     def settle(self, outcome: Outcome) -> None:

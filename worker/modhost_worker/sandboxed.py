@@ -8,7 +8,7 @@ from typing import Any
 
 from modhost_abi import frames
 from modhost_abi.chain.hook_run import TAIL, HookRun
-from modhost_abi.chain.records import Cause, Failure, Rejection
+from modhost_abi.chain.records import Failure, FailureCause, Rejection
 from modhost_abi.chain.run import Run
 from modhost_abi.environment import BrokenGuest, Environment
 from modhost_abi.frames import RUNNING
@@ -266,7 +266,7 @@ class Sandboxed(Environment):
         self._patience = self._alarms.at(monotonic_ns() + patience, partial(self.succeed, None))
         self.die("cpu", f"ran past its {run.budget / 1e9:g}s budget")
 
-    def die(self, cause: Cause, message: str) -> None:
+    def die(self, cause: FailureCause, message: str) -> None:
         if self.death is not None:
             return
         self.death = failure = Failure(self.name, cause, message)

@@ -45,8 +45,8 @@ class Payer(Protocol):
     account: Account
 
 
-class Caller:
-    """Whatever waits for the links below it."""
+class Above:
+    """A caller: whatever waits for the links below it."""
 
     __slots__ = ("below", "riders", "trace")
 
@@ -78,7 +78,7 @@ class Caller:
 
 class Stop(Protocol):
     def enter(
-        self, dispatch: "Dispatch", position: int, e: Value, caller: Caller, bypass: Bypass | None
+        self, dispatch: "Dispatch", position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
         """Take the event and owe `caller` an outcome, or return False to let it go by."""
 
@@ -108,14 +108,14 @@ class Dispatch(ABC):
         self._later: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
 
     @abstractmethod
-    def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+    def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
         """Take an event that has passed the last stop."""
 
     @abstractmethod
     def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
         """Tell the embedder of a failure that no handler answered."""
 
-    def descend(self, start: int, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+    def descend(self, start: int, e: Value, caller: Above, bypass: Bypass | None) -> None:
         stops = self.stops
         for position in range(start, len(stops)):
             if stops[position].enter(self, position, e, caller, bypass):
@@ -136,7 +136,7 @@ class Dispatch(ABC):
         finally:
             later.clear()
 
-    def note(self, caller: Caller, entry: Entry) -> None:
+    def note(self, caller: Above, entry: Entry) -> None:
         caller.trace.append(entry)
         self.log.append(replace(entry, received=b"", returned=b"") if self._traced_bytes else entry)
         if len(self.log) > 2 * _LOGGED_ENTRIES:

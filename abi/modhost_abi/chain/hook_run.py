@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 
 from modhost_abi.chain import rules
 from modhost_abi.chain.link import Call
-from modhost_abi.chain.records import ABORTED, Bypass, Cause, Failure, Hook, Outcome, Rejection
+from modhost_abi.chain.records import (
+    ABORTED,
+    Bypass,
+    Failure,
+    FailureCause,
+    Hook,
+    Outcome,
+    Rejection,
+)
 from modhost_abi.chain.run import Run
 from modhost_abi.kinds import CHUNK, PULL
 from modhost_abi.values import NOTHING, Misfit, Value
@@ -237,7 +245,7 @@ class HookRun(Run):
 
     # Endings
 
-    def blame(self, cause: Cause, message: str) -> None:
+    def blame(self, cause: FailureCause, message: str) -> None:
         self.fail(Failure(self.link.stop.seat.name, cause, message))
 
     def fail(self, failure: Failure) -> None:

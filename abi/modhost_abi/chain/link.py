@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from modhost_abi.chain.dispatch import Below, Caller, Dispatch
+from modhost_abi.chain.dispatch import Above, Below, Dispatch
 from modhost_abi.chain.records import ABORTED, Bypass, Failure, Outcome, Seat
 from modhost_abi.values import Value
 
@@ -14,13 +14,13 @@ class Listener(Protocol):
     def hear_chunk(self, call: "Call", value: Value) -> None: ...
 
 
-class Call(Caller):
+class Call(Above):
     """One `next`. It outlives a hook that fails, so that the link or a handler can adopt it."""
 
     __slots__ = ("dispatch", "e", "held", "hungry", "listener", "outcome")
 
     def __init__(self, dispatch: Dispatch, listener: Listener, e: Value) -> None:
-        Caller.__init__(self)
+        Above.__init__(self)
         self.dispatch = dispatch
         self.listener: Listener | None = listener
         self.e = e
@@ -89,12 +89,12 @@ class Link:
     )
 
     def __init__(
-        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+        self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> None:
         self.dispatch = dispatch
         self.position = position
         self.e = e
-        self.caller: Caller | None = caller  # None once it has answered or was aborted.
+        self.caller: Above | None = caller  # None once it has answered or was aborted.
         self.bypass = bypass
         self.exits: set[Call] = set()  # Calls to the links below that may still be open.
         self.last: Call | None = None
@@ -155,7 +155,7 @@ class Link:
             self.abort()
             caller.deliver(outcome)
 
-    def record(self, caller: Caller, outcome: Outcome) -> None:
+    def record(self, caller: Above, outcome: Outcome) -> None:
         """Add this link, and those below it, to the caller's trace."""
         if self.last is not None:
             caller.trace += self.last.trace

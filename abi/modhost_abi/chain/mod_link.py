@@ -3,7 +3,7 @@
 from time import monotonic_ns
 from typing import TYPE_CHECKING
 
-from modhost_abi.chain.dispatch import Caller, Dispatch
+from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.hook_run import Fault, HookRun
 from modhost_abi.chain.link import Call, Link
 from modhost_abi.chain.records import (
@@ -66,7 +66,7 @@ class ModStop:
         return -1, RUN
 
     def enter(
-        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+        self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
         seat = self.seat
         outcome, reason = "returned", ""
@@ -97,7 +97,7 @@ class ModLink(Link):
         dispatch: Dispatch,
         position: int,
         e: Value,
-        caller: Caller,
+        caller: Above,
         bypass: Bypass | None,
     ) -> None:
         Link.__init__(self, dispatch, position, e, caller, bypass)
@@ -263,6 +263,6 @@ class ModLink(Link):
         for run in self.runs:
             run.release()
 
-    def record(self, caller: Caller, outcome: Outcome) -> None:
+    def record(self, caller: Above, outcome: Outcome) -> None:
         self.dispatch.note(caller, entry_of(self, outcome))
         super().record(caller, outcome)

@@ -9,7 +9,7 @@ from modhost_abi.values import Value
 TIERS = ("prepend", "user", "append", "builtin", "core")
 PREPEND, USER, APPEND, BUILTIN, CORE = range(5)
 
-Cause = Literal[
+FailureCause = Literal[
     "throw",  # The hook raised.
     "misreturn",  # It returned nothing, or the wrong shape.
     "timeout",  # It idled past its budget, or waited past the event's cap.
@@ -28,7 +28,7 @@ class Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 class Failure(Record, frozen=True):
     mod: str
-    cause: Cause
+    cause: FailureCause
     message: str
     name: str = "Error"  # The class of what was thrown.
     where: str = ""

@@ -7,7 +7,7 @@ had got it already, which keeps the mapping reversible.
 from collections.abc import Mapping
 from typing import Any
 
-ENVELOPE = ("tool", "tool_use_id", "agentId", "requestMeta")
+OWN_FIELDS = ("tool", "tool_use_id", "agentId", "requestMeta")
 _PREFIX = "input."
 
 
@@ -20,7 +20,7 @@ def arguments_of(call: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name.removeprefix(_PREFIX) if _clashes(name) else name: value
         for name, value in call.items()
-        if name not in ENVELOPE
+        if name not in OWN_FIELDS
     }
 
 
@@ -28,4 +28,4 @@ def _clashes(name: str) -> bool:
     start = 0
     while name.startswith(_PREFIX, start):
         start += len(_PREFIX)
-    return name[start:] in ENVELOPE
+    return name[start:] in OWN_FIELDS

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.lowlevel
 
-from modhost._dispatch.arguments import ENVELOPE, arguments_of
-from modhost._dispatch.flight import Bottom, Emit, Record
+from modhost._dispatch.arguments import OWN_FIELDS, arguments_of
+from modhost._dispatch.flight import Bottom, Emit, Receipt
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._errors import CallError, InvalidValue, ModhostError
 from modhost._records import Question
@@ -44,8 +44,8 @@ def bottom_for(
         bottom = partial(_host_core, household, event, cause)
     if event.name != "tool.call" or not checks_tools(household, cause):
         return bottom
-    if cause.record is not None:
-        cause.record.checks_first = True
+    if cause.receipt is not None:
+        cause.receipt.checks_first = True
     return partial(_run_tool, household, bottom, cause)
 
 
@@ -102,8 +102,8 @@ async def _run_core(
     e: Value,
     emit: Emit | None,
 ) -> Value:
-    record = cause.record or Record()
-    record.core_runs += 1
+    receipt = cause.receipt or Receipt()
+    receipt.core_runs += 1
     if emit is not None:
 
         async def send(chunk: object) -> None:
@@ -115,12 +115,12 @@ async def _run_core(
     elif cause.origin is not None:
         result = await call_embedder(household, core, e.copy())
     else:
-        record.in_core = True
+        receipt.in_core = True
         try:
             if type(result := core(e.copy())) is not dict and inspect.isawaitable(result):
                 result = await result
         finally:
-            record.in_core = False
+            receipt.in_core = False
     return from_embedder(household, result, event.name, "result")
 
 
@@ -184,10 +184,10 @@ async def _run_tool(
 async def _denial(
     household: "Household", call: dict[str, Any], cause: Cause
 ) -> dict[str, Any] | None:
-    question = {name: call[name] for name in ENVELOPE[:3] if name in call}
+    question = {name: call[name] for name in OWN_FIELDS[:3] if name in call}
     question["input"] = arguments_of(call)
     # Its core is not the tool's: it does not count as a run, and may be cancelled.
-    bottom = bottom_for(household, _CHECK, None, cause._replace(record=Record()))
+    bottom = bottom_for(household, _CHECK, None, cause._replace(receipt=Receipt()))
     answer = (await raise_event(household, _CHECK, encode(question), bottom, cause)).data
     verdict = answer if isinstance(answer, dict) else {}
     tool, reason = call.get("tool"), verdict.get("reason")

@@ -11,7 +11,7 @@ import anyio.lowlevel
 
 from modhost._dispatch.cores import bottom_for, from_embedder
 from modhost._dispatch.defaults import completed
-from modhost._dispatch.flight import Bottom, Emit, Record, Rejected
+from modhost._dispatch.flight import Bottom, Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, above, raise_event
 from modhost._dispatch.unheard import shortcut_for, unheard
 from modhost._errors import HookFailed, InvalidValue, LimitExceeded, ModhostError
@@ -79,14 +79,14 @@ async def _through_mods(
         check_event(event, e.data)
     except Misfit as misfit:
         raise InvalidValue(str(misfit)) from None
-    record = Record(trace)
+    receipt = Receipt(trace)
     try:
         if household.barrier is not None or not household.worker.process.is_alive():
             await household.ready()
         roster = household.roster
         if name not in roster.shortcuts:
             roster.shortcuts[name] = shortcut_for(household, event)
-        cause = Cause(roster, None, above.get(), record)
+        cause = Cause(roster, None, above.get(), receipt)
         bottom = bottom_for(household, event, core, cause)
         if name == "session.end":
             result = await _end_in_time(household, event, e, bottom, cause)
@@ -94,14 +94,14 @@ async def _through_mods(
             emit = into and _handing_to(into)
             result = await raise_event(household, event, e, bottom, cause, emit)
     except Rejected as rejected:
-        raise _error(household, event, rejected, record) from None
+        raise _error(household, event, rejected, receipt) from None
     finally:
         if trace is not None:
-            trace.core_runs = record.core_runs
+            trace.core_runs = receipt.core_runs
     if name == "ui.render":
         return household.drawings.keep(e.data, result.copy())
-    if record.refusals:
-        return _explained(household, result.copy(), record)
+    if receipt.refusals:
+        return _explained(household, result.copy(), receipt)
     return result.data
 
 
@@ -162,19 +162,19 @@ async def _end_in_time(
     return results[-1] if results else await bottom(e, None)
 
 
-def _explained(household: "Household", result: Any, record: Record) -> Any:
+def _explained(household: "Household", result: Any, receipt: Receipt) -> Any:
     """Complete a refusal's `failure` with what only the supervisor knows."""
     stamp = result.get("failure") if isinstance(result, dict) else None
-    for failure in record.refusals:
+    for failure in receipt.refusals:
         if isinstance(stamp, dict) and stamp.get("mod") == failure.mod:
-            stamp["coreRan"] = record.core_runs > 0
-            if not record.core_runs:  # Afterwards it could quote the result that is withheld.
+            stamp["coreRan"] = receipt.core_runs > 0
+            if not receipt.core_runs:  # Afterwards it could quote the result that is withheld.
                 stamp["message"] = _hidden(household, failure.mod, str(failure))
     return result
 
 
-def _error(household: "Household", event: Event, rejected: Rejected, record: Record) -> Exception:
-    rejection, ran = rejected.rejection, record.core_runs > 0
+def _error(household: "Household", event: Event, rejected: Rejected, receipt: Receipt) -> Exception:
+    rejection, ran = rejected.rejection, receipt.core_runs > 0
     if rejection.code == "limit":
         return LimitExceeded(rejection.message)
     if (failure := rejection.failure) is None:

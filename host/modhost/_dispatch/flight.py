@@ -12,7 +12,7 @@ from modhost._dispatch.roster import Plan
 from modhost._errors import CallError, InvalidValue
 from modhost._records import Trace
 from modhost._workers.process import Process
-from modhost_abi.chain.dispatch import Caller, Dispatch
+from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.records import Bypass, Failure, Lineage, Outcome, Rejection, Seat
 from modhost_abi.values import Value
 
@@ -38,7 +38,7 @@ class Rejected(Exception):
         self.rejection = rejection
 
 
-class Record:
+class Receipt:
     """What whoever raised an event learns of it, and of those that the host raises beneath it."""
 
     __slots__ = ("checks_first", "core_runs", "in_core", "refusals", "trace")
@@ -55,18 +55,18 @@ class Record:
 class Job:
     """One run of the bottom."""
 
-    __slots__ = ("_record", "caller", "demand", "e", "scope")
+    __slots__ = ("_receipt", "caller", "demand", "e", "scope")
 
-    def __init__(self, e: Value, caller: Caller, record: Record) -> None:
-        self._record = record
+    def __init__(self, e: Value, caller: Above, receipt: Receipt) -> None:
+        self._receipt = receipt
         self.e = e
-        self.caller: Caller | None = caller
+        self.caller: Above | None = caller
         self.scope: anyio.CancelScope | None = None
         self.demand: anyio.Event | None = None  # While a chunk has not been taken.
 
     def abort(self) -> None:
         self.caller = None
-        if self.scope is not None and not self._record.in_core:
+        if self.scope is not None and not self._receipt.in_core:
             self.scope.cancel()
 
     def pull(self) -> None:
@@ -93,7 +93,7 @@ class Flight(Dispatch):
         "inbox",
         "landed",
         "outcome",
-        "record",
+        "receipt",
         "snapshot",
     )
 
@@ -103,10 +103,10 @@ class Flight(Dispatch):
         plan: Plan,
         lineage: Lineage,
         traced: int,
-        record: Record,
+        receipt: Receipt,
     ) -> None:
         Dispatch.__init__(self, plan.event, plan.stops, lineage, traced)
-        self.record = record
+        self.receipt = receipt
         self.inbox: deque[Job | Value | None] = deque()  # Jobs, chunks, and None for the end.
         self.outcome: Outcome | None = None
         self.answers: list[Value] = []  # The bottom's, which need not have the event's shape.
@@ -117,18 +117,18 @@ class Flight(Dispatch):
         self._runs = 0
         self._woken: anyio.Event | None = None
 
-    def bottom(self, e: Value, caller: Caller, bypass: Bypass | None) -> None:
+    def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
         self._runs += 1
         if self._runs > (limit := self._household.limits.core_runs):
             why = f"{self.event.name} reached its core more than Limits.core_runs ({limit}) times"
             caller.deliver(Rejection("HooksError", why, "limit"))
         else:
-            caller.below = job = Job(e, caller, self.record)
+            caller.below = job = Job(e, caller, self.receipt)
             self.tell(job)
 
     def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
         if refused:
-            self.record.refusals.append(failure)
+            self.receipt.refusals.append(failure)
         if copy := self._household.copies.get(seat.number):
             copy.report(self.event.name, failure, refused)
 
@@ -164,7 +164,7 @@ class Flight(Dispatch):
             raise self._errors[outcome.token - 1]
         raise Rejected(outcome)
 
-    async def _stream(self, top: Caller, bottom: Bottom, into: Emit) -> None:
+    async def _stream(self, top: Above, bottom: Bottom, into: Emit) -> None:
         """Each run of the bottom has a task, since a hook may read two streams at once."""
         try:
             async with anyio.create_task_group() as group:
@@ -233,11 +233,11 @@ class Flight(Dispatch):
         )
 
 
-class _Top(Caller):
+class _Top(Above):
     __slots__ = ("_flight",)
 
     def __init__(self, flight: Flight) -> None:
-        Caller.__init__(self)
+        Above.__init__(self)
         self._flight = flight
 
     def settle(self, outcome: Outcome) -> None:

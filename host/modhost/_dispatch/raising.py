@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
-from modhost._dispatch.flight import Bottom, Emit, Flight, Record
+from modhost._dispatch.flight import Bottom, Emit, Flight, Receipt
 from modhost._dispatch.roster import Roster
 from modhost._records import TracedLink
 from modhost_abi.chain.records import TIERS, TRACED, Entry, Lineage
@@ -26,7 +26,7 @@ class Cause(NamedTuple):
     roster: Roster
     origin: "Copy | None" = None
     lineage: Lineage = ROOT
-    record: Record | None = None
+    receipt: Receipt | None = None
 
 
 async def raise_event(
@@ -38,17 +38,17 @@ async def raise_event(
     into: Emit | None = None,
 ) -> Value:
     """Raises what the bottom raised, if no hook handled it, or `Rejected`."""
-    roster, origin, lineage, record = cause
+    roster, origin, lineage, receipt = cause
     plan = roster.plan(event, origin, lineage)
-    trace = None if record is None else record.trace
+    trace = None if receipt is None else receipt.trace
     if not plan.stops or (trace is None and not plan.sieve.may_match(e.data)):
         return await bottom(e, into)
     lineage = Lineage(
         next(household.supervisor.ids), lineage.depth, lineage.managed, lineage.left_out
     )
     traced = plan.traced or (trace is not None and TRACED)
-    flight = Flight(household, plan, lineage, int(traced), record or Record())
-    abortable = origin is not None or (record is not None and record.checks_first)
+    flight = Flight(household, plan, lineage, int(traced), receipt or Receipt())
+    abortable = origin is not None or (receipt is not None and receipt.checks_first)
     if trace is None:
         return await flight.run(e, bottom, into, abortable)
     place = len(trace.links)  # Ahead of whatever is raised beneath it.

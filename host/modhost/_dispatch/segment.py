@@ -9,7 +9,7 @@ import msgspec
 from modhost._dispatch.sieve import Sieve
 from modhost._workers.process import Process
 from modhost_abi import frames
-from modhost_abi.chain.dispatch import Caller, Dispatch
+from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Call, Link
 from modhost_abi.chain.records import TIERS, USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
 from modhost_abi.events import Event
@@ -45,7 +45,7 @@ class Barred(NamedTuple):
     failure: Failure
 
     def enter(
-        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+        self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
         if not self.member.may_want(e, bypass):
             return False
@@ -77,7 +77,7 @@ class Segment:
         self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
 
     def enter(
-        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+        self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
         if not (self._sieve.always or dispatch.traced or self._sieve.may_match(e.data)):
             return False
@@ -116,7 +116,7 @@ class SegmentLink(Link):
         dispatch: Dispatch,
         position: int,
         e: Value,
-        caller: Caller,
+        caller: Above,
         bypass: Bypass | None,
     ) -> None:
         Link.__init__(self, dispatch, position, e, caller, bypass)

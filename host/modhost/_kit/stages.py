@@ -16,7 +16,7 @@ from modhost._kit.records import TEST_MOD
 from modhost._mods.copy import Copy
 from modhost._mods.household import Household
 from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.dispatch import Caller, Dispatch, Stop
+from modhost_abi.chain.dispatch import Above, Dispatch, Stop
 from modhost_abi.chain.link import Call, Link
 from modhost_abi.chain.records import Bypass, Hook, Rejection
 from modhost_abi.events import Event
@@ -64,7 +64,7 @@ class _Stages(NamedTuple):
     origin: Copy | None
 
     def enter(
-        self, dispatch: Dispatch, position: int, e: Value, caller: Caller, bypass: Bypass | None
+        self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
         link = _StagesLink(self, dispatch, position, e, caller, bypass)
         self.roster.household.tasks.spawn(link.work)

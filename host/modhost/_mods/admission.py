@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modhost._dispatch.flight import Emit, Record, Rejected
+from modhost._dispatch.flight import Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
@@ -43,7 +43,7 @@ async def _hearing(copy: Copy, judges: list[Copy]) -> Trace:
     roster = Roster(judges, household.supervisor.ids)
     if not roster.plan(_REGISTER, None, Lineage()).stops:
         return trace
-    cause = Cause(roster, record=Record(trace))
+    cause = Cause(roster, receipt=Receipt(trace))
     try:
         answer = await raise_event(household, _REGISTER, encode(_application(copy)), core, cause)
     except Rejected as rejected:

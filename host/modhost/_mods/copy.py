@@ -131,7 +131,7 @@ class Copy:
             self._release()
         elif kind is frames.Failed:
             if frame.refused and (flight := self.household.flights.get(frame.flight)):
-                flight.record.refusals.append(frame.failure)
+                flight.receipt.refusals.append(frame.failure)
             self.report(frame.event, frame.failure, frame.refused)
         elif self.death is not None:
             return

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from modhost._dispatch.flight import Emit, Record, Rejected
+from modhost._dispatch.flight import Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
@@ -184,14 +184,16 @@ async def _start_session(copy: Copy) -> Failure | None:
         return encode({"cwd": household.cwd})
 
     e = encode({"cwd": household.cwd, "surface": None, "isInteractive": household.ask is not None})
-    record = Record(Trace())
+    receipt = Receipt(Trace())
     try:
-        await raise_event(household, EVENTS["session.start"], e, core, Cause(roster, record=record))
+        await raise_event(
+            household, EVENTS["session.start"], e, core, Cause(roster, receipt=receipt)
+        )
     except Rejected as rejected:
         why = str(rejected)
     else:
-        assert record.trace is not None
-        failed = [link for link in record.trace.links if link.reason and link.outcome != "caught"]
+        assert receipt.trace is not None
+        failed = [link for link in receipt.trace.links if link.reason and link.outcome != "caught"]
         why = failed[0].reason if failed else ""
     finally:
         roster.retire()

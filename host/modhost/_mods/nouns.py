@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from modhost._dispatch.flight import Emit, Record, Rejected
+from modhost._dispatch.flight import Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
@@ -103,7 +103,7 @@ async def _answer(copy: "Copy", e: Value, table: _Table) -> tuple[Any, str]:
 
     household, trace = copy.household, Trace()
     roster = Roster([copy], household.supervisor.ids)
-    cause = Cause(roster, record=Record(trace))
+    cause = Cause(roster, receipt=Receipt(trace))
     try:
         answer = await raise_event(household, EVENTS["engine.create"], e, bottom, cause)
     except Rejected as rejected:

@@ -33,11 +33,15 @@ class Recipient(Protocol):
 
 
 class Suspect(Recipient, Protocol):
+    """The copy that stands here for one environment in the worker."""
+
     def convict(self, what: str) -> None:
         """Take the blame for the worker's end."""
 
 
-class Passage(Recipient, Protocol):
+class PassageLink(Recipient, Protocol):
+    """The link that waits here for one passage in the worker."""
+
     @property
     def dispatch(self) -> Dispatch: ...
 
@@ -57,7 +61,7 @@ class Process:
         self.alive = True
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
-        self.passages: dict[int, Passage] = {}
+        self.passages: dict[int, PassageLink] = {}
         self.errands = 0
         self.queued_bytes = self.written_bytes = 0  # Of all the frames sent so far.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.

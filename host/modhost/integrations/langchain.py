@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from modhost import blocking
-from modhost._bridge import Errand
+from modhost._bridge import Blocked
 from modhost._session import Session
 from modhost._tool_calls import as_text, call_tool, input_schema
 from modhost._views import View
@@ -44,8 +44,8 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
         session = self._session_now(request.runtime)
-        errand = Errand(session._bridge)
-        return errand.wait(_mediate, session, request, partial(errand.lend, handler))
+        blocked = Blocked(session._bridge)
+        return blocked.wait(_mediate, session, request, partial(blocked.lend, handler))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
