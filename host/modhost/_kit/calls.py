@@ -21,7 +21,7 @@ from modhost_abi.events import Event
 from modhost_abi.values import NOTHING, Misfit, Value, encode
 
 if TYPE_CHECKING:
-    from modhost._kit.bench import Bench
+    from modhost._kit.rig import Rig
 
 _KIT = "kit "  # No method of `$` has a space in its name.
 _REAL = ("state.get", "state.set", "ui.invalidate")
@@ -33,7 +33,7 @@ _MOST_IN_TURN = 32
 class KitCalls(Calls):
     def __init__(self, copy: Copy) -> None:
         super().__init__(copy)
-        self._bench = cast("Bench", copy.household)
+        self._rig = cast("Rig", copy.household)
         self._is_file = copy.program.package.source.test
         self._scopes: dict[int, anyio.CancelScope] = {}
         self._demands: dict[int, anyio.Event] = {}
@@ -48,18 +48,18 @@ class KitCalls(Calls):
         return await bottoms.bottom(name, encode(e), None)
 
     def serve(self, request: frames.Request) -> None:
-        bench = self._bench
+        rig = self._rig
         if not (self._is_file and request.name.startswith(_KIT)):
-            bench.is_stirred = True
+            rig.is_stirred = True
             super().serve(request)
             return
         if request.name == "kit load":  # Noted at once, for the requests right behind it.
-            bench.loading = anyio.Event()
+            rig.loading = anyio.Event()
         self._scopes[request.id] = anyio.CancelScope()
         if self._successor == []:
             self._successor.append(request)
         else:
-            bench.tasks.spawn(self._serve_in_turn, request)
+            rig.tasks.spawn(self._serve_in_turn, request)
 
     def pull(self, id: int) -> None:
         if demand := self._demands.pop(id, None):
@@ -84,7 +84,7 @@ class KitCalls(Calls):
             if len(self._scopes) > 1:  # More than the deadline is waiting, and came first.
                 return
             successor = self._successor = list[frames.Request]()
-            self._bench.worker.process.linger(successor.__len__, _LOOK_NS)
+            self._rig.worker.process.linger(successor.__len__, _LOOK_NS)
             self._successor = None
             if not successor:
                 return
@@ -105,47 +105,47 @@ class KitCalls(Calls):
             self._copy.send(frames.Answer(self._copy.number, request.id, outcome))
 
     async def _work(self, request: frames.Request) -> Value:
-        bench = self._bench
+        rig = self._rig
         verb, _, name = request.name.removeprefix(_KIT).partition(" ")
         argument = Value(request.arguments[1:-1])  # The one item of the list.
         if verb == "declare":
-            bench.declaration = msgspec.convert(argument.data, Declaration)
+            rig.declaration = msgspec.convert(argument.data, Declaration)
         elif verb == "deadline":
-            await bench.overdue.wait()
-        elif verb == "load" and bench.loading is not None:
-            await bench.load(bench.loading)
+            await rig.overdue.wait()
+        elif verb == "load" and rig.loading is not None:
+            await rig.load(rig.loading)
         else:
-            if bench.loading is not None and not bench.loading.is_set():
-                await bench.loading.wait()
+            if rig.loading is not None and not rig.loading.is_set():
+                await rig.loading.wait()
             if verb == "raise":
                 return await self._raise_for_test(request.id, EVENTS[name], argument)
-            if verb == "settle" or bench.is_stirred or bench.flights:
-                await bench.settle()
-            return encode(bench.drawings.epoch)
+            if verb == "settle" or rig.is_stirred or rig.flights:
+                await rig.settle()
+            return encode(rig.drawings.epoch)
         return NOTHING
 
     async def _raise_for_test(self, id: int, event: Event, e: Value) -> Value:
-        bench, name = self._bench, event.name
-        if bench.load_error is not None:
-            raise bench.load_error
+        rig, name = self._rig, event.name
+        if rig.load_error is not None:
+            raise rig.load_error
         if name.startswith("classic."):
-            e = encode(bottoms.classic_envelope(bench, name, e.data))
-        cause = Cause(bench.roster)
+            e = encode(bottoms.classic_envelope(rig, name, e.data))
+        cause = Cause(rig.roster)
         bottom = partial(bottoms.bottom, name)
         into = partial(self._feed_test, id) if event.stream else None
         try:
             if name == "ui.render":
-                return await screen.render(bench, e.data)
+                return await screen.render(rig, e.data)
             if name in _ACTIONS:
-                return await raise_event(bench, event, e, partial(self._act, name), cause)
-            return await raise_event(bench, event, e, bottom, cause, into)
+                return await raise_event(rig, event, e, partial(self._act, name), cause)
+            return await raise_event(rig, event, e, bottom, cause, into)
         finally:
-            if bench.is_stirred and id in self._scopes:
-                await bench.linger()
+            if rig.is_stirred and id in self._scopes:
+                await rig.linger()
 
     async def _act(self, name: str, e: Value, emit: Emit | None) -> Value:
         try:
-            return await self._bench.drawings.act(name, e.data)
+            return await self._rig.drawings.act(name, e.data)
         except ModhostError as error:
             raise bottoms.rejected(str(error)) from None
 

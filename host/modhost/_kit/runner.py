@@ -6,10 +6,10 @@ import anyio
 
 from modhost._errors import LoadError
 from modhost._host import Host
-from modhost._kit.bench import Bench, Lineup
 from modhost._kit.journal import Journal
 from modhost._kit.programs import Programs
 from modhost._kit.records import TEST_MOD, Listener, Test, Verdict
+from modhost._kit.rig import Lineup, Rig
 from modhost._mods.program import Program
 from modhost._packages import Package
 from modhost_abi.chain.records import Lineage, Outcome, Rejection
@@ -56,43 +56,43 @@ class _FileRun:
         self._listener = listener
         self._strict = strict
         self._journal = Journal(listener)
-        self._bench: Bench | None = None
+        self._rig: Rig | None = None
 
     async def run(self) -> None:
         tell = self._listener.on_verdict
         try:
-            tests = (await self._open_bench()).declaration.tests
+            tests = (await self._open_rig()).declaration.tests
             if not tests:
                 tell(Verdict(self._path, ("declares no test(): nothing ran",)))
             for index, test in enumerate(tests):
-                tell(await self._run_test(await self._open_bench(), index, test))
+                tell(await self._run_test(await self._open_rig(), index, test))
         except LoadError as error:
             why = str(error).removeprefix(f"{TEST_MOD}: hooks module did not load: ")
             tell(Verdict(self._path, (f"the file did not load: {why}",)))
         finally:
-            if self._bench is not None:
-                self._bench.close()
+            if self._rig is not None:
+                self._rig.close()
         if unhandled := self._journal.unhandled:
             tell(Verdict("a rejection that nothing handled", tuple(dict.fromkeys(unhandled))))
 
-    async def _open_bench(self) -> Bench:
+    async def _open_rig(self) -> Rig:
         """The file is loaded again only if a test cost it its sandbox."""
-        if self._bench is not None:
-            if self._bench.stubs.death is None:
-                return self._bench
-            self._bench.close()
+        if self._rig is not None:
+            if self._rig.stubs.death is None:
+                return self._rig
+            self._rig.close()
         await self._host.recover()
         root = self._programs.package.root
-        self._bench = Bench(self._host._supervisor, root, self._journal.hear, self._strict)
-        await self._bench.open(await self._programs.of_file(self._path))
-        return self._bench
+        self._rig = Rig(self._host._supervisor, root, self._journal.hear, self._strict)
+        await self._rig.open(await self._programs.of_file(self._path))
+        return self._rig
 
-    async def _run_test(self, bench: Bench, index: int, test: Test) -> Verdict:
+    async def _run_test(self, rig: Rig, index: int, test: Test) -> Verdict:
         journal = self._journal
-        await bench.reset(await self._lineup(bench, test))
+        await rig.reset(await self._lineup(rig, test))
         journal.faults, journal.reports = [], []
         began = perf_counter()
-        outcome = await _in_time(bench, index, test.timeout_ms)
+        outcome = await _in_time(rig, index, test.timeout_ms)
         ms = (perf_counter() - began) * 1000
         if outcome is None:
             journal.faults.append(f"timed out after {test.timeout_ms:g} ms; see timeoutMs")
@@ -103,30 +103,30 @@ class _FileRun:
         faults, reports = (tuple(dict.fromkeys(each)) for each in (journal.faults, journal.reports))
         return Verdict(test.title, faults, reports, ms)
 
-    async def _lineup(self, bench: Bench, test: Test) -> Lineup | LoadError:
+    async def _lineup(self, rig: Rig, test: Test) -> Lineup | LoadError:
         """Compiled ahead, so that it takes none of the test's time. An error waits for `$`."""
         try:
             mod: Program = await self._programs.of_mod(test.options)
             inline = [(await self._programs.of_inline(each), each.tier) for each in test.plugins]
         except LoadError as error:
             return error
-        return [(mod, bench.declaration.tier), *inline]
+        return [(mod, rig.declaration.tier), *inline]
 
 
-async def _in_time(bench: Bench, index: int, timeout_ms: float) -> Outcome | None:
+async def _in_time(rig: Rig, index: int, timeout_ms: float) -> Outcome | None:
     async def keep_time() -> None:
         seconds, forgiven = timeout_ms / 1000, 0.0
         await anyio.sleep(seconds)
-        while (more := min(bench.settling_seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
+        while (more := min(rig.settling_seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
             forgiven += more
             await anyio.sleep(more)
-        bench.overdue.set()
+        rig.overdue.set()
         await anyio.sleep(_GRACE_SECONDS)
-        bench.stubs.close()
+        rig.stubs.close()
 
     async with anyio.create_task_group() as group:
         group.start_soon(keep_time)
-        handle = bench.declaration.handle
-        outcome = await bench.stubs.errand(INVOKE, encode([index]), Lineage(), handle)
+        handle = rig.declaration.handle
+        outcome = await rig.stubs.errand(INVOKE, encode([index]), Lineage(), handle)
         group.cancel_scope.cancel()
-    return None if bench.overdue.is_set() else outcome
+    return None if rig.overdue.is_set() else outcome

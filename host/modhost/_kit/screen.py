@@ -17,7 +17,7 @@ from modhost_abi.patterns import selects
 from modhost_abi.values import Value, encode
 
 if TYPE_CHECKING:
-    from modhost._kit.bench import Bench
+    from modhost._kit.rig import Rig
 
 _RENDER, _RESOLVE = EVENTS["ui.render"], EVENTS["ui.resolve"]
 _ROW = msgspec.structs.replace(_RENDER, owned=True)  # A hook draws its own mod's row.
@@ -38,30 +38,30 @@ class Screen(Drawings):
         self.epoch += event == _RENDER.name
 
 
-async def render(bench: "Bench", e: _Fields) -> Value:
+async def render(rig: "Rig", e: _Fields) -> Value:
     check_tree(_HOST_DRAWING, str(e.get("surface")))
     if e.get("component") == "AbovePrompt":
-        tree = await _band(bench, e)
+        tree = await _band(rig, e)
     else:
-        tree = (await raise_event(bench, _RENDER, encode(e), _host, Cause(bench.roster))).data
-    return encode(bench.drawings.keep(e, tree))
+        tree = (await raise_event(rig, _RENDER, encode(e), _host, Cause(rig.roster))).data
+    return encode(rig.drawings.keep(e, tree))
 
 
 async def _host(e: Value, emit: Emit | None) -> Value:
     return encode(_HOST_DRAWING)
 
 
-async def _band(bench: "Bench", e: _Fields) -> Any:
+async def _band(rig: "Rig", e: _Fields) -> Any:
     """Each mod is asked for a row of its own, and hooks on `AbovePromptList` arrange the rows."""
-    copies = list(bench.roster.copies)
+    copies = list(rig.roster.copies)
     rows = []
     for copy in copies:
         if any(selects(hook.pattern, _RENDER.name) for hook in copy.hooks):
-            tree = await _among(bench, copies, _ROW, e | {"plugin": copy.name}, _host)
+            tree = await _among(rig, copies, _ROW, e | {"plugin": copy.name}, _host)
             if tree["type"] != "engine":
                 rows.append({"plugin": copy.name, "tree": tree})
     listing = e | {"component": "AbovePromptList", "props": e.get("props", {}) | {"rows": rows}}
-    return await _among(bench, list(filter(_arranges, copies)), _RENDER, listing, _stack)
+    return await _among(rig, list(filter(_arranges, copies)), _RENDER, listing, _stack)
 
 
 def _arranges(copy: Copy) -> bool:
@@ -76,24 +76,22 @@ async def _stack(e: Value, emit: Emit | None) -> Value:
     return encode(column if len(trees) > 1 else trees[0])
 
 
-async def _among(
-    bench: "Bench", copies: list[Copy], event: Event, e: _Fields, bottom: Bottom
-) -> Any:
-    roster = Roster(copies, bench.supervisor.ids)
+async def _among(rig: "Rig", copies: list[Copy], event: Event, e: _Fields, bottom: Bottom) -> Any:
+    roster = Roster(copies, rig.supervisor.ids)
     try:
-        return (await raise_event(bench, event, encode(e), bottom, Cause(roster))).data
+        return (await raise_event(rig, event, encode(e), bottom, Cause(roster))).data
     finally:
         roster.retire()
 
 
-async def announce_tables(bench: "Bench") -> None:
+async def announce_tables(rig: "Rig") -> None:
     """Raise `ui.resolve` for every site, as a load does. Its hooks only watch."""
 
     async def table(e: Value, emit: Emit | None) -> Value:
         surface = e.data["surface"]
         return encode({name: True for name, each in ELEMENTS.items() if surface in each.surfaces})
 
-    if bench.roster.plan(_RESOLVE, None, ROOT).stops:
+    if rig.roster.plan(_RESOLVE, None, ROOT).stops:
         for surface, component in product(SURFACES, _COMPONENTS.split()):
             e = encode({"surface": surface, "component": component})
-            await raise_event(bench, _RESOLVE, e, table, Cause(bench.roster))
+            await raise_event(rig, _RESOLVE, e, table, Cause(rig.roster))

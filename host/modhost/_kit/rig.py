@@ -39,15 +39,15 @@ _MOST_ROUNDS_AFTER_EVENT = 100
 class Entrant(Resident):
     """A mod that is seated as soon as it has registered. `$` is built once all of them have."""
 
-    def __init__(self, bench: "Bench", program: Program, tier: Tier, *, strict: bool) -> None:
+    def __init__(self, rig: "Rig", program: Program, tier: Tier, *, strict: bool) -> None:
         package, grants = program.package, Grants.everything()
         name = package.name
         super().__init__(
-            bench, package, {}, name=name, id=name, tier=tier, grants=grants, strict=strict
+            rig, package, {}, name=name, id=name, tier=tier, grants=grants, strict=strict
         )
 
     def is_new(self, program: Program) -> bool:
-        loading = cast(Bench, self.household).loading
+        loading = cast(Rig, self.household).loading
         return super().is_new(program) or not (loading is None or loading.is_set())
 
     def enter(self, copy: Copy) -> None:
@@ -69,7 +69,7 @@ class Stubs(Entrant):
         copy.close()
 
 
-class Bench(Household):
+class Rig(Household):
     starts_mods = False
     calls_type = KitCalls
 
