@@ -29,8 +29,8 @@ import psutil
 from benchmarks import work
 from benchmarks.peers import Chain, Peer
 from benchmarks.work import Call, Hook, Json, Language, Style
-from modhost._cli.bench import Summary, latencies, throughput
 from modhost._cli.common import configure_logging
+from modhost._cli.timing import Summary, latencies, throughput
 
 F = TypeVar("F", bound=Callable[..., Any])
 ROOT = Path(__file__).parents[1]

@@ -21,7 +21,7 @@ from benchmarks.harness import Bench, megabytes, table, verdict
 from benchmarks.peers import modhost, save
 from benchmarks.work import Json
 from modhost import Host, ModhostError
-from modhost._cli.bench import Summary, duration
+from modhost._cli.timing import Summary, duration
 
 NEIGHBOUR_P99 = 0.005
 RECOVERY = 0.5

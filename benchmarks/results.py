@@ -6,7 +6,7 @@ from benchmarks.harness import megabytes, table, verdict
 from benchmarks.peers import SANDBOXES
 from benchmarks.rows import Row
 from benchmarks.work import Json
-from modhost._cli.bench import Summary, duration
+from modhost._cli.timing import Summary, duration
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from benchmarks.fresh import private_bytes
 from benchmarks.harness import Bench, megabytes, table, verdict
 from benchmarks.peers import modhost
 from benchmarks.work import Call, Json, Language
-from modhost._cli.bench import Summary, duration, latencies
+from modhost._cli.timing import Summary, duration, latencies
 
 TARGET = 1.5
 _WARMING_CALLS = 20  # For each tenant. A guest's first calls copy the pages that they touch.

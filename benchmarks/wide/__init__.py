@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.harness import Bench
-from modhost._cli.bench import latencies
+from modhost._cli.timing import latencies
 
 T = TypeVar("T")
 EVENT_KB = (0.3, 64, 400, 4_000)

@@ -12,7 +12,7 @@ from benchmarks import harness
 from benchmarks.harness import Bench
 from benchmarks.wide import Series, dispatching, interfaces, loading, storing
 from benchmarks.work import Json
-from modhost._cli.bench import Summary, duration
+from modhost._cli.timing import Summary, duration
 
 _SUSPECT = 2  # Caches alone can make a unit somewhat dearer in a large input.
 GROUPS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from modhost._cli.bench import Summary, duration
+from modhost._cli.timing import Summary, duration
 
 ROOT = Path(__file__).parents[2]
 GUARD = """
