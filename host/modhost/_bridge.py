@@ -8,7 +8,6 @@ import contextvars
 import os
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from typing import Any, TypeVar
 import anyio
 
 from modhost._errors import ModhostError
-from modhost._tasks import Tasks, loop_caller
+from modhost._tasks import Tasks
 
 _Result = TypeVar("_Result")
 _STOPPED = "The host is not running"
@@ -30,7 +29,6 @@ class Bridge:
     def __init__(self, tasks: Tasks) -> None:
         self.tasks = tasks
         self.closed = False
-        self._call_soon = loop_caller()
         self._pid, self._thread = os.getpid(), threading.get_ident()
         self._waits: set[_Wait] = set()
         self._lock = threading.Lock()
@@ -54,10 +52,6 @@ class Bridge:
         idle = self.closed or self._thread == threading.get_ident()
         return function() if idle and not self.forked else self.call(work)
 
-    def soon(self, action: Callable[..., object], *arguments: object) -> None:
-        with suppress(RuntimeError):  # The loop has ended.
-            self._call_soon(action, *arguments)
-
     def close(self) -> None:
         """Wake whoever still waits."""
         with self._lock:
@@ -75,14 +69,14 @@ class Bridge:
             self._waits.add(wait)
         if self._thread == threading.get_ident():
             raise ModhostError("A blocking call would stop the host's own loop; use the async one")
-        self.soon(self._arrive, wait)
+        self.tasks.from_thread(self._arrive, wait)
 
     def end(self, wait: "_Wait") -> None:
         if not self.forked:
             with self._lock:
                 self._waits.discard(wait)
             if wait.outcome is None:
-                self.soon(wait.cancel)
+                self.tasks.from_thread(wait.cancel)
 
     def _arrive(self, wait: "_Wait") -> None:
         self._arrivals.append(wait)
@@ -133,7 +127,7 @@ class Blocked:
                     results.append(function(*arguments))
             except Exception as error:
                 errors.append(error)
-            self._bridge.soon(done.set)
+            self._bridge.tasks.from_thread(done.set)
 
         self.inbox.put(job)
         try:

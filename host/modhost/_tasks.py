@@ -58,14 +58,22 @@ class Tasks:
             if inspect.isawaitable(result):
                 self.spawn(lambda: result)
 
+    def from_thread(self, action: Callable[..., object], *arguments: object) -> None:
+        """Have the loop call `action`, unless it has ended. This does not wait."""
+        with suppress(RuntimeError):
+            self._call_soon(action, *arguments)
+
+    @property
+    def threads_busy(self) -> bool:
+        return bool(self._blocking)
+
     async def in_thread(self, work: Callable[..., _Result], *arguments: object) -> _Result:
         """If the caller is cancelled, work that has begun goes on and its result is dropped."""
         done = anyio.Event()
 
         def wake(future: Future[_Result]) -> None:
             self._blocking.discard(future)
-            with suppress(RuntimeError):  # The loop has ended.
-                self._call_soon(done.set)
+            self.from_thread(done.set)
 
         future = self._threads.submit(contextvars.copy_context().run, work, *arguments)
         self._blocking.add(future)

@@ -69,7 +69,7 @@ class Host:
         atexit.unregister(self.close)
         if self._started.exception() is None:
             bridge, stop = self._started.result()
-            bridge.soon(stop.set)
+            bridge.tasks.from_thread(stop.set)
         self._thread.join()
 
     def _run(self) -> None:

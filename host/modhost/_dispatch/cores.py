@@ -2,7 +2,6 @@
 
 import inspect
 import threading
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from modhost._dispatch.flight import Bottom, Emit, Receipt
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._errors import CallError, InvalidValue, ModhostError
 from modhost._records import Question
-from modhost._tasks import loop_caller
 from modhost_abi.catalogue import EVENTS
 from modhost_abi.events import Event
 from modhost_abi.values import Misfit, Value, checked, encode
@@ -68,7 +66,7 @@ async def call_embedder(household: "Household", function: "Function", *arguments
 async def in_tenant_thread(household: "Household", work: "Function", *arguments: object) -> Any:
     """A thread counts against its tenant until it ends, even once nobody waits for it. Otherwise
     a mod could take every thread by giving up on one slow call after another."""
-    threads, call_soon = household.tenant.threads, loop_caller()
+    threads = household.tenant.threads
     claim = threading.Lock()  # Whoever takes it gives the tenant's place back.
 
     def run() -> Any:
@@ -77,8 +75,7 @@ async def in_tenant_thread(household: "Household", work: "Function", *arguments:
         try:
             return work(*arguments)
         finally:
-            with suppress(RuntimeError):  # The loop has ended.
-                call_soon(threads.release)
+            household.tasks.from_thread(threads.release)
 
     await threads.acquire()
     try:

@@ -266,7 +266,7 @@ class Kit:
                 self._session.tenant, next(household.supervisor.ids)
             )
             spent = self._host.usage(self._session.tenant).cpu_ms
-            if household.tasks._blocking:  # A file is being read or written.
+            if household.tasks.threads_busy:  # A file is being read or written.
                 before = None
                 await anyio.sleep(0.001)
             elif spent == before:
