@@ -7,7 +7,8 @@ had got it already, which keeps the mapping reversible.
 from collections.abc import Mapping
 from typing import Any
 
-OWN_FIELDS = ("tool", "tool_use_id", "agentId", "requestMeta")
+IDENTITY = ("tool", "tool_use_id", "agentId")
+_OWN_FIELDS = (*IDENTITY, "requestMeta")
 _PREFIX = "input."
 
 
@@ -20,12 +21,17 @@ def arguments_of(call: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name.removeprefix(_PREFIX) if _clashes(name) else name: value
         for name, value in call.items()
-        if name not in OWN_FIELDS
+        if name not in _OWN_FIELDS
     }
+
+
+def check_for(call: Mapping[str, Any]) -> dict[str, Any]:
+    """The `tool.check` event that asks whether this call may run."""
+    return {name: call[name] for name in IDENTITY if name in call} | {"input": arguments_of(call)}
 
 
 def _clashes(name: str) -> bool:
     start = 0
     while name.startswith(_PREFIX, start):
         start += len(_PREFIX)
-    return name[start:] in OWN_FIELDS
+    return name[start:] in _OWN_FIELDS

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.lowlevel
 
-from modhost._dispatch.arguments import OWN_FIELDS, arguments_of
+from modhost._dispatch.arguments import check_for
 from modhost._dispatch.flight import Bottom, Emit, Receipt
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._errors import CallError, InvalidValue, ModhostError
@@ -181,8 +181,7 @@ async def _run_tool(
 async def _denial(
     household: "Household", call: dict[str, Any], cause: Cause
 ) -> dict[str, Any] | None:
-    question = {name: call[name] for name in OWN_FIELDS[:3] if name in call}
-    question["input"] = arguments_of(call)
+    question = check_for(call)
     # Its core is not the tool's: it does not count as a run, and may be cancelled.
     bottom = bottom_for(household, _CHECK, None, cause._replace(receipt=Receipt()))
     answer = (await raise_event(household, _CHECK, encode(question), bottom, cause)).data

@@ -10,6 +10,7 @@ from modhost._errors import LoadError
 from modhost._kit.records import TEST_MOD, InlineMod
 from modhost._mods.program import Program
 from modhost._packages import Manifest, Package, inline_package
+from modhost._packages.reading import SCRIPT_SUFFIXES
 from modhost._packages.trees import Folder
 from modhost._supervisor import Supervisor
 from modhost_abi.calls import CALLS
@@ -17,7 +18,6 @@ from modhost_abi.limits import Limits
 from modhost_abi.scan import Prepared, Source
 from modhost_abi.values import Value, encode
 
-_SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _TEST_SUFFIXES = (".test.ts", ".test.tsx")
 
 
@@ -35,7 +35,7 @@ class Programs:
         self._compiler = supervisor.compiler
         self._compiled: dict[bytes, Prepared] = {}
         self._folder = Folder(package.root, supervisor.limits)
-        paths = sorted(path for path in self._folder.sizes() if path.endswith(_SCRIPTS))
+        paths = sorted(path for path in self._folder.sizes() if path.endswith(SCRIPT_SUFFIXES))
         self.test_files = [path for path in paths if path.endswith(_TEST_SUFFIXES)]
         self._scripts: dict[str, bytes] = {}
         for path in paths:

@@ -196,7 +196,7 @@ class Rig(Household):
             began = anyio.current_time()
             for _ in range(_TURNS_PER_ROUND):
                 await anyio.lowlevel.checkpoint()
-            await self.worker.process.drained(self.tenant.name, next(self.supervisor.ids))
+            await self.catch_up()
             self.settling_seconds += anyio.current_time() - began
             now = self._guest_time()
             quiet, before = quiet + 1 if now == before else 0, now

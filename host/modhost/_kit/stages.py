@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from modhost._dispatch.arguments import arguments_of
+from modhost._dispatch.arguments import IDENTITY, check_for
 from modhost._dispatch.flight import Emit, Rejected
 from modhost._dispatch.raising import ROOT, Cause, raise_event
 from modhost._dispatch.roster import Plan, Roster
@@ -23,7 +23,6 @@ from modhost_abi.events import Event
 from modhost_abi.values import Value, encode
 
 _STAGES = ("classic.PreToolUse", "tool.check", "tool.run")
-_IDENTITY = ("tool", "tool_use_id", "agentId")
 _EVERY_CALL = Sieve([Hook(0, None, False, False)])
 
 _Fields = dict[str, Any]
@@ -95,14 +94,11 @@ class _StagesLink(Link):
 
     async def _result(self, call: _Fields) -> Value:
         before = await self._ask("classic.PreToolUse", call, {})
-        identity = {name: call[name] for name in _IDENTITY if name in call}
         if before.get("updatedInput") is not None:
-            call = before["updatedInput"] | identity
+            call = before["updatedInput"] | {name: call[name] for name in IDENTITY if name in call}
         why = before.get("deny")
         if why is None:
-            why = await self._why_denied(
-                identity | {"input": arguments_of(call)}, before.get("ask")
-            )
+            why = await self._why_denied(check_for(call), before.get("ask"))
         if why is None:
             run = EVENTS["tool.run"]
             return await raise_event(self.household, run, encode(call), self._below, self.cause)

@@ -182,6 +182,10 @@ class Household:
             else:
                 return
 
+    async def catch_up(self) -> None:
+        """Return once the worker has run all that this tenant has sent it so far."""
+        await self.worker.process.drained(self.tenant.name, next(self.supervisor.ids))
+
     # A worker's death
 
     def hold(self) -> None:

@@ -20,8 +20,8 @@ from modhost._text import printable
 from modhost_abi.limits import Limits
 from modhost_abi.scan import Source
 
-_SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
-_LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(_SCRIPTS, "javascript")}
+SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+_LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(SCRIPT_SUFFIXES, "javascript")}
 
 
 class NotAMod(LoadError):

@@ -262,9 +262,7 @@ class Kit:
         for _ in range(_MOST_ROUNDS):
             for _ in range(_TURNS_TO_CROSS):
                 await anyio.lowlevel.checkpoint()
-            await household.worker.process.drained(
-                self._session.tenant, next(household.supervisor.ids)
-            )
+            await household.catch_up()
             spent = self._host.usage(self._session.tenant).cpu_ms
             if household.tasks.threads_busy:  # A file is being read or written.
                 before = None
