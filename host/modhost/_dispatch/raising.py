@@ -1,12 +1,13 @@
 """Sends one event down a session's chain, whoever raised it."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from modhost._dispatch.flight import Bottom, Emit, Flight, Receipt
 from modhost._dispatch.roster import Roster
-from modhost._records import TracedLink
+from modhost._records import Trace, TracedLink
 from modhost_abi.chain.records import TIERS, TRACED, Entry, Lineage
 from modhost_abi.events import Event
 from modhost_abi.values import Value
@@ -62,6 +63,22 @@ async def raise_event(
             entries = sorted(flight.log, key=lambda entry: entry.index)
             links += [_link(event, entry, copies.get(entry.mod)) for entry in entries]
             trace.links[place:place] = links
+
+
+async def raise_among(
+    household: "Household",
+    copies: Sequence["Copy"],
+    event: Event,
+    e: Value,
+    bottom: Bottom,
+    trace: Trace | None = None,
+) -> Value:
+    """Raise an event of the host's for these copies alone, which need not be seated yet."""
+    roster = Roster(copies, household.supervisor.ids)
+    try:
+        return await raise_event(household, event, e, bottom, Cause(roster, receipt=Receipt(trace)))
+    finally:
+        roster.retire()
 
 
 def _link(event: Event, entry: Entry, copy: "Copy | None") -> TracedLink:

@@ -7,8 +7,7 @@ import msgspec
 
 from modhost._capabilities.ui import Drawings
 from modhost._dispatch.flight import Bottom, Emit
-from modhost._dispatch.raising import ROOT, Cause, raise_event
-from modhost._dispatch.roster import Roster
+from modhost._dispatch.raising import ROOT, Cause, raise_among, raise_event
 from modhost._mods.copy import Copy
 from modhost_abi.catalogue import EVENTS
 from modhost_abi.drawings import ELEMENTS, SURFACES, check_tree
@@ -77,11 +76,7 @@ async def _stack(e: Value, emit: Emit | None) -> Value:
 
 
 async def _among(rig: "Rig", copies: list[Copy], event: Event, e: _Fields, bottom: Bottom) -> Any:
-    roster = Roster(copies, rig.supervisor.ids)
-    try:
-        return (await raise_event(rig, event, encode(e), bottom, Cause(roster))).data
-    finally:
-        roster.retire()
+    return (await raise_among(rig, copies, event, encode(e), bottom)).data
 
 
 async def announce_tables(rig: "Rig") -> None:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from modhost._dispatch.flight import Emit, Receipt, Rejected
-from modhost._dispatch.raising import Cause, raise_event
+from modhost._dispatch.defaults import completed
+from modhost._dispatch.flight import Emit, Rejected
+from modhost._dispatch.raising import raise_among
 from modhost._dispatch.roster import Roster
 from modhost._errors import LoadError
 from modhost._mods import admission, judging, nouns
@@ -175,28 +176,19 @@ def check_names(copy: Copy, roster: Roster) -> None:
 
 
 async def _start_session(copy: Copy) -> Failure | None:
-    household = copy.household
-    roster = Roster([copy], household.supervisor.ids)
-    if not roster.plan(EVENTS["session.start"], None, Lineage()).stops:
-        return None
+    household, event, trace = copy.household, EVENTS["session.start"], Trace()
 
     async def core(e: Value, emit: Emit | None) -> Value:
         return encode({"cwd": household.cwd})
 
-    e = encode({"cwd": household.cwd, "surface": None, "isInteractive": household.ask is not None})
-    receipt = Receipt(Trace())
+    e = encode(completed(household, event.name, {}))
     try:
-        await raise_event(
-            household, EVENTS["session.start"], e, core, Cause(roster, receipt=receipt)
-        )
+        await raise_among(household, [copy], event, e, core, trace)
     except Rejected as rejected:
         why = str(rejected)
     else:
-        assert receipt.trace is not None
-        failed = [link for link in receipt.trace.links if link.reason and link.outcome != "caught"]
+        failed = [link for link in trace.links if link.reason and link.outcome != "caught"]
         why = failed[0].reason if failed else ""
-    finally:
-        roster.retire()
     if not (why and copy.seat.refuses):
         return None
     return Failure(copy.name, "start", f"its session.start failed: {why}")

@@ -4,9 +4,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from modhost._dispatch.flight import Emit, Receipt, Rejected
-from modhost._dispatch.raising import Cause, raise_event
-from modhost._dispatch.roster import Roster
+from modhost._dispatch.flight import Emit, Rejected
+from modhost._dispatch.raising import raise_among
 from modhost._errors import LoadError
 from modhost._records import Trace
 from modhost._text import printable
@@ -101,15 +100,11 @@ async def _answer(copy: "Copy", e: Value, table: _Table) -> tuple[Any, str]:
     async def bottom(e: Value, emit: Emit | None) -> Value:
         return encode(table)
 
-    household, trace = copy.household, Trace()
-    roster = Roster([copy], household.supervisor.ids)
-    cause = Cause(roster, receipt=Receipt(trace))
+    event, trace = EVENTS["engine.create"], Trace()
     try:
-        answer = await raise_event(household, EVENTS["engine.create"], e, bottom, cause)
+        answer = await raise_among(copy.household, [copy], event, e, bottom, trace)
     except Rejected as rejected:
         return None, str(rejected) or "it was rejected"
-    finally:
-        roster.retire()
     return answer.data, "".join(link.reason for link in trace.links)
 
 
