@@ -27,7 +27,7 @@ from modhost_abi.values import (
 )
 
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
-_LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
+LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
 # msgpack can hold keys that cannot be hashed, and dates that are out of range.
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 _ENDINGS = {guest.Return, guest.Relay, guest.Tail, guest.Throw, guest.Miss, guest.Yield}
@@ -287,7 +287,7 @@ class Environment(ABC):
 
     def _log(self, level: str, text: str) -> None:
         text = text[:_TEXT_CHARACTERS]
-        if not self._log_rate.take(len(text) + _LOG_LINE_BYTES):
+        if not self._log_rate.take(len(text) + LOG_LINE_BYTES):
             self._dropped_lines += 1
             return
         if self._dropped_lines:

@@ -6,6 +6,7 @@ import msgspec
 
 from modhost_abi.limits import Limits
 
+LENGTH_BYTES = 4  # Of the big-endian length before each message to and from the helper process.
 _MOST_NAMES = 1024  # In each of a scan's lists.
 _MOST_BYTES = 1 << 20
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from modhost._errors import ModhostError
+from modhost._errors import FORKED, ModhostError
 from modhost._tasks import Tasks
 
 _Result = TypeVar("_Result")
@@ -62,7 +62,7 @@ class Bridge:
 
     def begin(self, wait: "_Wait") -> None:
         if self.forked:  # Before the lock, which a thread that is gone may have held.
-            raise ModhostError("This host was made before fork(); make a new one in this process")
+            raise ModhostError(FORKED)
         with self._lock:
             if self.closed:
                 raise ModhostError(_STOPPED)

@@ -1,5 +1,7 @@
 """The errors that modhost raises, by who has to act on them."""
 
+FORKED = "This host was made before fork(); make a new one in this process"
+
 
 class ModhostError(Exception):
     """The base of every error below."""

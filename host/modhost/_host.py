@@ -13,7 +13,7 @@ import anyio
 
 from modhost._bridge import Bridge
 from modhost._capabilities.served import SEALED
-from modhost._errors import ModhostError, StartError
+from modhost._errors import FORKED, ModhostError, StartError
 from modhost._grants import Grants
 from modhost._inspection import Inspection, inspect
 from modhost._mods.household import Household
@@ -149,7 +149,7 @@ class Host:
         if self._running is None or self._stack is None:
             raise ModhostError("The host is not running; use it inside `async with Host()`")
         if self._running.pid != os.getpid():
-            raise ModhostError("This host was made before fork(); make a new one in this process")
+            raise ModhostError(FORKED)
         return self._running
 
     def _households(self) -> list[Household]:
@@ -267,9 +267,7 @@ class Host:
     def usage(self, tenant: str) -> Usage:
         """All that a tenant's mods have used since the host started."""
         known = self._supervisor.tenants.get(tenant)
-        if known is None:
-            return Usage()
-        return Usage.total([known.past, *(copy.account() for copy in known.copies)])
+        return Usage() if known is None else known.usage
 
     def status(self) -> dict[str, Any]:
         """The workers, tenants, sessions and mods, as JSON-shaped data."""

@@ -14,7 +14,7 @@ import anyio.lowlevel
 from opentelemetry import context, metrics, trace
 
 from modhost._dispatch.calls import Calls
-from modhost._records import Trace, TracedLink, Usage
+from modhost._records import Trace, TracedLink
 from modhost_abi import frames
 from modhost_abi.calls import CALLS
 from modhost_abi.chain.records import Outcome, Rejection
@@ -144,11 +144,8 @@ class Telemetry:
             self._memory.set(facts.get("private_bytes", 0), labels)
 
     def _sample_tenant(self, tenant: "Tenant") -> None:
-        usage = Usage.total([tenant.past, *(copy.account() for copy in tenant.copies)])
-        times, labels = (
-            (usage.cpu_ms, usage.await_ms, usage.idle_ms),
-            {"modhost.tenant": tenant.name},
-        )
+        usage, labels = tenant.usage, {"modhost.tenant": tenant.name}
+        times = (usage.cpu_ms, usage.await_ms, usage.idle_ms)
         earlier, failures = self._reported.get(tenant.name) or ((0, 0, 0), Counter())
         for counter, now, before in zip(self._times, times, earlier, strict=True):
             if now > before:

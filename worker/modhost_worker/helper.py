@@ -17,13 +17,12 @@ import msgspec
 import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Problem, Scan, Source
+from modhost_abi.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
 from modhost_worker import bindings, compiled, lockdown
 from modhost_worker.cache import CacheError
 from modhost_worker.engine import new_engine
 from modhost_worker.javascript.prepare import Preparer
 
-_LENGTH_BYTES = 4
 _BASE_MEMORY_BYTES = 1 << 30
 _MEMORY_PER_WASM_BYTE = 32
 _NICENESS = 5  # Compiling takes every core, and the workers' latency matters more.
@@ -43,7 +42,7 @@ def main(argv: Sequence[str]) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     for source in _sources(sys.stdin.buffer):
         reply = msgspec.msgpack.encode(preparers[source.language](source).within(limits))
-        sys.stdout.buffer.writelines((len(reply).to_bytes(_LENGTH_BYTES), reply))
+        sys.stdout.buffer.writelines((len(reply).to_bytes(LENGTH_BYTES), reply))
         sys.stdout.buffer.flush()
 
 
@@ -57,7 +56,7 @@ def _script_preparer(engine: wasmtime.Engine, limits: Limits) -> Callable[[Sourc
 
 
 def _sources(stream: BinaryIO) -> Iterator[Source]:
-    while len(header := stream.read(_LENGTH_BYTES)) == _LENGTH_BYTES:
+    while len(header := stream.read(LENGTH_BYTES)) == LENGTH_BYTES:
         size = int.from_bytes(header)
         if len(frame := stream.read(size)) < size:
             return

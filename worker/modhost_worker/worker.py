@@ -12,7 +12,7 @@ import msgspec
 
 from modhost_abi import frames
 from modhost_abi.chain.mod_link import ModStop
-from modhost_abi.chain.records import USER, Seat
+from modhost_abi.chain.records import UNLOADED, USER, Seat
 from modhost_abi.limits import Limits
 from modhost_worker.alarms import NEVER, Alarms
 from modhost_worker.memory import MemoryWatch
@@ -163,7 +163,7 @@ class Worker:
         # It was shut while this dispatch was on its way here.
         nobody = Tenant("", self._limits, Scheduler(), self.send)
         gone = self._new_environment(frames.Open(seat.number, 0, "", seat.name, "", b""), nobody)
-        gone.die("lost", "its environment is unloaded")
+        gone.die("lost", UNLOADED)
         return gone
 
     def _forget(self, frame: frames.Forget) -> None:
@@ -196,7 +196,7 @@ class Worker:
     def _shut(self, frame: frames.Shut) -> None:
         environment = self._environments.pop(frame.environment)
         environment.unloaded = frame.for_good
-        environment.die("lost", "its environment is unloaded")
+        environment.die("lost", UNLOADED)
         environment.succeed(None)
         environment.account = [0, 0, 0]  # Its slot is about to be someone else's.
         self._memory.closed(environment)

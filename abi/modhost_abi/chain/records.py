@@ -53,6 +53,7 @@ class Rejection(Record, frozen=True):
 
 Outcome = Value | Rejection
 ABORTED = Rejection("AbortError", "the call was aborted", "aborted")
+UNLOADED = "its environment is unloaded"  # The message of a "lost" failure.
 
 
 class Seat(Record, frozen=True):

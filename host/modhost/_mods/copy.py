@@ -15,7 +15,8 @@ from modhost._records import Caller, Notice, Registration
 from modhost._text import printable, redacted
 from modhost._workers.process import Process
 from modhost_abi import frames
-from modhost_abi.chain.records import TIERS, Failure, Lineage, Outcome, Rejection, Seat
+from modhost_abi.chain.records import TIERS, UNLOADED, Failure, Lineage, Outcome, Rejection, Seat
+from modhost_abi.environment import LOG_LINE_BYTES
 from modhost_abi.guest import HookSpec
 from modhost_abi.meter import Bucket
 from modhost_abi.values import Value
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from modhost._mods.resident import Resident
 
 _LEVELS = {"debug": "debug", "warning": "warning", "error": "error", "unhandled": "error"}
-_LINE_BYTES = 64
 
 
 class Copy:
@@ -166,7 +166,7 @@ class Copy:
             write(f"mod {kind}", tenant=self.caller.tenant, mod=self.name, text=printable(text))
 
     def has_room_for(self, text: str) -> bool:
-        return self.log_rate.take(len(text) + _LINE_BYTES)
+        return self.log_rate.take(len(text) + LOG_LINE_BYTES)
 
     def report(self, event: str, failure: Failure, refused: bool) -> None:
         household, text = self.household, self.hide(str(failure))
@@ -201,7 +201,7 @@ class Copy:
         """`for_good` lets dispatches that have not reached it yet pass it by."""
         if self._shut:
             return
-        failure = Failure(self.name, "lost", "its environment is unloaded")
+        failure = Failure(self.name, "lost", UNLOADED)
         self.die(failure)
         self.send(frames.Shut(self.number, for_good))
         self._shut = True

@@ -12,7 +12,7 @@ from modhost._capabilities.state import State
 from modhost._capabilities.ui import Drawings
 from modhost._dispatch.calls import Calls
 from modhost._dispatch.roster import Roster
-from modhost._errors import LoadError, ModhostError
+from modhost._errors import FORKED, LoadError, ModhostError
 from modhost._mods.copy import Copy
 from modhost._mods.program import Program
 from modhost._mods.resident import Resident
@@ -165,7 +165,7 @@ class Household:
 
     def check_open(self) -> None:
         if self.supervisor.pid != os.getpid():
-            raise ModhostError("This host was made before fork(); make a new one in this process")
+            raise ModhostError(FORKED)
         if self.supervisor.thread != get_ident():
             raise ModhostError("This host runs on another thread's loop; use modhost.blocking")
         if self.closed:

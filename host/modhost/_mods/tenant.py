@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from modhost._records import Usage
 from modhost._workers.worker import Worker
 
 if TYPE_CHECKING:
@@ -30,6 +31,10 @@ class Tenant:
         """Dead ones do not count, or the fresh copy of a mod would have to make room for itself."""
         copies = self.copies
         return len(copies) >= environments and sum(not c.death for c in copies) >= environments
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total([self.past, *(copy.account() for copy in self.copies)])
 
     @property
     def suspended(self) -> bool:

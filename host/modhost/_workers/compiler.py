@@ -10,10 +10,9 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from modhost._errors import ModhostError
 from modhost._workers.child import reap, start_child
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Problem, Scan, Source
+from modhost_abi.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
 
 _HELPERS = 8
-_LENGTH_BYTES = 4
 
 _Helper = tuple[subprocess.Popen[bytes], UNIXSocketStream]
 
@@ -74,7 +73,7 @@ class Compiler:
 
 async def _exchange(stream: UNIXSocketStream, source: Source) -> Prepared:
     request = msgspec.msgpack.encode(source)
-    await stream.send(len(request).to_bytes(_LENGTH_BYTES) + request)
+    await stream.send(len(request).to_bytes(LENGTH_BYTES) + request)
     replies = BufferedByteReceiveStream(stream)
-    size = int.from_bytes(await replies.receive_exactly(_LENGTH_BYTES))
+    size = int.from_bytes(await replies.receive_exactly(LENGTH_BYTES))
     return msgspec.msgpack.decode(await replies.receive_exactly(size), type=Prepared)
