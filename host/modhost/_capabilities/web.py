@@ -4,29 +4,24 @@ Each hop is resolved here and sent to the very address that was checked, over a 
 own. httpx's transport is used without its client, which is where cookies, proxies and netrc live.
 """
 
-from __future__ import annotations
-
 import ipaddress
 import re
 import socket
+import ssl
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import anyio.to_thread
+import httpx
 import msgspec
 
 from modhost._capabilities.arguments import shaped
 from modhost._errors import CallError
 from modhost._grants import Grants, remedy
 from modhost_abi.limits import Limits
-
-if TYPE_CHECKING:
-    import ssl
-
-    import httpx
 
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]
 
@@ -142,8 +137,6 @@ class Web:
         return addresses
 
     async def _exchange(self, hop: _Hop, addresses: Sequence[str]) -> tuple[httpx.Response, bytes]:
-        import httpx
-
         secure = hop.url.scheme == "https"
         if secure and self._tls is None:
             self._tls = await anyio.to_thread.run_sync(httpx.create_ssl_context)
@@ -189,8 +182,6 @@ async def _system_resolver(host: str, port: int) -> list[str]:
 
 def _trusting_nobody() -> ssl.SSLContext:
     """For plain HTTP, where loading the certificates would be wasted."""
-    import ssl
-
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
@@ -208,8 +199,6 @@ def _is_public(text: str) -> bool:
 async def _send(
     transport: httpx.AsyncHTTPTransport, hop: _Hop, addresses: Sequence[str]
 ) -> httpx.Response:
-    import httpx
-
     address, *others = addresses
     headers = {"accept": "*/*", "user-agent": "modhost", **hop.headers}
     headers |= {"host": hop.url.netloc.decode("ascii"), "accept-encoding": "gzip"}
@@ -233,8 +222,6 @@ async def _send(
 
 def _reason(error: Exception) -> str:
     """The library's own text may name addresses that the mod has no business knowing."""
-    import httpx
-
     if not isinstance(error, httpx.ConnectError):
         return "the connection broke, or the answer was not HTTP"
     cause: BaseException | None = error
@@ -252,8 +239,6 @@ def _check_size(what: str, size: int, limits: Limits) -> None:
 
 
 def _parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
-    import httpx
-
     try:
         url = base.join(text) if base else httpx.URL(text)
         sound = url.scheme in _PORTS and url.host and (url.port is None or 0 < url.port < 65536)
