@@ -306,6 +306,7 @@ class HookRun(Run):
         self._pause()
 
     def _pause(self) -> None:
+        """Stop the run's clock until `free_waits` falls again."""
         if not self.steps:
             self.book(monotonic_ns())
         self.free_waits += 1

@@ -177,11 +177,11 @@ class ModLink(Link):
         assert self.failure is not None
         last, failed = self.last, self.failed
         if not self.hungry:
-            return  # `pull` comes back here.
+            return  # The caller has a chunk to take first, and then `pull` tries again.
         if failed is None or not self.stop.environment.can_run:
             self._give_up()
         elif last is not None and last.outcome is None and not self.dispatch.event.stream:
-            last.adopt(self)  # So does `hear`.
+            last.adopt(self)  # The handler needs its outcome, so `hear` tries again.
         else:
             self._ask_handler(failed, self.failure)
 

@@ -55,6 +55,7 @@ class Calls:
         self._unanswered = count(-1, -1)  # Keys for the calls that want no answer.
         self._allowed: dict[str, Event] = {}
         self._replaced = False
+        # Spare arguments are a mistake in Python, whereas JavaScript ignores them.
         self._strict = copy.program.package.source.language in ("python", "native")
         self._backlog: Backlog | None = None  # From its first large answer on.
 

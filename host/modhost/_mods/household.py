@@ -189,6 +189,7 @@ class Household:
     # A worker's death
 
     def hold(self) -> None:
+        """Make dispatches and loads wait until `revive` has run."""
         self.barrier = self.barrier or anyio.Event()
 
     def enforce_shut_off(self) -> None:
@@ -244,6 +245,7 @@ class Household:
         """Dispatches still in flight must not get past a guard, so they see its loss."""
         self.closed = True
         self.worker.households.discard(self)
+        # Seated one at a time, so that no unload builds a roster of all the others.
         residents, self.residents = self.residents, []
         self._rebuild()
         for resident in reversed(residents):

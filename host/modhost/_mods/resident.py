@@ -67,11 +67,11 @@ class Resident:
         self.tier_name = tier
         self.tier = TIERS.index(tier)
         self.grants = grants
-        self.strict = strict
+        self.strict = strict  # False under on_failure="skip".
         self.status: Status = "unloaded"
         self.mod = Mod(self)
         self.copies: set[Copy] = set()  # With those that are starting or finishing.
-        self.past = [0, 0, 0]  # The accounts of the others.
+        self.past = [0, 0, 0]  # The accounts of its copies that are gone.
         # The calls of `session.start` that a fresh copy must not make again, and who made each.
         self.made_once: dict[tuple[str, bytes], tuple[int, Value | None]] = {}
         self.lifetime = anyio.CancelScope()  # Of its folder's watcher.

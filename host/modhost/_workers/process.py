@@ -62,7 +62,7 @@ class Process:
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
         self.passages: dict[int, PassageLink] = {}
-        self.errands = 0
+        self.errands = 0  # Scans, loads and invocations that it has not finished.
         self.queued_bytes = self.written_bytes = 0  # Of all the frames sent so far.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
         # The longest free first: a hook that left by a tail call still adds to its old slot.

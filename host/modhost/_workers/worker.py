@@ -46,7 +46,7 @@ _FAULTS = {
 
 
 class Worker:
-    process: Process
+    process: Process  # The latest one that started.
 
     def __init__(self, limits: Limits, tasks: Tasks) -> None:
         self.state: State = "starting"
@@ -86,7 +86,7 @@ class Worker:
 
         self._tasks.spawn(watch_start)
         try:
-            log.bind()  # While there is nothing else to do.
+            log.bind()  # Imports structlog, which is slow, while the worker starts.
             await process.start()
         except BaseException:
             await process.reap()
