@@ -158,7 +158,10 @@ def test_a_flag_makes_a_failed_guard_refuse(mod):
 def test_pytest_files_run_only_when_asked(mod, write):
     folder = mod("test('fine', () => {})")
     mark = folder / "ran"
-    write("my mod/test_it.py", f"def test_a(): open({str(mark)!r}, 'w')\ndef test_b(): assert 0")
+    write(
+        "my mod/test_it.py",
+        f"def test_a(): import os; os.mkdir({str(mark)!r})\ndef test_b(): assert 0",
+    )
     status, output = modhost_test(folder)
     assert (status, mark.exists()) == (0, False)
     assert "--pytest" in output

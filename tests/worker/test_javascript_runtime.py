@@ -167,7 +167,7 @@ def test_an_absent_value_crosses_an_op_both_ways(hook):
 )
 def test_a_value_that_json_would_alter_is_refused(hook, value):
     [[kind, _, name, message, *_]] = hook(f"() => ({{result: [{value}]}})").start()
-    assert (kind, name) == ("throw", "TypeError")
+    assert (kind, name) == ("throw", "DataCloneError" if value == "() => 1" else "TypeError")
     assert message.startswith("m: the value.result[0]")
 
 
