@@ -167,6 +167,8 @@ class Host:
         answers {"deny": why}; otherwise it is skipped."""
         if not _EVENT.fullmatch(name) or name in EVENTS:
             raise ValueError(f'{name!r} must be a new dotted name, such as "order.place"')
+        if isinstance(pinned, str):  # It would pin each letter, and leave the field open.
+            raise TypeError(f"pinned must be a list of fields, such as [{pinned!r}]")
         self._events[name] = custom(name, gate=gate, pinned=pinned)
 
     def session(

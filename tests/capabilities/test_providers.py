@@ -225,3 +225,8 @@ async def test_a_value_that_is_not_json_rejects(open_session, probe):
     session = open_session(provide={"shop.odd": lambda caller, e: object(), "shop.buy": sold_out})
     loaded = await probe(session, "shop.odd", "shop.buy", grants=ALL)
     assert (await loaded.code("shop.odd"), await loaded.code("shop.buy")) == ("invalid", "refused")
+
+
+async def test_pinned_fields_must_be_a_list(host):
+    with pytest.raises(TypeError, match=r"such as \['sku'\]"):
+        host.declare("order.place", pinned="sku")
