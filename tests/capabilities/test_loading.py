@@ -137,6 +137,23 @@ async def test_nothing_slips_past_a_guard_while_it_is_swapped(session, mod):
     assert [result for result in results if result != {"deny": "no"}] == []
 
 
+async def test_the_old_copy_finishes_an_event_named_like_the_clock(host, session, mod):
+    hooks = """
+    @on("timeclock.punch")
+    async def punch(api, e, next):
+        return {**await next(e), "seen": True}
+    """
+    host.declare("timeclock.punch")
+    loaded = await mod(session, "puncher", hooks)
+
+    async def reload_meanwhile(e):
+        await loaded.reload()
+        await anyio.sleep(0.02)
+        return {}
+
+    assert await session.dispatch("timeclock.punch", {}, reload_meanwhile) == {"seen": True}
+
+
 async def test_the_old_copy_finishes_its_dispatches_but_its_intervals_stop(
     session, mod, notices, tmp_path
 ):

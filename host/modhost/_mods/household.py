@@ -126,7 +126,7 @@ class Household:
 
         old.calls.stop_intervals()
         # A pending timer is a dispatch too, if a mod hooks it, and may never end.
-        flights = [each for each in self.flights.values() if "clock." not in each.event.name]
+        flights = [f for f in self.flights.values() if not f.event.name.startswith("clock.")]
         for flight in flights:
             flight.landed = flight.landed or anyio.Event()
         if flights:
