@@ -62,3 +62,9 @@ def test_without_a_compiler_it_says_how_to_get_one(tmp_path, monkeypatch):
     done = CliRunner().invoke(new.command, [str(tmp_path / "mod"), "--lang", "c"])
     assert "pip install ziglang" in done.output
     assert (tmp_path / "mod/hooks/modhost.h").is_file()
+
+
+def test_verbose_logs_reach_stderr_from_the_test_command(cli):
+    cli("new", "fresh", "--lang", "ts")
+    assert "mod loaded" in cli("-v", "test", "fresh").stderr
+    assert "mod loaded" not in cli("test", "fresh").stderr

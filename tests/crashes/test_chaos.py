@@ -18,11 +18,6 @@ from support.faults import hook
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(autouse=True)
-def logging_left_alone(monkeypatch):
-    monkeypatch.setattr("modhost._cli.chaos.configure_logging", lambda: None)
-
-
 def only(monkeypatch, *faults):
     monkeypatch.setattr(_run, "deal", lambda dice: iter(faults))
 

@@ -8,7 +8,7 @@ import anyio
 import click
 
 from modhost import chaos
-from modhost._cli.common import as_json, configure_logging, grants_option, plain_errors, say
+from modhost._cli.common import as_json, grants_option, plain_errors, say
 from modhost._grants import Grants
 
 _HEADINGS = ("fault", "times", "blame", "recovery ms", "neighbours p50 ms", "p99 ms")
@@ -39,7 +39,6 @@ def command(
     mods that loop, trap, flood and run out of memory, while the worker is killed, stopped and
     faulted. The run has its own worker and store. It exits with 1 if an invariant broke.
     """
-    configure_logging()
     run = partial(chaos.run, mods, faults=faults, seed=seed, grants=grants, hook_ms=hook_ms)
     with plain_errors():
         hidden = not sys.stderr.isatty()

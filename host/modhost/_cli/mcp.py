@@ -14,7 +14,6 @@ import click
 from modhost._cli.common import (
     TENANT,
     Setup,
-    configure_logging,
     mod_options,
     plain_errors,
     say,
@@ -50,7 +49,6 @@ def command(setup: Setup) -> None:
     """
     if not (server := click.get_current_context().meta["server"]):
         raise click.UsageError("give the server's command after --, as in: -- python server.py")
-    configure_logging()
     # From here on, whatever else prints to stdout reaches stderr.
     client = Peer(sys.stdin.fileno(), os.dup(sys.stdout.fileno()))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import anyio
 import click
 
-from modhost._cli.common import configure_logging, plain_errors, say
+from modhost._cli.common import plain_errors, say
 from modhost._kit import Verdict, run_tests
 from modhost._packages import NotAMod, read_package
 from modhost._packages.trees import Folder
@@ -108,7 +108,6 @@ def _run_pytest(folder: str, files: list[str], report: _Report) -> None:
 )
 def command(folder: str, on_failure: str, with_pytest: bool) -> None:
     """Run a mod's *.test.ts and *.test.tsx files, in the sandbox."""
-    configure_logging()
     folder, report = os.path.abspath(folder), _Report()
     with plain_errors():
         say(f"Testing the mod in {folder}")
