@@ -210,3 +210,17 @@ async def test_an_imported_file_in_the_wrong_encoding_is_named(session, write, e
     path.with_stem("words").write_text("a = 1", encoding="utf-16")
     with pytest.raises(LoadError, match=r"hooks/words\..*save the file as UTF-8"):
         await session.load(path.parents[1])
+
+
+async def test_the_v_flag_matches_unicode_and_its_set_notation_is_refused(session, write):
+    def source(regex):
+        hook = f"() => ({{ found: {regex}.test('b') }})"
+        return write("sets.js", f"export function register(on) {{ on('probe.run', {hook}) }}")
+
+    for regex in ("/[[a-z]--[aeiou]]/v", r"/[\w--\d]/gv", r"/[\w&&\d]/v", "/[[a-c][x-z]]/v"):
+        with pytest.raises(LoadError, match="under the v flag"):
+            await session.load(source(regex))
+    for regex in (r"/[a-c\[]|--/v", r"/[\p{L}]/v", r"/\u{42}/iv", "/[[b]/u"):
+        mod = await session.load(source(regex))
+        assert await session.dispatch("probe.run", {}) == {"found": True}
+        await mod.unload()

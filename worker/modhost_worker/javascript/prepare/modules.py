@@ -3,6 +3,7 @@
 import codecs
 import json
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -77,7 +78,7 @@ class Loader:
                 continue
             self.problems += _unsupported(module)
             self._link(module)
-            module.edits += _exports_of_patterns(module)
+            module.edits += (*_exports_of_patterns(module), *_unicode_flags(module))
             fresh = [path for path in dict.fromkeys(module.imports.values()) if path not in seen]
             seen.update(fresh)
             paths += fresh
@@ -186,14 +187,33 @@ def _exports_of_patterns(module: Module) -> Iterator[Edit]:
             yield Edit(statement.start, declaration.start, clause.encode())
 
 
+def _unicode_flags(module: Module) -> Iterator[Edit]:
+    """QuickJS accepts the `v` flag and ignores it. Without set notation, `u` does its work."""
+    for node in module.nodes:
+        if node.kind == "regex" and "v" in (flags := node.text.rpartition("/")[2]):
+            yield Edit(node.end - len(flags), node.end, flags.replace("v", "u").encode())
+
+
 def _unsupported(module: Module) -> Iterator[Problem]:
     for node in module.nodes:
         if node.kind == "using_declaration" or (node.field == "kind" and "using" in node.kind):
             yield node.problem("a `using` declaration is not supported; use try and finally")
         elif node.kind == "decorator":
             yield node.problem("a decorator is not supported; call the function yourself")
+        elif node.kind == "regex" and _uses_sets(node):
+            yield node.problem(
+                "nested classes, -- and && are not supported under the v flag; use a lookahead"
+            )
         elif node.kind == "import" and node.called():
             yield node.problem("a dynamic import(); use an import declaration at the file's top")
         elif node.kind == "identifier" and not node.binding and node.text == "require":
             message = "require() does not exist in a mod; use an import declaration"
             yield Problem(module.file.path, node.line, message, warning=True)
+
+
+def _uses_sets(regex: Node) -> bool:
+    """QuickJS would read the `v` flag's set notation as plain characters, and match wrongly."""
+    pattern, _, flags = regex.text.rpartition("/")
+    if "v" not in flags:
+        return False
+    return re.search(r"\[[^][]*(\[|--|&&)", re.sub(r"\\.", "_", pattern)) is not None
