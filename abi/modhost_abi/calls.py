@@ -37,8 +37,9 @@ def fold(name: str, arguments: list[Any], *, strict: bool = False) -> _Fields:
 
 def _check_nothing_spare(name: str, signature: Signature, arguments: list[Any]) -> None:
     parameters = signature.parameters.types
-    if any(spare not in (None, {"signal": None}) for spare in arguments[len(parameters) :]):
-        raise Misfit(f"too many arguments; it takes {_usage(name, signature)}")
+    for spare in arguments[len(parameters) :]:
+        if spare not in (None, {"signal": None}):
+            raise Misfit(f"too many arguments; it takes {_usage(name, signature)}")
     for parameter, value in zip(parameters, arguments, strict=False):
         if type(value) is dict and (known := _keys(name, signature, parameter)) is not None:
             for key in value:
@@ -86,7 +87,8 @@ def _fold(signature: Signature, arguments: list[Any]) -> _Fields:
     if signature.finish:
         e = signature.finish(e)
     check_fields(signature.needs, e)
-    check_types(EVENTS[signature.event].fields, e)
+    if (fields := EVENTS[signature.event].fields) is not signature.needs:
+        check_types(fields, e)
     return e
 
 

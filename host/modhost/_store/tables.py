@@ -8,6 +8,7 @@ cannot hold long values.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -42,6 +43,7 @@ def _digest(text: str) -> bytes:
     return blake2b(_bytes(text), digest_size=20).digest()
 
 
+@lru_cache(1024)
 def _space(tenant: str, mod: str) -> bytes:
     return _digest(f"{len(tenant)}:{tenant}{mod}")
 
