@@ -23,8 +23,8 @@ _WARMING_CALLS = 20  # For each tenant. A guest's first calls copy the pages tha
 
 async def _populate(
     bench: Bench, stack: AsyncExitStack, tenants: int, workers: int, languages: list[Language]
-) -> Call:
-    """Start a host, and return a call that goes to each of its tenants in turn."""
+) -> tuple[Call, Call]:
+    """Start a host. Return a call to one of its tenants, and one that goes to each in turn."""
     peer = await stack.enter_async_context(modhost.start(workers=workers))
     chains = []
     for _ in range(tenants):
@@ -32,21 +32,22 @@ async def _populate(
         chains.append(await stack.enter_async_context(bench.chain(peer, hooks)))
     random.Random(0).shuffle(chains)
     turns = itertools.cycle(chains)
-    return lambda e: next(turns).call(e)
+    return chains[0].call, lambda e: next(turns).call(e)
 
 
 async def _measure(bench: Bench, tenants: int, workers: int, languages: list[Language]) -> Json:
     harness.progress(f"Loading {tenants:,} tenants on {workers} worker(s)")
     async with AsyncExitStack() as stack:
-        alone = await _populate(bench, stack, 1, workers, languages)
+        alone, _ = await _populate(bench, stack, 1, workers, languages)
         before, start = private_bytes(), perf_counter()
-        many = await _populate(bench, stack, tenants, workers, languages)
+        one, many = await _populate(bench, stack, tenants, workers, languages)
         loading = perf_counter() - start
         warming = itertools.islice(work.events(), tenants * _WARMING_CALLS)
         await latencies(many, warming, work.check, float("inf"))
         found = await bench.interleave(
             {
                 "alone": bench.latency(alone),
+                "one": bench.latency(one),
                 "many": bench.latency(many),
                 "per_second": bench.throughput(many),
             }
@@ -67,6 +68,7 @@ def _column(run: Json, tenants: int) -> dict[str, str]:
 
     return {
         "One tenant, median (p99)": latency("alone"),
+        f"One busy tenant among {tenants:,}": latency("one"),
         f"Spread over {tenants:,} tenants": latency("many"),
         f"Ratio, at most {TARGET}": f"{run['ratio']:.2f}, {verdict(run['ratio'] <= TARGET)}",
         "Throughput, 100 at once": f"{run['per_second']['median']:,.0f}/s",

@@ -1,6 +1,7 @@
 """Keeps tenants, and the worker as a whole, within their share of private pages."""
 
 import ctypes
+import gc
 import mmap
 import os
 from collections import Counter
@@ -11,6 +12,7 @@ from modhost_worker.sandboxed import Sandboxed
 from modhost_worker.scheduler import Tenant
 
 _TRIM_EVERY = 64  # Closed environments; glibc keeps part of each until it is asked.
+_COLLECT_EVERY_BYTES = 32 << 20  # The collector counts objects, and a few can be very large.
 
 
 class MemoryWatch:
@@ -25,6 +27,7 @@ class MemoryWatch:
         self._tenants: Counter[Tenant] = Counter()
         self._peak = self._private_bytes()
         self._closed = 0
+        self._grown = 0
 
     def charge(self, environment: Sandboxed) -> None:
         now = self._private_bytes()
@@ -35,6 +38,9 @@ class MemoryWatch:
         if now <= self._peak:
             return
         growth, self._peak = now - self._peak, now
+        self._grown += growth
+        if self._grown > _COLLECT_EVERY_BYTES:
+            self._tidy()
         environment.private_bytes += growth
         tenant, limits = environment.tenant, self._limits
         self._tenants[tenant] += growth
@@ -47,8 +53,14 @@ class MemoryWatch:
     def closed(self, environment: Sandboxed) -> None:
         self._release(environment)
         self._closed += 1
-        if self._trim and self._closed % _TRIM_EVERY == 0:
-            self._trim(0)
+        if self._closed % _TRIM_EVERY == 0:
+            self._tidy()
+            if self._trim:
+                self._trim(0)
+
+    def _tidy(self) -> None:
+        self._grown = 0
+        gc.collect(1)  # The oldest generation takes too long, with thousands of environments.
 
     def _evict(self, tenant: Tenant, limit: str) -> None:
         own = (each for each in self._environments if each.tenant is tenant and not each.death)

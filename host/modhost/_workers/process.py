@@ -126,6 +126,8 @@ class Process:
         """Read frames in the caller's task for a moment, sparing it two trips round the loop."""
         end = monotonic_ns() + nanoseconds
         while self.alive and self._spoke_last and monotonic_ns() < end:
+            if self._unsent:
+                self._write_unsent()
             if not self._poller.poll(0):
                 os.sched_yield()
                 continue
@@ -226,14 +228,18 @@ class Process:
         self.written_bytes += sent
         return sent
 
+    def _write_unsent(self) -> None:
+        data = self._unsent.popleft()
+        sent = self._write(data)
+        self.heard = self.heard or sent > 0
+        if rest := data[sent:]:
+            self._unsent.appendleft(rest)
+
     async def _write_backlog(self) -> None:
         while True:
             await self._blocked.wait()
             while self._unsent:
                 await anyio.wait_writable(self._socket)
-                data = self._unsent.popleft()
-                sent = self._write(data)
-                self.heard = self.heard or sent > 0
-                if rest := data[sent:]:
-                    self._unsent.appendleft(rest)
+                if self._unsent:  # A caller that lingers writes too.
+                    self._write_unsent()
             self._blocked = anyio.Event()
