@@ -11,8 +11,11 @@ with needing("mcp"):
     from fastmcp.exceptions import AuthorizationError, FastMCPError, ToolError
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
     from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
+    from fastmcp.utilities.versions import VersionSpec
     from mcp.shared.exceptions import MCPError
     from mcp_types import CallToolResult
+
+    from modhost.integrations._coercion import coerced
 
 __all__ = ["ModMiddleware"]
 
@@ -45,6 +48,12 @@ class ModMiddleware(Middleware):
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
     ) -> ToolResult:
         message = context.message
+        session = await session_for(self._chooser, context)
+        server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
+        tool = await server.get_tool(message.name, _version(message.meta)) if server else None
+        given = message.arguments or {}
+        if server and tool and not server.strict_input_validation:
+            given = coerced(given, tool.parameters)
 
         async def run(arguments: dict[str, Any]) -> ToolResult | FastMCPError:
             rewritten = message.model_copy(update={"arguments": arguments})
@@ -60,9 +69,9 @@ class ModMiddleware(Middleware):
 
         try:
             called = await call_tool(
-                await session_for(self._chooser, context),
+                session,
                 message.name,
-                message.arguments or {},
+                given,
                 run,
                 show=lambda output: results.shown(_on_the_wire(output)),
                 signals=(_InputRequired, AuthorizationError, MCPError),
@@ -75,11 +84,17 @@ class ModMiddleware(Middleware):
             if isinstance(output, FastMCPError):
                 raise output
             return output
-        server = context.fastmcp_context and context.fastmcp_context.fastmcp
-        tool = await server.get_tool(message.name) if server else None
         original = None if output is None else _on_the_wire(output)
         result = results.answered(called, original, tool.output_schema if tool else None)
         return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+
+
+def _version(meta: Any) -> VersionSpec | None:
+    """The client may ask for an older version of a tool, which has a schema of its own."""
+    asked = (meta or {}).get("fastmcp", {}).get("version")
+    if asked is None:
+        return None
+    return VersionSpec(eq=asked) if isinstance(asked, str) else VersionSpec(**asked)
 
 
 def _on_the_wire(output: ToolResult | FastMCPError) -> results.Json:

@@ -18,10 +18,12 @@ from modhost_abi.fields import same
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
-    from langchain_core.tools import StructuredTool
+    from langchain_core.tools import BaseTool, StructuredTool
     from langgraph.errors import GraphBubbleUp
     from langgraph.types import Command, Send
     from pydantic import BaseModel, ValidationError
+
+    from modhost.integrations._coercion import coerced
 
 __all__ = ["ModMiddleware"]
 
@@ -85,7 +87,7 @@ async def _mediate(
     called = await call_tool(
         session,
         call["name"],
-        call["args"],
+        coerced(call["args"], _schema(request.tool)) if request.tool else call["args"],
         lambda arguments: handler(request.override(tool_call={**call, "args": arguments})),
         id=call["id"],
         show=lambda output: (
@@ -107,6 +109,22 @@ async def _mediate(
             template = output if isinstance(output, ToolMessage) else plain
             output = _message(template, result).model_copy(update={"status": plain.status})
     return _with_context(output, call, answer["context"]) if answer.get("context") else output
+
+
+def _schema(tool: BaseTool) -> dict[str, Any]:
+    model: Any = tool.tool_call_schema
+    if isinstance(model, dict):
+        return model
+    schema: dict[str, Any] = (
+        model.model_json_schema() if issubclass(model, BaseModel) else model.schema()
+    )
+    # LangChain leaves aliases out of the schema, yet accepts them in a call.
+    named = dict(schema.get("properties", {}))
+    for name, field in getattr(tool.args_schema, "model_fields", {}).items():
+        for alias in getattr(field.validation_alias, "choices", [field.validation_alias]):
+            if isinstance(alias, str) and name in named:
+                named.setdefault(alias, named[name])
+    return schema | {"properties": named}
 
 
 def _reply(call: ToolCall, text: str, failed: bool) -> ToolMessage:
