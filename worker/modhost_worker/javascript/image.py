@@ -1,4 +1,4 @@
-"""Edits the QuickJS binary: opens its function table, and bakes a booted heap into it."""
+"""Edits the QuickJS binary: opens its table, takes out a flag, and bakes a booted heap into it."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,11 +7,15 @@ from modhost_worker.bindings import BindingsError
 
 _SHA256 = "647ab11ae29cc6d39a6d17d3aa1e7a6a0b5fb9c44b4864475a18bc644f926050"
 _HEADER_BYTES = 8
-_TABLE, _MEMORY, _EXPORT, _DATA = 4, 5, 7, 11
+_TABLE, _MEMORY, _EXPORT, _CODE, _DATA = 4, 5, 7, 10, 11
 _TABLE_SLOTS = 609 + 2  # Its own, and two for glue.wat.
 _PAGE_BYTES = 1 << 16
 _GLUE_BYTES = 40  # The handles that glue.wat keeps.
 _STACK_TOP = 1 << 20
+# js_compile_regexp's `br_table` over the flags s to y. Label 8 throws "invalid flags".
+#                             op  n  s  t  u  v  w  x  y  default
+_FLAGS_WITH_V = bytes.fromhex("0e 07 03 08 04 05 08 08 06 08")
+_FLAGS_SANS_V = bytes.fromhex("0e 07 03 08 04 08 08 08 06 08")
 
 
 def with_open_table(binary: bytes) -> bytes:
@@ -26,6 +30,17 @@ def with_open_table(binary: bytes) -> bytes:
     count, start = _read_number(sections[_EXPORT], 0)
     added = _sized(b"functions") + b"\x01\x00"
     sections[_EXPORT] = _number(count + 1) + sections[_EXPORT][start:] + added
+    return _join(binary, sections)
+
+
+def without_v_flag(binary: bytes) -> bytes:
+    """Make the regex flag `v` a SyntaxError, since QuickJS accepts it and then matches wrongly.
+
+    A wrapper around `RegExp` would be paid for by every pattern that is built, split on or copied.
+    """
+    sections = dict(_sections(binary))
+    before, after = sections[_CODE].split(_FLAGS_WITH_V)
+    sections[_CODE] = before + _FLAGS_SANS_V + after
     return _join(binary, sections)
 
 

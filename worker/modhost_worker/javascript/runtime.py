@@ -89,7 +89,7 @@ class JavaScriptRuntime:
 
     def _boot(self, binary: bytes, script: bytes) -> bytes:
         """Run the guest's own code once, and return a binary that starts where it ended."""
-        binary = image.with_open_table(binary)
+        binary = image.without_v_flag(image.with_open_table(binary))
         with new_store(self._engine, Limits()) as store:
             exports = self._link(store, wasmtime.Module(self._engine, binary))
             memory = bindings.GuestMemory.of(store, exports["memory"])

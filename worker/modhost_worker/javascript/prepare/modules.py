@@ -188,7 +188,7 @@ def _exports_of_patterns(module: Module) -> Iterator[Edit]:
 
 
 def _unicode_flags(module: Module) -> Iterator[Edit]:
-    """QuickJS accepts the `v` flag and ignores it. Without set notation, `u` does its work."""
+    """QuickJS does not implement the `v` flag. Without set notation, `u` does its work."""
     for node in module.nodes:
         if node.kind == "regex" and "v" in (flags := node.text.rpartition("/")[2]):
             yield Edit(node.end - len(flags), node.end, flags.replace("v", "u").encode())
@@ -212,7 +212,7 @@ def _unsupported(module: Module) -> Iterator[Problem]:
 
 
 def _uses_sets(regex: Node) -> bool:
-    """QuickJS would read the `v` flag's set notation as plain characters, and match wrongly."""
+    """Under `u`, the `v` flag's set notation would be read as plain characters."""
     pattern, _, flags = regex.text.rpartition("/")
     if "v" not in flags:
         return False
