@@ -5,6 +5,7 @@ from typing import Literal
 
 import fastmcp
 import pytest
+from fastmcp.server.providers.addressing import hashed_backend_name
 from langchain.agents import create_agent
 from langchain.tools import tool
 from pydantic import BaseModel, Field
@@ -23,6 +24,10 @@ def register(on):
     @on("tool.call", {"force": True})
     async def guard(api, e, next):
         return {"deny": "No force."}
+
+    @on("tool.call", {"tool": "wipe"})
+    async def named(api, e, next):
+        return {"deny": "No wiping."}
 
     @on("tool.call", {"show": True})
     async def show(api, e, next):
@@ -133,3 +138,16 @@ async def test_the_schema_is_that_of_the_version_called(guarded):
                 "push", {"force": "yes"}, version=version, raise_on_error=False
             )
             assert result.content[0].text == text
+
+
+async def test_a_guard_knows_an_apps_tool_under_its_hashed_name(guarded):
+    app = fastmcp.FastMCPApp("files")
+
+    @app.tool()
+    def wipe() -> str:
+        return "wiped"
+
+    server = fastmcp.FastMCP(providers=[app], middleware=[for_fastmcp.ModMiddleware(guarded)])
+    async with fastmcp.Client(server) as client:
+        result = await client.call_tool(hashed_backend_name("files", "wipe"), raise_on_error=False)
+    assert "No wiping." in result.content[0].text

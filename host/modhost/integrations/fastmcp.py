@@ -8,8 +8,10 @@ from modhost._tool_calls import call_tool, input_schema
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("mcp"):
+    from fastmcp import FastMCP
     from fastmcp.exceptions import AuthorizationError, FastMCPError, ToolError
     from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+    from fastmcp.server.providers.addressing import parse_hashed_backend_name
     from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
     from fastmcp.utilities.versions import VersionSpec
     from mcp.shared.exceptions import MCPError
@@ -50,7 +52,7 @@ class ModMiddleware(Middleware):
         message = context.message
         session = await session_for(self._chooser, context)
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
-        tool = await server.get_tool(message.name, _version(message.meta)) if server else None
+        tool = await _resolved(server, message.name, _version(message.meta)) if server else None
         given = message.arguments or {}
         if server and tool and not server.strict_input_validation:
             given = coerced(given, tool.parameters)
@@ -70,7 +72,7 @@ class ModMiddleware(Middleware):
         try:
             called = await call_tool(
                 session,
-                message.name,
+                tool.name if tool else message.name,
                 given,
                 run,
                 show=lambda output: results.shown(_on_the_wire(output)),
@@ -87,6 +89,14 @@ class ModMiddleware(Middleware):
         original = None if output is None else _on_the_wire(output)
         result = results.answered(called, original, tool.output_schema if tool else None)
         return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+
+
+async def _resolved(server: FastMCP[Any], name: str, version: VersionSpec | None) -> Tool | None:
+    """An app's tool also answers to a hashed name, by which no guard would know it."""
+    tool = await server.get_tool(name, version)
+    if tool is None and (hashed := parse_hashed_backend_name(name)):
+        return await server.get_tool_by_hash(*hashed, version=version)
+    return tool
 
 
 def _version(meta: Any) -> VersionSpec | None:
