@@ -26,7 +26,6 @@ class Session:
         self._on_failure = on_failure
         self._bridge = bridge
         self._dispatch = dispatch if household.supervisor.telemetry is None else observed_dispatch
-        self._ended = False
 
     async def __aenter__(self) -> Self:
         self._household.check_open()
@@ -47,7 +46,7 @@ class Session:
             return
         try:
             heard = household.roster.plan(EVENTS["session.end"], None, ROOT).stops
-            if heard and not self._ended and household.barrier is None:
+            if heard and not household.ended and household.barrier is None:
                 await self._dispatch(household, "session.end", {}, None, None, None)
         finally:
             household.close()
@@ -133,7 +132,6 @@ class Session:
     ) -> Any:
         """Send an event through the mods. `core` is the embedder's own behaviour at the bottom:
         it runs in the caller's task, and what it raises comes out here unless a hook handles it."""
-        self._ended = self._ended or event == "session.end"
         return await self._dispatch(self._household, event, e, core, trace, None)
 
     async def call_tool(

@@ -109,6 +109,18 @@ async def test_editing_a_result_changes_no_later_one(session):
     assert await session.dispatch("tool.check", check) == {"decision": "allow"}
 
 
+async def test_a_core_that_edits_a_filled_in_field_changes_no_later_event(session):
+    seen = []
+
+    async def core(e):
+        seen.append(e["origin"].pop("kind"))
+        return {"text": e["text"]}
+
+    for _ in range(3):
+        await session.dispatch("prompt.submit", {"text": "hi"}, core)
+    assert seen == ["sdk"] * 3
+
+
 async def test_depth_is_counted_through_a_provider_that_dispatches(host, session, write):
     depths = []
 

@@ -9,49 +9,50 @@ from modhost._errors import InvalidValue
 if TYPE_CHECKING:
     from modhost._mods.household import Household
 
-_Defaults = Callable[["Household"], dict[str, Any]]
-_ORIGIN = {"origin": {"kind": "sdk"}}
+# Each value is made afresh, since it may reach a core that changes it.
+_Defaults = dict[str, Callable[["Household"], Any]]
 
-
-def _tool_use(household: "Household") -> dict[str, Any]:
-    supervisor = household.supervisor
-    return {"tool_use_id": f"toolu_{supervisor.id_prefix}{next(supervisor.ids)}"}
-
-
-def _element(household: "Household") -> dict[str, Any]:
-    return {"surface": "terminal", "requestId": "main"}
-
+_TOOL_USE: _Defaults = {
+    "tool_use_id": lambda household: (
+        f"toolu_{household.supervisor.id_prefix}{next(household.supervisor.ids)}"
+    )
+}
+_ORIGIN: _Defaults = {"origin": lambda _: {"kind": "sdk"}}
+_ELEMENT: _Defaults = {"surface": lambda _: "terminal", "requestId": lambda _: "main"}
 
 _DEFAULTS: dict[str, _Defaults] = {
-    "tool.call": _tool_use,
-    "tool.run": _tool_use,
-    "prompt.submit": lambda _: {**_ORIGIN, "wait": False},
-    "command.run": lambda _: {
+    "tool.call": _TOOL_USE,
+    "tool.run": _TOOL_USE,
+    "prompt.submit": {**_ORIGIN, "wait": lambda _: False},
+    "command.run": {
         **_ORIGIN,
-        "args": "",
-        "presentation": {"isFullscreen": False, "columns": 80},
+        "args": lambda _: "",
+        "presentation": lambda _: {"isFullscreen": False, "columns": 80},
     },
-    "session.start": lambda household: {
-        "cwd": household.cwd,
-        "surface": None,
-        "isInteractive": household.ask is not None,
+    "session.start": {
+        "cwd": lambda household: household.cwd,
+        "surface": lambda _: None,
+        "isInteractive": lambda household: household.ask is not None,
     },
-    "session.end": lambda household: {
-        "reason": "other",
-        "sessionId": household.id,
-        "resume": {"id": household.id},
+    "session.end": {
+        "reason": lambda _: "other",
+        "sessionId": lambda household: household.id,
+        "resume": lambda household: {"id": household.id},
     },
-    "session.append": lambda _: {**_ORIGIN, "uuid": os.urandom(16).hex()},
-    "ui.render": lambda household: _element(household) | {"props": {}},
-    "ui.press": _element,
-    "ui.input": lambda household: _element(household) | {"kind": "submit"},
-    "ui.select": _element,
+    "session.append": {**_ORIGIN, "uuid": lambda _: os.urandom(16).hex()},
+    "ui.render": {**_ELEMENT, "props": lambda _: {}},
+    "ui.press": _ELEMENT,
+    "ui.input": {**_ELEMENT, "kind": lambda _: "submit"},
+    "ui.select": _ELEMENT,
 }
 
 
 def completed(household: "Household", name: str, e: Mapping[str, Any]) -> dict[str, Any]:
     if type(e) is not dict and not isinstance(e, Mapping):
         raise InvalidValue(f"a {name} event must be a dict, not {type(e).__name__}")
-    defaults = _DEFAULTS.get(name)
-    # The given fields win, and keep their place at the front.
-    return {**e} if defaults is None else {**e, **defaults(household), **e}
+    whole = {**e}
+    if defaults := _DEFAULTS.get(name):
+        for field in defaults:
+            if field not in whole:
+                whole[field] = defaults[field](household)
+    return whole

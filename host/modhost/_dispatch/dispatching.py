@@ -145,6 +145,7 @@ async def _end_in_time(
     household: "Household", event: Event, e: Value, bottom: Bottom, cause: Cause
 ) -> Value:
     """The hooks share one deadline. Core is not held to it, and runs even if they miss it."""
+    household.ended = True
     results: list[Value] = []
 
     async def unhurried(e: Value, emit: Emit | None) -> Value:

@@ -70,6 +70,7 @@ class Household:
         self.admitting = anyio.Lock(fast_acquire=True)  # Each mod is judged by all before it.
         # Up while the worker, and then this session's mods, come back from a death.
         self.barrier = anyio.Event() if worker.state == "respawning" else None
+        self.ended = False  # `session.end` has been raised.
         self.closed = False
         worker.households.add(self)
 
