@@ -73,10 +73,18 @@ def checked_msgpack(data: object, max_bytes: int, max_depth: int) -> Value:
     return value
 
 
-def screen(data: object, max_bytes: int, max_depth: int) -> None:
-    """`checked`, for a value that no mod will see. Only a UUID or an enum gets by."""
-    if _within_limits(data, max_bytes, max_depth).find(b"null") >= 0:
-        checked(data, max_bytes, max_depth)
+def screened(data: Any, max_bytes: int, max_depth: int) -> Any:
+    """`checked(...).data`, for a value that no mod will see. A flat one is spared the copy, and
+    a UUID or an enum in it gets by."""
+    try:
+        text = orjson.dumps(data, None, _STRICT)
+    except orjson.JSONEncodeError:
+        pass
+    else:
+        flat = _LIST not in text and text.rfind(_OBJECT) <= 0
+        if flat and len(text) <= max_bytes and text.find(b"null") < 0:
+            return data
+    return checked(data, max_bytes, max_depth).data
 
 
 def _within_limits(data: object, max_bytes: int, max_depth: int) -> bytes:

@@ -3,8 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +16,7 @@ from modhost._capabilities.served import SEALED
 from modhost._errors import FORKED, ModhostError, StartError
 from modhost._grants import Grants
 from modhost._inspection import Inspection, inspect
+from modhost._lifetime import Lifetime
 from modhost._mods.household import Household
 from modhost._records import Notice, OnFailure, Question, Restart, StatusChange, Tier, Usage
 from modhost._session import Session, check_choice
@@ -78,13 +79,40 @@ class Host:
             "safe_mode": safe_mode,
         }
         self._otel = (tracer_provider, meter_provider)
-        self._stack: AsyncExitStack | None = None
+        self._lifetime: Lifetime | None = None
         self._running: Supervisor | None = None
 
     async def __aenter__(self) -> Self:
-        if self._running is not None:
+        if self._running is not None or self._lifetime is not None:
             raise ModhostError("This host has been entered already; make a new one")
-        self._stack = stack = AsyncExitStack()
+        self._lifetime = Lifetime(self._serving())
+        try:
+            await self._lifetime.open()
+        except BaseException as error:
+            self._lifetime = None
+            if isinstance(error, OSError):
+                raise StartError(f"The worker cannot start: {error}") from error
+            raise
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        lifetime, self._lifetime = self._lifetime, None
+        if lifetime is None or self._running is None or self._running.pid != os.getpid():
+            return
+        if self._running.telemetry is not None:
+            self._running.telemetry.sample_all(self._running)
+        for household in self._households():
+            household.close()
+        await lifetime.close()
+
+    @asynccontextmanager
+    async def _serving(self) -> AsyncIterator[None]:
+        stack = AsyncExitStack()
         try:
             store = await stack.enter_async_context(open_store(self._store_url, self.limits))
             # The clean-up is pushed first, so that it runs once the tasks have ended.
@@ -108,28 +136,11 @@ class Host:
                 await worker.start()
             if telemetry := self._running.telemetry:
                 tasks.spawn(telemetry.keep_sampling, self._running)
-        except BaseException as error:
-            await self.__aexit__(None, None, None)
-            if isinstance(error, OSError):
-                raise StartError(f"The worker cannot start: {error}") from error
-            raise
-        return self
-
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        stack, self._stack = self._stack, None
-        if stack is None or (self._running is not None and self._running.pid != os.getpid()):
-            return
-        if self._running is not None and self._running.telemetry is not None:
-            self._running.telemetry.sample_all(self._running)
-        for household in self._households():
-            household.close()
-        # The task group is not told of the body's error, which it would wrap in a group.
-        await stack.aclose()
+            yield
+        finally:
+            # The task group is not told of an error, which it would wrap in a group.
+            if self._running is None or self._running.pid == os.getpid():
+                await stack.aclose()
 
     def _telemetry(self) -> "Telemetry | None":
         # Nobody can have set up an SDK without importing its API.
@@ -146,7 +157,7 @@ class Host:
 
     @property
     def _supervisor(self) -> Supervisor:
-        if self._running is None or self._stack is None:
+        if self._running is None or self._lifetime is None:
             raise ModhostError("The host is not running; use it inside `async with Host()`")
         if self._running.pid != os.getpid():
             raise ModhostError(FORKED)

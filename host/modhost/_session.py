@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, Self, get_args
 
+import anyio
+
 from modhost._bridge import Bridge
 from modhost._dispatch.dispatching import dispatch, observed_dispatch
 from modhost._dispatch.raising import ROOT
@@ -46,8 +48,10 @@ class Session:
             return
         try:
             heard = household.roster.plan(EVENTS["session.end"], None, ROOT).stops
-            if heard and not household.ended and household.barrier is None:
-                await self._dispatch(household, "session.end", {}, None, None, None)
+            if heard and not household.ended:
+                # Mods save their work here, so it outlasts a cancellation or a respawn, briefly.
+                with anyio.move_on_after(2 * household.limits.hang_ms / 1000, shield=True):
+                    await self._dispatch(household, "session.end", {}, None, None, None)
         finally:
             household.close()
 

@@ -121,6 +121,44 @@ async def test_a_core_that_edits_a_filled_in_field_changes_no_later_event(sessio
     assert seen == ["sdk"] * 3
 
 
+async def test_core_cannot_change_the_callers_event(session):
+    async def core(e):
+        e["paths"].append("b")
+        return {"result": (1, 2)}
+
+    call = {**CALL, "paths": ["a"]}
+    for _ in range(2):
+        assert await session.dispatch("tool.call", call, core) == {"result": [1, 2]}
+    assert call["paths"] == ["a"]
+
+
+async def test_a_host_can_be_left_from_another_task(write):
+    host = Host()
+    async with anyio.create_task_group() as group:
+        group.start_soon(host.__aenter__)
+    [pid] = host.worker_pids
+    async with host.session("acme") as session:
+        await session.load(write("guard.py", GUARD))
+    await host.__aexit__(None, None, None)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+
+
+async def test_a_cancelled_scope_still_lets_mods_clean_up(write):
+    saving = hook('await api.store.set("saved", True)\nreturn await next(e)', "session.end")
+    with anyio.CancelScope() as scope:
+        async with Host() as host:
+            try:
+                async with host.session("acme") as session:
+                    await session.load(write("saver.py", saving))
+                    scope.cancel()
+                    await anyio.sleep_forever()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    stored = await host.export_store("acme")
+    assert stored == {"saver": {"saved": True}}
+
+
 async def test_depth_is_counted_through_a_provider_that_dispatches(host, session, write):
     depths = []
 

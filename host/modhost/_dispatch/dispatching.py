@@ -20,7 +20,7 @@ from modhost._text import printable
 from modhost_abi.catalogue import suggest
 from modhost_abi.events import Event
 from modhost_abi.shapes import check_event
-from modhost_abi.values import Misfit, Value, encode, screen
+from modhost_abi.values import Misfit, Value, encode, screened
 
 if TYPE_CHECKING:
     from modhost._mods.household import Function, Household
@@ -57,10 +57,9 @@ async def dispatch(
         if type(result) is CoroutineType or isawaitable(result):
             result = await result
         try:
-            screen(result, limits.message_bytes, limits.message_depth)
+            return screened(result, limits.message_bytes, limits.message_depth)
         except Misfit:
-            from_embedder(household, result, name, "result")  # For its wording of the error.
-        return result
+            return from_embedder(household, result, name, "result")  # For its wording of the error.
     finally:
         tenant.dispatches -= 1
 

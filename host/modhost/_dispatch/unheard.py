@@ -9,7 +9,7 @@ from modhost._dispatch.raising import ROOT, Cause
 from modhost._dispatch.sieve import Sieve
 from modhost_abi.events import Event
 from modhost_abi.fields import check_types
-from modhost_abi.values import Misfit, screen
+from modhost_abi.values import Misfit, screened
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household
@@ -43,8 +43,8 @@ def unheard(
         return None
     limits = household.limits
     try:
-        screen(e, limits.message_bytes, limits.message_depth)
-        check_types(event.fields, e)
+        plain: dict[str, Any] = screened(e, limits.message_bytes, limits.message_depth)
+        check_types(event.fields, plain)
     except Misfit:
         return None
-    return e
+    return plain

@@ -49,7 +49,7 @@ class Household:
         ask: Callable[[Question], Any] | None,
         on_notice: Callable[[Notice], object] | None,
     ) -> None:
-        self.supervisor = supervisor
+        self.supervisor: Supervisor = supervisor
         self.limits = supervisor.limits
         self.tasks = supervisor.tasks
         self.tenant = tenant

@@ -163,12 +163,23 @@ class Resident:
         self.copy, self._program, self.heir_number = copy, copy.program, 0
         self.household.seat(self)
         if old is not None:
-            old.send(frames.Succeed(old.number, 0 if copy.down else copy.number))
+            self._name_heir(old)
             self.household.close_when_unused(old)
         if event is not None:
             self._move(event, reason)
         elif copy.down:
             self._announce(str(copy.down), None)
+
+    def _name_heir(self, old: Copy) -> None:
+        """Runs that wait for a burnt copy know its hooks by index, so only its code will do."""
+        heir = self.copy if self.status != "unloaded" else old
+        fits = (
+            heir is not old
+            and heir.down is None
+            and heir.hooks == old.hooks
+            and heir.program.package.digest == old.program.package.digest
+        )
+        old.send(frames.Succeed(old.number, heir.number if fits else 0))
 
     def _check_present(self) -> None:
         if self.status == "unloaded":
@@ -193,7 +204,7 @@ class Resident:
 
     def on_death(self, copy: Copy, failure: Failure) -> None:
         if not self._is_current(copy):
-            copy.send(frames.Succeed(copy.number, 0))
+            self._name_heir(copy)
             return
         if failure.cause != "cpu":
             self.crash(failure)

@@ -141,6 +141,7 @@ class Worker:
             nonlocal hung_in
             hung_in = await wait_for_hang(process, self._limits.hang_ms)
             process.kill()
+            group.cancel_scope.cancel()  # A forked child may have unregistered the reader.
 
         async with anyio.create_task_group() as group:
             group.start_soon(watch)
