@@ -70,7 +70,7 @@ class ModStop:
     ) -> bool:
         seat = self.seat
         outcome, reason = "returned", ""
-        if bypass is not None and bypass.tiers >> seat.tier & 1:
+        if bypass is not None and bypass.skips(seat.tier):
             outcome, reason = "skipped", f"bypassed by {bypass.by}"
         elif not self.environment.unloaded:
             slot, mode = self.find(0, e)

@@ -91,6 +91,9 @@ class Bypass(Record, frozen=True):
     tiers: int
     by: str
 
+    def skips(self, tier: int) -> bool:
+        return bool(self.tiers >> tier & 1)
+
 
 class Entry(Record, frozen=True):
     """What one link did. Times are in nanoseconds."""

@@ -29,7 +29,11 @@ def from_embedder(household: "Household", data: object, name: str, what: str) ->
     try:
         return checked(data, limits.message_bytes, limits.message_depth)
     except Misfit as misfit:
-        raise InvalidValue(f"the {name} {what} cannot be sent to mods: {misfit}") from None
+        raise unsendable(name, what, misfit) from None
+
+
+def unsendable(name: str, what: str, misfit: Misfit) -> InvalidValue:
+    return InvalidValue(f"the {name} {what} cannot be sent to mods: {misfit}")
 
 
 def bottom_for(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
-from modhost._dispatch.cores import bottom_for, from_embedder
+from modhost._dispatch.cores import bottom_for, from_embedder, unsendable
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.flight import Bottom, Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, above, raise_event
@@ -58,8 +58,8 @@ async def dispatch(
             result = await result
         try:
             return screened(result, limits.message_bytes, limits.message_depth)
-        except Misfit:
-            return from_embedder(household, result, name, "result")  # For its wording of the error.
+        except Misfit as misfit:
+            raise unsendable(name, "result", misfit) from None
     finally:
         tenant.dispatches -= 1
 

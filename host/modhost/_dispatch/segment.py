@@ -28,7 +28,7 @@ class Member(NamedTuple):
     hooks: tuple[Hook, ...]
 
     def may_want(self, e: Value, bypass: Bypass | None) -> bool:
-        if bypass is not None and bypass.tiers >> self.copy.seat.tier & 1:
+        if bypass is not None and bypass.skips(self.copy.seat.tier):
             return False
         return Sieve(self.hooks).may_match(e.data)
 

@@ -172,14 +172,14 @@ class Resident:
 
     def _name_heir(self, old: Copy) -> None:
         """Runs that wait for a burnt copy know its hooks by index, so only its code will do."""
-        heir = self.copy if self.status != "unloaded" else old
         fits = (
-            heir is not old
-            and heir.down is None
-            and heir.hooks == old.hooks
-            and heir.program.package.digest == old.program.package.digest
+            self.status != "unloaded"
+            and self.copy is not old
+            and self.copy.down is None
+            and self.copy.hooks == old.hooks
+            and self.copy.program.package.digest == old.program.package.digest
         )
-        old.send(frames.Succeed(old.number, heir.number if fits else 0))
+        old.send(frames.Succeed(old.number, self.copy.number if fits else 0))
 
     def _check_present(self) -> None:
         if self.status == "unloaded":
