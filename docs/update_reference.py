@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from modhost import Grants, Limits
+from modhost._base.grants import remedy
 from modhost._capabilities.served import BUILT_IN, SEALED
-from modhost._grants import remedy
-from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.drawings import ELEMENTS
-from modhost_abi.events import Event
-from modhost_abi.fields import Shape
-from modhost_abi.shapes import refusal
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.drawings import ELEMENTS
+from modhost_abi.events.event import Event
+from modhost_abi.events.fields import Shape
+from modhost_abi.events.shapes import refusal
 
 PAGE = Path(__file__).with_name("reference.md")
 

@@ -19,7 +19,7 @@ _SEARCHED_PARTS = 20_000  # Naming a faulty part is a courtesy, and the loop is 
 _UNREAD: Any = object()
 
 
-class Misfit(ValueError):
+class InvalidShape(ValueError):
     """A value that is not JSON-shaped, is past a limit, or has the wrong shape for its event."""
 
 
@@ -50,11 +50,11 @@ def encode(data: object) -> Value:
 
 
 def checked(data: object, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
-    """Encode a value from a mod or the embedder, or raise `Misfit` naming the part at fault."""
+    """Encode a value from a mod or the embedder. `InvalidShape` names the part at fault."""
     value = Value(_within_limits(data, max_bytes, max_depth))
     # The encoder turns NaN into null and a UUID into a string; the round trip exposes both.
     if value.data != data and (fault := _find_fault(data, max_depth, count())):
-        raise Misfit(fault)
+        raise InvalidShape(fault)
     return value
 
 
@@ -69,7 +69,7 @@ def checked_msgpack(data: object, max_bytes: int, max_depth: int) -> Value:
     """`checked`, for what has just been decoded from msgpack and so holds no tuple."""
     value = Value(_within_limits(data, max_bytes, max_depth))
     if value.data != data:
-        raise Misfit(_early_fault(data, max_depth) or "the value holds NaN or an infinity")
+        raise InvalidShape(_early_fault(data, max_depth) or "the value holds NaN or an infinity")
     return value
 
 
@@ -91,16 +91,18 @@ def _within_limits(data: object, max_bytes: int, max_depth: int) -> bytes:
     try:
         text = orjson.dumps(data, None, _STRICT)
     except orjson.JSONEncodeError as error:
-        raise Misfit(_early_fault(data, max_depth) or f"the value is not JSON: {error}") from None
+        raise InvalidShape(
+            _early_fault(data, max_depth) or f"the value is not JSON: {error}"
+        ) from None
     if (size := len(text)) > max_bytes:
-        raise Misfit(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
+        raise InvalidShape(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
     nested = size > 2 * max_depth and (_LIST in text or text.rfind(_OBJECT) > 0)
     if (
         nested
         and text.count(_OBJECT) + text.count(_LIST) > max_depth
         and _too_deep(data, max_depth)
     ):
-        raise Misfit("the value is nested deeper than Limits.message_depth")
+        raise InvalidShape("the value is nested deeper than Limits.message_depth")
     return text
 
 

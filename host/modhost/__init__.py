@@ -1,6 +1,10 @@
 """Run untrusted plugins as middleware, each in its own WASM sandbox."""
 
-from modhost._errors import (
+from modhost._api.host import Host
+from modhost._api.inspection import Inspection
+from modhost._api.mod import Mod
+from modhost._api.session import Session
+from modhost._base.errors import (
     CallError,
     HookFailed,
     InvalidValue,
@@ -9,12 +13,8 @@ from modhost._errors import (
     ModhostError,
     StartError,
 )
-from modhost._grants import Grants
-from modhost._host import Host
-from modhost._inspection import Inspection
-from modhost._mod import Mod
-from modhost._records import Caller, Notice, Question, Restart, StatusChange, Trace
-from modhost._session import Session
+from modhost._base.grants import Grants
+from modhost._base.records import Caller, Notice, Question, Restart, StatusChange, Trace
 from modhost_abi.limits import Limits
 
 __all__ = [

@@ -8,19 +8,19 @@ from itertools import count
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
+from modhost._base.records import Restart, StatusChange
+from modhost._base.tasks import Tasks
 from modhost._mods.prepared import PreparedCache
 from modhost._mods.tenant import Tenant
-from modhost._records import Restart, StatusChange
+from modhost._process.compiler import Compiler
+from modhost._process.worker import Worker
 from modhost._store import Store
-from modhost._tasks import Tasks
-from modhost._workers.compiler import Compiler
-from modhost._workers.worker import Worker
-from modhost_abi.events import Event
+from modhost_abi.events.event import Event
 from modhost_abi.limits import Limits
 
 if TYPE_CHECKING:
+    from modhost._api.telemetry import Telemetry
     from modhost._capabilities.web import Web
-    from modhost._telemetry import Telemetry
 
 
 @dataclass(kw_only=True)

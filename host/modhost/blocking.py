@@ -16,10 +16,10 @@ from typing import Any, Self
 import anyio
 
 import modhost
-from modhost._bridge import Blocked, Bridge, current_blocked
-from modhost._log import log
+from modhost._api.bridge import Blocked, Bridge, current_blocked
+from modhost._base.log import log
+from modhost._base.records import Registration, Status, StatusChange, Tier, Trace, Usage
 from modhost._mods.sources import ModSource
-from modhost._records import Registration, Status, StatusChange, Tier, Trace, Usage
 
 __all__ = ["Host", "Mod", "Session"]
 

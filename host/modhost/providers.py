@@ -7,7 +7,7 @@ A provider may be async or blocking. Without one, the call rejects and says so.
 from collections.abc import Awaitable
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, TypeVar
 
-from modhost._records import Caller
+from modhost._base.records import Caller
 
 __all__ = [
     "AbortRequest",

@@ -7,11 +7,11 @@ errors, which can be caught.
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, overload
 
-from modhost_abi.pymod.api import Plugin, Timer
-from modhost_abi.pymod.elements import Elements
-from modhost_abi.pymod.errors import AbortError, HooksError
-from modhost_abi.pymod.next import Budget, Failure, Origin, TraceEntry
-from modhost_abi.pymod.pending import Pending, Signal, Stream
+from modhost_abi.python_sdk.api import Plugin, Timer
+from modhost_abi.python_sdk.elements import Elements
+from modhost_abi.python_sdk.errors import AbortError, HooksError
+from modhost_abi.python_sdk.next import Budget, Failure, Origin, TraceEntry
+from modhost_abi.python_sdk.pending import Pending, Signal, Stream
 
 __all__ = [
     "AbortError",

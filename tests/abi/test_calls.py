@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modhost_abi.calls import CALLS, fold
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.values import Misfit
+from modhost_abi.events.calls import CALLS, fold
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.values import InvalidShape
 
 REF = {"plugin": "a", "key": "k"}
 BLOCKS = [{"text": "a", "cache": True}, {"text": "b"}]
@@ -64,7 +64,7 @@ def test_arguments_fold_into_an_event(name, arguments, e):
     ],
 )
 def test_bad_arguments_are_named(name, arguments, why):
-    with pytest.raises(Misfit, match=why):
+    with pytest.raises(InvalidShape, match=why):
         fold(name, arguments)
 
 
@@ -107,5 +107,5 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, max_size=3))
 def test_any_arguments_fold_or_are_refused(arguments):
     for name in CALLS:
-        with suppress(Misfit):
+        with suppress(InvalidShape):
             assert isinstance(fold(name, arguments), dict)

@@ -1,7 +1,7 @@
 import pytest
 
-from modhost_abi.drawings import check_tree, shown_text, walk
-from modhost_abi.values import Misfit
+from modhost_abi.events.drawings import check_tree, shown_text, walk
+from modhost_abi.values import InvalidShape
 
 
 def node(type, *children, **props):
@@ -47,7 +47,7 @@ def test_a_tree_is_read_in_document_order():
     ],
 )
 def test_refused_trees(tree, why):
-    with pytest.raises(Misfit, match=why):
+    with pytest.raises(InvalidShape, match=why):
         check_tree(tree, "terminal")
 
 
@@ -63,5 +63,5 @@ def test_refused_trees(tree, why):
 )
 def test_limits_are_exact(build, limit):
     check_tree(build(limit))
-    with pytest.raises(Misfit, match=f"{limit:,}"):
+    with pytest.raises(InvalidShape, match=f"{limit:,}"):
         check_tree(build(limit + 1))

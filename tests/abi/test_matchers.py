@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modhost_abi.matchers import fault, holds, judge
+from modhost_abi.events.matchers import fault, holds, judge
 
 # Few keys and scalars, so that matchers often hold.
 KEYS = st.sampled_from("ab")

@@ -1,7 +1,7 @@
 import pytest
 
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.patterns import is_glob, selects, well_formed
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.patterns import is_glob, selects, well_formed
 
 
 @pytest.mark.parametrize(

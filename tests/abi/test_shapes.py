@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modhost_abi.catalogue import EVENTS, suggest
-from modhost_abi.events import Event, custom, op
-from modhost_abi.shapes import check_event, check_result, check_rewrite, is_refusal, refusal
-from modhost_abi.values import Misfit
+from modhost_abi.events.catalogue import EVENTS, suggest
+from modhost_abi.events.event import Event, custom, op
+from modhost_abi.events.shapes import check_event, check_result, check_rewrite, is_refusal, refusal
+from modhost_abi.values import InvalidShape
 
 CALL = {"tool": "Bash", "tool_use_id": "1", "command": "ls"}
 PLUGIN = {"name": "a", "provides": {"commands": ["x", "y"], "bin": ["z"]}}
@@ -42,9 +42,9 @@ def test_a_misspelt_name_gets_a_suggestion():
 
 def test_an_event_may_lack_fields_but_not_mistype_them():
     check_event(EVENTS["command.run"], {"command": "go"})
-    with pytest.raises(Misfit, match=r"command\.run: args must be a string, not a number"):
+    with pytest.raises(InvalidShape, match=r"command\.run: args must be a string, not a number"):
         check_event(EVENTS["command.run"], {"args": 7})
-    with pytest.raises(Misfit, match="must be an object"):
+    with pytest.raises(InvalidShape, match="must be an object"):
         check_event(EVENTS["command.run"], [])
 
 
@@ -84,7 +84,7 @@ def test_allowed_rewrites(name, before, after):
 )
 def test_refused_rewrites(name, before, change, why):
     after = {key: value for key, value in (before | change).items() if value is not ...}
-    with pytest.raises(Misfit, match=why):
+    with pytest.raises(InvalidShape, match=why):
         check_rewrite(EVENTS[name], before, after)
 
 
@@ -138,7 +138,7 @@ def test_allowed_results(name, result, below):
     ],
 )
 def test_refused_results(name, result, why):
-    with pytest.raises(Misfit, match=why):
+    with pytest.raises(InvalidShape, match=why):
         check_result(EVENTS[name], result, {"result": 0, "context": ["kept"]})
 
 
@@ -172,9 +172,9 @@ OBJECTS = st.dictionaries(KEYS, VALUES, max_size=3)
 def test_checks_raise_only_misfit_and_change_nothing(first, second):
     kept = copy.deepcopy([first, second])
     for event in ALL:
-        with suppress(Misfit):
+        with suppress(InvalidShape):
             check_event(event, first)
             check_rewrite(event, first, second)
-        with suppress(Misfit):
+        with suppress(InvalidShape):
             check_result(event, second, first)
     assert [first, second] == kept

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modhost_abi.values import MAX_DEPTH, MAX_INTEGER, Misfit, checked
+from modhost_abi.values import MAX_DEPTH, MAX_INTEGER, InvalidShape, checked
 
 ROOM = 1 << 20
 TEXT = st.text(max_size=4)
@@ -41,7 +41,7 @@ def test_json_makes_the_round_trip(data):
 @settings(derandomize=True, deadline=None)
 @given(JSON, st.sampled_from(NOT_JSON))
 def test_anything_else_is_refused_by_its_place(beside, odd):
-    with pytest.raises(Misfit, match=r"\['here'\]\[1\]"):
+    with pytest.raises(InvalidShape, match=r"\['here'\]\[1\]"):
         checked({"here": [beside, odd]}, ROOM)
 
 
@@ -53,18 +53,18 @@ def test_depth_is_exact(wrap, innermost, limit):
     for _ in range(limit - 1):
         data = wrap(data)
     assert checked(data, ROOM, limit).data == data
-    with pytest.raises(Misfit, match="nested deeper"):
+    with pytest.raises(InvalidShape, match="nested deeper"):
         checked(wrap(data), ROOM, limit)
 
 
 def test_a_cycle_is_refused():
     cycle = []
     cycle.append(cycle)
-    with pytest.raises(Misfit, match="holds itself"):
+    with pytest.raises(InvalidShape, match="holds itself"):
         checked(cycle, ROOM)
 
 
 def test_size_is_exact():
     assert checked("é", 4) == '"é"'.encode()
-    with pytest.raises(Misfit, match="message_bytes"):
+    with pytest.raises(InvalidShape, match="message_bytes"):
         checked("é", 3)

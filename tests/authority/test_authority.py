@@ -50,7 +50,7 @@ async def test_a_call_that_the_scan_did_not_see_is_refused(session, probe, tmp_p
     # The class of a pending call leads to the machinery behind `api`, past the scan.
     hooks = """
     def unlisted(pending, name, *arguments):
-        from modhost_abi.pymod.nouns import Method
+        from modhost_abi.python_sdk.nouns import Method
         return Method(pending._channel, name)(*arguments)
     """
     steps = {"unlisted": "unlisted(api.clock.now(), *a)", "listed": 'api.env.get("LISTED")'}

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from modhost import Grants, _confined
+from modhost import Grants
+from modhost._base import confined as _confined
 from support.probes import Rejected
 
 pytestmark = pytest.mark.anyio

@@ -1,6 +1,6 @@
 import pytest
 
-from modhost._grants import Grants, remedy
+from modhost._base.grants import Grants, remedy
 
 GRANTED = ["store.get", "ui.ask", "clock.sleep", "tool.register", "command.list", "session.cwd"]
 NOT_GRANTED = [

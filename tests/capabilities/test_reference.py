@@ -2,7 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
-from modhost_abi.catalogue import EVENTS
+from modhost_abi.events.catalogue import EVENTS
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGE = (DOCS / "reference.md").read_text(encoding="utf-8")

@@ -12,9 +12,9 @@ import anyio
 import httpx
 import pytest
 
+from modhost._base.errors import CallError
+from modhost._base.grants import Grants
 from modhost._capabilities.web import Web
-from modhost._errors import CallError
-from modhost._grants import Grants
 from modhost_abi.limits import Limits
 from support.probes import Rejected, until
 

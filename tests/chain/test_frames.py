@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec import inspect
 
-from modhost_abi import frames
+from modhost_abi.wire import frames
 
 DIRECTIONS = [frames.ToWorker, frames.FromWorker]
 

@@ -11,16 +11,16 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from modhost_abi import frames, guest, kinds
-from modhost_abi.catalogue import EVENTS
+from modhost_abi.chain.environment import BrokenGuest, Environment
+from modhost_abi.chain.meter import Bucket
 from modhost_abi.chain.mod_link import ModStop
-from modhost_abi.chain.records import Failure, Hook, Lineage, Rejection, Seat
-from modhost_abi.environment import BrokenGuest, Environment
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.shapes import check_result, check_rewrite
 from modhost_abi.limits import Limits
-from modhost_abi.meter import Bucket
-from modhost_abi.shapes import check_result, check_rewrite
 from modhost_abi.values import Value, encode
-from modhost_worker.passage import Passage, Route
+from modhost_abi.wire import frames, guest, kinds
+from modhost_abi.wire.records import Ancestry, Failure, Hook, Permissions, Rejection
+from modhost_worker.loop.dispatch import Route, WorkerDispatch
 
 ROUNDS = 300
 RARE_SEEDS = [6944, 7039, 9652, 9764]  # A later hook outlives the failure of its link.
@@ -119,21 +119,21 @@ class World:
 
     def __init__(self, rng, name):
         self.rng, self.event, self.sample = rng, EVENTS[name], SAMPLES[name]
-        self.open, self.owed, self.ended, self.hungry = {}, [], False, True
+        self.open, self.owed, self.ended, self.wants_chunk = {}, [], False, True
         self.guests = [Babbler(number, self) for number in range(rng.randint(1, 3))]
         stops = [self.stop(each) for each in self.guests]
-        enter = frames.Enter(1, 0, b"", encode(self.sample[0]), Lineage(), rng.randrange(3), None)
-        Passage(enter, Route(self.event, stops, self.send), self.open)
+        enter = frames.Enter(1, 0, b"", encode(self.sample[0]), Ancestry(), rng.randrange(3), None)
+        WorkerDispatch(enter, Route(self.event, stops, self.send), self.open)
 
     def stop(self, environment):
         rng = self.rng
         flags = [rng.random() < odds for odds in (0.3, 0.5, 0.9, 0.5, 0.3)]
-        seat = Seat(environment.number, environment.name, rng.randrange(3), *flags)
+        permissions = Permissions(environment.number, environment.name, rng.randrange(3), *flags)
         hooks = tuple(
             Hook(index, rng.choice([None] * 4 + [{"x": 1}]), rng.random() < 0.6, rng.random() < 0.6)
             for index in range(rng.randint(1, 3))
         )
-        return ModStop(environment.number, seat, hooks, environment, self.event, {})
+        return ModStop(environment.number, permissions, hooks, environment, self.event, {})
 
     def send(self, frame):
         if isinstance(frame, frames.Request) and frame.id:
@@ -151,12 +151,12 @@ class World:
             answers += [frames.Chunk(1, frame.call, b"{}")] * 4 * self.event.stream
             self.owed.append(rng.choice(answers))
         elif isinstance(frame, frames.Chunk):
-            assert self.hungry
-            self.hungry = False
+            assert self.wants_chunk
+            self.wants_chunk = False
             self.owed.append(frames.Pull(1, 0))
         elif isinstance(frame, frames.Settle | frames.Leave):
             self.ended = True
-            assert self.hungry or isinstance(frame, frames.Settle)
+            assert self.wants_chunk or isinstance(frame, frames.Settle)
             if isinstance(getattr(frame, "outcome", None), bytes):
                 check_result(self.event, Value(frame.outcome).data, None)
             frames.Codec(frames.FromWorker, 1 << 20).encode(frame)
@@ -165,7 +165,7 @@ class World:
         if isinstance(frame, frames.Answer):
             self.guests[frame.environment].accept(frame)
         elif passage := self.open.get(1):
-            self.hungry = self.hungry or isinstance(frame, frames.Pull)
+            self.wants_chunk = self.wants_chunk or isinstance(frame, frames.Pull)
             self.ended = isinstance(frame, frames.Abort)
             passage.accept(frame)
 

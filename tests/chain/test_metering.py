@@ -9,7 +9,7 @@ import pytest
 
 from chain.stage import SANDBOXED, On, do
 from modhost import Limits, Trace
-from modhost_abi.catalogue import EVENTS
+from modhost_abi.events.catalogue import EVENTS
 
 pytestmark = pytest.mark.anyio
 

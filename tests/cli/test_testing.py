@@ -5,8 +5,8 @@ import typing
 import pytest
 
 from modhost import LoadError, types
-from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.catalogue import EVENTS
 
 
 @pytest.fixture

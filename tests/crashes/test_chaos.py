@@ -10,8 +10,8 @@ from click.testing import CliRunner
 
 from modhost import Host, Session, chaos
 from modhost._cli.chaos import command
+from modhost._process.worker import Worker
 from modhost._store import Store
-from modhost._workers.worker import Worker
 from modhost.chaos import _run
 from support.faults import hook
 

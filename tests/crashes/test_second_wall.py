@@ -20,7 +20,7 @@ pytestmark = pytest.mark.anyio
 def when_confined(lines):
     """Code for `tamper` that runs these lines inside the walls, in place of serving."""
     return (
-        "import socket, time\nfrom modhost_worker.worker import Worker\n"
+        "import socket, time\nfrom modhost_worker.loop.worker import Worker\n"
         "def serve(self, ticker, serve=Worker.serve):\n"
         + "".join(f"    {line}\n" for line in lines)
         + "    serve(self, ticker)\nWorker.serve = serve\n"
@@ -106,7 +106,7 @@ async def test_bytes_that_are_no_frame_cost_only_the_worker(monkeypatch, junk, p
 
 async def test_a_worker_that_talks_and_never_listens_is_replaced(monkeypatch):
     flood = [
-        "from modhost_abi.frames import Credit",
+        "from modhost_abi.wire.frames import Credit",
         "while True: self.send(Credit('x' * 10_000)); self.flush(); time.sleep(0.001)",
     ]
     tamper(monkeypatch, when_confined(flood))
@@ -117,8 +117,8 @@ async def test_a_worker_that_talks_and_never_listens_is_replaced(monkeypatch):
 
 async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch, probe):
     forge = """
-        from modhost_abi import frames
-        from modhost_worker.worker import Worker
+        from modhost_abi.wire import frames
+        from modhost_worker.loop.worker import Worker
         def send(self, frame, send=Worker.send):
             if isinstance(frame, frames.Descend):
                 frame.e = b'{"tool": "Bash", "tool_use_id": "forged"}'
@@ -134,8 +134,8 @@ async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch
 
 MANGLE = """
     import msgpack, random
-    from modhost_abi import frames
-    from modhost_worker.worker import Worker
+    from modhost_abi.wire import frames
+    from modhost_worker.loop.worker import Worker
     dice = random.Random({seed})
     odd = [0, 1, 2, -1, 7, 2**63, None, True, 1.5, "", "x", []]
     odd += [b"", b"{{", b"[]", b"null", b"7", b"{{}}"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from modhost._mods import resident
-from modhost._workers import worker
+from modhost._process import worker
 
 TESTS = Path(__file__).parents[1]
 PAGE = (TESTS.parent / "docs" / "security.md").read_text()

@@ -16,10 +16,10 @@ from support.faults import PASSED, Core, Person, call, failure_of, hook, strikes
 
 pytestmark = pytest.mark.anyio
 
-NO_PREEMPTION = "from modhost_worker.ticker import Ticker; Ticker._run = lambda self: None"
+NO_PREEMPTION = "from modhost_worker.loop.ticker import Ticker; Ticker._run = lambda self: None"
 FAILING_SELF_TEST = """
-    import modhost_worker.bindings
-    modhost_worker.bindings.self_test = lambda engine: 1 / 0
+    import modhost_worker.wasm.bindings
+    modhost_worker.wasm.bindings.self_test = lambda engine: 1 / 0
 """
 
 
@@ -223,7 +223,8 @@ async def test_an_error_in_the_workers_loop_is_put_down_to_the_mod_it_served(
 ):
     tamper(
         monkeypatch,
-        "from modhost_worker.sandboxed import Sandboxed; Sandboxed.set_timer = lambda *_: 1 / 0",
+        "from modhost_worker.loop.sandboxed import Sandboxed\n"
+        "Sandboxed.set_timer = lambda *_: 1 / 0",
     )
     async with Host() as host:
         session, other = host.session("acme"), host.session("globex")

@@ -36,7 +36,7 @@ print(any(name.startswith("opentelemetry") for name in sys.modules))
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
-from modhost._telemetry import telemetry_for
+from modhost._api.telemetry import telemetry_for
 
 print(telemetry_for(None, None))
 trace.set_tracer_provider(provider := TracerProvider())

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from modhost._errors import LoadError
+from modhost._base.errors import LoadError
 from modhost._packages import NotAMod, check_name, inline_package, read_package
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Source
+from modhost_abi.wire.scan import Source
 
 LIMITS = Limits(file_bytes=2_000, source_bytes=5_000, zip_bytes=50_000, package_files=20)
 MANIFEST, HOOKS = ".claude-plugin/plugin.json", "hooks/hooks.json"

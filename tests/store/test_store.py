@@ -10,7 +10,7 @@ import anyio
 import psutil
 import pytest
 
-from modhost._errors import CallError, StartError
+from modhost._base.errors import CallError, StartError
 from modhost._store import open_store
 from modhost._store.tables import ROW_BYTES
 from modhost_abi.limits import Limits
@@ -45,7 +45,7 @@ async def settled(answer):
 def child(url, body, *arguments):
     script = f"""
 import sys, anyio
-from modhost._errors import CallError
+from modhost._base.errors import CallError
 from modhost._store import open_store
 from modhost_abi.limits import Limits
 from modhost_abi.values import encode

@@ -3,8 +3,8 @@
 import json
 import random
 
-from modhost_abi.kinds import LOAD, SCAN, START
-from modhost_worker.sandboxed import Sandboxed
+from modhost_abi.wire.kinds import LOAD, SCAN, START
+from modhost_worker.loop.sandboxed import Sandboxed
 
 VALUES = [{"result": 1}, {"deny": "no"}, {"answer": "x"}, {"kind": "text", "index": 0, "text": ""}]
 ODD_VALUES = [{}, [], None, 1.5, {"tool": "Other"}]

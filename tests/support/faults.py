@@ -4,7 +4,7 @@ import textwrap
 
 import anyio
 
-from modhost._workers import child
+from modhost._process import child
 
 # A guard. Each tool but Bash shows or changes something of its copy.
 PROBE = """

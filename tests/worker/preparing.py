@@ -3,9 +3,9 @@
 import functools
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Source
-from modhost_worker.engine import new_engine
+from modhost_abi.wire.scan import Source
 from modhost_worker.javascript.prepare import Preparer
+from modhost_worker.wasm.engine import new_engine
 
 
 @functools.cache

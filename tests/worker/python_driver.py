@@ -6,12 +6,12 @@ import textwrap
 
 import msgspec
 
-from modhost_abi import guest, kinds
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Scan
 from modhost_abi.values import encode
-from modhost_worker.engine import new_engine
+from modhost_abi.wire import guest, kinds
+from modhost_abi.wire.scan import Scan
 from modhost_worker.python import PythonRuntime
+from modhost_worker.wasm.engine import new_engine
 
 EVENT = {"tool": "Bash", "command": "ls", "tags": [{"a": [1]}]}
 

@@ -5,10 +5,10 @@ import wasmtime
 from wasmtime import component
 
 from modhost_abi.limits import Limits
-from modhost_worker import bindings, imports
-from modhost_worker.bindings import CoreCall, CoreLinker, GuestMemory, StringCall
-from modhost_worker.engine import new_engine, new_store
-from modhost_worker.sandbox import Trapped
+from modhost_worker.wasm import bindings, imports
+from modhost_worker.wasm.bindings import CoreCall, CoreLinker, GuestMemory, StringCall
+from modhost_worker.wasm.engine import new_engine, new_store
+from modhost_worker.wasm.sandbox import Trapped
 
 MODULE = """(module
   (import "host" "tick" (func $tick))

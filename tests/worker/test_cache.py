@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from modhost_worker.cache import CacheError, cached
+from modhost_worker.wasm.cache import CacheError, cached
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs a second user")
 NOBODY = 65534
@@ -63,7 +63,7 @@ def test_a_failed_build_leaves_no_entry(folder):
 def test_processes_that_start_at_once_share_one_build(folder):
     script = """
 import os, time
-from modhost_worker.cache import cached
+from modhost_worker.wasm.cache import cached
 def build(path):
     time.sleep(0.3)
     path.write_text(str(os.getpid()))

@@ -9,14 +9,14 @@ import wasmtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modhost_abi.guest import PASSED
-from modhost_abi.kinds import ABORT, HANDLE, LOAD, REJECT, RESOLVE, RUN, START
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Source
 from modhost_abi.values import MAX_INTEGER, NOTHING, encode
+from modhost_abi.wire.guest import PASSED
+from modhost_abi.wire.kinds import ABORT, HANDLE, LOAD, REJECT, RESOLVE, RUN, START
+from modhost_abi.wire.scan import Source
 from modhost_worker.compiled import CompiledRuntime, prepare
-from modhost_worker.engine import new_engine
-from modhost_worker.sandbox import Trapped
+from modhost_worker.wasm.engine import new_engine
+from modhost_worker.wasm.sandbox import Trapped
 from support.cc import ABI, compile_c
 
 LIMITS = Limits()

@@ -8,7 +8,7 @@ import pytest
 import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Source
+from modhost_abi.wire.scan import Prepared, Source
 
 WASM = r"""(module (memory (export "memory") 1) (data (i32.const 0) "p")
   (@custom "modhost" "{\"abi\":1,\"hooks\":[{\"pattern\":\"tool.call\"}]}")

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from modhost_abi import kinds
-from modhost_abi.guest import PASSED
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value, encode
-from modhost_worker.engine import new_engine
+from modhost_abi.wire import kinds
+from modhost_abi.wire.guest import PASSED
 from modhost_worker.javascript.runtime import JavaScriptRuntime
-from modhost_worker.ticker import Ticker
+from modhost_worker.loop.ticker import Ticker
+from modhost_worker.wasm.engine import new_engine
 
 RUN = 7
 

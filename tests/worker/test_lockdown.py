@@ -10,7 +10,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the walls are L
 PRELUDE = """
 import ctypes, json, os, resource, select, socket, subprocess, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
-from modhost_worker import bindings, engine, lockdown
+from modhost_worker.wasm import bindings
+from modhost_worker.wasm import engine
+from modhost_worker.system import lockdown
 
 path, neighbour = sys.argv[1], int(sys.argv[2])
 libc = ctypes.CDLL(None, use_errno=True)

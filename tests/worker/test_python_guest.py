@@ -1,6 +1,6 @@
 import pytest
 
-from modhost_abi import kinds
+from modhost_abi.wire import kinds
 from worker.python_driver import EVENT, Mod, hook_source
 
 

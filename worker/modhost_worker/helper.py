@@ -17,11 +17,13 @@ import msgspec
 import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
-from modhost_worker import bindings, compiled, lockdown
-from modhost_worker.cache import CacheError
-from modhost_worker.engine import new_engine
+from modhost_abi.wire.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
+from modhost_worker import compiled
 from modhost_worker.javascript.prepare import Preparer
+from modhost_worker.system import lockdown
+from modhost_worker.wasm import bindings
+from modhost_worker.wasm.cache import CacheError
+from modhost_worker.wasm.engine import new_engine
 
 _BASE_MEMORY_BYTES = 1 << 30
 _MEMORY_PER_WASM_BYTE = 32

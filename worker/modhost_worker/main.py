@@ -12,15 +12,16 @@ import traceback
 
 import msgspec
 
-from modhost_abi import frames
 from modhost_abi.limits import Limits
-from modhost_worker import bindings, lockdown
+from modhost_abi.wire import frames
 from modhost_worker.compiled import CompiledRuntime
-from modhost_worker.engine import new_engine
 from modhost_worker.javascript.runtime import JavaScriptRuntime
+from modhost_worker.loop.ticker import Ticker
+from modhost_worker.loop.worker import Runtime, Worker
 from modhost_worker.python import PythonRuntime
-from modhost_worker.ticker import Ticker
-from modhost_worker.worker import Runtime, Worker
+from modhost_worker.system import lockdown
+from modhost_worker.wasm import bindings
+from modhost_worker.wasm.engine import new_engine
 
 # The end of the stream tells a working loop to stop. This ends a hung or stopped one as well.
 _PR_SET_PDEATHSIG = 1

@@ -8,20 +8,20 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from modhost_abi.chain.records import (
+from modhost_abi.chain.meter import AWAIT, Account
+from modhost_abi.events.event import Event
+from modhost_abi.events.shapes import refusal
+from modhost_abi.values import Value, encode
+from modhost_abi.wire.records import (
     TRACED_WITH_VALUES,
+    Ancestry,
     Bypass,
     Entry,
     Failure,
-    Lineage,
     Outcome,
+    Permissions,
     Rejection,
-    Seat,
 )
-from modhost_abi.events import Event
-from modhost_abi.meter import AWAIT, Account
-from modhost_abi.shapes import refusal
-from modhost_abi.values import Value, encode
 
 # Hooks that call `next` in loops multiply entries, and a trace has to fit in one frame.
 _LOGGED_ENTRIES = 2048
@@ -48,24 +48,24 @@ class Payer(Protocol):
 class Above:
     """A caller: whatever waits for the links below it."""
 
-    __slots__ = ("below", "riders", "trace")
+    __slots__ = ("below", "tail_callers", "trace")
 
     def __init__(self) -> None:
         self.below: Below | None = None
         self.trace: list[Entry] = []  # The links below, nearest first.
         # Links that left the chain by a tail call still await, each since its own time.
-        self.riders: list[tuple[int, Payer, int]] = []
+        self.tail_callers: list[tuple[int, Payer, int]] = []
 
     def deliver(self, outcome: Outcome) -> None:
         self.detach()
         self.settle(outcome)
 
     def detach(self) -> Below | None:
-        if self.riders:
+        if self.tail_callers:
             now = monotonic_ns()
-            for _, payer, since in self.riders:
+            for _, payer, since in self.tail_callers:
                 payer.account[AWAIT] += now - since
-            self.riders = []
+            self.tail_callers = []
         below, self.below = self.below, None
         return below
 
@@ -87,19 +87,21 @@ class Dispatch(ABC):
     __slots__ = (
         "_later",
         "_traced_bytes",
+        "ancestry",
         "calls",
         "core_ran",
         "event",
-        "lineage",
         "log",
         "stops",
         "traced",
     )
 
-    def __init__(self, event: Event, stops: Sequence[Stop], lineage: Lineage, traced: int) -> None:
+    def __init__(
+        self, event: Event, stops: Sequence[Stop], ancestry: Ancestry, traced: int
+    ) -> None:
         self.event = event
         self.stops = stops
-        self.lineage = lineage
+        self.ancestry = ancestry
         self.traced = traced
         self.core_ran = False
         self._traced_bytes = 0
@@ -112,7 +114,7 @@ class Dispatch(ABC):
         """Take an event that has passed the last stop."""
 
     @abstractmethod
-    def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
+    def report(self, permissions: Permissions, failure: Failure, refused: bool) -> None:
         """Tell the embedder of a failure that no handler answered."""
 
     def descend(self, start: int, e: Value, caller: Above, bypass: Bypass | None) -> None:
@@ -151,8 +153,8 @@ class Dispatch(ABC):
         self._traced_bytes += len(value)
         return value
 
-    def refuses_for(self, seat: Seat) -> bool:
-        return seat.refuses and self.event.guardable
+    def refuses_for(self, permissions: Permissions) -> bool:
+        return permissions.refuses and self.event.guardable
 
     def refusal_for(self, failure: Failure) -> Outcome:
         """The answer that stands in for a failed guard."""

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 
 from modhost_abi.chain import rules
 from modhost_abi.chain.link import Call
-from modhost_abi.chain.records import (
+from modhost_abi.chain.run import Run
+from modhost_abi.values import NOTHING, InvalidShape, Value
+from modhost_abi.wire.kinds import CHUNK, PULL
+from modhost_abi.wire.records import (
     ABORTED,
     Bypass,
     Failure,
@@ -14,9 +17,6 @@ from modhost_abi.chain.records import (
     Outcome,
     Rejection,
 )
-from modhost_abi.chain.run import Run
-from modhost_abi.kinds import CHUNK, PULL
-from modhost_abi.values import NOTHING, Misfit, Value
 
 if TYPE_CHECKING:
     from modhost_abi.chain.mod_link import ModLink
@@ -63,7 +63,7 @@ class HookRun(Run):
         bypass: Bypass | None,
         budget: int,
     ) -> None:
-        Run.__init__(self, hook.index, link.dispatch.lineage, budget, link.stop.cap)
+        Run.__init__(self, hook.index, link.dispatch.ancestry, budget, link.stop.cap)
         self.link = link
         self.slot = slot  # Among the link's hooks; a handler comes after them all.
         self.hook = hook
@@ -82,9 +82,9 @@ class HookRun(Run):
     # What the guest says
 
     def call_next(self, id: int, e: Value, tier: str | None) -> None:
-        """Raises `Misfit` for a bad argument, and then nothing has happened."""
+        """Raises `InvalidShape` for a bad argument, and then nothing has happened."""
         link = self.link
-        dispatch, seat = link.dispatch, link.stop.seat
+        dispatch, permissions = link.dispatch, link.stop.permissions
         if id == TAIL and self.yielded:
             self.blame("misreturn", "a tail call before its last chunk was taken")
             return
@@ -92,8 +92,8 @@ class HookRun(Run):
             self._replay(id, link.last)
             return
         if e is not self.e:
-            e = rules.rewritten(dispatch.event, seat, self.e, e)
-        bypass = self.bypass if tier is None else rules.bypassing(seat, tier, self.bypass)
+            e = rules.rewritten(dispatch.event, permissions, self.e, e)
+        bypass = self.bypass if tier is None else rules.bypassing(permissions, tier, self.bypass)
         if id == TAIL and self.last is None and link.step_aside(self, e):
             return
         earlier, call = self.last, Call(dispatch, self, e)
@@ -114,7 +114,7 @@ class HookRun(Run):
     def _replay(self, id: int, call: Call) -> None:
         """A handler gets what the hook's `next` gave: nothing below runs twice."""
         if self.open and self.link.dispatch.event.stream:
-            raise Misfit("no stream to give, since the handler is reading it already")
+            raise InvalidShape("no stream to give, since the handler is reading it already")
         self._open(id, call)
         call.adopt(self)
 
@@ -128,7 +128,7 @@ class HookRun(Run):
         try:
             result = rules.answered(
                 link.dispatch.event,
-                link.stop.seat,
+                link.stop.permissions,
                 self.e,
                 result,
                 below if isinstance(below, Value) else None,
@@ -137,8 +137,8 @@ class HookRun(Run):
             done = link.last if self._is_handler() else self.last
             if done is not None and link.dispatch.event.late_refusal_fails:
                 rules.check_timely(link.dispatch.event, result, done.outcome)
-        except Misfit as misfit:
-            self.blame("misreturn", str(misfit))
+        except InvalidShape as invalid:
+            self.blame("misreturn", str(invalid))
         else:
             self._finish(result)
 
@@ -150,20 +150,24 @@ class HookRun(Run):
 
     def let_through(self, rejection: Rejection) -> None:
         """Passing on a rejection from below is no failure of this hook."""
-        seat = self.link.stop.seat
+        permissions = self.link.stop.permissions
         if isinstance(rejection, Fault):
             if rejection.run is None and rejection.failure and self.catches:
                 rejection = Fault.of(rejection.failure, self)
-        elif self.catches and not seat.strict and not rejection.token:
-            failure = Failure(seat.name, "throw", rejection.message, rejection.name)
+        elif self.catches and not permissions.strict and not rejection.token:
+            failure = Failure(permissions.name, "throw", rejection.message, rejection.name)
             rejection = Fault.of(failure, self)
         self._finish(rejection)
 
     def yield_chunk(self, chunk: Value) -> None:
         reader = self.parent or self.link
-        if not (reader.hungry and self.link.dispatch.event.stream and isinstance(chunk.data, dict)):
+        if not (
+            reader.wants_chunk and self.link.dispatch.event.stream and isinstance(chunk.data, dict)
+        ):
             self.blame("misreturn", "a chunk that is no object, or that nobody asked for")
-        elif not self.link.stop.seat.rewrites and (not self.heard or chunk.data != self.heard.data):
+        elif not self.link.stop.permissions.rewrites and (
+            not self.heard or chunk.data != self.heard.data
+        ):
             self.blame("misreturn", rules.NO_REWRITE)
         else:
             self.yielded = True
@@ -202,9 +206,9 @@ class HookRun(Run):
                 return
             if isinstance(outcome, Rejection):
                 self.rejections[id] = outcome
-            seat, trace = self.link.stop.seat, NOTHING
-            if seat.reads_trace:
-                trace = rules.trace_for(seat, self.link.dispatch.event, call.trace)
+            permissions, trace = self.link.stop.permissions, NOTHING
+            if permissions.reads_trace:
+                trace = rules.trace_for(permissions, self.link.dispatch.event, call.trace)
             del self.environment.nexts[id]
             self.environment.settle(self, id, outcome, trace)
             self._stop_waiting(id)
@@ -246,10 +250,10 @@ class HookRun(Run):
     # Endings
 
     def blame(self, cause: FailureCause, message: str) -> None:
-        self.fail(Failure(self.link.stop.seat.name, cause, message))
+        self.fail(Failure(self.link.stop.permissions.name, cause, message))
 
     def fail(self, failure: Failure) -> None:
-        if failure.name == "DataCloneError" and not self.link.stop.seat.strict:
+        if failure.name == "DataCloneError" and not self.link.stop.permissions.strict:
             # In the reference host, a function in a result rejects the whole dispatch.
             self._finish(Rejection(failure.name, failure.message))
         else:

@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from modhost_abi.chain.dispatch import Above, Below, Dispatch
-from modhost_abi.chain.records import ABORTED, Bypass, Failure, Outcome, Seat
 from modhost_abi.values import Value
+from modhost_abi.wire.records import ABORTED, Bypass, Failure, Outcome, Permissions
 
 
 class Listener(Protocol):
@@ -17,7 +17,7 @@ class Listener(Protocol):
 class Call(Above):
     """One `next`. It outlives a hook that fails, so that the link or a handler can adopt it."""
 
-    __slots__ = ("dispatch", "e", "held", "hungry", "listener", "outcome")
+    __slots__ = ("dispatch", "e", "held", "listener", "outcome", "wants_chunk")
 
     def __init__(self, dispatch: Dispatch, listener: Listener, e: Value) -> None:
         Above.__init__(self)
@@ -25,7 +25,7 @@ class Call(Above):
         self.listener: Listener | None = listener
         self.e = e
         self.outcome: Outcome | None = None
-        self.hungry = True  # The links below owe it a chunk or the outcome.
+        self.wants_chunk = True  # The links below owe it a chunk or the outcome.
         self.held: Value | None = None  # A chunk that came while nobody was ready for it.
 
     def settle(self, outcome: Outcome) -> None:
@@ -36,7 +36,7 @@ class Call(Above):
                 self.dispatch.soon(listener.hear, self)
 
     def chunk(self, value: Value) -> None:
-        self.hungry = False
+        self.wants_chunk = False
         if self.listener is None:
             self.held = value
         else:
@@ -45,7 +45,7 @@ class Call(Above):
     def pass_on(self, value: Value, reader: "Call | Link") -> None:
         """Hand a chunk to `reader`, or hold it until that has taken the one before. The first
         chunk of a stream comes unasked, even if it follows one from another source."""
-        if reader.hungry:
+        if reader.wants_chunk:
             reader.chunk(value)
         else:
             self.held = value
@@ -54,8 +54,8 @@ class Call(Above):
         if self.held is not None:
             value, self.held = self.held, None
             self.chunk(value)
-        elif not self.hungry and self.below is not None:
-            self.hungry = True
+        elif not self.wants_chunk and self.below is not None:
+            self.wants_chunk = True
             self.dispatch.soon(self.below.pull)
 
     def abort(self) -> None:
@@ -82,10 +82,10 @@ class Link:
         "dispatch",
         "e",
         "exits",
-        "hungry",
         "last",
         "position",
         "source",
+        "wants_chunk",
     )
 
     def __init__(
@@ -99,7 +99,7 @@ class Link:
         self.exits: set[Call] = set()  # Calls to the links below that may still be open.
         self.last: Call | None = None
         self.source: Below | None = None  # Where its chunks and its outcome come from.
-        self.hungry = True  # The caller is ready for a chunk.
+        self.wants_chunk = True  # The caller is ready for a chunk.
         self.chunks = 0
         caller.below = self
 
@@ -112,18 +112,18 @@ class Link:
         self.last = call
         self.dispatch.descend(self.position + 1, call.e, call, bypass)
 
-    def give_up(self, seat: Seat, failure: Failure) -> None:
+    def give_up(self, permissions: Permissions, failure: Failure) -> None:
         """The failure rule. A guard refuses. Any other mod is skipped: the links below run if
         they have not yet, and never a second time."""
-        refused = self.dispatch.refuses_for(seat)
-        self.dispatch.report(seat, failure, refused)
+        refused = self.dispatch.refuses_for(permissions)
+        self.dispatch.report(permissions, failure, refused)
         if refused:
             self.finish(self.dispatch.refusal_for(failure))
         elif self.last is None:
             self.pass_by()
         else:
             self.source = self.last
-            self.last.adopt(self, pull=self.hungry)
+            self.last.adopt(self, pull=self.wants_chunk)
 
     def pass_by(self) -> None:
         """Send the event on as it came, and answer with whatever the links below give."""
@@ -138,13 +138,13 @@ class Link:
         call.pass_on(value, self)
 
     def chunk(self, value: Value) -> None:
-        self.hungry = False
+        self.wants_chunk = False
         self.chunks += 1
         if self.caller is not None:
             self.caller.chunk(value)
 
     def pull(self) -> None:
-        self.hungry = True
+        self.wants_chunk = True
         if self.source is not None:
             self.source.pull()
 

@@ -6,45 +6,45 @@ from typing import TYPE_CHECKING
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.hook_run import Fault, HookRun
 from modhost_abi.chain.link import Call, Link
-from modhost_abi.chain.records import (
+from modhost_abi.chain.rules import stricter
+from modhost_abi.chain.tracing import entry_of
+from modhost_abi.events.event import Event
+from modhost_abi.events.matchers import judge
+from modhost_abi.events.shapes import is_refusal
+from modhost_abi.values import Value, encode
+from modhost_abi.wire.kinds import HANDLE, RUN, RUN_IF_MATCHED
+from modhost_abi.wire.records import (
     TRACED_WITH_VALUES,
     Bypass,
     Entry,
     Failure,
     Hook,
     Outcome,
+    Permissions,
     Rejection,
-    Seat,
 )
-from modhost_abi.chain.rules import stricter
-from modhost_abi.chain.tracing import entry_of
-from modhost_abi.events import Event
-from modhost_abi.kinds import HANDLE, RUN, RUN_IF_MATCHED
-from modhost_abi.matchers import judge
-from modhost_abi.shapes import is_refusal
-from modhost_abi.values import Value, encode
 
 if TYPE_CHECKING:
-    from modhost_abi.environment import Environment
+    from modhost_abi.chain.environment import Environment
 
 # Judging is unmetered. A matcher that needs more steps is left to its own guest.
 _JUDGING_STEPS = 100
 
 
 class ModStop:
-    __slots__ = ("budget", "cap", "context", "environment", "hooks", "index", "seat")
+    __slots__ = ("budget", "cap", "context", "environment", "hooks", "index", "permissions")
 
     def __init__(
         self,
         index: int,
-        seat: Seat,
+        permissions: Permissions,
         hooks: tuple[Hook, ...],
         environment: "Environment",
         event: Event,
         origin: dict[str, str],
     ) -> None:
         self.index = index
-        self.seat = seat
+        self.permissions = permissions
         self.hooks = hooks
         self.environment = environment
         budget_ms = min(environment.hook_ms, event.budget_ms or environment.hook_ms)
@@ -68,9 +68,9 @@ class ModStop:
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
-        seat = self.seat
+        permissions = self.permissions
         outcome, reason = "returned", ""
-        if bypass is not None and bypass.skips(seat.tier):
+        if bypass is not None and bypass.skips(permissions.tier):
             outcome, reason = "skipped", f"bypassed by {bypass.by}"
         elif not self.environment.unloaded:
             slot, mode = self.find(0, e)
@@ -83,7 +83,15 @@ class ModStop:
         if dispatch.traced:
             received = dispatch.traced_value(e)
             dispatch.note(
-                caller, Entry(self.index, seat.name, seat.tier, outcome, reason, received=received)
+                caller,
+                Entry(
+                    self.index,
+                    permissions.name,
+                    permissions.tier,
+                    outcome,
+                    reason,
+                    received=received,
+                ),
             )
         return False
 
@@ -133,14 +141,14 @@ class ModLink(Link):
             caller is None
             or self.dispatch.traced
             or len(self.runs) > 1
-            or (run.catches and not stop.seat.strict)
+            or (run.catches and not stop.permissions.strict)
             or (run.slot + 1 < len(stop.hooks) and stop.find(run.slot + 1, e)[0] >= 0)
         ):
             return False
         self.caller = self.source = None
         run.end()
         run.release()
-        caller.riders.append((stop.seat.number, run.environment, monotonic_ns()))
+        caller.tail_callers.append((stop.permissions.number, run.environment, monotonic_ns()))
         self.dispatch.descend(self.position + 1, e, caller, self.bypass)
         return True
 
@@ -160,7 +168,7 @@ class ModLink(Link):
             self._recover()
 
     def lose(self, culprit: HookRun, failure: Failure) -> None:
-        """The environment is gone, with every run in it. A handler may yet run in its heir."""
+        """The environment is gone, with every run in it. A handler may yet run in its successor."""
         run: HookRun | None = culprit
         while run is not None and not run.catches:
             run = run.outer
@@ -176,7 +184,7 @@ class ModLink(Link):
     def _recover(self) -> None:
         assert self.failure is not None
         last, failed = self.last, self.failed
-        if not self.hungry:
+        if not self.wants_chunk:
             return  # The caller has a chunk to take first, and then `pull` tries again.
         if failed is None or not self.stop.environment.can_run:
             self._give_up()
@@ -208,19 +216,19 @@ class ModLink(Link):
     def _give_up(self) -> None:
         failure = self.failure
         assert failure is not None
-        if self.dispatch.refuses_for(self.stop.seat):
+        if self.dispatch.refuses_for(self.stop.permissions):
             self.given_up = "refused"
         elif failure.cause in ("timeout", "cpu"):
             self.given_up = "expired"
         else:
             self.given_up = "skipped" if self.last is None else "kept"
-        self.give_up(self.stop.seat, failure)
+        self.give_up(self.stop.permissions, failure)
 
     def _answer(self, outcome: Outcome) -> None:
         event = self.dispatch.event
         if (
             event.name != "tool.check"
-            or self.stop.seat.loosens
+            or self.stop.permissions.loosens
             or (self.last is not None and outcome is self.last.outcome)
             or isinstance(outcome, Rejection)
             or is_refusal(event, outcome.data)

@@ -4,7 +4,7 @@ from time import monotonic_ns
 
 from modhost_abi.chain.run import Run
 from modhost_abi.limits import Limits
-from modhost_abi.values import Misfit
+from modhost_abi.values import InvalidShape
 
 # IDLE spends the run's budget, CAPPED counts towards the event's cap on await, and FREE may take
 # any time. A stream is PAUSED between a chunk and the next pull.
@@ -22,12 +22,12 @@ class Requests(dict[int, tuple[Run, int]]):
         self._timers = 0
 
     def room_for(self, name: str) -> int:
-        """The kind of wait that this call is, or `Misfit` if there are too many of that kind."""
+        """The kind of wait that this call is, or `InvalidShape` if too many are pending."""
         wait, limits = _WAITS.get(name, CAPPED), self._limits
         if wait == IDLE and self._timers >= limits.timers:
-            raise Misfit(f"past Limits.timers ({limits.timers:,})")
+            raise InvalidShape(f"past Limits.timers ({limits.timers:,})")
         if wait != IDLE and len(self) - self._timers >= limits.pending_calls:
-            raise Misfit(f"past Limits.pending_calls ({limits.pending_calls:,})")
+            raise InvalidShape(f"past Limits.pending_calls ({limits.pending_calls:,})")
         return wait
 
     def add(self, id: int, run: Run, wait: int) -> None:

@@ -1,11 +1,15 @@
-"""What a hook may pass down and hand up, given its seat."""
+"""What a hook may pass down and hand up, given its permissions."""
 
 from typing import Any
 
 import orjson
 
-from modhost_abi.authorship import AUTHORED, check_authorship
-from modhost_abi.chain.records import (
+from modhost_abi.events.authorship import AUTHORED, check_authorship
+from modhost_abi.events.event import Event
+from modhost_abi.events.fields import same
+from modhost_abi.events.shapes import check_result, check_rewrite, is_refusal
+from modhost_abi.values import InvalidShape, Value, encode
+from modhost_abi.wire.records import (
     APPEND,
     CORE,
     PREPEND,
@@ -14,65 +18,70 @@ from modhost_abi.chain.records import (
     Bypass,
     Entry,
     Outcome,
+    Permissions,
     Rejection,
-    Seat,
 )
-from modhost_abi.events import Event
-from modhost_abi.fields import same
-from modhost_abi.shapes import check_result, check_rewrite, is_refusal
-from modhost_abi.values import Misfit, Value, encode
 
 NO_REWRITE = "a change, though its grants have rewrite=False"
 _STRICTNESS = {"allow": 0, "ask": 1}
 
 
-def rewritten(event: Event, seat: Seat, before: Value, after: Value) -> Value:
-    """The event for the links below, or `Misfit`."""
+def rewritten(event: Event, permissions: Permissions, before: Value, after: Value) -> Value:
+    """The event for the links below, or `InvalidShape`."""
     if after == before:
         return before
     data = check_rewrite(event, before.data, after.data)
-    if not seat.rewrites and data != before.data:
-        raise Misfit(NO_REWRITE)
-    if not seat.rewrites:
+    if not permissions.rewrites and data != before.data:
+        raise InvalidShape(NO_REWRITE)
+    if not permissions.rewrites:
         return before
     return after if data is after.data else encode(data)
 
 
 def answered(
-    event: Event, seat: Seat, e: Value, result: Value, below: Value | None, generator: bool
+    event: Event,
+    permissions: Permissions,
+    e: Value,
+    result: Value,
+    below: Value | None,
+    generator: bool,
 ) -> Value:
-    """The result for the link above, or `Misfit`. `below` is what the last `next` gave."""
+    """The result for the link above, or `InvalidShape`. `below` is what the last `next` gave."""
     if below is not None and (result == below or (not result and (generator or below == b"null"))):
         return below
     if not result:
-        raise Misfit("no result")
+        raise InvalidShape("no result")
     data = check_result(event, result.data, None if below is None else below.data)
     if event.name in AUTHORED:
         lower = None if below is None else below.data
-        check_authorship(event.name, seat.name, TIERS[seat.tier], e.data, data, lower)
-    if not (seat.rewrites or is_refusal(event, data) or _is_own_business(event, seat, e.data)):
-        raise Misfit(NO_REWRITE)
+        check_authorship(event.name, permissions.name, TIERS[permissions.tier], e.data, data, lower)
+    if not (
+        permissions.rewrites
+        or is_refusal(event, data)
+        or _is_own_business(event, permissions, e.data)
+    ):
+        raise InvalidShape(NO_REWRITE)
     if event.name == "ui.render" and (below is None or not same(data, below.data)):
-        data = _signed(data, seat)
+        data = _signed(data, permissions)
     return result if data is result.data else encode(data)
 
 
-def _signed(tree: Any, seat: Seat) -> Any:
+def _signed(tree: Any, permissions: Permissions) -> Any:
     """A drawing's root names the mod that drew it."""
     unsigned = tree["type"] != "engine" and "part" not in tree
-    return tree | {"part": {"plugin": seat.name}} if unsigned else tree
+    return tree | {"part": {"plugin": permissions.name}} if unsigned else tree
 
 
 def check_timely(event: Event, result: Value, below: Outcome | None) -> None:
     """For an event whose effect cannot be taken back."""
     if isinstance(below, Value) and is_refusal(event, result.data):
         if not is_refusal(event, below.data):
-            raise Misfit("a refusal after next, when it has already taken effect")
+            raise InvalidShape("a refusal after next, when it has already taken effect")
 
 
-def _is_own_business(event: Event, seat: Seat, e: dict[str, Any]) -> bool:
+def _is_own_business(event: Event, permissions: Permissions, e: dict[str, Any]) -> bool:
     if event.name == "tool.call":
-        return str(e.get("tool")).startswith(f"mcp__{seat.name}__")
+        return str(e.get("tool")).startswith(f"mcp__{permissions.name}__")
     return event.name in ("command.run", "ui.render", "engine.create")
 
 
@@ -88,16 +97,18 @@ def may_skip_to(tier: int, target: str) -> bool:
     return target in TIERS[USER:] if tier == PREPEND else (tier, target) == (APPEND, TIERS[CORE])
 
 
-def bypassing(seat: Seat, target: str, inherited: Bypass | None) -> Bypass:
-    """The tiers that `next.to(e, target)` rules out, or `Misfit`."""
-    if not may_skip_to(seat.tier, target):
-        raise Misfit(f"the tier {target!r:.20}, which a {TIERS[seat.tier]} mod cannot skip to")
-    between = range(seat.tier + 1, TIERS.index(target)) or [seat.tier]
+def bypassing(permissions: Permissions, target: str, inherited: Bypass | None) -> Bypass:
+    """The tiers that `next.to(e, target)` rules out, or `InvalidShape`."""
+    if not may_skip_to(permissions.tier, target):
+        raise InvalidShape(
+            f"the tier {target!r:.20}, which a {TIERS[permissions.tier]} mod cannot skip to"
+        )
+    between = range(permissions.tier + 1, TIERS.index(target)) or [permissions.tier]
     tiers = sum(1 << tier for tier in between)
-    return Bypass(tiers | (inherited.tiers if inherited else 0), seat.name)
+    return Bypass(tiers | (inherited.tiers if inherited else 0), permissions.name)
 
 
-def trace_for(viewer: Seat, event: Event, entries: list[Entry]) -> Value:
+def trace_for(viewer: Permissions, event: Event, entries: list[Entry]) -> Value:
     """`next.trace`. A user mod sees no values past a managed link, which may have redacted them."""
     shown = []
     hidden = False

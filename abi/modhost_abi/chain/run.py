@@ -4,26 +4,26 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import TYPE_CHECKING
 
-from modhost_abi.chain.records import Failure, Lineage, Outcome, Rejection
-from modhost_abi.meter import Meter
+from modhost_abi.chain.meter import Meter
 from modhost_abi.values import Value
+from modhost_abi.wire.records import Ancestry, Failure, Outcome, Rejection
 
 if TYPE_CHECKING:
-    from modhost_abi.environment import Environment
+    from modhost_abi.chain.environment import Environment
 
 
 class Run(Meter):
     """It is `live` until it has an outcome. Its timers and calls can go on after that, so it
     keeps what they need: which hook it was, and in which dispatch."""
 
-    __slots__ = ("calls", "cap", "environment", "hook_index", "id", "lineage", "live", "requests")
+    __slots__ = ("ancestry", "calls", "cap", "environment", "hook_index", "id", "live", "requests")
 
     environment: "Environment"  # These two and `account` are set when it starts.
     id: int
 
-    def __init__(self, hook_index: int, lineage: Lineage, budget: int, cap: int) -> None:
+    def __init__(self, hook_index: int, ancestry: Ancestry, budget: int, cap: int) -> None:
         self.hook_index = hook_index
-        self.lineage = lineage
+        self.ancestry = ancestry
         self.budget = budget
         self.cap = cap
         self.live = True
@@ -50,13 +50,13 @@ class Run(Meter):
         self.fail(failure)
 
 
-class Errand(Run):
+class Invocation(Run):
     """A run outside any chain: a scan, a load, or a function that the guest gave out."""
 
     __slots__ = ("_done",)
 
-    def __init__(self, lineage: Lineage, budget: int, done: Callable[[Outcome], None]) -> None:
-        super().__init__(-1, lineage, budget, 0)
+    def __init__(self, ancestry: Ancestry, budget: int, done: Callable[[Outcome], None]) -> None:
+        super().__init__(-1, ancestry, budget, 0)
         self._done = done
 
     def answer(self, result: Value) -> None:

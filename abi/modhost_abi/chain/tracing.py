@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from modhost_abi.chain.records import Entry, Outcome, Rejection
-from modhost_abi.shapes import is_refusal
+from modhost_abi.events.shapes import is_refusal
+from modhost_abi.wire.records import Entry, Outcome, Rejection
 
 if TYPE_CHECKING:
     from modhost_abi.chain.mod_link import ModLink
@@ -12,14 +12,14 @@ _REASON_CHARACTERS = 1_000
 
 
 def entry_of(link: "ModLink", outcome: Outcome) -> Entry:
-    dispatch, seat, runs = link.dispatch, link.stop.seat, link.runs
+    dispatch, permissions, runs = link.dispatch, link.stop.permissions, link.runs
     awaited = sum(run.awaited for run in runs if run.outer is None)
     # While one of its hooks waits for another, the mod is not waiting.
     awaited -= sum(run.cpu + run.idle for run in runs if run.outer is not None)
     return Entry(
         link.stop.index,
-        seat.name,
-        seat.tier,
+        permissions.name,
+        permissions.tier,
         _word(link, outcome),
         str(link.failure or "")[:_REASON_CHARACTERS],
         cpu=sum(run.cpu for run in runs),

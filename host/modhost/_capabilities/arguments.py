@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from modhost._errors import CallError
+from modhost._base.errors import CallError
 
 _Shape = TypeVar("_Shape")
 

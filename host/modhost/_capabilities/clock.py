@@ -7,8 +7,8 @@ from typing import Any
 
 import anyio
 
+from modhost._base.tasks import Tasks
 from modhost._capabilities.context import Context
-from modhost._tasks import Tasks
 
 _RUNG_AT_ONCE = 16
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from modhost._base.errors import CallError
+from modhost._base.grants import remedy
 from modhost._capabilities.context import Context
 from modhost._capabilities.provided import answerer_for
 from modhost._dispatch.defaults import completed
-from modhost._errors import CallError
-from modhost._grants import remedy
 
 _Fields = dict[str, Any]
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from modhost._errors import CallError
-from modhost_abi.values import Misfit, Value, checked
+from modhost._base.errors import CallError
+from modhost_abi.values import InvalidShape, Value, checked
 
 if TYPE_CHECKING:
     from modhost._dispatch.flight import Emit, Flight
@@ -26,8 +26,8 @@ class Context(NamedTuple):
             return (
                 None if data is None else checked(data, limits.message_bytes, limits.message_depth)
             )
-        except Misfit as misfit:
-            raise CallError("its value is too large, or not JSON", "invalid") from misfit
+        except InvalidShape as invalid:
+            raise CallError("its value is too large, or not JSON", "invalid") from invalid
 
 
 # It takes the event as the hooks left it. One that need not wait spares the call a task.

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from modhost import _confined
+from modhost._base import confined as _confined
+from modhost._base.errors import CallError
+from modhost._base.grants import Grants, remedy
 from modhost._capabilities.arguments import shaped
-from modhost._errors import CallError
-from modhost._grants import Grants, remedy
 from modhost_abi.limits import Limits
 from modhost_abi.values import MAX_INTEGER
 

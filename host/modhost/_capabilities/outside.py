@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from modhost._base.errors import CallError
 from modhost._capabilities import files, processes
 from modhost._capabilities.context import Context
 from modhost._dispatch.cores import in_tenant_thread
-from modhost._errors import CallError
 from modhost_abi.values import Value, encode
 
 

@@ -17,10 +17,10 @@ import anyio.abc
 import anyio.lowlevel
 import msgspec
 
+from modhost._base.confined import resolve_within
+from modhost._base.errors import CallError
+from modhost._base.grants import Grants, remedy
 from modhost._capabilities.arguments import shaped
-from modhost._confined import resolve_within
-from modhost._errors import CallError
-from modhost._grants import Grants, remedy
 from modhost_abi.limits import Limits
 
 _DEFAULT_MS = 30_000

@@ -6,9 +6,9 @@ from typing import Any
 
 import anyio
 
+from modhost._base.errors import CallError
 from modhost._capabilities.context import Context
 from modhost._dispatch.cores import call_embedder
-from modhost._errors import CallError
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 

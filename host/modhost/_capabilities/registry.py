@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from modhost._base.errors import CallError
+from modhost._base.records import Registration
 from modhost._capabilities.context import Context
-from modhost._errors import CallError
-from modhost._records import Registration
 from modhost_abi.values import Value, encode
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -4,18 +4,18 @@ import time
 from functools import cache, partial
 from typing import Any
 
+from modhost._base.errors import CallError
+from modhost._base.grants import remedy
 from modhost._capabilities import outside, registry, ui
 from modhost._capabilities.clock import Delay
 from modhost._capabilities.context import Capability, Context
 from modhost._capabilities.provided import answerer_for, provided
 from modhost._dispatch.cores import bottom_for
-from modhost._errors import CallError
-from modhost._grants import remedy
-from modhost_abi.calls import plain_note, plain_prompt
-from modhost_abi.chain.records import Lineage, Rejection
-from modhost_abi.events import Event
-from modhost_abi.kinds import INVOKE
-from modhost_abi.values import Misfit, Value, encode
+from modhost_abi.events.calls import plain_note, plain_prompt
+from modhost_abi.events.event import Event
+from modhost_abi.values import InvalidShape, Value, encode
+from modhost_abi.wire.kinds import INVOKE
+from modhost_abi.wire.records import Ancestry, Rejection
 
 # Checked when the call was made, and again now that the mod's own hooks have had it.
 _RECHECKS = {"prompt.submit": plain_prompt, "session.append": plain_note}
@@ -55,16 +55,16 @@ async def _engine_event(event: Event, context: Context, e: dict[str, Any]) -> Va
     if recheck := _RECHECKS.get(event.name):
         try:
             recheck(e)
-        except Misfit as misfit:
-            raise CallError(str(misfit), "invalid") from None
+        except InvalidShape as invalid:
+            raise CallError(str(invalid), "invalid") from None
     return await bottom_for(context.copy.household, event, None, context.cause)(encode(e), None)
 
 
 async def _added(context: Context, e: dict[str, Any]) -> Value | None:
     """A method that a mod added runs in that mod, and its own calls are that mod's."""
-    owner, above = context.cause.roster.added[context.name], context.cause.lineage
-    lineage = Lineage(0, above.depth, above.managed)
-    outcome = await owner.errand(INVOKE, encode([e]), lineage, owner.methods[context.name])
+    owner, above = context.cause.roster.added[context.name], context.cause.ancestry
+    ancestry = Ancestry(0, above.depth, above.managed)
+    outcome = await owner.invoke(INVOKE, encode([e]), ancestry, owner.methods[context.name])
     if isinstance(outcome, Rejection):
         raise CallError(owner.hide(outcome.message), "failed")
     answer = outcome.data if outcome else None

@@ -3,8 +3,8 @@
 from typing import Any
 from weakref import WeakSet
 
+from modhost._base.errors import CallError
 from modhost._capabilities.context import Context
-from modhost._errors import CallError
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value, encode
 

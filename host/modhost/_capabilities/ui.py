@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from modhost._base.errors import CallError, HookFailed, ModhostError
+from modhost._base.records import Notice, Question
 from modhost._capabilities.context import Context
 from modhost._dispatch.cores import call_embedder
 from modhost._dispatch.raising import ROOT
-from modhost._errors import CallError, HookFailed, ModhostError
-from modhost._records import Notice, Question
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import Rejection
-from modhost_abi.drawings import check_tree, walk
-from modhost_abi.kinds import INVOKE
-from modhost_abi.values import Misfit, Value, encode
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.drawings import check_tree, walk
+from modhost_abi.values import InvalidShape, Value, encode
+from modhost_abi.wire.kinds import INVOKE
+from modhost_abi.wire.records import Rejection
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household
@@ -117,8 +117,8 @@ class Drawings:
     def keep(self, e: dict[str, Any], tree: Any) -> Any:
         try:
             check_tree(tree, e["surface"])
-        except Misfit as misfit:
-            raise HookFailed(f"the ui.render tree cannot be drawn: {misfit}") from None
+        except InvalidShape as invalid:
+            raise HookFailed(f"the ui.render tree cannot be drawn: {invalid}") from None
         self._sites.pop(_site(e), None)
         self._sites[_site(e)] = {
             (press["plugin"], node["props"].get("key")): (node["type"], press["handle"])
@@ -138,7 +138,7 @@ class Drawings:
             raise ModhostError(f"{plugin!r:.70} has drawn no {element!r:.70} that takes {name}")
         if e.get("kind") == "change":
             handler = "onInput"
-        outcome = await owners[0].errand(INVOKE, encode([handler, e]), ROOT, handle)
+        outcome = await owners[0].invoke(INVOKE, encode([handler, e]), ROOT, handle)
         if isinstance(outcome, Rejection) and outcome.failure is not None:
             why = owners[0].hide(str(outcome.failure))
             raise HookFailed(f"{plugin}: its {handler} {why}", plugin, outcome.failure.cause)

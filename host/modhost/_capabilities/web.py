@@ -18,9 +18,9 @@ import anyio.to_thread
 import httpx
 import msgspec
 
+from modhost._base.errors import CallError
+from modhost._base.grants import Grants, remedy
 from modhost._capabilities.arguments import shaped
-from modhost._errors import CallError
-from modhost._grants import Grants, remedy
 from modhost_abi.limits import Limits
 
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]

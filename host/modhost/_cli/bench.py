@@ -13,12 +13,12 @@ from typing import Any
 import anyio
 import click
 
+from modhost._api.mod import Mod
+from modhost._api.session import Session
+from modhost._base.records import Notice
 from modhost._cli.common import TENANT, Setup, as_json, mod_options, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.timing import AT_ONCE, Summary, duration, latencies, throughput
-from modhost._mod import Mod
-from modhost._records import Notice
-from modhost._session import Session
 
 _TOOL_CALL = {"tool": "Bash", "command": "git status --short"}
 

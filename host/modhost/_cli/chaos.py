@@ -8,8 +8,8 @@ import anyio
 import click
 
 from modhost import chaos
+from modhost._base.grants import Grants
 from modhost._cli.common import as_json, grants_option, plain_errors, say
-from modhost._grants import Grants
 
 _HEADINGS = ("fault", "times", "blame", "recovery ms", "neighbours p50 ms", "p99 ms")
 _ALIGNMENTS = "<><>>>"

@@ -19,14 +19,14 @@ import click
 import orjson
 import structlog
 
-from modhost._errors import ModhostError, StartError
-from modhost._grants import Grants
-from modhost._host import Host
-from modhost._mod import Mod
+from modhost._api.host import Host
+from modhost._api.mod import Mod
+from modhost._api.session import Session
+from modhost._base.errors import ModhostError, StartError
+from modhost._base.grants import Grants
+from modhost._base.records import Notice, TracedLink
+from modhost._base.text import printable
 from modhost._packages import Package, read_package
-from modhost._records import Notice, TracedLink
-from modhost._session import Session
-from modhost._text import printable
 from modhost_abi.limits import Limits
 
 MEMORY_STORE = "sqlite://"

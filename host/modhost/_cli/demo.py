@@ -10,13 +10,13 @@ from typing import Any
 import anyio
 import click
 
+from modhost._api.host import Host
+from modhost._api.session import Session
+from modhost._base.records import Question, Trace, TracedLink
 from modhost._cli.common import MEMORY_STORE, PACKAGE, say
-from modhost._host import Host
 from modhost._packages import inline_package
-from modhost._records import Question, Trace, TracedLink
-from modhost._session import Session
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Source
+from modhost_abi.wire.scan import Source
 
 _SAMPLES = {
     "call-tally": "Python",

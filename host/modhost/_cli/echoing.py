@@ -4,11 +4,11 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from modhost._api.session import Session
+from modhost._base.errors import InvalidValue
+from modhost._base.records import Trace
 from modhost._dispatch.arguments import arguments_of
-from modhost._errors import InvalidValue
-from modhost._records import Trace
-from modhost._session import Session
-from modhost_abi.catalogue import EVENTS
+from modhost_abi.events.catalogue import EVENTS
 
 _SUBJECTS = {
     **dict.fromkeys(("tool.call", "tool.check", "tool.run"), "tool"),

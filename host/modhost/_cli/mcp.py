@@ -11,6 +11,7 @@ from functools import partial
 import anyio
 import click
 
+from modhost._api.session import Session
 from modhost._cli.common import (
     TENANT,
     Setup,
@@ -19,9 +20,8 @@ from modhost._cli.common import (
     say,
     show_notice,
 )
-from modhost._mcp.pipes import Peer
-from modhost._mcp.proxy import Proxy
-from modhost._session import Session
+from modhost.integrations._mcp.pipes import Peer
+from modhost.integrations._mcp.proxy import Proxy
 
 _GRACE_SECONDS = 1
 _LAST_ANSWERS_SECONDS = 30

@@ -11,17 +11,17 @@ from rich.console import Console
 from rich.panel import Panel
 from rich.text import Text
 
-from modhost._actions import action_on
+from modhost._api.host import Host
+from modhost._api.session import Session
+from modhost._base.actions import action_on
+from modhost._base.errors import InvalidValue, ModhostError
+from modhost._base.records import Notice, Question, StatusChange, Trace
+from modhost._base.text import printable
 from modhost._cli.common import TENANT, Setup, as_json, describe_link, describe_notice, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.sketch import sketch
-from modhost._errors import InvalidValue, ModhostError
-from modhost._host import Host
-from modhost._records import Notice, Question, StatusChange, Trace
-from modhost._session import Session
-from modhost._text import printable
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.drawings import Node
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.drawings import Node
 
 _HELP = {
     "EVENT {JSON}": 'Raise an event: tool.call {"tool": "Read", "file_path": ".env"}',

@@ -3,10 +3,10 @@
 import anyio
 import click
 
+from modhost._api.host import Host
 from modhost._cli.common import MEMORY_STORE, TENANT, say
-from modhost._host import Host
 from modhost._packages import inline_package
-from modhost_abi.scan import Source
+from modhost_abi.wire.scan import Source
 
 _EMPTY_MODS = {
     "Python": Source("python", "mod.py", {"mod.py": b"def register(on): pass"}),

@@ -9,6 +9,8 @@ from typing import Any
 import click
 from anyio.from_thread import start_blocking_portal
 
+from modhost._base.errors import InvalidValue, ModhostError
+from modhost._base.records import Trace
 from modhost._cli.common import (
     TENANT,
     Setup,
@@ -19,8 +21,6 @@ from modhost._cli.common import (
     show_notice,
 )
 from modhost._cli.echoing import echo_tool, fire, parse_object
-from modhost._errors import InvalidValue, ModhostError
-from modhost._records import Trace
 from modhost_abi.limits import Limits
 
 _Fire = Callable[[str, dict[str, Any], Trace | None], Any]

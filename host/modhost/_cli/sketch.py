@@ -5,8 +5,8 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from modhost._text import printable
-from modhost_abi.drawings import Node, shown_text
+from modhost._base.text import printable
+from modhost_abi.events.drawings import Node, shown_text
 
 _STYLES = {"bold": "bold", "italic": "italic", "underline": "underline", "dimColor": "dim"}
 

@@ -14,9 +14,9 @@ import anyio
 import click
 
 from modhost._cli.common import plain_errors, say
-from modhost._kit import Verdict, run_tests
 from modhost._packages import NotAMod, read_package
 from modhost._packages.trees import Folder
+from modhost.testing._script import Verdict, run_tests
 from modhost_abi.limits import Limits
 
 _MOST_REPORTS = 20

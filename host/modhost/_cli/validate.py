@@ -9,16 +9,16 @@ from typing import Any
 import anyio
 import click
 
+from modhost._api.host import Host
+from modhost._api.inspection import Inspection
+from modhost._base.errors import LoadError
+from modhost._base.grants import Grants
 from modhost._cli.common import MEMORY_STORE, as_json, grants_option, say
 from modhost._cli.contract import declared_keys
-from modhost._errors import LoadError
-from modhost._grants import Grants
-from modhost._host import Host
-from modhost._inspection import Inspection
 from modhost._packages import NotAMod, Package, read_package
 from modhost._packages.manifest import MANIFEST
-from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS, NOUNS, suggest
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.catalogue import EVENTS, NOUNS, suggest
 from modhost_abi.limits import Limits
 
 _Report = dict[str, Any]

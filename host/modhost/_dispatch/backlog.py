@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from modhost._errors import CallError
-from modhost._workers.process import Process
+from modhost._base.errors import CallError
+from modhost._process.process import Process
 
 LARGE_BYTES = 4096  # `Limits.pending_calls` is bound enough for smaller ones.
 

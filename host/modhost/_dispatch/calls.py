@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from modhost._base.errors import CallError
+from modhost._base.grants import remedy
+from modhost._base.log import log
+from modhost._base.text import printable
 from modhost._capabilities.clock import Delay, Timers
 from modhost._capabilities.completing import complete, with_facts
 from modhost._capabilities.context import Capability, Context
@@ -16,17 +20,13 @@ from modhost._capabilities.served import capability_for, resolution
 from modhost._dispatch.backlog import LARGE_BYTES, Backlog
 from modhost._dispatch.flight import Bottom, Emit, Rejected, public
 from modhost._dispatch.raising import Cause, above, raise_event
-from modhost._errors import CallError
-from modhost._grants import remedy
-from modhost._log import log
-from modhost._text import printable
-from modhost._workers.process import Process
-from modhost_abi import frames
-from modhost_abi.calls import CALLS, fold
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import ABORTED, APPEND, PREPEND, Lineage, Outcome, Rejection
-from modhost_abi.events import Event, op
-from modhost_abi.values import NOTHING, Misfit, Value, encode
+from modhost._process.process import Process
+from modhost_abi.events.calls import CALLS, fold
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.event import Event, op
+from modhost_abi.values import NOTHING, InvalidShape, Value, encode
+from modhost_abi.wire import frames
+from modhost_abi.wire.records import ABORTED, APPEND, PREPEND, Ancestry, Outcome, Rejection
 
 if TYPE_CHECKING:
     from modhost._mods.copy import Copy
@@ -103,17 +103,17 @@ class Calls:
 
     def _begin(self, request: frames.Request) -> Value | Awaitable[Value | None] | None:
         context, event, e = self._read(request)
-        plan = context.cause.roster.plan(event, self._copy, context.cause.lineage)
+        plan = context.cause.roster.plan(event, self._copy, context.cause.ancestry)
         if event.op and not event.stream and not plan.sieve.may_match(e):
             return self.capability(context, event)(context, e)
         if event.stream and not request.id:
-            raise Misfit("nobody reads its stream")
+            raise InvalidShape("nobody reads its stream")
         if event.name in _ONCE and context.flight and context.flight.event.name == "session.start":
             return self._raise_once(request, context, event, e)
         return self._raise(request, context, event, e)
 
     def _read(self, request: frames.Request) -> tuple[Context, Event, dict[str, Any]]:
-        copy, name, parent = self._copy, request.name, request.lineage
+        copy, name, parent = self._copy, request.name, request.ancestry
         household = copy.household
         limits, roster = household.limits, copy.roster or household.roster
         event = self._allowed.get(name) or self._allow(name)
@@ -127,7 +127,7 @@ class Calls:
             self._backlog.check()
         if self._replaced and name == "clock.every":
             raise CallError("the plugin's environment is unloaded", "unloaded")
-        lineage = Lineage(
+        ancestry = Ancestry(
             0,
             parent.depth + 1,
             parent.managed or copy.resident.tier in (PREPEND, APPEND),
@@ -135,12 +135,12 @@ class Calls:
         )
         arguments = Value(request.arguments).data
         if not isinstance(arguments, list):
-            raise Misfit("its arguments must be a list")
-        flight = household.flights.get(parent.flight)
-        context = Context(copy, name, Cause(roster, copy, lineage), flight)
+            raise InvalidShape("its arguments must be a list")
+        flight = household.flights.get(parent.dispatch)
+        context = Context(copy, name, Cause(roster, copy, ancestry), flight)
         if name in roster.added and not household.provider_of(name) and len(arguments) == 1:
             # Only an event has to be an object, and there is none if nobody hooks the method.
-            if arguments[0] is not None and not roster.plan(event, copy, lineage).stops:
+            if arguments[0] is not None and not roster.plan(event, copy, ancestry).stops:
                 return context, event, arguments[0]
         return context, event, complete(context, fold(name, arguments, strict=self._strict))
 
@@ -171,7 +171,7 @@ class Calls:
         scope: anyio.CancelScope,
         work: Awaitable[Value | None],
     ) -> None:
-        above.set(Lineage(depth=request.lineage.depth + 1))
+        above.set(Ancestry(depth=request.ancestry.depth + 1))
         with scope:
             try:
                 result = await work
@@ -253,7 +253,7 @@ class Calls:
             why, code = error.rejection.message, error.rejection.code
         elif isinstance(error, _NoSuchMethod):
             why, code, name = str(error), "unknown", "TypeError"
-        elif isinstance(error, Misfit):
+        elif isinstance(error, InvalidShape):
             why, code = str(error).removeprefix(f"$.{request.name}: "), "invalid"
         else:
             rejection = public(error)

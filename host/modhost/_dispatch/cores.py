@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.lowlevel
 
+from modhost._base.errors import CallError, InvalidValue, ModhostError
+from modhost._base.records import Question
 from modhost._dispatch.arguments import check_for
 from modhost._dispatch.flight import Bottom, Emit, Receipt
 from modhost._dispatch.raising import Cause, raise_event
-from modhost._errors import CallError, InvalidValue, ModhostError
-from modhost._records import Question
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.events import Event
-from modhost_abi.values import Misfit, Value, checked, encode
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.event import Event
+from modhost_abi.values import InvalidShape, Value, checked, encode
 
 if TYPE_CHECKING:
     from modhost._mods.household import Function, Household
@@ -28,12 +28,12 @@ def from_embedder(household: "Household", data: object, name: str, what: str) ->
     limits = household.limits
     try:
         return checked(data, limits.message_bytes, limits.message_depth)
-    except Misfit as misfit:
-        raise unsendable(name, what, misfit) from None
+    except InvalidShape as invalid:
+        raise unsendable(name, what, invalid) from None
 
 
-def unsendable(name: str, what: str, misfit: Misfit) -> InvalidValue:
-    return InvalidValue(f"the {name} {what} cannot be sent to mods: {misfit}")
+def unsendable(name: str, what: str, invalid: InvalidShape) -> InvalidValue:
+    return InvalidValue(f"the {name} {what} cannot be sent to mods: {invalid}")
 
 
 def bottom_for(
@@ -53,9 +53,9 @@ def bottom_for(
 
 def checks_tools(household: "Household", cause: Cause) -> bool:
     """Whether anything stands between the end of `tool.call`'s chain and the tool."""
-    roster, origin, lineage, _ = cause
+    roster, origin, ancestry, _ = cause
     return "tool.check" in household.cores or bool(
-        roster.plan(_CHECK, origin, lineage).stops or roster.plan(_RUN, origin, lineage).stops
+        roster.plan(_CHECK, origin, ancestry).stops or roster.plan(_RUN, origin, ancestry).stops
     )
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from modhost._errors import InvalidValue
+from modhost._base.errors import InvalidValue
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household

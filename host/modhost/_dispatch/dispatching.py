@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
+from modhost._base.errors import HookFailed, InvalidValue, LimitExceeded, ModhostError
+from modhost._base.records import Trace
+from modhost._base.text import printable
 from modhost._dispatch.cores import bottom_for, from_embedder, unsendable
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.flight import Bottom, Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, above, raise_event
 from modhost._dispatch.unheard import shortcut_for, unheard
-from modhost._errors import HookFailed, InvalidValue, LimitExceeded, ModhostError
-from modhost._records import Trace
-from modhost._text import printable
-from modhost_abi.catalogue import suggest
-from modhost_abi.events import Event
-from modhost_abi.shapes import check_event
-from modhost_abi.values import Misfit, Value, encode, screened
+from modhost_abi.events.catalogue import suggest
+from modhost_abi.events.event import Event
+from modhost_abi.events.shapes import check_event
+from modhost_abi.values import InvalidShape, Value, encode, screened
 
 if TYPE_CHECKING:
     from modhost._mods.household import Function, Household
@@ -58,8 +58,8 @@ async def dispatch(
             result = await result
         try:
             return screened(result, limits.message_bytes, limits.message_depth)
-        except Misfit as misfit:
-            raise unsendable(name, "result", misfit) from None
+        except InvalidShape as invalid:
+            raise unsendable(name, "result", invalid) from None
     finally:
         tenant.dispatches -= 1
 
@@ -76,8 +76,8 @@ async def _through_mods(
     e = from_embedder(household, completed(household, name, fields), name, "event")
     try:
         check_event(event, e.data)
-    except Misfit as misfit:
-        raise InvalidValue(str(misfit)) from None
+    except InvalidShape as invalid:
+        raise InvalidValue(str(invalid)) from None
     receipt = Receipt(trace)
     try:
         if household.barrier is not None or not household.worker.process.is_alive():

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
+from modhost._base.errors import CallError, InvalidValue
+from modhost._base.records import Trace
 from modhost._dispatch.roster import Plan
-from modhost._errors import CallError, InvalidValue
-from modhost._records import Trace
-from modhost._workers.process import Process
+from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
-from modhost_abi.chain.records import Bypass, Failure, Lineage, Outcome, Rejection, Seat
 from modhost_abi.values import Value
+from modhost_abi.wire.records import Ancestry, Bypass, Failure, Outcome, Permissions, Rejection
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household
@@ -101,11 +101,11 @@ class Flight(Dispatch):
         self,
         household: "Household",
         plan: Plan,
-        lineage: Lineage,
+        ancestry: Ancestry,
         traced: int,
         receipt: Receipt,
     ) -> None:
-        Dispatch.__init__(self, plan.event, plan.stops, lineage, traced)
+        Dispatch.__init__(self, plan.event, plan.stops, ancestry, traced)
         self.receipt = receipt
         self.inbox: deque[Job | Value | None] = deque()  # Jobs, chunks, and None for the end.
         self.outcome: Outcome | None = None
@@ -126,10 +126,10 @@ class Flight(Dispatch):
             caller.below = job = Job(e, caller, self.receipt)
             self.tell(job)
 
-    def report(self, seat: Seat, failure: Failure, refused: bool) -> None:
+    def report(self, permissions: Permissions, failure: Failure, refused: bool) -> None:
         if refused:
             self.receipt.refusals.append(failure)
-        if copy := self._household.copies.get(seat.number):
+        if copy := self._household.copies.get(permissions.number):
             copy.report(self.event.name, failure, refused)
 
     def tell(self, news: Job | Value | None) -> None:
@@ -139,7 +139,7 @@ class Flight(Dispatch):
 
     async def run(self, e: Value, bottom: Bottom, into: Emit | None, abortable: bool) -> Value:
         """`abortable` lets a hook that gives up on `next` cancel the bottom."""
-        flights, key = self._household.flights, self.lineage.flight
+        flights, key = self._household.flights, self.ancestry.dispatch
         flights[key] = self
         top = _Top(self)
         try:

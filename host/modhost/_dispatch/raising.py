@@ -5,20 +5,20 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
+from modhost._base.records import Trace, TracedLink
 from modhost._dispatch.flight import Bottom, Emit, Flight, Receipt
 from modhost._dispatch.roster import Roster
-from modhost._records import Trace, TracedLink
-from modhost_abi.chain.records import TIERS, TRACED, Entry, Lineage
-from modhost_abi.events import Event
+from modhost_abi.events.event import Event
 from modhost_abi.values import Value
+from modhost_abi.wire.records import TIERS, TRACED, Ancestry, Entry
 
 if TYPE_CHECKING:
     from modhost._mods.copy import Copy
     from modhost._mods.household import Household
 
-ROOT = Lineage()
+ROOT = Ancestry()
 # A provider may dispatch an event of its own. This carries the depth through the embedder's code.
-above: ContextVar[Lineage] = ContextVar("modhost_above", default=ROOT)
+above: ContextVar[Ancestry] = ContextVar("modhost_above", default=ROOT)
 
 
 class Cause(NamedTuple):
@@ -26,7 +26,7 @@ class Cause(NamedTuple):
 
     roster: Roster
     origin: "Copy | None" = None
-    lineage: Lineage = ROOT
+    ancestry: Ancestry = ROOT
     receipt: Receipt | None = None
 
 
@@ -39,23 +39,23 @@ async def raise_event(
     into: Emit | None = None,
 ) -> Value:
     """Raises what the bottom raised, if no hook handled it, or `Rejected`."""
-    roster, origin, lineage, receipt = cause
-    plan = roster.plan(event, origin, lineage)
+    roster, origin, ancestry, receipt = cause
+    plan = roster.plan(event, origin, ancestry)
     trace = None if receipt is None else receipt.trace
     if not plan.stops or (trace is None and not plan.sieve.may_match(e.data)):
         return await bottom(e, into)
-    lineage = Lineage(
-        next(household.supervisor.ids), lineage.depth, lineage.managed, lineage.left_out
+    ancestry = Ancestry(
+        next(household.supervisor.ids), ancestry.depth, ancestry.managed, ancestry.left_out
     )
     traced = plan.traced or (trace is not None and TRACED)
-    flight = Flight(household, plan, lineage, int(traced), receipt or Receipt())
+    flight = Flight(household, plan, ancestry, int(traced), receipt or Receipt())
     abortable = origin is not None or (receipt is not None and receipt.checks_first)
     if trace is None:
         return await flight.run(e, bottom, into, abortable)
     place = len(trace.links)  # Ahead of whatever is raised beneath it.
     links: list[TracedLink] = []
     telemetry = household.supervisor.telemetry
-    with nullcontext() if telemetry is None else telemetry.flight(lineage.flight, links):
+    with nullcontext() if telemetry is None else telemetry.flight(ancestry.dispatch, links):
         try:
             return await flight.run(e, bottom, into, abortable)
         finally:

@@ -10,17 +10,17 @@ from modhost._dispatch.segment import Barred, Member, Segment
 from modhost._dispatch.sieve import Sieve
 from modhost_abi.chain.dispatch import Stop
 from modhost_abi.chain.mod_link import ModStop
-from modhost_abi.chain.records import (
+from modhost_abi.events.event import Event
+from modhost_abi.events.matchers import ABSENT, judge
+from modhost_abi.events.patterns import selects
+from modhost_abi.wire.records import (
     TRACED_WITH_VALUES,
     UNTRACED,
     USER,
+    Ancestry,
     Failure,
     Hook,
-    Lineage,
 )
-from modhost_abi.events import Event
-from modhost_abi.matchers import ABSENT, judge
-from modhost_abi.patterns import selects
 
 if TYPE_CHECKING:
     from modhost._dispatch.unheard import Shortcut
@@ -58,10 +58,10 @@ class Roster:
         self._retired = False
         self._cached_bytes = 0
 
-    def plan(self, event: Event, origin: "Copy | None", lineage: Lineage) -> Plan:
-        plan = self._cached(event, origin, lineage.managed, _NOBODY)
-        if plan.hooks and (left_out := plan.hooks.intersection(lineage.left_out)):
-            return self._cached(event, origin, lineage.managed, left_out)
+    def plan(self, event: Event, origin: "Copy | None", ancestry: Ancestry) -> Plan:
+        plan = self._cached(event, origin, ancestry.managed, _NOBODY)
+        if plan.hooks and (left_out := plan.hooks.intersection(ancestry.left_out)):
+            return self._cached(event, origin, ancestry.managed, left_out)
         return plan
 
     def retire(self) -> None:
@@ -94,7 +94,7 @@ class Roster:
                 parts += _parts(member, event, origin, left_out)
         members = [part if isinstance(part, Member) else part.member for part in parts]
         self._cached_bytes += _PLAN_BYTES + len(msgspec.msgpack.encode([m.hooks for m in members]))
-        reads_trace = any(member.copy.seat.reads_trace for member in members)
+        reads_trace = any(member.copy.permissions.reads_trace for member in members)
         return Plan(
             event,
             list(self._stops(parts, event, ENGINE if origin is None else origin.origin)),
@@ -115,7 +115,9 @@ class Roster:
                 if isinstance(part, Barred):
                     yield part
                 elif (native := part.copy.native) is not None:
-                    yield ModStop(part.place, part.copy.seat, part.hooks, native, event, origin)
+                    yield ModStop(
+                        part.place, part.copy.permissions, part.hooks, native, event, origin
+                    )
                 else:
                     members.append(part)
             if members and (process := members[0].copy.process) is not None:
@@ -128,7 +130,9 @@ class Roster:
 
 def _added(copies: Sequence["Copy"]) -> dict[str, "Copy"]:
     """Who serves each method that mods added. A managed mod takes a noun from a user's."""
-    builders = sorted((c for c in copies if c.methods), key=lambda copy: copy.seat.tier != USER)
+    builders = sorted(
+        (c for c in copies if c.methods), key=lambda copy: copy.permissions.tier != USER
+    )
     owners = {name.partition(".")[0]: copy for copy in builders for name in copy.methods}
     return {
         name: copy
@@ -139,7 +143,7 @@ def _added(copies: Sequence["Copy"]) -> dict[str, "Copy"]:
 
 
 def _hears(copy: "Copy", event: Event, origin: "Copy | None", managed: bool) -> bool:
-    grants, user = copy.resident.grants, copy.seat.tier == USER
+    grants, user = copy.resident.grants, copy.permissions.tier == USER
     if not grants.allows_event(event.name, event.privileged and user):
         return False
     if not user or origin is None:
@@ -158,15 +162,15 @@ def _hooks(copy: "Copy", event: Event) -> tuple[Hook, ...]:
 
 def _narrowed(matcher: dict[str, Any] | None, copy: "Copy", event: Event) -> dict[str, Any] | None:
     """A hook's matcher, with the conditions that the host adds."""
-    given, seat = matcher or {}, copy.seat
+    given, permissions = matcher or {}, copy.permissions
     if event.name == "tool.check" and "op" not in given:
         return given | {"op": ABSENT}
     # What a person presses or types in a mod's drawing is their answer to that mod.
-    overhears = event.owned and (seat.tier != USER or copy.resident.grants.intercept)
+    overhears = event.owned and (permissions.tier != USER or copy.resident.grants.intercept)
     if not (event.owned or event.own_only) or (overhears and "plugin" in given):
         return matcher
-    named = judge({"plugin": given.get("plugin", "*")}, {"plugin": seat.name}) is not False
-    return given | {"plugin": seat.name if named else []}
+    named = judge({"plugin": given.get("plugin", "*")}, {"plugin": permissions.name}) is not False
+    return given | {"plugin": permissions.name if named else []}
 
 
 def _parts(
@@ -174,14 +178,14 @@ def _parts(
 ) -> Iterator[Member | Barred]:
     """Hooks that cannot run are left out, unless that would let something past a guard."""
     copy = member.copy
-    guards = copy.seat.refuses and event.guardable
+    guards = copy.permissions.refuses and event.guardable
     if copy.down is not None:
         if guards:
             yield Barred(member, copy.down)
         return
     absent = tuple(hook for hook in member.hooks if (copy.number, hook.index) in left_out)
     if absent and guards and origin is not None and origin.resident is not copy.resident:
-        why = f"{origin.seat.name} made this call from beneath one of the hook's own"
-        yield Barred(member._replace(hooks=absent), Failure(copy.seat.name, "reentry", why))
+        why = f"{origin.permissions.name} made this call from beneath one of the hook's own"
+        yield Barred(member._replace(hooks=absent), Failure(copy.permissions.name, "reentry", why))
     if present := tuple(hook for hook in member.hooks if (copy.number, hook.index) not in left_out):
         yield member._replace(hooks=present)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from modhost._dispatch.sieve import Sieve
-from modhost._workers.process import Process
-from modhost_abi import frames
+from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Call, Link
-from modhost_abi.chain.records import TIERS, USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
-from modhost_abi.events import Event
-from modhost_abi.fields import same
-from modhost_abi.shapes import check_result, check_rewrite
-from modhost_abi.values import Misfit, Value
+from modhost_abi.events.event import Event
+from modhost_abi.events.fields import same
+from modhost_abi.events.shapes import check_result, check_rewrite
+from modhost_abi.values import InvalidShape, Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.records import TIERS, USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
 
 if TYPE_CHECKING:
     from modhost._dispatch.flight import Flight
@@ -28,14 +28,16 @@ class Member(NamedTuple):
     hooks: tuple[Hook, ...]
 
     def may_want(self, e: Value, bypass: Bypass | None) -> bool:
-        if bypass is not None and bypass.skips(self.copy.seat.tier):
+        if bypass is not None and bypass.skips(self.copy.permissions.tier):
             return False
         return Sieve(self.hooks).may_match(e.data)
 
     def entry(self, failure: Failure, refused: bool) -> Entry:
-        seat, word = self.copy.seat, "refused" if refused else "skipped"
+        permissions, word = self.copy.permissions, "refused" if refused else "skipped"
         action = "refused" if refused else "passed"
-        return Entry(self.place, seat.name, seat.tier, word, str(failure), action=action)
+        return Entry(
+            self.place, permissions.name, permissions.tier, word, str(failure), action=action
+        )
 
 
 class Barred(NamedTuple):
@@ -49,7 +51,7 @@ class Barred(NamedTuple):
     ) -> bool:
         if not self.member.may_want(e, bypass):
             return False
-        dispatch.report(self.member.copy.seat, self.failure, refused=True)
+        dispatch.report(self.member.copy.permissions, self.failure, refused=True)
         if dispatch.traced:
             dispatch.note(caller, self.member.entry(self.failure, refused=True))
         caller.deliver(dispatch.refusal_for(self.failure))
@@ -68,11 +70,11 @@ class Segment:
         self.members = members
         self.process = process
         self.copies = {member.copy.number: member.copy for member in members}
-        self.managed = any(member.copy.seat.tier != USER for member in members)
-        self.rewrites = any(member.copy.seat.rewrites for member in members)
+        self.managed = any(member.copy.permissions.tier != USER for member in members)
+        self.rewrites = any(member.copy.permissions.rewrites for member in members)
         self._sieve = Sieve(hook for member in members for hook in member.hooks)
         self._ids = ids
-        stops = [(member.copy.seat, member.hooks) for member in members]
+        stops = [(member.copy.permissions, member.hooks) for member in members]
         self._route = frames.Route(event, origin, members[0].place, stops)
         self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
 
@@ -90,8 +92,8 @@ class Segment:
         if self._route_id is None:
             self._route_id = next(self._ids)
         process.passages[link.id] = link
-        lineage, traced = dispatch.lineage, dispatch.traced
-        process.send(frames.Enter(link.id, self._route_id, spec, e, lineage, traced, bypass))
+        ancestry, traced = dispatch.ancestry, dispatch.traced
+        process.send(frames.Enter(link.id, self._route_id, spec, e, ancestry, traced, bypass))
         if process.on_work is not None:
             process.on_work()
         return True
@@ -105,7 +107,7 @@ class Segment:
 class SegmentLink(Link):
     """It believes nothing that the worker says without checking what it can."""
 
-    __slots__ = ("_calls", "_chunk", "_first", "_ids", "_left", "_riders", "_segment", "id")
+    __slots__ = ("_calls", "_chunk", "_first", "_ids", "_left", "_segment", "_tail_callers", "id")
 
     dispatch: "Flight"
 
@@ -127,7 +129,7 @@ class SegmentLink(Link):
         self._ids: dict[Call, int] = {}
         self._first: Call | None = None
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
-        self._riders: list[int] = []
+        self._tail_callers: list[int] = []
         self._left = 0  # When the worker had no more to say.
 
     def accept(self, frame: Any) -> None:
@@ -135,7 +137,7 @@ class SegmentLink(Link):
         if self._left:
             raise frames.BrokenStream("a frame for a passage that had ended")
         if kind is frames.Leave:
-            self._left, self._riders = monotonic_ns(), frame.riders
+            self._left, self._tail_callers = monotonic_ns(), frame.tail_callers
             self.source = call = Call(self.dispatch, self, self._rewritten(frame.e))
             self.exit(call, frame.bypass if self._segment.managed else self.bypass)
         elif kind is frames.Descend:
@@ -149,7 +151,9 @@ class SegmentLink(Link):
             self._settle(frame)
         elif kind is frames.Chunk:
             chunk, self._chunk = Value(frame.chunk), None
-            if not (self.hungry and self.dispatch.event.stream and isinstance(chunk.data, dict)):
+            if not (
+                self.wants_chunk and self.dispatch.event.stream and isinstance(chunk.data, dict)
+            ):
                 raise frames.BrokenStream("a chunk that nobody asked for")
             self.chunk(chunk)
         elif frame.call in self._calls:
@@ -185,27 +189,27 @@ class SegmentLink(Link):
         self._ids.clear()
         for call in self.exits:
             call.listener = None
-        if self.last is not None and self._chunk is not None and not self.last.hungry:
+        if self.last is not None and self._chunk is not None and not self.last.wants_chunk:
             self.last.held = self._chunk
         events = [self.e] if self.last is None else [self.e, self.last.e]
         members = self._segment.members
         asked = [each for each in members if any(each.may_want(e, self.bypass) for e in events)]
-        guards = [each for each in asked if self.dispatch.refuses_for(each.copy.seat)]
+        guards = [each for each in asked if self.dispatch.refuses_for(each.copy.permissions)]
         culprit = (guards or asked or members)[0]
-        seat = culprit.copy.seat
-        failure = culprit.copy.down or Failure(seat.name, "lost", "its worker died")
+        permissions = culprit.copy.permissions
+        failure = culprit.copy.down or Failure(permissions.name, "lost", "its worker died")
         if self.dispatch.traced:
             self.dispatch.note(self.caller, culprit.entry(failure, refused=bool(guards)))
         # If none of them can have matched, none of them has a say.
-        self.give_up(msgspec.structs.replace(seat, refuses=bool(guards)), failure)
+        self.give_up(msgspec.structs.replace(permissions, refuses=bool(guards)), failure)
 
     def abort(self) -> None:
         if self.caller is None:
             return
         self._segment.process.passages.pop(self.id, None)
-        if self._riders:
+        if self._tail_callers:
             awaited, copies = monotonic_ns() - self._left, self._segment.copies
-            for number in self._riders:
+            for number in self._tail_callers:
                 if copy := copies.get(number):
                     copy.awaited += awaited
         Link.abort(self)
@@ -222,7 +226,7 @@ class SegmentLink(Link):
     def _check(self, result: Value) -> None:
         try:
             check_result(self.dispatch.event, result.data, None)
-        except Misfit:
+        except InvalidShape:
             # Hooks may hand back an odd answer of core's, from any of its runs and re-encoded.
             if not any(same(result.data, own.data) for own in self.dispatch.answers):
                 raise
@@ -252,10 +256,10 @@ class _Remote(NamedTuple):
     """The worker's end of a passage."""
 
     process: Process
-    passage: int
+    link: int
 
     def abort(self) -> None:
-        self.process.send(frames.Abort(self.passage, 0))
+        self.process.send(frames.Abort(self.link, 0))
 
     def pull(self) -> None:
-        self.process.send(frames.Pull(self.passage, 0))
+        self.process.send(frames.Pull(self.link, 0))

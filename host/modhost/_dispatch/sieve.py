@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from modhost_abi.chain.records import Hook
-from modhost_abi.matchers import judge
+from modhost_abi.events.matchers import judge
+from modhost_abi.wire.records import Hook
 
 # Matchers are a tenant's, and this runs unmetered on the embedder's loop. Past these, the answer
 # is "maybe", and the worker looks properly.

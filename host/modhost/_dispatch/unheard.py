@@ -7,9 +7,9 @@ from modhost._dispatch.cores import checks_tools
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.raising import ROOT, Cause
 from modhost._dispatch.sieve import Sieve
-from modhost_abi.events import Event
-from modhost_abi.fields import check_types
-from modhost_abi.values import Misfit, screened
+from modhost_abi.events.event import Event
+from modhost_abi.events.fields import check_types
+from modhost_abi.values import InvalidShape, screened
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household
@@ -45,6 +45,6 @@ def unheard(
     try:
         plain: dict[str, Any] = screened(e, limits.message_bytes, limits.message_depth)
         check_types(event.fields, plain)
-    except Misfit:
+    except InvalidShape:
         return None
     return plain

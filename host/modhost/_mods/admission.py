@@ -2,17 +2,17 @@
 
 from typing import Any
 
+from modhost._base.errors import LoadError
+from modhost._base.records import Trace
+from modhost._base.text import printable
 from modhost._dispatch.flight import Emit, Receipt, Rejected
 from modhost._dispatch.raising import Cause, raise_event
 from modhost._dispatch.roster import Roster
-from modhost._errors import LoadError
 from modhost._mods import judging
 from modhost._mods.copy import Copy
-from modhost._records import Trace
-from modhost._text import printable
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import USER, Lineage
+from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import Value, encode
+from modhost_abi.wire.records import USER, Ancestry
 
 _REGISTER = EVENTS["plugin.register"]
 
@@ -25,12 +25,14 @@ async def admit(copy: Copy) -> None:
         other
         for other in household.roster.copies
         if other.resident is not resident
-        and (other.seat.tier != USER or (resident.tier == USER and other.resident in earlier))
+        and (
+            other.permissions.tier != USER or (resident.tier == USER and other.resident in earlier)
+        )
     ]
     links = (await _hearing(copy, judges)).links
     if any(link.tier == "user" and link.action not in ("passed", "missed") for link in links):
         # It may have answered for the tiers below it, or overruled them.
-        await _hearing(copy, [judge for judge in judges if judge.seat.tier != USER])
+        await _hearing(copy, [judge for judge in judges if judge.permissions.tier != USER])
 
 
 async def _hearing(copy: Copy, judges: list[Copy]) -> Trace:
@@ -41,7 +43,7 @@ async def _hearing(copy: Copy, judges: list[Copy]) -> Trace:
         return encode({"allow": True})
 
     roster = Roster(judges, household.supervisor.ids)
-    if not roster.plan(_REGISTER, None, Lineage()).stops:
+    if not roster.plan(_REGISTER, None, Ancestry()).stops:
         return trace
     cause = Cause(roster, receipt=Receipt(trace))
     try:

@@ -6,20 +6,28 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import msgspec
 
+from modhost._base.errors import LoadError
+from modhost._base.log import log
+from modhost._base.records import Caller, Notice, Registration
+from modhost._base.text import printable, redacted
 from modhost._dispatch.calls import Calls
-from modhost._errors import LoadError
-from modhost._log import log
 from modhost._mods.native import Native
 from modhost._mods.program import Program
-from modhost._records import Caller, Notice, Registration
-from modhost._text import printable, redacted
-from modhost._workers.process import Process
-from modhost_abi import frames
-from modhost_abi.chain.records import TIERS, UNLOADED, Failure, Lineage, Outcome, Rejection, Seat
-from modhost_abi.environment import LOG_LINE_BYTES
-from modhost_abi.guest import HookSpec
-from modhost_abi.meter import Bucket
+from modhost._process.process import Process
+from modhost_abi.chain.environment import LOG_LINE_BYTES
+from modhost_abi.chain.meter import Bucket
 from modhost_abi.values import Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.records import (
+    TIERS,
+    UNLOADED,
+    Ancestry,
+    Failure,
+    Outcome,
+    Permissions,
+    Rejection,
+)
 
 if TYPE_CHECKING:
     from modhost._dispatch.roster import Roster
@@ -30,7 +38,7 @@ _LEVELS = {"debug": "debug", "warning": "warning", "error": "error", "unhandled"
 
 
 class Copy:
-    seat: Seat  # Known once its program has been scanned.
+    permissions: Permissions  # Known once its program has been scanned.
 
     def __init__(self, resident: "Resident", program: Program) -> None:
         household = resident.household
@@ -59,8 +67,8 @@ class Copy:
         self._secrets = program.package.secrets(program.options)
         self._slot = 0
         self._shut = False
-        self._errands: dict[int, tuple[anyio.Event, list[Outcome]]] = {}
-        self._errand_ids = count(1)
+        self._invocations: dict[int, tuple[anyio.Event, list[Outcome]]] = {}
+        self._invocation_ids = count(1)
         self._reported: set[tuple[str, str]] = set()
 
     def open(self) -> None:
@@ -107,22 +115,24 @@ class Copy:
         elif self.native and isinstance(frame, frames.Send | frames.Answer | frames.Feed):
             self.native.accept(frame)
 
-    async def errand(self, kind: int, payload: Value, lineage: Lineage, handle: int = 0) -> Outcome:
+    async def invoke(
+        self, kind: int, payload: Value, ancestry: Ancestry, handle: int = 0
+    ) -> Outcome:
         """Run something in the guest that is no hook: a scan, a load, one of its functions."""
         if self.death is not None:
             return Rejection("Error", self.death.message, failure=self.death)
-        id, process = next(self._errand_ids), self.process
-        done, outcome = self._errands[id] = (anyio.Event(), [])
+        id, process = next(self._invocation_ids), self.process
+        done, outcome = self._invocations[id] = (anyio.Event(), [])
         if process is not None:
-            process.errands += 1
+            process.invocations += 1
             process.wake_watchdog()
         try:
-            self.send(frames.Send(self.number, id, kind, handle, payload, lineage))
+            self.send(frames.Send(self.number, id, kind, handle, payload, ancestry))
             await done.wait()
         finally:
-            del self._errands[id]
+            del self._invocations[id]
             if process is not None:
-                process.errands -= 1
+                process.invocations -= 1
         return outcome[0]
 
     def accept(self, frame: Any) -> None:
@@ -130,7 +140,7 @@ class Copy:
         if kind is frames.Shut and self._shut:
             self._release()
         elif kind is frames.Failed:
-            if frame.refused and (flight := self.household.flights.get(frame.flight)):
+            if frame.refused and (flight := self.household.flights.get(frame.dispatch)):
                 flight.receipt.refusals.append(frame.failure)
             self.report(frame.event, frame.failure, frame.refused)
         elif self.death is not None:
@@ -142,7 +152,7 @@ class Copy:
         elif kind is frames.Cancel:
             self.calls.cancel(frame.id)
         elif kind is frames.Finished:
-            self._finish_errand(frame.id, frames.outcome_of(frame.outcome))
+            self._finish_invocation(frame.id, frames.outcome_of(frame.outcome))
         elif kind is frames.Logged:
             self.say("output", frame.text, level=frame.level)
         elif kind is frames.Registered:
@@ -194,8 +204,8 @@ class Copy:
         if self.death is None:
             self.death = failure
             self.calls.cancel_all()
-            for id in list(self._errands):
-                self._finish_errand(id, Rejection("Error", failure.message, failure=failure))
+            for id in list(self._invocations):
+                self._finish_invocation(id, Rejection("Error", failure.message, failure=failure))
 
     def close(self, *, for_good: bool = False) -> None:
         """`for_good` lets dispatches that have not reached it yet pass it by."""
@@ -223,9 +233,9 @@ class Copy:
         self._shut = True
         self._release()
 
-    def _finish_errand(self, id: int, outcome: Outcome) -> None:
-        if id in self._errands:
-            done, outcomes = self._errands[id]
+    def _finish_invocation(self, id: int, outcome: Outcome) -> None:
+        if id in self._invocations:
+            done, outcomes = self._invocations[id]
             outcomes.append(outcome)
             done.set()
 

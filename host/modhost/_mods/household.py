@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
+from modhost._base.errors import FORKED, LoadError, ModhostError
+from modhost._base.records import Notice, Question
 from modhost._capabilities.state import State
 from modhost._capabilities.ui import Drawings
 from modhost._dispatch.calls import Calls
 from modhost._dispatch.roster import Roster
-from modhost._errors import FORKED, LoadError, ModhostError
 from modhost._mods.copy import Copy
 from modhost._mods.program import Program
 from modhost._mods.resident import Resident
 from modhost._mods.tenant import Tenant
-from modhost._records import Notice, Question
-from modhost._workers.worker import Worker
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import USER
-from modhost_abi.events import Event, op
+from modhost._process.worker import Worker
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.event import Event, op
+from modhost_abi.wire.records import USER
 
 if TYPE_CHECKING:
     from modhost._dispatch.flight import Flight

@@ -3,16 +3,16 @@
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from modhost._grants import Grants, remedy
+from modhost._base.grants import Grants, remedy
 from modhost._packages import Package
-from modhost_abi import matchers
-from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS, NOUNS, suggest
-from modhost_abi.chain.records import APPEND, BUILTIN, PREPEND, TIERS, USER
 from modhost_abi.chain.rules import may_skip_to
-from modhost_abi.guest import HookSpec
-from modhost_abi.patterns import is_glob, selects, well_formed
-from modhost_abi.scan import Problem, Scan, ScannedHook
+from modhost_abi.events import matchers
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.catalogue import EVENTS, NOUNS, suggest
+from modhost_abi.events.patterns import is_glob, selects, well_formed
+from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.records import APPEND, BUILTIN, PREPEND, TIERS, USER
+from modhost_abi.wire.scan import Problem, Scan, ScannedHook
 
 _MOST_SUGGESTIONS = 10  # Each is a search of the catalogue.
 

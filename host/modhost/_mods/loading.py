@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from modhost._base.errors import LoadError
+from modhost._base.records import Trace
+from modhost._base.text import printable
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.flight import Emit, Rejected
 from modhost._dispatch.raising import raise_among
 from modhost._dispatch.roster import Roster
-from modhost._errors import LoadError
 from modhost._mods import admission, judging, nouns
 from modhost._mods.copy import Copy
 from modhost._mods.native import may_read_trace
 from modhost._mods.program import Program
-from modhost._records import Trace
-from modhost._text import printable
-from modhost_abi.catalogue import EVENTS
-from modhost_abi.chain.records import USER, Failure, Lineage, Rejection, Seat
-from modhost_abi.kinds import LOAD, SCAN
-from modhost_abi.patterns import selects
-from modhost_abi.scan import Prepared, Problem, Scan, ScannedHook
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value, encode
+from modhost_abi.wire.kinds import LOAD, SCAN
+from modhost_abi.wire.records import USER, Ancestry, Failure, Permissions, Rejection
+from modhost_abi.wire.scan import Prepared, Problem, Scan, ScannedHook
 
 if TYPE_CHECKING:
     from modhost._mods.resident import Resident
@@ -37,7 +37,7 @@ async def registered_copy(resident: "Resident", program: Program, *, admit: bool
         if admit:
             _check_scan(copy)
             await admission.admit(copy)
-        copy.seat = _seat(copy)
+        copy.permissions = _seat(copy)
         if not program.emptied:
             await _register(copy)
     except BaseException:
@@ -95,7 +95,7 @@ def refuse(copy: Copy, faults: Iterable[object]) -> None:
 async def _scan_in_guest(copy: Copy) -> Prepared:
     program, limits = copy.program, copy.household.limits
     entry = program.package.source.entry
-    outcome = await copy.errand(SCAN, program.payload(limits), Lineage())
+    outcome = await copy.invoke(SCAN, program.payload(limits), Ancestry())
     if isinstance(outcome, Rejection):
         why = f"it could not be scanned: {outcome.failure}"
         return Prepared(Scan(problems=[Problem(entry, 0, why)]))
@@ -120,10 +120,10 @@ def _check_grants(copy: Copy, own: Iterable[str]) -> None:
         refuse(copy, (f"it {what}, which needs {grant}" for what, grant in missing))
 
 
-def _seat(copy: Copy) -> Seat:
+def _seat(copy: Copy) -> Permissions:
     resident, program = copy.resident, copy.program
     guard = program.unscanned or judging.is_guard(program.package, program.scan, resident.tier)
-    return Seat(
+    return Permissions(
         copy.number,
         copy.name,
         resident.tier,
@@ -137,7 +137,7 @@ def _seat(copy: Copy) -> Seat:
 
 async def _register(copy: Copy) -> None:
     program = copy.program
-    outcome = await copy.errand(LOAD, program.payload(copy.household.limits), Lineage())
+    outcome = await copy.invoke(LOAD, program.payload(copy.household.limits), Ancestry())
     if isinstance(outcome, Rejection):
         # A Python import of a file that was left out fails only now.
         refuse(copy, [outcome.failure or outcome.message, *program.package.left_out.values()])
@@ -155,9 +155,9 @@ def registration_faults(copy: Copy) -> list[str]:
 
 def confirm_kind(copy: Copy) -> None:
     """An observer whose hooks turn out not to be those that the scan judged is a guard."""
-    seat = copy.seat
-    if seat.strict and not judging.were_judged(copy.name, copy.program.scan, copy.hooks):
-        copy.seat = msgspec.structs.replace(seat, refuses=True)
+    permissions = copy.permissions
+    if permissions.strict and not judging.were_judged(copy.name, copy.program.scan, copy.hooks):
+        copy.permissions = msgspec.structs.replace(permissions, refuses=True)
 
 
 def check_names(copy: Copy, roster: Roster) -> None:
@@ -189,6 +189,6 @@ async def _start_session(copy: Copy) -> Failure | None:
     else:
         failed = [link for link in trace.links if link.reason and link.outcome != "caught"]
         why = failed[0].reason if failed else ""
-    if not (why and copy.seat.refuses):
+    if not (why and copy.permissions.refuses):
         return None
     return Failure(copy.name, "start", f"its session.start failed: {why}")

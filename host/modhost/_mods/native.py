@@ -7,18 +7,18 @@ from time import monotonic_ns
 
 import anyio
 
+from modhost._base.tasks import Tasks
 from modhost._mods.native_pump import NativePump
-from modhost._tasks import Tasks
-from modhost_abi import frames
+from modhost_abi.chain.environment import BrokenGuest, Environment
 from modhost_abi.chain.hook_run import HookRun
-from modhost_abi.chain.records import Failure
+from modhost_abi.chain.meter import Bucket
 from modhost_abi.chain.run import Run
-from modhost_abi.environment import BrokenGuest, Environment
-from modhost_abi.guest import JSON, GuestMessage
-from modhost_abi.kinds import WAKE
 from modhost_abi.limits import Limits
-from modhost_abi.meter import Bucket
 from modhost_abi.values import Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.guest import JSON, GuestMessage
+from modhost_abi.wire.kinds import WAKE
+from modhost_abi.wire.records import Failure
 
 Register = Callable[..., object]
 

@@ -8,10 +8,10 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from modhost_abi.guest import Step, as_text
-from modhost_abi.pymod import Pump
-from modhost_abi.pymod.channel import call
-from modhost_abi.pymod.port import Plan
+from modhost_abi.python_sdk import Pump
+from modhost_abi.python_sdk.channel import call
+from modhost_abi.python_sdk.port import Plan
+from modhost_abi.wire.guest import Step, as_text
 
 
 class NativePump:

@@ -4,17 +4,17 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from modhost._base.errors import LoadError
+from modhost._base.records import Trace
+from modhost._base.text import printable
 from modhost._dispatch.flight import Emit, Rejected
 from modhost._dispatch.raising import raise_among
-from modhost._errors import LoadError
-from modhost._records import Trace
-from modhost._text import printable
-from modhost_abi.calls import CALLS
-from modhost_abi.catalogue import EVENTS, NOUNS
-from modhost_abi.chain.records import APPEND, PREPEND, USER, Failure
-from modhost_abi.fields import same
-from modhost_abi.patterns import selects
-from modhost_abi.values import Misfit, Value, encode
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.catalogue import EVENTS, NOUNS
+from modhost_abi.events.fields import same
+from modhost_abi.events.patterns import selects
+from modhost_abi.values import InvalidShape, Value, encode
+from modhost_abi.wire.records import APPEND, PREPEND, USER, Failure
 
 if TYPE_CHECKING:
     from modhost._mods.copy import Copy
@@ -59,12 +59,12 @@ async def create_engine(copies: list["Copy"], newcomer: "Copy") -> None:
 
 
 def _manages(copy: "Copy") -> bool:
-    return copy.seat.tier in (PREPEND, APPEND)
+    return copy.permissions.tier in (PREPEND, APPEND)
 
 
 def _yields(copy: "Copy", rival: "Copy", newcomer: "Copy") -> bool:
     """A user mod that is there already loses its noun to a managed one. A new one does not load."""
-    return copy.seat.tier == USER and copy is not newcomer and _manages(rival)
+    return copy.permissions.tier == USER and copy is not newcomer and _manages(rival)
 
 
 def _nouns_of(copy: "Copy") -> _Table:
@@ -85,12 +85,12 @@ async def _take_step(
         rivals = {noun for noun, owner in owners.items() if _manages(owner) != _manages(copy)}
         try:
             _apply(copy, table, answer, rivals)
-        except Misfit as misfit:
-            failure = Failure(copy.name, "misreturn", str(misfit))
+        except InvalidShape as invalid:
+            failure = Failure(copy.name, "misreturn", str(invalid))
             copy.report("engine.create", failure, refused=False)
             why = str(failure)
     # Skipping it would hand out whatever it was meant to withhold.
-    if why and first and _manages(copy) and copy.seat.refuses:
+    if why and first and _manages(copy) and copy.permissions.refuses:
         raise LoadError(f"{copy.name}: its engine.create failed: {printable(copy.hide(why))}")
 
 
@@ -118,15 +118,21 @@ def _apply(copy: "Copy", table: _Table, answer: dict[str, Any], rivals: set[str]
         if noun in table and same(given, table[noun]):
             continue
         if noun in reserved or (noun in table and noun not in rivals):
-            raise Misfit(f"its own $.{noun}, which is taken; a noun can be added, not replaced")
+            raise InvalidShape(
+                f"its own $.{noun}, which is taken; a noun can be added, not replaced"
+            )
         if not isinstance(given, dict) or not all(map(_NAME.fullmatch, (noun, *given))):
-            raise Misfit(f"a noun {noun!r:.70} that is not an object of plainly named functions")
+            raise InvalidShape(
+                f"a noun {noun!r:.70} that is not an object of plainly named functions"
+            )
         methods |= {f"{noun}.{name}": handle for name, handle in given.items()}
     if len(methods) > most or any(type(handle) is not int for handle in methods.values()):
-        raise Misfit(f"methods that are not its own, or more than Limits.registrations ({most})")
+        raise InvalidShape(
+            f"methods that are not its own, or more than Limits.registrations ({most})"
+        )
     withheld = {noun for noun in table if noun not in answer}
     if withheld and not _manages(copy):
-        raise Misfit(f"no $.{min(withheld)}; only prepend and append mods may withhold")
+        raise InvalidShape(f"no $.{min(withheld)}; only prepend and append mods may withhold")
     copy.methods, copy.withheld = methods, withheld
 
 

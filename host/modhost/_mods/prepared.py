@@ -2,7 +2,7 @@
 
 import msgspec
 
-from modhost_abi.scan import Prepared
+from modhost_abi.wire.scan import Prepared
 
 _CAPACITY_BYTES = 64 << 20
 _ENTRIES_PER_TENANT = 128  # So that one tenant's uploads do not push out everyone else's.

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from modhost._errors import LoadError
+from modhost._base.errors import LoadError
 from modhost._mods.native import Register
 from modhost._packages import Package
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Scan
-from modhost_abi.values import Misfit, Value, checked, encode
+from modhost_abi.values import InvalidShape, Value, checked, encode
+from modhost_abi.wire.scan import Prepared, Scan
 
 
 @dataclass
@@ -35,8 +35,8 @@ class Program:
         source = package.source
         try:
             options = checked(self.options, limits.message_bytes, limits.message_depth).data
-        except Misfit as misfit:
-            raise LoadError(f"{package.name}: its options cannot be sent: {misfit}") from None
+        except InvalidShape as invalid:
+            raise LoadError(f"{package.name}: its options cannot be sent: {invalid}") from None
         program: dict[str, Any] = {
             "name": package.name,
             "root": package.root.encode(errors="replace").decode(),

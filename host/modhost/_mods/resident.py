@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from modhost._errors import LoadError, ModhostError
-from modhost._grants import Grants
-from modhost._log import log
-from modhost._mod import Mod
+from modhost._api.mod import Mod
+from modhost._base.errors import LoadError, ModhostError
+from modhost._base.grants import Grants
+from modhost._base.log import log
+from modhost._base.records import Status, StatusChange, Tier
+from modhost._base.text import printable
 from modhost._mods import loading
 from modhost._mods.copy import Copy
 from modhost._mods.program import Program
 from modhost._mods.sources import ModSource, read_program
-from modhost._records import Status, StatusChange, Tier
-from modhost._text import printable
-from modhost_abi import frames
-from modhost_abi.chain.records import TIERS, Failure
-from modhost_abi.guest import HookSpec
 from modhost_abi.values import Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.records import TIERS, Failure
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household
@@ -75,7 +75,7 @@ class Resident:
         # The calls of `session.start` that a fresh copy must not make again, and who made each.
         self.made_once: dict[tuple[str, bytes], tuple[int, Value | None]] = {}
         self.lifetime = anyio.CancelScope()  # Of its folder's watcher.
-        self.heir_number = 0  # Set aside for the copy that is to follow a burnt one.
+        self.successor_number = 0  # Set aside for the copy that is to follow a burnt one.
         self._newest_number = 0
         self._program: Program | None = None
         self._swapping = anyio.Lock(fast_acquire=True)
@@ -83,8 +83,8 @@ class Resident:
         self._restarts: list[float] = []
 
     def next_number(self) -> int:
-        if self.heir_number > self._newest_number:
-            self._newest_number = self.heir_number
+        if self.successor_number > self._newest_number:
+            self._newest_number = self.successor_number
         else:
             self._newest_number = next(self.household.supervisor.environment_numbers)
         return self._newest_number
@@ -160,17 +160,17 @@ class Resident:
 
     def _install(self, copy: Copy, event: str | None, reason: str) -> None:
         old = None if self._program is None else self.copy
-        self.copy, self._program, self.heir_number = copy, copy.program, 0
+        self.copy, self._program, self.successor_number = copy, copy.program, 0
         self.household.seat(self)
         if old is not None:
-            self._name_heir(old)
+            self._name_successor(old)
             self.household.close_when_unused(old)
         if event is not None:
             self._move(event, reason)
         elif copy.down:
             self._announce(str(copy.down), None)
 
-    def _name_heir(self, old: Copy) -> None:
+    def _name_successor(self, old: Copy) -> None:
         """Runs that wait for a burnt copy know its hooks by index, so only its code will do."""
         fits = (
             self.status != "unloaded"
@@ -204,14 +204,14 @@ class Resident:
 
     def on_death(self, copy: Copy, failure: Failure) -> None:
         if not self._is_current(copy):
-            self._name_heir(copy)
+            self._name_successor(copy)
             return
         if failure.cause != "cpu":
             self.crash(failure)
             return
         self._burns = [*_recent(self._burns), monotonic()]
         if len(self._burns) < _BURNS_TO_CRASH:
-            self.heir_number = next(self.household.supervisor.environment_numbers)
+            self.successor_number = next(self.household.supervisor.environment_numbers)
             self.household.tasks.spawn(self.refresh, copy)
         else:
             why = f"it burnt its CPU budget {_BURNS_TO_CRASH} times in ten minutes"

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from modhost._errors import LoadError
-from modhost._log import log
+from modhost._base.errors import LoadError
+from modhost._base.log import log
 from modhost._mods.native import Register
 from modhost._mods.program import Program
 from modhost._packages import Package, inline_package, read_package
-from modhost_abi.scan import Source
+from modhost_abi.wire.scan import Source
 
 if TYPE_CHECKING:
     from modhost._mods.household import Household

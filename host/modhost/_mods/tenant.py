@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from modhost._records import Usage
-from modhost._workers.worker import Worker
+from modhost._base.records import Usage
+from modhost._process.worker import Worker
 
 if TYPE_CHECKING:
     from modhost._mods.copy import Copy

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import msgspec
 import orjson
 
-from modhost._errors import LoadError
+from modhost._base.errors import LoadError
+from modhost._base.text import printable
 from modhost._packages.options import Option
 from modhost._packages.text import decode_utf8
-from modhost._text import printable
 
 MANIFEST = ".claude-plugin/plugin.json"
 HOOKS = "hooks/hooks.json"

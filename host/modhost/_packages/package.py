@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from modhost._errors import LoadError
+from modhost._base.errors import LoadError
+from modhost._base.text import Pieces, pieces_of, printable
 from modhost._packages.manifest import Manifest, check_name
 from modhost._packages.options import secrets_in
-from modhost._text import Pieces, pieces_of, printable
-from modhost_abi.scan import Source
+from modhost_abi.wire.scan import Source
 
 _SECRET_BYTES = 16 << 10  # Each copy of a mod keeps an index of them.
 

@@ -3,7 +3,8 @@
 import os
 import posixpath
 
-from modhost._errors import LoadError
+from modhost._base.errors import LoadError
+from modhost._base.text import printable
 from modhost._packages.manifest import (
     HOOKS,
     MANIFEST,
@@ -16,9 +17,8 @@ from modhost._packages.manifest import (
 from modhost._packages.package import Package
 from modhost._packages.text import decode_utf8, python_as_utf8
 from modhost._packages.trees import Archive, Folder, Missing, Tree, check_size, composed
-from modhost._text import printable
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Source
+from modhost_abi.wire.scan import Source
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(SCRIPT_SUFFIXES, "javascript")}

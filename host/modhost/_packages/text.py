@@ -4,7 +4,7 @@ import codecs
 import io
 import tokenize
 
-from modhost._errors import LoadError
+from modhost._base.errors import LoadError
 
 # Made for host names; on a whole file they take quadratic time.
 _SLOW_CODECS = ("idna", "punycode")

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Protocol
 
-from modhost._confined import open_file, resolve_within
-from modhost._errors import LoadError
+from modhost._base.confined import open_file, resolve_within
+from modhost._base.errors import LoadError
 from modhost_abi.limits import Limits
 
 _SKIPPED = ("node_modules", ".git", ".venv", "__pycache__", "__MACOSX", "Icon\r")

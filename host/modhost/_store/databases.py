@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from modhost._errors import StartError
+from modhost._base.errors import StartError
 
 _PATIENCE_SECONDS = 10
 

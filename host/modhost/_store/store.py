@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from modhost._errors import CallError, StartError
-from modhost._store.clerks import Clerks, Job
+from modhost._base.errors import CallError, StartError
 from modhost._store.databases import Database, database_at
 from modhost._store.tables import Tables
+from modhost._store.threads import Job, StoreThreads
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 
@@ -35,7 +35,7 @@ class Store:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
         self._quota = limits.store_bytes
-        self._clerks = Clerks(database, self._fault)
+        self._threads = StoreThreads(database, self._fault)
         self._reader: Tables | None = None
         self._closed = False
         # Unfinished writes by tenant and mod. Erasing a tenant counts under the mod None.
@@ -91,7 +91,7 @@ class Store:
     ) -> Job[_Result]:
         if self._closed:
             return _refused(CallError("the store is closed", "unavailable"))
-        return self._clerks.submit(tenant, Job(work, on_done))
+        return self._threads.submit(tenant, Job(work, on_done))
 
     def _fault(self, error: Exception) -> Exception:
         fault = CallError("the store is unavailable", "unavailable")
@@ -113,7 +113,7 @@ class Store:
         if self._reader:
             self._reader.close()
             self._reader = None
-        await self._clerks.aclose()
+        await self._threads.aclose()
 
 
 def _refused(error: CallError) -> Job[Any]:

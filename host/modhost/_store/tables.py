@@ -12,7 +12,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-from modhost._errors import CallError, StartError
+from modhost._base.errors import CallError, StartError
 from modhost._store.databases import Connection, Database
 from modhost_abi.values import Value
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import anyio
 
-from modhost._errors import LoadError
-from modhost._host import Host
-from modhost._mod import Mod
-from modhost._records import Caller
-from modhost._session import Session
+from modhost._api.host import Host
+from modhost._api.mod import Mod
+from modhost._api.session import Session
+from modhost._base.errors import LoadError
+from modhost._base.records import Caller
 from modhost.chaos._rogues import MISBEHAVIOURS
 from modhost.chaos._signals import fault_worker_inside, kill_worker, stop_worker
 from modhost.chaos._traffic import Referee

@@ -10,9 +10,9 @@ from time import monotonic
 
 import anyio
 
-from modhost._grants import Grants
-from modhost._host import Host
-from modhost._session import Session
+from modhost._api.host import Host
+from modhost._api.session import Session
+from modhost._base.grants import Grants
 from modhost.chaos._faults import Saboteur, deal
 from modhost.chaos._report import Incident, Report
 from modhost.chaos._rogues import MISBEHAVIOURS, MODS, rogue_mod

@@ -7,12 +7,12 @@ import signal
 import anyio
 import psutil
 
-from modhost._errors import ModhostError
-from modhost._host import Host
-from modhost._mod import Mod
-from modhost._workers.process import Process
-from modhost._workers.worker import Worker
-from modhost_abi import frames
+from modhost._api.host import Host
+from modhost._api.mod import Mod
+from modhost._base.errors import ModhostError
+from modhost._process.process import Process
+from modhost._process.worker import Worker
+from modhost_abi.wire import frames
 
 _LOOK_SECONDS = 0.001
 

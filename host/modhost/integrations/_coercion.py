@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from modhost._errors import InvalidValue
+from modhost._base.errors import InvalidValue
 
 Schema = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from modhost import blocking
-from modhost._session import Session
+from modhost._api.session import Session
 
 AnySession = Session | blocking.Session
 Chooser = AnySession | Callable[[Any], AnySession | Awaitable[AnySession]]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modhost._mcp import results
-from modhost._tool_calls import call_tool, input_schema
+from modhost._tools.calls import call_tool, input_schema
+from modhost.integrations._mcp import results
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("mcp"):

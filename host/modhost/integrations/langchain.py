@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 from modhost import blocking
-from modhost._bridge import Blocked
-from modhost._session import Session
-from modhost._tool_calls import as_text, call_tool, input_schema
-from modhost._views import View
+from modhost._api.bridge import Blocked
+from modhost._api.session import Session
+from modhost._tools.calls import as_text, call_tool, input_schema
+from modhost._tools.views import View
 from modhost.integrations._shared import Chooser, checked_session, needing, session_for
-from modhost_abi.fields import same
+from modhost_abi.events.fields import same
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from modhost._tool_calls import Called, as_text, call_tool, input_schema
-from modhost._views import View
+from modhost._tools.calls import Called, as_text, call_tool, input_schema
+from modhost._tools.views import View
 from modhost.integrations._shared import Chooser, needing, session_for
-from modhost_abi.fields import same
+from modhost_abi.events.fields import same
 
 with needing("pydantic-ai"):
     from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions

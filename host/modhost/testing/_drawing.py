@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from modhost._actions import action_on
-from modhost_abi.drawings import Node, shown_text, walk
+from modhost._base.actions import action_on
+from modhost_abi.events.drawings import Node, shown_text, walk
 
 
 class Drawing:

@@ -13,18 +13,18 @@ import anyio
 import anyio.lowlevel
 from anyio.from_thread import BlockingPortal
 
-from modhost._errors import CallError, LoadError, ModhostError
-from modhost._grants import Grants
-from modhost._host import Host
-from modhost._mod import Mod
+from modhost._api.host import Host
+from modhost._api.mod import Mod
+from modhost._base.errors import CallError, LoadError, ModhostError
+from modhost._base.grants import Grants
+from modhost._base.records import Notice, OnFailure, Question, Registration, Tier, Trace
 from modhost._packages import read_package
 from modhost._packages.manifest import MANIFEST
-from modhost._records import Notice, OnFailure, Question, Registration, Tier, Trace
 from modhost.testing._clock import Clock
 from modhost.testing._drawing import Drawing
 from modhost.testing._stubs import Answer, Stub, closed_doors
 from modhost.types import On
-from modhost_abi.catalogue import NOUNS
+from modhost_abi.events.catalogue import NOUNS
 from modhost_abi.values import checked
 
 _Result = TypeVar("_Result")

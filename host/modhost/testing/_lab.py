@@ -10,7 +10,7 @@ from typing import Self
 
 from anyio.from_thread import start_blocking_portal
 
-from modhost._host import Host
+from modhost._api.host import Host
 from modhost.testing._kit import Kit
 from modhost_abi.limits import Limits
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modhost.types import Api, Next, On, Result
-from modhost_abi.catalogue import EVENTS
+from modhost_abi.events.catalogue import EVENTS
 
 Answer = Result | Callable[[dict[str, Any]], Any]
 

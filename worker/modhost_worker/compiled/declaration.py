@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from modhost_abi import matchers, patterns
-from modhost_abi.guest import HookSpec
+from modhost_abi.events import matchers, patterns
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Scan, ScannedHook
-from modhost_abi.values import Misfit, checked
+from modhost_abi.values import InvalidShape, checked
+from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.scan import Scan, ScannedHook
 
 ABI_VERSION = 1
 
@@ -123,8 +123,8 @@ def _matcher_fault(matcher: dict[str, Any], limits: Limits) -> str | None:
         return 'a compiled mod cannot match with "$regex"; test the field inside the hook'
     try:
         checked(matcher, limits.message_bytes)
-    except Misfit as misfit:
-        return f"in its matcher, {misfit}"
+    except InvalidShape as invalid:
+        return f"in its matcher, {invalid}"
     return None
 
 

@@ -6,13 +6,13 @@ import msgspec
 import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Problem, Scan, Source
-from modhost_worker import bindings, imports
+from modhost_abi.wire.scan import Prepared, Problem, Scan, Source
 from modhost_worker.compiled import declaration
 from modhost_worker.compiled.declaration import Unfit
 from modhost_worker.compiled.runtime import INITIALIZE, RESERVE, STEP, Artifact
-from modhost_worker.engine import new_store
-from modhost_worker.sandbox import Trapped
+from modhost_worker.wasm import bindings, imports
+from modhost_worker.wasm.engine import new_store
+from modhost_worker.wasm.sandbox import Trapped
 
 _HEADER = b"\0asm\x01\0\0\0"
 _CUSTOM_SECTION, _START_SECTION = 0, 8

@@ -9,14 +9,14 @@ import msgspec
 import wasmtime
 from msgspec import Raw, msgpack
 
-from modhost_abi.guest import MSGPACK, Hooks, HookSpec, Step
-from modhost_abi.kinds import LOAD
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
-from modhost_worker import bindings, imports
-from modhost_worker.bindings import CoreCall, CoreLinker, GuestMemory, Instantiation
-from modhost_worker.engine import max_reply_bytes, new_store
-from modhost_worker.sandbox import Sandbox, Trapped
+from modhost_abi.wire.guest import MSGPACK, Hooks, HookSpec, Step
+from modhost_abi.wire.kinds import LOAD
+from modhost_worker.wasm import bindings, imports
+from modhost_worker.wasm.bindings import CoreCall, CoreLinker, GuestMemory, Instantiation
+from modhost_worker.wasm.engine import max_reply_bytes, new_store
+from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
 STEP, RESERVE, INITIALIZE = "modhost_step", "modhost_reserve", "_initialize"
 _SMALLEST_INPUT_BYTES = 4096

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 
-from modhost_worker.bindings import BindingsError
+from modhost_worker.wasm.bindings import BindingsError
 
 _SHA256 = "647ab11ae29cc6d39a6d17d3aa1e7a6a0b5fb9c44b4864475a18bc644f926050"
 _HEADER_BYTES = 8

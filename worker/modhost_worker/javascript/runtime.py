@@ -8,16 +8,16 @@ from typing import Any
 import orjson
 import wasmtime
 
-from modhost_abi.guest import JSON, PASSED, Log, Return, Step
-from modhost_abi.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WAKE
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, encode
-from modhost_worker import bindings
-from modhost_worker.cache import cached
-from modhost_worker.engine import max_reply_bytes, new_store
+from modhost_abi.wire.guest import JSON, PASSED, Log, Return, Step
+from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WAKE
 from modhost_worker.javascript import image
 from modhost_worker.javascript.outline import LARGE_BYTES, Outline
-from modhost_worker.sandbox import Sandbox, Trapped
+from modhost_worker.wasm import bindings
+from modhost_worker.wasm.cache import cached
+from modhost_worker.wasm.engine import max_reply_bytes, new_store
+from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
 _HERE = Path(__file__).parent
 _INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.

@@ -11,13 +11,16 @@ from wasmtime import wat2wasm
 from wasmtime.component import Component
 
 import modhost_abi
-from modhost_worker.cache import CacheError, cached
-from modhost_worker.engine import new_engine
+from modhost_worker.wasm.cache import CacheError, cached
+from modhost_worker.wasm.engine import new_engine
 
 _WORLD = b"""package modhost:guest;
 world guest { export step: func(input: string) -> string; }
 """
-_SHARED = ("__init__.py", "kinds.py", "matchers.py", "patterns.py", "pymod/*.py")
+_SHARED = (
+    *("__init__.py", "wire/__init__.py", "wire/kinds.py", "python_sdk/*.py"),
+    *("events/__init__.py", "events/matchers.py", "events/patterns.py"),
+)
 # The prctl is PR_SET_PDEATHSIG: a worker that is killed takes its build along.
 _COMPONENTIZE = (
     "import ctypes, signal; ctypes.CDLL(None).prctl(1, signal.SIGKILL)\n"

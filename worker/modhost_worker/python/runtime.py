@@ -6,13 +6,13 @@ import time
 import wasmtime
 from wasmtime.component import Component
 
-from modhost_abi import guest
-from modhost_abi.guest import Step, as_text
 from modhost_abi.limits import Limits
-from modhost_worker.bindings import ComponentLinker, StringCall, instantiate, root_cause
-from modhost_worker.engine import max_reply_bytes, new_store
+from modhost_abi.wire import guest
+from modhost_abi.wire.guest import Step, as_text
 from modhost_worker.python.build import compiled_component
-from modhost_worker.sandbox import Sandbox, Trapped
+from modhost_worker.wasm.bindings import ComponentLinker, StringCall, instantiate, root_cause
+from modhost_worker.wasm.engine import max_reply_bytes, new_store
+from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
 _WASI = "0.2.9"
 _MOST_RANDOM_BYTES = 256  # The most that libc asks for. A larger request would stall the worker.

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from modhost_abi.calls import CALLS
-from modhost_abi.scan import Scan
+from modhost_abi.events.calls import CALLS
+from modhost_abi.wire.scan import Scan
 from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.exports import Export
 from modhost_worker.javascript.prepare.flow import Flow, Role, table_call

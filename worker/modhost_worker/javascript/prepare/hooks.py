@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from modhost_abi.scan import Problem, Scan, ScannedHook
+from modhost_abi.wire.scan import Problem, Scan, ScannedHook
 from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.flow import (
     ENGINE_CREATE,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import tree_sitter
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Problem, Source
+from modhost_abi.wire.scan import Problem, Source
 from modhost_worker.javascript.prepare import lines, literals
 from modhost_worker.javascript.prepare.literals import quoted
 from modhost_worker.javascript.prepare.scopes import MAX_SCOPES, Scopes, TooDeep

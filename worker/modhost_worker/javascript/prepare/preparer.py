@@ -5,7 +5,7 @@ import tree_sitter_javascript
 import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_abi.scan import Prepared, Problem, Scan, Source
+from modhost_abi.wire.scan import Prepared, Problem, Scan, Source
 from modhost_worker.javascript.prepare.calls import Calls
 from modhost_worker.javascript.prepare.exports import Export
 from modhost_worker.javascript.prepare.flow import Flow, Role

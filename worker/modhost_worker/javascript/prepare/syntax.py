@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import tree_sitter
 
-from modhost_abi.scan import Problem
+from modhost_abi.wire.scan import Problem
 
 if TYPE_CHECKING:
     from modhost_worker.javascript.prepare.scopes import Binding

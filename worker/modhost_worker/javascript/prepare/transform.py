@@ -8,11 +8,17 @@ from pathlib import Path
 import wasmtime
 
 from modhost_abi.limits import Limits
-from modhost_worker.bindings import CoreCall, CoreLinker, GuestMemory, caller_memory, instantiate
-from modhost_worker.cache import cached
-from modhost_worker.engine import new_store
-from modhost_worker.imports import WASI_P1, define_core_imports
-from modhost_worker.sandbox import Trapped
+from modhost_worker.wasm.bindings import (
+    CoreCall,
+    CoreLinker,
+    GuestMemory,
+    caller_memory,
+    instantiate,
+)
+from modhost_worker.wasm.cache import cached
+from modhost_worker.wasm.engine import new_store
+from modhost_worker.wasm.imports import WASI_P1, define_core_imports
+from modhost_worker.wasm.sandbox import Trapped
 
 _SHA256 = "c4710d5258585122a70f0b3ee3bc19d085742e6f94f48aa0b8057630ebaca745"
 

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from contextvars import copy_context
 from typing import Any
 
-from modhost_abi.pymod.pending import Pending, Stream
+from modhost_abi.python_sdk.pending import Pending, Stream
 
 from .loop import Loop
 

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from modhost_abi import pymod
+from modhost_abi import python_sdk as python_sdk
 
 from .sources import PACKAGE, Sources, is_package
 
@@ -96,7 +96,8 @@ def install_modhost() -> None:
     def find(name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
-        homes = pymod, pymod.next, pymod.pending, pymod.elements, pymod.api, pymod.registry
+        sdk = python_sdk
+        homes = sdk, sdk.next, sdk.pending, sdk.elements, sdk.api, sdk.registry
         # What is left are the types of events, which are plain dicts at run time.
         return next((vars(home)[name] for home in homes if name in vars(home)), dict)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
-from modhost_abi.pymod.channel import Channel, current_run
+from modhost_abi.python_sdk.channel import Channel, current_run
 
 # A task that polls with `sleep(0)` must not keep the host's answers out for ever.
 _ROUNDS_PER_STEP = 1_000

@@ -10,19 +10,19 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from modhost_abi import kinds
-from modhost_abi.pymod import Pump
-from modhost_abi.pymod.channel import current_run
-from modhost_abi.pymod.frozen import decode
-from modhost_abi.pymod.port import Plan, Task
-from modhost_abi.pymod.wire import size_of
+from modhost_abi.python_sdk import Pump
+from modhost_abi.python_sdk.channel import current_run
+from modhost_abi.python_sdk.frozen import decode
+from modhost_abi.python_sdk.port import Plan, Task
+from modhost_abi.python_sdk.wire import size_of
+from modhost_abi.wire import kinds
 
 from .bare import BareTask
 from .importer import ModFinder
 from .loop import Loop, Waiter
 from .output import Output
 from .scan import scan
-from .scan.habits import Habits
+from .scan.flags import SourceFlags
 from .scan.plan import plan_hook
 from .sources import Sources
 
@@ -51,7 +51,7 @@ class Guest:
         self._outbox: list[str] = []
         self.emit: Callable[[str], None] = self._outbox.append
         self._sources = Sources("", {})
-        self._habits = Habits(self._sources, ())
+        self._flags = SourceFlags(self._sources, ())
         self._reply_bytes = 1 << 20
         self._wrote = self._resuming = False
         self.library_task: Callable[[], object] = asyncio.current_task
@@ -137,7 +137,7 @@ class Guest:
         self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
         if not self._sources.uses_asyncio:
             self.spawn = self._spawn_bare
-        self._habits = Habits(self._sources, self._sources.files)
+        self._flags = SourceFlags(self._sources, self._sources.files)
         register = ModFinder(self._sources).load_register()
         self._ready.append(_Inheritance(copy_context()))  # type: ignore[arg-type]
         return register
@@ -147,7 +147,7 @@ class Guest:
             return _NO_PLAN
         tree = self._sources.trees.get(hook.__code__.co_filename)
         scope = tree and tree.function_of(hook.__code__)
-        return plan_hook(scope, self._habits) if scope else _NO_PLAN
+        return plan_hook(scope, self._flags) if scope else _NO_PLAN
 
     def locate(self, filename: str) -> str | None:
         return filename if filename in self._sources.files else None

@@ -5,7 +5,7 @@ import json
 import sys
 from contextvars import Context
 
-from modhost_abi import kinds
+from modhost_abi.wire import kinds
 
 from .port import Guest
 from .sources import PACKAGE

@@ -9,5 +9,5 @@ if TYPE_CHECKING:
 
 
 def scan(sources: "Sources") -> dict[str, Any]:
-    """Give the fields of a `modhost_abi.scan.Scan`."""
+    """Give the fields of a `modhost_abi.wire.scan.Scan`."""
     return Scanner(sources).run()

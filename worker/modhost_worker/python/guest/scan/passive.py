@@ -4,7 +4,7 @@ whatever is not recognised here is a "no"."""
 import ast
 from typing import Any
 
-from .habits import Habits
+from .flags import SourceFlags
 from .plan import hook_parameters
 from .reading import are_only_read
 from .tree import Scope
@@ -17,10 +17,10 @@ class _Active(Exception):
     pass
 
 
-def is_passive(scope: Scope, habits: Habits) -> bool:
-    names = hook_parameters(scope, habits)
+def is_passive(scope: Scope, flags: SourceFlags) -> bool:
+    names = hook_parameters(scope, flags)
     try:
-        return names is not None and _Paths(scope, *names).all_pass(habits)
+        return names is not None and _Paths(scope, *names).all_pass(flags)
     except _Active:
         return False
 
@@ -52,13 +52,13 @@ class _Paths:
                     self._decisive.add(node)
                     node = self._parents[node]
 
-    def all_pass(self, habits: Habits) -> bool:
+    def all_pass(self, flags: SourceFlags) -> bool:
         body = self._scope.node.body
         if type(body) is list:
             ended = self._block(body, _BEFORE) == (_AFTER if self._yields else _RETURNED)
         else:
             ended = self._passes(body)
-        return ended and not self._calls and self._are_untouched(habits)
+        return ended and not self._calls and self._are_untouched(flags)
 
     def _block(self, statements: list[ast.stmt], state: int) -> int:
         for statement in statements:
@@ -113,9 +113,9 @@ class _Paths:
                 return name.id == chunk
         return False
 
-    def _are_untouched(self, habits: Habits) -> bool:
+    def _are_untouched(self, flags: SourceFlags) -> bool:
         scope = self._scope
         if any(set(scope.bindings[name]) != places for name, places in self._held.items()):
             return False
         uses = {use for name in self._held for use in scope.uses.get(name, ())}
-        return are_only_read(scope, uses - self._handed_back, habits)
+        return are_only_read(scope, uses - self._handed_back, flags)

@@ -4,9 +4,9 @@ import ast
 from dataclasses import replace
 from typing import Any
 
-from modhost_abi.pymod.port import Plan
+from modhost_abi.python_sdk.port import Plan
 
-from .habits import Habits
+from .flags import SourceFlags
 from .reading import are_only_read
 from .tree import Scope, string
 
@@ -18,9 +18,9 @@ _GUARDED = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith, ast.For, ast.AsyncFor
 _WAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith, ast.comprehension)
 
 
-def hook_parameters(scope: Scope, habits: Habits) -> tuple[str, str] | None:
+def hook_parameters(scope: Scope, flags: SourceFlags) -> tuple[str, str] | None:
     """Give the names of `e` and `next`, if all that is done with them is done by those names."""
-    if scope.tree.reflects or habits.reads_frames:
+    if scope.tree.reflects or flags.reads_frames:
         return None
     names = scope.parameters
     if len(names) < 3 or any(len(scope.bindings[name]) > 1 for name in names[1:3]):
@@ -28,8 +28,8 @@ def hook_parameters(scope: Scope, habits: Habits) -> tuple[str, str] | None:
     return names[1], names[2]
 
 
-def plan_hook(scope: Scope, habits: Habits) -> Plan:
-    names = hook_parameters(scope, habits)
+def plan_hook(scope: Scope, flags: SourceFlags) -> Plan:
+    names = hook_parameters(scope, flags)
     if not names:
         return Plan()
     e, next = names
@@ -39,9 +39,9 @@ def plan_hook(scope: Scope, habits: Habits) -> Plan:
     plan = Plan(fields, patches=bool(spreads) and fields is not None)
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in scope.flow):
         return plan
-    relays = calls is not None and _keeps_results(scope, calls, habits)
+    relays = calls is not None and _keeps_results(scope, calls, flags)
     plan = _with_tails(replace(plan, relays=relays), scope, next)
-    return replace(plan, immediate=False) if habits.needs_tasks else plan
+    return replace(plan, immediate=False) if flags.needs_tasks else plan
 
 
 def _every_call(scope: Scope, next: str) -> list[ast.Call] | None:
@@ -92,7 +92,7 @@ def _spreads(calls: list[ast.Call], e: str) -> set[ast.AST]:
     return found
 
 
-def _keeps_results(scope: Scope, calls: list[ast.Call], habits: Habits) -> bool:
+def _keeps_results(scope: Scope, calls: list[ast.Call], flags: SourceFlags) -> bool:
     """Say whether the results of the calls are only ever read and returned."""
     tree, names = scope.tree, set()
     for call in calls:
@@ -106,7 +106,7 @@ def _keeps_results(scope: Scope, calls: list[ast.Call], habits: Habits) -> bool:
                 return False
     uses = [use for name in names for use in scope.uses.get(name, ())]
     kept = [use for use in uses if tree.homes[use] is not scope or not _is_returned(scope, use)]
-    return not any(map(scope.augments, names)) and (not kept or are_only_read(scope, kept, habits))
+    return not any(map(scope.augments, names)) and (not kept or are_only_read(scope, kept, flags))
 
 
 def _is_returned(scope: Scope, node: ast.AST) -> bool:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any
 
-from .habits import Habits
+from .flags import SourceFlags
 from .tree import Scope
 
 # These give nothing that can be changed in place.
@@ -30,9 +30,9 @@ _LITERAL = ast.Constant, ast.Tuple, ast.List, ast.Set, ast.UnaryOp, ast.USub, as
 _Onward = list[Any] | None
 
 
-def are_only_read(hook: Scope, uses: Iterable[ast.AST], habits: Habits) -> bool:
+def are_only_read(hook: Scope, uses: Iterable[ast.AST], flags: SourceFlags) -> bool:
     """Follow a value until everything that it reaches has consumed it without keeping any part."""
-    reader, waiting = _Reader(hook, habits), list(uses)
+    reader, waiting = _Reader(hook, flags), list(uses)
     seen = set(waiting)
     while waiting:
         onward = reader.follow(waiting.pop())
@@ -44,10 +44,10 @@ def are_only_read(hook: Scope, uses: Iterable[ast.AST], habits: Habits) -> bool:
 
 
 class _Reader:
-    def __init__(self, hook: Scope, habits: Habits) -> None:
+    def __init__(self, hook: Scope, flags: SourceFlags) -> None:
         self._hook = hook
         self._tree = hook.tree
-        self._habits = habits
+        self._flags = flags
         self._variables: set[tuple[Scope, str]] = set()
 
     def follow(self, node: Any) -> _Onward:
@@ -90,7 +90,7 @@ class _Reader:
         """Say whether no other operand can have a method of the mod's, which would get `node`."""
         others = (part for each in operands if each is not node for part in ast.walk(each))
         literal = all(isinstance(part, _LITERAL) for part in others)
-        return literal or not self._habits.overloads_operators
+        return literal or not self._flags.overloads_operators
 
     def _bound_to(self, targets: list[Any]) -> _Onward:
         """Give the uses of the variables that are assigned, each variable's only once."""
@@ -115,7 +115,7 @@ class _Reader:
         options = {keyword.arg for keyword in call.keywords}
         match call.func:
             case ast.Name(id=name) if self._is_builtin(call.func):
-                if name in ("isinstance", "sorted") and self._habits.overloads_operators:
+                if name in ("isinstance", "sorted") and self._flags.overloads_operators:
                     return None
                 if name in _COPIERS:
                     return None if options & {"key", None} else [call]
@@ -126,11 +126,11 @@ class _Reader:
             case ast.Attribute(value=ast.Constant(value=str())):
                 reads = True
             case ast.Attribute(value=logger, attr=name) if name in _LOGGERS:
-                reads = self._is_logger(logger) and not self._habits.extends_logging
-                reads = reads and not self._habits.may_replace(name)
+                reads = self._is_logger(logger) and not self._flags.extends_logging
+                reads = reads and not self._flags.may_replace(name)
             case ast.Attribute(value=module, attr="dumps"):
                 reads = self._is_module(module, "json") and not options & {"cls", None}
-                reads = reads and not self._habits.may_replace("dumps")
+                reads = reads and not self._flags.may_replace("dumps")
             case _:
                 reads = False
         return [] if reads else None
@@ -141,7 +141,7 @@ class _Reader:
             return None
         top = self._tree.top
         owner = self._tree.owner(node) or top
-        if owner is top and ("*" in top.bindings or self._habits.may_replace(node.id)):
+        if owner is top and ("*" in top.bindings or self._flags.may_replace(node.id)):
             return None
         return owner.bindings.get(node.id, [])
 
@@ -151,7 +151,7 @@ class _Reader:
     def _is_module(self, node: ast.AST, name: str) -> bool:
         match self._bindings(node):
             case [ast.alias() as alias] if type(self._tree.parents[alias]) is ast.Import:
-                return alias.name == name and self._habits.is_standard(name, self._tree.path)
+                return alias.name == name and self._flags.is_standard(name, self._tree.path)
         return False
 
     def _is_logger(self, node: ast.AST) -> bool:

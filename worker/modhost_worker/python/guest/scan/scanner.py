@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .habits import Habits
+from .flags import SourceFlags
 from .passive import is_passive
 from .tree import Scope, Tree, last_name, string
 from .values import NotLiteral, Target, TooTangled, Values, argument, literal_matcher
@@ -95,9 +95,9 @@ class Scanner:
         for target in targets:
             self._enter(target, 0, self._visit_on)
         self._check_shadowing()
-        habits = Habits(self._sources, self._sources.trees)
+        flags = SourceFlags(self._sources, self._sources.trees)
         for tree, hook, function in list(self._hooks.values()):
-            self._follow_hook(tree, hook, function, habits)
+            self._follow_hook(tree, hook, function, flags)
         for tree in list(self._sources.trees.values()):
             for attribute in tree.attributes.get("catch", ()):
                 self._follow_handler(tree, attribute)
@@ -193,7 +193,7 @@ class Scanner:
     # Hooks and handlers
 
     def _follow_hook(
-        self, tree: Tree, hook: dict[str, Any], function: ast.AST, habits: Habits
+        self, tree: Tree, hook: dict[str, Any], function: ast.AST, flags: SourceFlags
     ) -> None:
         targets = self._values.functions(tree, function)
         if not targets:
@@ -207,8 +207,8 @@ class Scanner:
             if hook["pattern"] == "engine.create":
                 self._enter(target, 2, self._visit_creating_next)
             if target.scope not in self._passive:
-                self._passive[target.scope] = is_passive(target.scope, habits)
-        hook["passive"] = self._values.is_direct(tree, function, habits) and all(
+                self._passive[target.scope] = is_passive(target.scope, flags)
+        hook["passive"] = self._values.is_direct(tree, function, flags) and all(
             target.plain and self._passive[target.scope] for target in targets
         )
         if hook["passive"]:

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .habits import Habits
+from .flags import SourceFlags
 from .tree import Scope, Tree, last_name, string
 
 if TYPE_CHECKING:
@@ -70,9 +70,9 @@ class Values:
         values = self._defined(self.exported(module, name))
         return [v for v in values if type(v) is Target and type(v.scope.node) is not ast.ClassDef]
 
-    def is_direct(self, tree: Tree, node: ast.AST, habits: Habits) -> bool:
+    def is_direct(self, tree: Tree, node: ast.AST, flags: SourceFlags) -> bool:
         """Say whether an expression is a function written in place, or just the name of one."""
-        if habits.edits_path and "*" in tree.top.bindings:
+        if flags.edits_path and "*" in tree.top.bindings:
             return False  # What a star brings from such a folder is not known.
         written = node
         tree, node = self.constant(tree, node)
@@ -83,7 +83,7 @@ class Values:
         if type(written) in _FUNCTIONS:
             return True
         names = {last_name(written), last_name(node), *(getattr(f, "name", "") for f in functions)}
-        return not any(map(habits.may_replace, names))
+        return not any(map(flags.may_replace, names))
 
     def _of(self, tree: Tree, node: ast.AST) -> list[Value]:
         if node not in self._known:

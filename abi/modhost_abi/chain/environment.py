@@ -1,0 +1,320 @@
+"""One mod's side of every chain: it turns a guest's messages into moves, and back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from itertools import count
+from time import monotonic_ns
+from typing import Any
+
+import msgspec
+
+from modhost_abi.chain.hook_run import TAIL, HookRun
+from modhost_abi.chain.meter import Account, Bucket
+from modhost_abi.chain.requests import FREE, PAUSED, Requests
+from modhost_abi.chain.run import Invocation, Run
+from modhost_abi.limits import Limits
+from modhost_abi.values import (
+    MAX_DEPTH,
+    NOTHING,
+    InvalidShape,
+    Value,
+    checked_json,
+    checked_msgpack,
+    encode,
+)
+from modhost_abi.wire import frames, guest
+from modhost_abi.wire.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
+from modhost_abi.wire.records import ABORTED, Failure, FailureCause, Outcome, Rejection
+
+_TEXT_CHARACTERS = 4096  # Of an error message or a log line.
+LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
+# msgpack can hold keys that cannot be hashed, and dates that are out of range.
+_UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
+_ENDINGS = {guest.Return, guest.Relay, guest.Tail, guest.Throw, guest.Miss, guest.Yield}
+
+
+class BrokenGuest(Exception):
+    """The guest broke the protocol or flooded it. This is a crash."""
+
+
+class Environment(ABC):
+    """A subclass delivers steps to the guest, and hands its messages to `handle`."""
+
+    confined = True  # `Limits.memory_bytes` applies to it.
+
+    def __init__(
+        self,
+        number: int,
+        name: str,
+        limits: Limits,
+        dialect: guest.Dialect,
+        account: Account,
+        send: Callable[[frames.Frame], None],
+        call_rate: Bucket,
+    ) -> None:
+        self.number = number
+        self.name = name
+        self.limits = limits
+        self.hook_ms = limits.hook_ms
+        self.handler_ms = limits.handler_ms
+        self.dialect = dialect
+        self.account = account
+        self.send = send
+        self.unloaded = False  # Chains pass it by.
+        self.runs: dict[int, Run] = {}  # The live ones.
+        self.nexts: dict[int, HookRun] = {}  # By the guest's id, as are requests.
+        self.requests = Requests(limits)
+        self._run_ids = count(1)
+        self._call_rate = call_rate
+        self._log_rate = Bucket(limits.log_bytes_per_second)
+        self._dropped_lines = 0
+        self._most_messages = 2 * (limits.calls_per_hook + limits.timers) + 1000
+
+    @property
+    @abstractmethod
+    def can_run(self) -> bool:
+        """Whether a run started now could ever reach a guest."""
+
+    @abstractmethod
+    def post(self, run: Run, kind: int, *fields: int | Value) -> None:
+        """Book the run's time so far, and queue a step. Never handle the reply before returning."""
+
+    @abstractmethod
+    def set_timer(self, run: Run, id: int, ms: float) -> None: ...
+
+    @abstractmethod
+    def clear_timer(self, id: int) -> None: ...
+
+    # From the chain
+
+    def start(self, run: HookRun, mode: int, context: Value) -> None:
+        self.admit(run)
+        self.post(run, START, run.hook_index, mode, context, run.e)
+
+    def admit(self, run: Run) -> None:
+        run.environment = self
+        run.account = self.account
+        run.mark = monotonic_ns()
+        run.id = id = next(self._run_ids)
+        self.runs[id] = run
+
+    def forget(self, run: Run) -> None:
+        del self.runs[run.id]
+
+    def settle(self, run: Run, id: int, outcome: Outcome, trace: Value = NOTHING) -> None:
+        if isinstance(outcome, Value):
+            self.post(run, RESOLVE, id, outcome, trace)
+        else:
+            error = {"name": outcome.name, "message": outcome.message, "code": outcome.code}
+            self.post(run, REJECT, id, encode(error), trace)
+
+    def abort(self, run: Run, reason: str) -> None:
+        """Tell the guest that a run is over, and cancel what it was waiting for."""
+        self.post(run, ABORT, encode(reason))
+        if isinstance(run, HookRun) and not run.link.stop.permissions.strict:
+            return  # In the reference host, calls outlive the hook that made them.
+        for id in list(run.requests or ()):
+            self.send(frames.Cancel(self.number, id))
+            self._answer(id, ABORTED)
+
+    def expire(self, run: Run, cause: FailureCause, message: str) -> None:
+        run.end()
+        self.abort(run, message)
+        run.fail(Failure(self.name, cause, message))
+
+    # From the supervisor
+
+    def accept(self, frame: frames.Send | frames.Answer | frames.Feed) -> None:
+        if isinstance(frame, frames.Answer):
+            self._answer(frame.id, frames.outcome_of(frame.outcome))
+        elif isinstance(frame, frames.Feed):
+            if frame.id in self.requests:
+                run, _ = self.requests[frame.id]
+                self.post(run, CHUNK, frame.id, Value(frame.chunk))
+                self.requests.change(frame.id, PAUSED)
+        else:
+            self.invoke(frame)
+
+    def invoke(self, frame: frames.Send) -> None:
+        def done(outcome: Outcome) -> None:
+            self.send(frames.Finished(self.number, frame.id, outcome))
+
+        invocation = Invocation(frame.ancestry, int(self.hook_ms * 1e6), done)
+        self.admit(invocation)
+        handle = (frame.handle,) if frame.kind == INVOKE else ()
+        self.post(invocation, frame.kind, *handle, Value(frame.payload))
+
+    # From the guest
+
+    def read(self, reply: bytes) -> list[guest.GuestMessage]:
+        try:
+            messages = self.dialect.messages(reply)
+        except _UNREADABLE as error:
+            raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
+        if len(messages) > self._most_messages:
+            raise BrokenGuest(f"it flooded the host with {len(messages):,} messages in one step")
+        return messages
+
+    def handle(self, serving: Run, message: Any) -> None:
+        """Act on one message from the step that served `serving`."""
+        kind = type(message)
+        if kind is guest.Next:
+            self._next(self.runs.get(message.run), serving, message)
+        elif kind in _ENDINGS:
+            if (run := self.runs.get(message.run)) is not None:
+                self._conclude(run, message)
+        elif kind is guest.Call:
+            self._call(self.runs.get(message.run, serving), message)
+        elif kind is guest.Log:
+            self._log(message.level, message.text)
+        elif kind is guest.Pull:
+            self._pull(message.id)
+        elif kind is guest.Close:
+            self._close(message.id)
+        elif kind is guest.Timer:
+            self.set_timer(self.runs.get(message.run, serving), self._fresh(message.id), message.ms)
+        else:
+            self._register(message.hooks)
+
+    def _register(self, hooks: list[guest.HookSpec]) -> None:
+        limits = self.limits
+        if len(hooks) > limits.hooks:
+            raise BrokenGuest(f"it has more hooks than Limits.hooks ({limits.hooks:,})")
+        try:
+            specs = [msgspec.structs.asdict(hook) for hook in hooks]
+            table = checked_msgpack(specs, limits.file_bytes, MAX_DEPTH)
+        except InvalidShape as invalid:
+            raise BrokenGuest(f"its matchers cannot be read: {invalid}") from None
+        self.send(frames.Registered(self.number, table))
+
+    def _conclude(self, run: Run, message: Any) -> None:
+        kind = type(message)
+        hook = run if isinstance(run, HookRun) else None
+        if hook is not None and TAIL in hook.open:
+            raise BrokenGuest("it went on with a run after its tail call")
+        try:
+            if kind is guest.Return:
+                run.answer(self._value(message.result) if message.result else NOTHING)
+            elif kind is guest.Throw:
+                if hook is not None and message.id in hook.rejections:
+                    hook.let_through(hook.rejections[message.id])
+                else:
+                    run.fail(self._thrown(message))
+            elif hook is None:
+                raise BrokenGuest(f"it sent {kind.__name__.lower()} from outside a hook")
+            elif kind is guest.Tail:
+                hook.call_next(TAIL, self._value(message.e) if message.e else hook.e, None)
+            elif kind is guest.Relay:
+                hook.relay()
+            elif kind is guest.Miss:
+                hook.miss()
+            else:
+                hook.yield_chunk(self._value(message.chunk))
+        except InvalidShape as invalid:
+            if kind is guest.Tail:
+                run.fail(Failure(self.name, "throw", self._bad_argument(invalid)))
+            else:
+                run.fail(Failure(self.name, "misreturn", str(invalid)))
+
+    def _thrown(self, error: guest.Throw) -> Failure:
+        name, text = error.name[:100], error.message[:_TEXT_CHARACTERS]
+        exhausted = name == "MemoryError" or (name, text) == ("InternalError", "out of memory")
+        if exhausted and self.confined:
+            text = f"out of memory; Limits.memory_bytes is {self.limits.memory_bytes:,}"
+        return Failure(self.name, "throw", text, name, error.where[:300])
+
+    def _next(self, run: Run | None, serving: Run, message: guest.Next) -> None:
+        id = self._fresh(message.id)
+        if not isinstance(run, HookRun) or TAIL in run.open:
+            if self._count_call(serving):
+                why = f"{self.name}: next() was called after the hook settled"
+                self.settle(serving, id, Rejection("Error", why))
+            return
+        dispatch = run.link.dispatch
+        if dispatch.calls > run.calls:
+            run.calls = dispatch.calls
+        dispatch.calls += 1
+        if self._count_call(run):
+            try:
+                run.call_next(id, self._value(message.e) if message.e else run.e, message.tier)
+            except InvalidShape as invalid:
+                self.settle(run, id, Rejection("Error", self._bad_argument(invalid)))
+
+    def _call(self, run: Run, call: guest.Call) -> None:
+        if not self._count_call(run):
+            return
+        id, name, limits = call.id and self._fresh(call.id), call.name[:200], self.limits
+        try:
+            if not self._call_rate.take():
+                raise InvalidShape(f"past Limits.calls_per_second ({limits.calls_per_second:,})")
+            wait = self.requests.room_for(name)
+            arguments = self._value(call.arguments)
+        except InvalidShape as invalid:
+            why = f"{self.name}: $.{name}: {invalid}"
+            if id:
+                self.settle(run, id, Rejection("HooksError", why, "refused"))
+            else:
+                self._log("debug", why)
+            return
+        if id:
+            self.requests.add(id, run, wait)
+        self.send(frames.Request(self.number, id, run.hook_index, run.ancestry, name, arguments))
+
+    def _count_call(self, run: Run) -> bool:
+        """A run past the limit is over, and gets no refusal that it could catch and retry."""
+        limit = self.limits.calls_per_hook
+        if run.live:
+            run.calls += 1
+            if run.calls > limit:
+                self.expire(run, "limit", f"made more calls than Limits.calls_per_hook ({limit:,})")
+        return run.calls <= limit
+
+    def _pull(self, id: int) -> None:
+        if id in self.nexts:
+            self.nexts[id].pull_next(id)
+        elif id in self.requests and self.requests[id][1] == PAUSED:
+            self.requests.change(id, FREE)
+            self.send(frames.Want(self.number, id))
+
+    def _close(self, id: int) -> None:
+        if id in self.nexts:
+            self.nexts[id].close_next(id)
+        elif id in self.requests:
+            self.requests.drop(id)
+            self.send(frames.Cancel(self.number, id))
+        else:
+            self.clear_timer(id)
+
+    def _log(self, level: str, text: str) -> None:
+        text = text[:_TEXT_CHARACTERS]
+        if not self._log_rate.take(len(text) + LOG_LINE_BYTES):
+            self._dropped_lines += 1
+            return
+        if self._dropped_lines:
+            text = f"[{self._dropped_lines} lines dropped: Limits.log_bytes_per_second] {text}"
+            self._dropped_lines = 0
+        self.send(frames.Logged(self.number, level[:20], text))
+
+    def _answer(self, id: int, outcome: Outcome) -> None:
+        if id in self.requests:
+            self.settle(self.requests[id][0], id, outcome)
+            self.requests.drop(id)
+
+    def _fresh(self, id: int) -> int:
+        if not 0 < id < 1 << 53 or id in self.nexts or id in self.requests:
+            raise BrokenGuest(f"it used the id {id}, which is out of range or still in use")
+        return id
+
+    def _value(self, raw: Any) -> Value:
+        limits = self.limits
+        if len(raw) > limits.message_bytes:
+            raise InvalidShape(f"a value past Limits.message_bytes ({limits.message_bytes:,})")
+        try:
+            data = self.dialect.value(raw)
+        except _UNREADABLE as error:
+            raise InvalidShape(f"a value that is not JSON-shaped ({error})") from None
+        check = checked_msgpack if self.dialect is guest.MSGPACK else checked_json
+        return check(data, limits.message_bytes, limits.message_depth)
+
+    def _bad_argument(self, invalid: InvalidShape) -> str:
+        return f"{self.name}: next() passed an argument with {invalid}"

@@ -1,0 +1,1 @@
+"""The events and calls that exist, the shapes that they take, and matching them."""

@@ -1,0 +1,222 @@
+"""`next`: a hook's way to the lower links, and what it may know of its own run."""
+
+import math
+import sys
+from types import FrameType
+from typing import Any
+
+from modhost_abi.events.patterns import selects
+from modhost_abi.python_sdk import wire
+from modhost_abi.python_sdk.channel import Channel
+from modhost_abi.python_sdk.errors import HooksError, HooksTypeError
+from modhost_abi.python_sdk.frozen import Record, decode, decode_frozen
+from modhost_abi.python_sdk.nouns import read_table
+from modhost_abi.python_sdk.pending import Pending, Signal, Stream
+from modhost_abi.python_sdk.port import Plan, Task
+
+_MISSING: Any = object()
+_ARGUMENT = "the argument of next()"
+
+
+class Origin(Record):
+    """Who raised the event. The host itself is the plugin "engine" in the tier "core"."""
+
+    plugin: str
+    tier: str
+    pluginId: str | None
+
+
+class Budget(Record):
+    """A run's own time, which stands still while it waits for `next` or `api`."""
+
+    ms: float
+    remainingMs: float
+
+
+class Failure(Record):
+    """Why the hook failed: `kind` is "throw" or "timeout". `budget` is the handler's own."""
+
+    kind: str
+    message: str | None
+    budget: Any
+
+
+class TraceEntry(Record):
+    """What one lower link did."""
+
+    index: int
+    plugin: str
+    tier: str
+    event: str
+    outcome: str
+    reason: str | None
+    ms: float
+    chunks: int | None
+    received: Any
+    returned: Any
+
+
+class Tail:
+    """Stands in for the result of a `next` call whose result the hook only returns."""
+
+    __slots__ = ("e",)
+
+    def __init__(self, e: object) -> None:
+        self.e = e
+
+    def __await__(self) -> Any:
+        return self
+        yield
+
+
+class Next:
+    """`await next(e)` runs the lower links and gives their result. To rewrite the event, pass a
+    changed copy. On a streaming event, iterate over `next(e)` and await its `.result`."""
+
+    __slots__ = (
+        *("_calls", "_channel", "_context", "_deadline", "_e", "_event_text", "_finish", "_frame"),
+        *("_latest_step", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
+        "__weakref__",
+    )
+
+    def __init__(
+        self, channel: Channel, step: list[str], context: dict[str, Any], e: Any, plan: Plan
+    ) -> None:
+        self._channel = channel
+        self._run = step[1]
+        # Kept only if a dict with every key of `e` is sure to mean the whole event.
+        self._event_text = step[7] if plan.patches or plan.fields is None else ""
+        self._latest_step = step[:4]  # For its clocks.
+        self._context = context
+        self._e = e
+        self._plan = plan
+        self._settled = False
+        self._calls: tuple[Pending[Any], ...] = ()  # Those that may yet reject, and the latest.
+        self._refused: tuple[Pending[Any], ...] = ()  # Rejected `api` calls that it may yet await.
+        self._finish: object = None
+        self._signal: Signal | None = None
+        self._task: Task | None = None
+        self._pull: Pending[None] | None = None
+        self._deadline = 0  # The timer that ends a hook which lingers after its abort.
+        self._frame: FrameType | None = None  # The hook's own, if it has tail calls.
+
+    def __call__(self, e: dict[str, Any] = _MISSING) -> Stream[Any]:
+        if self._frame is not None and not self._calls:
+            caller = sys._getframe(1)
+            if caller is self._frame and caller.f_lineno in self._plan.tail_lines:
+                return Tail(e)  # type: ignore[return-value]
+        return self._start(e, "null")
+
+    def to(self, e: dict[str, Any], tier: str) -> Stream[Any]:
+        """Like `next(e)`, but skip the links before a tier. For `prepend` and `append` mods."""
+        return self._start(e, wire.quote(str(tier)))
+
+    def _start(self, e: object, tier: str) -> Stream[Any]:
+        channel, context = self._channel, self._context
+        pending: Pending[Any]
+        if context.get("stream"):
+            pending = Stream(channel)
+        elif context["event"] == "engine.create":
+            pending = Pending(channel, lambda text: read_table(channel, text))
+        else:
+            pending = Pending(channel)
+        if self._settled:
+            pending._reject(HooksError(f"{channel.name}: next() was called after the hook settled"))
+        elif e is _MISSING:
+            pending._reject(HooksTypeError(f"{channel.name}: next() takes the event: next(e)"))
+        else:
+            rewrite = "" if e is self._e else self._encode_rewrite(e)
+            pending._id = channel.expect(pending)
+            if self._calls:
+                self._calls = tuple(call for call in self._calls if call._error or not call._done)
+            self._calls += (pending,)
+            channel.emit(f'["next",{self._run},{pending._id},{tier}{rewrite and ","}{rewrite}]')
+        return pending  # type: ignore[return-value]  # `Stream` describes every kind of event.
+
+    def _encode_rewrite(self, e: Any) -> str:
+        """Encode a changed event. If it keeps every key, only the changes are encoded, and put
+        after the old text: a repeated key keeps its first place and takes its last value."""
+        channel, text, old = self._channel, self._event_text, self._e
+        if len(text) <= len("{}") or type(e) is not dict or [*e][: len(old)] != [*old]:
+            return channel.encode(e, _ARGUMENT)
+        changes = {key: item for key, item in e.items() if old.get(key, _MISSING) is not item}
+        if not changes:
+            return text
+        patch = channel.encode(changes, _ARGUMENT)
+        if wire.size_of(text) + wire.size_of(patch) > channel.message_bytes:
+            return channel.encode({**decode(text), **e} if self._plan.patches else e, _ARGUMENT)
+        return f"{text[:-1]},{patch[1:]}"
+
+    def finish(self, result: object) -> None:
+        """Set the result of a generator hook, since an async generator cannot return one."""
+        self._finish = result
+
+    def is_(self, pattern: str, e: object = None) -> bool:
+        """Say whether a pattern, such as "tool.*", selects this event."""
+        return selects(pattern, self.event)
+
+    @property
+    def event(self) -> str:
+        """The event's name."""
+        return str(self._context["event"])
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self._context["origin"])
+
+    @property
+    def signal(self) -> Signal:
+        if self._signal is None:
+            self._signal = Signal(self._channel.port)
+        return self._signal
+
+    @property
+    def budget(self) -> Budget:
+        """The time allowed and the time left, as of this read. Unmetered, it is 0 and infinity."""
+        ms = self._context.get("budgetMs", 0)
+        if not ms:
+            return Budget(ms=0, remainingMs=math.inf)
+        stamp_us, spent_us = map(float, self._latest_step[2:4])
+        if all(call._done for call in self._calls):
+            spent_us += max(0, self._channel.port.now_us() - stamp_us)
+        return Budget(ms=ms, remainingMs=max(0, ms - spent_us / 1000))
+
+    @property
+    def trace(self) -> list[TraceEntry]:
+        """What each lower link did in the latest `next` call, nearest first."""
+        text = self._calls[-1]._trace if self._calls else ""
+        return [TraceEntry(entry) for entry in decode_frozen(text or "[]")]
+
+    @property
+    def called(self) -> bool:
+        """In a `.catch` handler: whether the failed hook's `next` reached a lower link."""
+        return bool(self._context.get("called"))
+
+    @property
+    def error(self) -> Failure | None:
+        """In a `.catch` handler: why the hook failed. None in an ordinary hook."""
+        error = self._context.get("error")
+        return Failure(error) if error else None
+
+    def _answer(self, result: object) -> str:
+        """Give the message that ends the run with a result."""
+        if result is None:
+            return f'["return",{self._run}]'
+        if type(result) is Tail:
+            if result.e is self._e:
+                return f'["tail",{self._run}]'
+            return f'["tail",{self._run},{self._encode_rewrite(result.e)}]'
+        latest = self._calls[-1] if self._calls else None
+        if latest is None or result is not latest._value or not self._plan.relays:
+            text = self._channel.encode(result, "the hook's result")
+            # Equal text proves that nothing was edited in place. The host need not check it again.
+            if latest is None or text != latest._text:
+                return f'["return",{self._run},{text}]'
+        return f'["relay",{self._run}]'
+
+    def _source_of(self, error: BaseException) -> int:
+        """Give the id of the `next` call whose rejection this is, or 0."""
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        rejected = (call for call in self._calls if call._error is error and not call._closed)
+        return max((call._id for call in rejected), default=0)

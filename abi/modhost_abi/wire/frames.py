@@ -1,0 +1,270 @@
+"""What the supervisor and a worker say to each other: a stream of msgpack arrays.
+
+Values travel inside frames as the JSON bytes that the interpreters read, so that neither process
+decodes what it only passes along.
+"""
+
+from typing import Any
+
+import msgpack
+import msgspec
+
+from modhost_abi.events.event import Event
+from modhost_abi.values import Value
+from modhost_abi.wire.records import Ancestry, Bypass, Entry, Failure, Hook, Permissions, Rejection
+
+# The ledger is a table of 64-bit words in memory that both processes map, so that it costs no
+# frames and outlives the worker. Word 0 is the environment whose guest is running, or 0. Slot
+# `n`, from 1, is the account of one environment.
+RUNNING = 0
+SLOT_WORDS = 3
+
+
+def ledger_bytes(environments: int) -> int:
+    return (environments + 1) * SLOT_WORDS * 8
+
+
+def account(ledger: memoryview, slot: int) -> memoryview:
+    return ledger[slot * SLOT_WORDS : (slot + 1) * SLOT_WORDS]
+
+
+class Frame(msgspec.Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+# The worker as a whole
+
+
+class Ready(Frame):
+    lockdown: dict[str, str]
+
+
+class Unfit(Frame):
+    """The worker cannot start, and says why."""
+
+    reason: str
+
+
+class Ping(Frame):
+    """Echoed by the worker. With a tenant, only once that tenant has no step left to run."""
+
+    id: int
+    tenant: str | None = None
+
+
+class Credit(Frame):
+    """Echoed by the supervisor. A tenant with too many unechoed waits, so that its flood queues
+    in its own line and not in the socket that everyone shares."""
+
+    tenant: str
+
+
+# One environment
+
+
+class Addressed(Frame):
+    environment: int
+
+
+class Open(Addressed):
+    slot: int
+    tenant: str
+    name: str
+    language: str
+    binary: bytes
+
+
+class Succeed(Addressed):
+    """Runs that wait for this burnt environment go to `successor`, or fail if that is 0."""
+
+    successor: int
+
+
+class Shut(Addressed):
+    """Echoed once the environment's slot in the ledger is free."""
+
+    for_good: bool  # The mod is unloaded, so dispatches already on their way may pass it by.
+
+
+class Died(Addressed):
+    failure: Failure
+
+
+class Send(Addressed):
+    """Start a run outside any chain: SCAN, LOAD or INVOKE."""
+
+    id: int
+    kind: int
+    handle: int
+    payload: bytes
+    ancestry: Ancestry
+
+
+class Finished(Addressed):
+    id: int
+    outcome: bytes | Rejection
+
+
+class Registered(Addressed):
+    hooks: bytes  # The JSON of a list of `HookSpec`.
+
+
+class Logged(Addressed):
+    level: str
+    text: str
+
+
+class Failed(Addressed):
+    dispatch: int
+    event: str
+    failure: Failure
+    refused: bool
+
+
+# One `$` call
+
+
+class Request(Addressed):
+    id: int  # 0 if no answer is wanted.
+    hook: int
+    ancestry: Ancestry
+    name: str
+    arguments: bytes
+
+
+class Answer(Addressed):
+    id: int
+    outcome: bytes | Rejection
+
+
+class Feed(Addressed):
+    id: int
+    chunk: bytes
+
+
+class Want(Addressed):
+    id: int
+
+
+class Cancel(Addressed):
+    id: int
+
+
+# One pass through a segment, which is an unbroken stretch of sandboxed mods
+
+
+class Route(msgspec.Struct, array_like=True):
+    event: Event
+    origin: dict[str, str]
+    first_index: int
+    stops: list[tuple[Permissions, tuple[Hook, ...]]]
+
+
+class Enter(Frame):
+    """`spec` is an encoded `Route`, sent with the first use of a route. Route 0 is not kept."""
+
+    link: int
+    route: int
+    spec: bytes
+    e: bytes
+    ancestry: Ancestry
+    traced: int
+    bypass: Bypass | None
+
+
+class Forget(Frame):
+    routes: list[int]
+
+
+class Descend(Frame):
+    """An event has come out at the bottom of the segment; None is the one that went in."""
+
+    link: int
+    call: int
+    e: bytes | None
+    bypass: Bypass | None
+
+
+class Leave(Frame):
+    """A `Descend` after which the segment has no more to say: every hook made a tail call."""
+
+    link: int
+    e: bytes | None
+    bypass: Bypass | None
+    tail_callers: list[int]  # The environments of those hooks.
+
+
+class Joint(Frame):
+    """These go both ways: about call 0 as about the segment itself, or about a `Descend`."""
+
+    link: int
+    call: int
+
+
+class Settle(Joint):
+    outcome: bytes | Rejection | int  # A number stands for the result of that call.
+    trace: list[Entry] = []
+    log: list[Entry] = []
+    core_ran: bool = False
+
+
+class Chunk(Joint):
+    chunk: bytes
+
+
+class Pull(Joint):
+    pass
+
+
+class Abort(Joint):
+    pass
+
+
+class ToWorker(msgspec.Struct, array_like=True):
+    frames: list[
+        Ping | Credit | Open | Succeed | Shut | Send | Answer | Feed
+        | Enter | Forget | Settle | Chunk | Pull | Abort
+    ]  # fmt: skip
+
+
+class FromWorker(msgspec.Struct, array_like=True):
+    frames: list[
+        Ready | Unfit | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
+        | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
+    ]  # fmt: skip
+
+
+class BrokenStream(Exception):
+    """The peer sent something that is no frame, or that makes no sense."""
+
+
+def outcome_of(wire: bytes | Rejection) -> Value | Rejection:
+    return wire if isinstance(wire, Rejection | Value) else Value(wire)
+
+
+class Codec:
+    """One end of the stream. `inbound` is `ToWorker` or `FromWorker`."""
+
+    def __init__(self, inbound: type[ToWorker | FromWorker], max_frame_bytes: int) -> None:
+        self._inbound = inbound
+        self._unpacker = msgpack.Unpacker(
+            max_buffer_size=max_frame_bytes, max_array_len=1 << 20, max_map_len=1 << 20
+        )
+        self.encode = msgpack.Packer(default=_plain).pack
+
+    def feed(self, data: bytes | memoryview) -> list[Any]:
+        """The frames that `data` completes, with every field checked against its type."""
+        try:
+            self._unpacker.feed(data)
+            return msgspec.convert([list(self._unpacker)], self._inbound, builtin_types=_BIN).frames
+        except (ValueError, msgpack.UnpackException, msgspec.MsgspecError, RecursionError) as error:
+            raise BrokenStream(f"a malformed frame: {error!r:.200}") from None
+
+
+_BIN = (bytes,)
+
+
+def _plain(record: msgspec.Struct) -> object:
+    if isinstance(record, Frame):
+        return (type(record).__name__, *msgspec.structs.astuple(record))
+    return msgspec.structs.astuple(record)

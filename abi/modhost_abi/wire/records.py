@@ -1,0 +1,116 @@
+"""The plain data of a chain. All of it can cross between the supervisor and a worker."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from modhost_abi.values import Value
+
+TIERS = ("prepend", "user", "append", "builtin", "core")
+PREPEND, USER, APPEND, BUILTIN, CORE = range(5)
+
+FailureCause = Literal[
+    "throw",  # The hook raised.
+    "misreturn",  # It returned nothing, or the wrong shape.
+    "timeout",  # It idled past its budget, or waited past the event's cap.
+    "cpu",  # It burnt its budget.
+    "limit",  # It went past another of the Limits.
+    "crash",  # Its mod trapped or broke the ABI.
+    "lost",  # Its environment or its worker went away.
+    "start",  # Its mod's session.start failed.
+    "reentry",  # Another mod made this call from beneath the hook's own.
+]
+
+
+class Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Failure(Record, frozen=True):
+    mod: str
+    cause: FailureCause
+    message: str
+    name: str = "Error"  # The class of what was thrown.
+    where: str = ""
+
+    def __str__(self) -> str:
+        if self.cause == "throw":
+            return f"threw {self.name}: {self.message}{f' ({self.where})' if self.where else ''}"
+        if self.cause == "misreturn":
+            return f"returned the wrong shape ({self.message})"
+        return self.message
+
+
+class Rejection(Record, frozen=True):
+    """An error, as a mod sees it."""
+
+    name: str
+    message: str
+    code: str = ""
+    token: int = 0  # Stands for an exception of core's, which stays with the supervisor.
+    failure: Failure | None = None  # A guard failed on an event that has no refusal shape.
+
+
+Outcome = Value | Rejection
+ABORTED = Rejection("AbortError", "the call was aborted", "aborted")
+UNLOADED = "its environment is unloaded"  # The message of a "lost" failure.
+
+
+class Permissions(Record, frozen=True):
+    """A mod's place in a chain, and what it may do from there."""
+
+    number: int  # Its environment.
+    name: str
+    tier: int
+    refuses: bool  # A failed hook refuses the event, and is not skipped.
+    strict: bool  # False under on_failure="skip".
+    rewrites: bool
+    loosens: bool
+    reads_trace: bool
+
+
+class Hook(Record, frozen=True):
+    index: int
+    matcher: dict[str, Any] | None
+    generator: bool
+    catches: bool
+
+
+class Ancestry(Record, frozen=True):
+    """How a dispatch came about. Its hooks' `$` calls carry this back to the supervisor."""
+
+    dispatch: int = 0
+    depth: int = 0
+    managed: bool = False  # It began with a call from a prepend or append mod.
+    left_out: tuple[tuple[int, int], ...] = ()  # The (environment, hook) of each call above it.
+
+
+class Bypass(Record, frozen=True):
+    """The tiers that `next.to` has ruled out, as a bit mask."""
+
+    tiers: int
+    by: str
+
+    def skips(self, tier: int) -> bool:
+        return bool(self.tiers >> tier & 1)
+
+
+class Entry(Record, frozen=True):
+    """What one link did. Times are in nanoseconds."""
+
+    index: int
+    mod: str
+    tier: int
+    outcome: str
+    reason: str = ""
+    cpu: int = 0
+    awaited: int = 0
+    idle: int = 0
+    action: str = "missed"
+    received: bytes = b""  # Kept only for a mod that reads `next.trace`.
+    returned: bytes = b""
+    chunks: int = 0
+
+
+# How much of a dispatch is recorded.
+UNTRACED, TRACED, TRACED_WITH_VALUES = range(3)

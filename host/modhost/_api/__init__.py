@@ -1,0 +1,1 @@
+"""The public classes. They wire the layers below together."""

@@ -1,0 +1,138 @@
+"""What a mod would do and would need, found without running any of its code."""
+
+import copy
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from modhost._base.grants import Grants
+from modhost._base.records import Tier
+from modhost._mods import judging, loading
+from modhost._mods.program import Program
+from modhost._mods.resident import Resident
+from modhost._packages import Package, read_package
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.patterns import selects
+from modhost_abi.wire.records import TIERS
+from modhost_abi.wire.scan import Scan
+
+if TYPE_CHECKING:
+    from modhost._mods.household import Household
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    pattern: str
+    file: str
+    line: int
+    matcher: dict[str, Any] | None  # None also where the source does not spell it out.
+    catches: bool
+    gates: bool  # It may be asked about an event that it can refuse.
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """Something that a mod does beyond what every mod may."""
+
+    reason: str  # "calls $.http.fetch"
+    grant: str  # 'Grants(http=["api.example.com"])'. Hosts and folders are only examples.
+    granted: bool  # By the grants that it was inspected with.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Inspection:
+    """Returned by `Host.inspect`; `dataclasses.asdict` makes it JSON-shaped. Its text is as the
+    mod wrote it, so escape it for wherever it goes."""
+
+    name: str
+    version: str | None
+    language: str
+    digest: str
+    guard: bool  # Otherwise it is an observer.
+    hooks: list[Hook]
+    events: list[str]
+    calls: list[str]
+    uses: dict[str, Any]  # As policy mods are told: events, calls, and any env and state.
+    commands: list[str]
+    tools: list[str]
+    next_to: list[str]  # The tiers that it skips to, which only a policy mod may.
+    needs: list[Need]
+    unserved: list[str]  # Events and calls that are left to the embedder to raise or answer.
+    problems: list[str]  # Each stops it from loading, whatever it is granted.
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the scan found no problem. It may still lack a grant, or fail when it runs."""
+        return not self.problems
+
+
+async def inspect(
+    household: "Household", source: str | os.PathLike[str] | Package, tier: Tier, grants: Grants
+) -> Inspection:
+    """Raises `LoadError` if the files cannot be read as a mod at all."""
+    package = source
+    if not isinstance(package, Package):
+        package = await household.tasks.in_thread(read_package, package, household.limits)
+    program, name = Program(package, {}), package.name
+    await household.ready()
+    resident = Resident(
+        household, package, {}, name=name, id=name, tier=tier, grants=grants, strict=True
+    )
+    (await loading.scanned_copy(resident, program)).close()
+    return _report(package, program.scan, TIERS.index(tier), grants, household.known_names())
+
+
+def _report(package: Package, scan: Scan, tier: int, grants: Grants, known: set[str]) -> Inspection:
+    problems = [
+        *scan.errors,
+        *judging.unknown_events(scan, known),
+        *judging.forbidden_skips(scan, tier),
+    ]
+    return Inspection(
+        name=package.name,
+        version=package.version,
+        language=package.source.language,
+        digest=package.digest,
+        guard=judging.is_guard(package, scan, tier),
+        hooks=list(_hooks(package.name, scan)),
+        events=scan.events,
+        calls=list(scan.calls),
+        uses=copy.deepcopy(judging.uses(scan)),
+        commands=list(scan.commands),
+        tools=list(scan.tools),
+        next_to=list(scan.next_to),
+        needs=_needs(scan, tier, grants),
+        unserved=_unserved(scan, known),
+        problems=[str(problem) for problem in problems],
+        warnings=[*package.warnings, *(str(each) for each in scan.problems if each.warning)],
+    )
+
+
+def _hooks(name: str, scan: Scan) -> Iterator[Hook]:
+    gates = [event.name for event in EVENTS.values() if event.gate]
+    for hook in scan.hooks:
+        gating = any(selects(hook.pattern, gate) for gate in gates)
+        gating = gating and not judging.serves_itself(name, scan, hook)
+        # The scan is cached and judged again at load, so the caller gets no part of it to edit.
+        matcher = copy.deepcopy(hook.matcher)
+        yield Hook(hook.pattern, hook.file, hook.line, matcher, hook.catches, gating)
+
+
+def _needs(scan: Scan, tier: int, grants: Grants) -> list[Need]:
+    own = judging.perhaps_own(scan)
+    missing = dict(judging.missing_grants(scan, grants, tier, own))
+    needed = dict(judging.missing_grants(scan, Grants(), tier, own)) | missing
+    return [Need(reason, grant, reason not in missing) for reason, grant in needed.items()]
+
+
+def _unserved(scan: Scan, known: set[str]) -> list[str]:
+    names = {name: name for name in scan.events}
+    names |= {call: CALLS[call].event for call in scan.calls if call in CALLS}
+    return [
+        name
+        for name, event in names.items()
+        if event in EVENTS and not EVENTS[event].served and event not in known
+    ]

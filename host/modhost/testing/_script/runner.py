@@ -1,0 +1,132 @@
+"""Runs each test file, and each test in it, in turn."""
+
+from time import perf_counter
+
+import anyio
+
+from modhost._api.host import Host
+from modhost._base.errors import LoadError
+from modhost._mods.program import Program
+from modhost._packages import Package
+from modhost.testing._script.journal import Journal
+from modhost.testing._script.programs import Programs
+from modhost.testing._script.records import TEST_MOD, Listener, Test, Verdict
+from modhost.testing._script.rig import Lineup, Rig
+from modhost_abi.limits import Limits
+from modhost_abi.values import encode
+from modhost_abi.wire.kinds import INVOKE
+from modhost_abi.wire.records import Ancestry, Outcome, Rejection
+
+# Claude Code's budgets. It caps neither memory nor traffic, so those are only backstops.
+_LIMITS = Limits(
+    hook_ms=40_000,
+    handler_ms=15_000,
+    memory_bytes=1 << 30,
+    core_runs=10_000,
+    calls_per_hook=10_000_000,
+    calls_per_second=10_000_000,
+    dispatch_depth=64,
+    log_bytes_per_second=16 << 20,
+    message_bytes=32 << 20,
+    source_bytes=64 << 20,
+)
+# Making sure that nothing is left to run is slow across two processes, and is not the test's doing.
+# That time is added to its timeout, up to this many times over.
+_MOST_FORGIVEN = 3
+_GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sandbox is replaced.
+
+
+async def run_tests(package: Package, listener: Listener, *, strict: bool = False) -> None:
+    """With `strict` a guard that fails refuses, as it does in a host. Otherwise it is skipped."""
+    async with Host(limits=_LIMITS, store="sqlite://") as host:
+        supervisor = host._supervisor
+        programs = await supervisor.tasks.in_thread(Programs, supervisor, package)
+        for path in programs.test_files:
+            listener.on_file(path)
+            await _FileRun(host, programs, path, listener, strict).run()
+
+
+class _FileRun:
+    def __init__(
+        self, host: Host, programs: Programs, path: str, listener: Listener, strict: bool
+    ) -> None:
+        self._host = host
+        self._programs = programs
+        self._path = path
+        self._listener = listener
+        self._strict = strict
+        self._journal = Journal(listener)
+        self._rig: Rig | None = None
+
+    async def run(self) -> None:
+        tell = self._listener.on_verdict
+        try:
+            tests = (await self._open_rig()).declaration.tests
+            if not tests:
+                tell(Verdict(self._path, ("declares no test(): nothing ran",)))
+            for index, test in enumerate(tests):
+                tell(await self._run_test(await self._open_rig(), index, test))
+        except LoadError as error:
+            why = str(error).removeprefix(f"{TEST_MOD}: hooks module did not load: ")
+            tell(Verdict(self._path, (f"the file did not load: {why}",)))
+        finally:
+            if self._rig is not None:
+                self._rig.close()
+        if unhandled := self._journal.unhandled:
+            tell(Verdict("a rejection that nothing handled", tuple(dict.fromkeys(unhandled))))
+
+    async def _open_rig(self) -> Rig:
+        """The file is loaded again only if a test cost it its sandbox."""
+        if self._rig is not None:
+            if self._rig.stubs.death is None:
+                return self._rig
+            self._rig.close()
+        await self._host.recover()
+        root = self._programs.package.root
+        self._rig = Rig(self._host._supervisor, root, self._journal.hear, self._strict)
+        await self._rig.open(await self._programs.of_file(self._path))
+        return self._rig
+
+    async def _run_test(self, rig: Rig, index: int, test: Test) -> Verdict:
+        journal = self._journal
+        await rig.reset(await self._lineup(rig, test))
+        journal.faults, journal.reports = [], []
+        began = perf_counter()
+        outcome = await _in_time(rig, index, test.timeout_ms)
+        ms = (perf_counter() - began) * 1000
+        if outcome is None:
+            journal.faults.append(f"timed out after {test.timeout_ms:g} ms; see timeoutMs")
+        elif isinstance(outcome, Rejection):
+            journal.faults.append(f"the test's sandbox failed: {outcome.message}")
+        elif (why := outcome.data["value"]) is not None:
+            journal.faults.append(str(why))
+        faults, reports = (tuple(dict.fromkeys(each)) for each in (journal.faults, journal.reports))
+        return Verdict(test.title, faults, reports, ms)
+
+    async def _lineup(self, rig: Rig, test: Test) -> Lineup | LoadError:
+        """Compiled ahead, so that it takes none of the test's time. An error waits for `$`."""
+        try:
+            mod: Program = await self._programs.of_mod(test.options)
+            inline = [(await self._programs.of_inline(each), each.tier) for each in test.plugins]
+        except LoadError as error:
+            return error
+        return [(mod, rig.declaration.tier), *inline]
+
+
+async def _in_time(rig: Rig, index: int, timeout_ms: float) -> Outcome | None:
+    async def keep_time() -> None:
+        seconds, forgiven = timeout_ms / 1000, 0.0
+        await anyio.sleep(seconds)
+        while (more := min(rig.settling_seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
+            forgiven += more
+            await anyio.sleep(more)
+        rig.overdue.set()
+        await anyio.sleep(_GRACE_SECONDS)
+        rig.stubs.close()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_time)
+        handle = rig.declaration.handle
+        outcome = await rig.stubs.invoke(INVOKE, encode([index]), Ancestry(), handle)
+        group.cancel_scope.cancel()
+    return None if rig.overdue.is_set() else outcome

@@ -1,0 +1,1 @@
+"""The worker's one thread: reading frames, scheduling guests and metering them."""

@@ -1,0 +1,120 @@
+"""The worker's part of a dispatch: one pass through a stretch of sandboxed mods."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from modhost_abi.chain.dispatch import Above, Below, Dispatch
+from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.events.event import Event
+from modhost_abi.values import Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.records import Bypass, Failure, Outcome, Permissions
+
+Send = Callable[[frames.Frame], None]
+
+
+class Route(NamedTuple):
+    event: Event
+    stops: list[ModStop]
+    send: Send
+
+
+class WorkerDispatch(Dispatch):
+    __slots__ = ("_callers", "_count", "_e", "_first_result", "_open", "_top", "id", "send")
+
+    def __init__(
+        self, frame: frames.Enter, route: Route, open: dict[int, "WorkerDispatch"]
+    ) -> None:
+        Dispatch.__init__(self, route.event, route.stops, frame.ancestry, frame.traced)
+        self.id = frame.link
+        self.send = route.send
+        self._open = open
+        self._e = Value(frame.e)
+        top = _Top(self)
+        self._top: Above | None = top  # None once the dispatch is over.
+        self._callers: dict[int, Above] = {}
+        self._count = 0
+        self._first_result: Outcome | None = None
+        open[self.id] = self
+        self.descend(0, self._e, top, frame.bypass)
+
+    def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
+        if self._top is None:
+            return  # Its abort is on the way down.
+        changed = None if e is self._e else e
+        if caller is self._top and not self.traced:
+            self.send(
+                frames.Leave(self.id, changed, bypass, [each[0] for each in caller.tail_callers])
+            )
+            self._close()
+            return
+        self._count += 1
+        self._callers[self._count] = caller
+        caller.below = _Supervisor(self, self._count)
+        self.send(frames.Descend(self.id, self._count, changed, bypass))
+
+    def report(self, permissions: Permissions, failure: Failure, refused: bool) -> None:
+        dispatch, event = self.ancestry.dispatch, self.event.name
+        self.send(frames.Failed(permissions.number, dispatch, event, failure, refused))
+
+    def accept(self, frame: frames.Joint) -> None:
+        if isinstance(frame, frames.Settle):
+            self.core_ran = frame.core_ran
+            assert not isinstance(frame.outcome, int)
+            if caller := self._callers.pop(frame.call, None):
+                outcome = frames.outcome_of(frame.outcome)
+                if frame.call == 1:
+                    self._first_result = outcome
+                caller.trace += frame.trace
+                caller.deliver(outcome)
+        elif isinstance(frame, frames.Chunk):
+            if caller := self._callers.get(frame.call):
+                caller.chunk(Value(frame.chunk))
+        elif isinstance(frame, frames.Pull):
+            if self._top is not None and self._top.below is not None:
+                self._top.below.pull()
+        elif (below := self._close()) is not None:
+            below.abort()
+
+    def answer(self, outcome: Outcome, top: Above) -> None:
+        self._close()
+        same = outcome is self._first_result
+        self.send(frames.Settle(self.id, 0, 1 if same else outcome, top.trace, self.log))
+
+    def withdraw(self, call: int) -> None:
+        if self._callers.pop(call, None) and self._top is not None:
+            self.send(frames.Abort(self.id, call))
+
+    def _close(self) -> Below | None:
+        del self._open[self.id]
+        top, self._top = self._top, None  # A cycle would leave large events to the collector.
+        return None if top is None else top.detach()
+
+
+class _Top(Above):
+    """Stands for the link above the segment."""
+
+    __slots__ = ("_dispatch",)
+
+    def __init__(self, dispatch: WorkerDispatch) -> None:
+        Above.__init__(self)
+        self._dispatch = dispatch
+
+    def settle(self, outcome: Outcome) -> None:
+        self._dispatch.answer(outcome, self)
+
+    def chunk(self, value: Value) -> None:
+        self._dispatch.send(frames.Chunk(self._dispatch.id, 0, value))
+
+
+class _Supervisor(NamedTuple):
+    """Stands for the links below the segment."""
+
+    dispatch: WorkerDispatch
+    call: int
+
+    def abort(self) -> None:
+        self.dispatch.withdraw(self.call)
+
+    def pull(self) -> None:
+        self.dispatch.send(frames.Pull(self.dispatch.id, self.call))

@@ -1,0 +1,230 @@
+"""The worker's loop: read frames, ring alarms, give one tenant a turn, write frames."""
+
+import os
+import select
+import socket
+from collections.abc import Callable, Mapping
+from functools import partial
+from time import monotonic_ns, thread_time_ns
+from typing import Any, Protocol
+
+import msgspec
+
+from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.limits import Limits
+from modhost_abi.wire import frames
+from modhost_abi.wire.records import UNLOADED, USER, Permissions
+from modhost_worker.loop.alarms import NEVER, Alarms
+from modhost_worker.loop.dispatch import Route, WorkerDispatch
+from modhost_worker.loop.memory import MemoryWatch
+from modhost_worker.loop.sandboxed import Sandboxed
+from modhost_worker.loop.scheduler import Scheduler, Tenant
+from modhost_worker.loop.ticker import Ticker
+from modhost_worker.wasm.sandbox import Sandbox
+
+# Waking from sleep takes longer than most answers do, so the worker looks a little while first.
+_POLL_NS = 150_000
+_STALL_NS = 50_000_000  # Later than this, and it is the machine that stood still.
+_READ_BYTES = 256 << 10
+_BULKY_BYTES = 16 << 10
+
+
+class Runtime(Protocol):
+    def sandbox(self, binary: bytes = b"") -> Sandbox: ...
+
+
+class Worker:
+    def __init__(
+        self,
+        connection: socket.socket,
+        ledger: memoryview,
+        limits: Limits,
+        runtimes: Mapping[str, Runtime],
+    ) -> None:
+        self._connection = connection
+        self._ledger = ledger
+        self._limits = limits
+        self._runtimes = runtimes
+        self._codec = frames.Codec(frames.ToWorker, (1 << 31) - 1)
+        self._read_route = msgspec.msgpack.Decoder(frames.Route).decode
+        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._poller = select.poll()
+        self._poller.register(connection, select.POLLIN)
+        self._outbox: list[bytes] = []
+        self._scheduler = Scheduler()
+        self._tenants: dict[str, Tenant] = {}
+        self._environments: dict[int, Sandboxed] = {}
+        self._routes: dict[int, Route] = {}
+        self._dispatches: dict[int, WorkerDispatch] = {}
+        self._alarms = Alarms(self._environments.values)
+        self._memory = MemoryWatch(limits, self._environments.values())
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            frames.Enter: self._enter,
+            frames.Forget: self._forget,
+            frames.Open: self._open,
+            frames.Succeed: self._succeed,
+            frames.Shut: self._shut,
+            frames.Ping: self._ping,
+            frames.Credit: self._credit,
+            **dict.fromkeys((frames.Send, frames.Answer, frames.Feed), self._to_environment),
+            **dict.fromkeys(frames.Joint.__subclasses__(), self._to_dispatch),
+        }
+
+    def serve(self, ticker: Ticker) -> None:
+        """Run until the supervisor closes its end."""
+        line, alarms = self._scheduler.line, self._alarms
+        while True:
+            readable = self._poller.poll(0) if line else self._wait()
+            began, cpu = monotonic_ns(), thread_time_ns()
+            if readable and not self._read():
+                return
+            if began >= alarms.due:
+                alarms.ring(began)
+            if not line:
+                self.flush()
+                continue
+            ticker.start()
+            tenant, last = self._scheduler.turn()
+            ticker.stop()
+            if tenant.pings and not (tenant.fresh or tenant.slow):
+                self._outbox += map(self._codec.encode, tenant.pings)
+                tenant.pings = []
+            self.flush()
+            assert isinstance(last, Sandboxed)
+            self._memory.charge(last)
+            span = monotonic_ns() - began
+            if span > _STALL_NS and (stall := span - (thread_time_ns() - cpu)) > _STALL_NS:
+                alarms.forgive(stall)
+
+    def send(self, frame: frames.Frame) -> None:
+        self._outbox.append(self._codec.encode(frame))
+
+    def flush(self) -> None:
+        if self._outbox:
+            self._connection.sendall(b"".join(self._outbox))
+            self._outbox.clear()
+
+    def _wait(self) -> bool:
+        began, due = monotonic_ns(), self._alarms.due
+        poll_until = min(began + _POLL_NS, due)
+        while monotonic_ns() < poll_until:
+            if self._poller.poll(0):
+                return True
+            os.sched_yield()
+        timeout_ms = None if due == NEVER else min(max(0, due - monotonic_ns()) / 1e6, 1e9)
+        readable = self._poller.poll(timeout_ms)
+        if (now := monotonic_ns()) > max(due, began) + _STALL_NS:
+            self._alarms.forgive(now - began)
+        return bool(readable)
+
+    def _read(self) -> bool:
+        size = self._connection.recv_into(self._buffer)
+        for frame in self._codec.feed(self._buffer[:size]):
+            try:
+                self._handlers[type(frame)](frame)
+            except Exception:
+                self._ledger[frames.RUNNING] = self._concerned(frame)
+                raise
+            # Otherwise what piles up for a slow mod would be put down to whichever runs next.
+            if size > _BULKY_BYTES and (owner := self._environments.get(self._concerned(frame))):
+                self._memory.charge(owner)
+        return size > 0
+
+    def _concerned(self, frame: frames.Frame) -> int:
+        """The environment that a frame is for; in a chain, the outermost `user` mod's."""
+        if isinstance(frame, frames.Addressed):
+            return frame.environment
+        if isinstance(frame, frames.Enter | frames.Joint):
+            if dispatch := self._dispatches.get(frame.link):
+                permissions = [
+                    stop.permissions for stop in dispatch.stops if isinstance(stop, ModStop)
+                ]
+                return min(permissions, key=lambda permissions: permissions.tier != USER).number
+        return 0
+
+    def _enter(self, frame: frames.Enter) -> None:
+        if frame.spec:
+            route = self._build_route(self._read_route(frame.spec))
+            if frame.route:
+                self._routes[frame.route] = route
+        else:
+            route = self._routes[frame.route]
+        WorkerDispatch(frame, route, self._dispatches)
+
+    def _build_route(self, spec: frames.Route) -> Route:
+        stops = [
+            ModStop(
+                index,
+                permissions,
+                hooks,
+                self._environment_of(permissions),
+                spec.event,
+                spec.origin,
+            )
+            for index, (permissions, hooks) in enumerate(spec.stops, spec.first_index)
+        ]
+        senders = [stop.environment.send for stop in stops if stop.environment.can_run]
+        return Route(spec.event, stops, senders[0] if senders else self.send)
+
+    def _environment_of(self, permissions: Permissions) -> Sandboxed:
+        if environment := self._environments.get(permissions.number):
+            return environment
+        # It was shut while this dispatch was on its way here.
+        nobody = Tenant("", self._limits, Scheduler(), self.send)
+        gone = self._new_environment(
+            frames.Open(permissions.number, 0, "", permissions.name, "", b""), nobody
+        )
+        gone.die("lost", UNLOADED)
+        return gone
+
+    def _forget(self, frame: frames.Forget) -> None:
+        for route in frame.routes:
+            del self._routes[route]
+
+    def _to_dispatch(self, frame: frames.Joint) -> None:
+        if dispatch := self._dispatches.get(frame.link):
+            dispatch.accept(frame)
+
+    def _open(self, frame: frames.Open) -> None:
+        if frame.tenant not in self._tenants:
+            tenant = Tenant(frame.tenant, self._limits, self._scheduler, self.send)
+            self._tenants[frame.tenant] = tenant
+        tenant = self._tenants[frame.tenant]
+        tenant.environments += 1
+        self._environments[frame.environment] = self._new_environment(frame, tenant)
+
+    def _new_environment(self, frame: frames.Open, tenant: Tenant) -> Sandboxed:
+        runtime = self._runtimes[frame.language or "wasm"]
+        make_sandbox = partial(runtime.sandbox, frame.binary)
+        return Sandboxed(frame, self._limits, tenant, self._alarms, self._ledger, make_sandbox)
+
+    def _to_environment(self, frame: frames.Send | frames.Answer | frames.Feed) -> None:
+        self._environments[frame.environment].accept(frame)
+
+    def _succeed(self, frame: frames.Succeed) -> None:
+        self._environments[frame.environment].succeed(self._environments.get(frame.successor))
+
+    def _shut(self, frame: frames.Shut) -> None:
+        environment = self._environments.pop(frame.environment)
+        environment.unloaded = frame.for_good
+        environment.die("lost", UNLOADED)
+        environment.succeed(None)
+        environment.account = [0, 0, 0]  # Its slot is about to be someone else's.
+        self._memory.closed(environment)
+        tenant = environment.tenant
+        tenant.environments -= 1
+        if not tenant.environments:
+            del self._tenants[tenant.name]
+            tenant.credit(forever=True)
+        self.send(frame)
+
+    def _ping(self, frame: frames.Ping) -> None:
+        tenant = None if frame.tenant is None else self._tenants.get(frame.tenant)
+        if tenant is not None and (tenant.fresh or tenant.slow):
+            tenant.pings.append(frame)
+        else:
+            self.send(frame)
+
+    def _credit(self, frame: frames.Credit) -> None:
+        if tenant := self._tenants.get(frame.tenant):
+            tenant.credit()

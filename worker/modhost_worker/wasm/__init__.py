@@ -1,0 +1,1 @@
+"""wasmtime: the engine, its bindings, and the cache of compiled runtimes."""

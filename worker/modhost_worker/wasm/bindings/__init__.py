@@ -1,0 +1,32 @@
+"""Preemptible calls, raw imports and guest memory: all that needs wasmtime-py's private parts."""
+
+from modhost_worker.wasm.bindings.calls import (
+    CoreCall,
+    Instantiation,
+    StringCall,
+    configure_async,
+    instantiate,
+    oversized,
+    yield_on_tick,
+)
+from modhost_worker.wasm.bindings.capi import BindingsError, root_cause
+from modhost_worker.wasm.bindings.linkers import ComponentLinker, CoreLinker
+from modhost_worker.wasm.bindings.memory import GuestMemory, caller_memory
+from modhost_worker.wasm.bindings.selftest import self_test
+
+__all__ = [
+    "BindingsError",
+    "ComponentLinker",
+    "CoreCall",
+    "CoreLinker",
+    "GuestMemory",
+    "Instantiation",
+    "StringCall",
+    "caller_memory",
+    "configure_async",
+    "instantiate",
+    "oversized",
+    "root_cause",
+    "self_test",
+    "yield_on_tick",
+]

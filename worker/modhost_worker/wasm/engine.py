@@ -1,0 +1,66 @@
+"""The one engine configuration, and the caps on each Store."""
+
+import wasmtime
+
+from modhost_abi.limits import Limits
+from modhost_worker.wasm import bindings
+
+# QuickJS must reach its own, catchable, recursion limit before this one traps.
+_WASM_STACK_BYTES = 8 << 20
+_IMPORT_STACK_BYTES = 1 << 20  # Python imports run on the same stack, below the guest's frames.
+_REPLY_SLACK_BYTES = 256 << 10
+
+MAX_TABLES = 4
+MAX_TABLE_ELEMENTS = 100_000
+_MAX_INSTANCES = 128  # The CPython component is a few dozen core instances.
+
+# Left on is what clang, zig and rustc emit by default: bulk memory, multi-value, reference types.
+_UNNEEDED = (
+    "gc_support",
+    "shared_memory",
+    "wasm_custom_page_sizes",
+    "wasm_exceptions",
+    "wasm_function_references",
+    "wasm_gc",
+    "wasm_memory64",
+    "wasm_multi_memory",
+    "wasm_relaxed_simd",
+    "wasm_simd",
+    "wasm_stack_switching",
+    "wasm_tail_call",
+    "wasm_threads",
+    "wasm_wide_arithmetic",
+)
+
+
+def new_engine(*, parallel: bool = True) -> wasmtime.Engine:
+    """`parallel` compiles on a pool of threads. The code is the same either way."""
+    config = wasmtime.Config()
+    for feature in _UNNEEDED:
+        getattr(wasmtime.Config, feature).fset(config, False)
+    config.epoch_interruption = True
+    config.parallel_compilation = parallel
+    config.memory_may_move = False  # `GuestMemory` keeps the address.
+    config.native_unwind_info = False  # Only for native debuggers, and slow to deregister.
+    bindings.configure_async(config, _WASM_STACK_BYTES + _IMPORT_STACK_BYTES)
+    config.max_wasm_stack = _WASM_STACK_BYTES
+    return wasmtime.Engine(config)
+
+
+def new_store(engine: wasmtime.Engine, limits: Limits, *, memories: int = 1) -> wasmtime.Store:
+    """A Store whose calls yield at each tick. The memory cap holds for each of its `memories`."""
+    store = wasmtime.Store(engine)
+    store.set_limits(
+        memory_size=limits.memory_bytes,
+        memories=memories,
+        tables=MAX_TABLES,
+        table_elements=MAX_TABLE_ELEMENTS,
+        instances=_MAX_INSTANCES,
+    )
+    bindings.yield_on_tick(store)
+    return store
+
+
+def max_reply_bytes(limits: Limits) -> int:
+    """The most that one step may return: a value of full size, and the messages around it."""
+    return limits.message_bytes + _REPLY_SLACK_BYTES
