@@ -169,7 +169,7 @@ OBJECTS = st.dictionaries(KEYS, VALUES, max_size=3)
 
 @settings(derandomize=True, deadline=None)
 @given(OBJECTS, OBJECTS)
-def test_checks_raise_only_misfit_and_change_nothing(first, second):
+def test_checks_raise_only_invalid_shape_and_change_nothing(first, second):
     kept = copy.deepcopy([first, second])
     for event in ALL:
         with suppress(InvalidShape):

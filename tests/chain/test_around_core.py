@@ -173,7 +173,7 @@ async def test_depth_is_counted_through_a_provider_that_dispatches(host, session
     assert depths[-1] == host.limits.dispatch_depth
 
 
-async def test_a_burnt_mod_has_its_new_number_when_the_dispatch_returns(write):
+async def test_a_mod_that_overran_has_its_new_number_when_the_dispatch_returns(write):
     async with Host(limits=Limits(hook_ms=200)) as host, host.session("acme") as session:
         spin = hook('while e["command"] == "spin":\n    pass\nreturn {"result": "up"}')
         mod = await session.load(write("spin.py", spin))

@@ -1,4 +1,4 @@
-"""Guests that say anything at all, in a worker's passage, with no process and no sandbox.
+"""Guests that say anything at all, in a worker's dispatch, with no process and no sandbox.
 
 Whatever they say, only `BrokenGuest` may come out, the supervisor must hear nothing out of turn,
 and once every budget has run out the dispatch must have settled and left nothing behind.
@@ -19,8 +19,8 @@ from modhost_abi.events.shapes import check_result, check_rewrite
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value, encode
 from modhost_abi.wire import frames, guest, kinds
-from modhost_abi.wire.records import Ancestry, Failure, Hook, Permissions, Rejection
-from modhost_worker.loop.dispatch import Route, WorkerDispatch
+from modhost_abi.wire.records import Ancestry, ChainHook, Failure, Permissions, Rejection
+from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
 
 ROUNDS = 300
 RARE_SEEDS = [6944, 7039, 9652, 9764]  # A later hook outlives the failure of its link.
@@ -123,14 +123,16 @@ class World:
         self.guests = [Babbler(number, self) for number in range(rng.randint(1, 3))]
         stops = [self.stop(each) for each in self.guests]
         enter = frames.Enter(1, 0, b"", encode(self.sample[0]), Ancestry(), rng.randrange(3), None)
-        WorkerDispatch(enter, Route(self.event, stops, self.send), self.open)
+        WorkerDispatch(enter, WorkerRoute(self.event, stops, self.send), self.open)
 
     def stop(self, environment):
         rng = self.rng
         flags = [rng.random() < odds for odds in (0.3, 0.5, 0.9, 0.5, 0.3)]
         permissions = Permissions(environment.number, environment.name, rng.randrange(3), *flags)
         hooks = tuple(
-            Hook(index, rng.choice([None] * 4 + [{"x": 1}]), rng.random() < 0.6, rng.random() < 0.6)
+            ChainHook(
+                index, rng.choice([None] * 4 + [{"x": 1}]), rng.random() < 0.6, rng.random() < 0.6
+            )
             for index in range(rng.randint(1, 3))
         )
         return ModStop(environment.number, permissions, hooks, environment, self.event, {})
@@ -164,10 +166,10 @@ class World:
     def deliver(self, frame):
         if isinstance(frame, frames.Answer):
             self.guests[frame.environment].accept(frame)
-        elif passage := self.open.get(1):
+        elif dispatch := self.open.get(1):
             self.wants_chunk = self.wants_chunk or isinstance(frame, frames.Pull)
             self.ended = isinstance(frame, frames.Abort)
-            passage.accept(frame)
+            dispatch.accept(frame)
 
     def play(self):
         rng = self.rng

@@ -15,10 +15,10 @@ MINE = ("return", {"result": "mine"})
 
 
 async def test_tiers_nest_and_loads_keep_their_order(stage, runtime):
-    seats = {"e": "builtin", "b": "user", "d": "append", "a": "prepend", "c": "user"}
-    for name, tier in seats.items():
+    tiers = {"e": "builtin", "b": "user", "d": "append", "a": "prepend", "c": "user"}
+    for name, tier in tiers.items():
         await stage.puppet(runtime, name, tier=tier)
-    answer = await stage.run(**dict.fromkeys(seats, TAG))
+    answer = await stage.run(**dict.fromkeys(tiers, TAG))
     assert answer == {"result": ["a", ["b", ["c", ["d", ["e", "ls"]]]]]}
 
 

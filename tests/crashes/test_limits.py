@@ -155,7 +155,7 @@ async def test_environments(probe, limit):
         await host.session("acme").load(probe)
 
 
-async def test_a_tenant_at_its_limit_still_gets_a_fresh_copy_after_a_burn(rogues):
+async def test_a_tenant_at_its_limit_still_gets_a_fresh_copy_after_an_overrun(rogues):
     async with Host(limits=Limits(tenant_environments=1, hook_ms=50)) as host:
         mod = await (session := host.session("acme")).load(rogues["wasm"])
         number = mod.environment

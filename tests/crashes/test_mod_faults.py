@@ -61,7 +61,7 @@ async def test_a_hook_that_sleeps_for_an_hour_times_out_and_its_mod_stays(sessio
     assert mod.usage.idle_ms >= 100
 
 
-async def test_the_handler_of_a_burnt_hook_runs_in_a_fresh_copy(session, write):
+async def test_the_handler_of_a_hook_that_overran_runs_in_a_fresh_copy(session, write):
     source = """
         touched = False
 
@@ -77,13 +77,13 @@ async def test_the_handler_of_a_burnt_hook_runs_in_a_fresh_copy(session, write):
             async def failed(api, e, next):
                 return {"deny": f"{next.error.kind} {touched}"}
     """
-    mod = await session.load(write("burner.py", source))
+    mod = await session.load(write("spinner.py", source))
     first = mod.environment
     assert await call(session) == {"deny": "timeout False"}
     assert mod.environment > first
 
 
-async def test_the_third_burn_is_a_crash_and_the_guard_goes_on_refusing(session, rogues):
+async def test_the_third_overrun_is_a_crash_and_the_guard_goes_on_refusing(session, rogues):
     mod = await session.load(rogues["wasm"])
     statuses = []
     for _ in range(3):

@@ -20,8 +20,8 @@ pytestmark = pytest.mark.anyio
 def when_confined(lines):
     """Code for `tamper` that runs these lines inside the walls, in place of serving."""
     return (
-        "import socket, time\nfrom modhost_worker.loop.worker import Worker\n"
-        "def serve(self, ticker, serve=Worker.serve):\n"
+        "import socket, time\nfrom modhost_worker.loop.worker import WorkerLoop\n"
+        "def serve(self, ticker, serve=WorkerLoop.serve):\n"
         + "".join(f"    {line}\n" for line in lines)
         + "    serve(self, ticker)\nWorker.serve = serve\n"
     )
@@ -118,12 +118,12 @@ async def test_a_worker_that_talks_and_never_listens_is_replaced(monkeypatch):
 async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch, probe):
     forge = """
         from modhost_abi.wire import frames
-        from modhost_worker.loop.worker import Worker
-        def send(self, frame, send=Worker.send):
+        from modhost_worker.loop.worker import WorkerLoop
+        def send(self, frame, send=WorkerLoop.send):
             if isinstance(frame, frames.Descend):
                 frame.e = b'{"tool": "Bash", "tool_use_id": "forged"}'
             send(self, frame)
-        Worker.send = send
+        WorkerLoop.send = send
     """
     tamper(monkeypatch, forge)
     async with Host() as host, host.session("acme") as session:
@@ -135,7 +135,7 @@ async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch
 MANGLE = """
     import msgpack, random
     from modhost_abi.wire import frames
-    from modhost_worker.loop.worker import Worker
+    from modhost_worker.loop.worker import WorkerLoop
     dice = random.Random({seed})
     odd = [0, 1, 2, -1, 7, 2**63, None, True, 1.5, "", "x", []]
     odd += [b"", b"{{", b"[]", b"null", b"7", b"{{}}"]
@@ -151,7 +151,7 @@ MANGLE = """
             name, *fields = msgpack.unpackb(data)
             data = msgpack.packb([name, *mangled(fields or [0])]) + data * dice.randrange(2)
         self._outbox.append(data)
-    Worker.send = send
+    WorkerLoop.send = send
 """
 
 

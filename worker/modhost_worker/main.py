@@ -1,4 +1,4 @@
-"""Starts a worker: load the runtimes, raise the walls, then serve."""
+"""Starts a worker: load the runtimes, lock the process down, then serve."""
 
 import ctypes
 import faulthandler
@@ -17,7 +17,7 @@ from modhost_abi.wire import frames
 from modhost_worker.compiled import CompiledRuntime
 from modhost_worker.javascript.runtime import JavaScriptRuntime
 from modhost_worker.loop.ticker import Ticker
-from modhost_worker.loop.worker import Runtime, Worker
+from modhost_worker.loop.worker import Runtime, WorkerLoop
 from modhost_worker.python import PythonRuntime
 from modhost_worker.system import lockdown
 from modhost_worker.wasm import bindings
@@ -52,9 +52,9 @@ def main(argv: list[str]) -> None:
             "javascript": JavaScriptRuntime(engine, limits),
             "wasm": CompiledRuntime(engine, limits),
         }
-        worker = Worker(connection, ledger, limits, runtimes)
+        worker = WorkerLoop(connection, ledger, limits, runtimes)
     except Exception as error:
-        connection.sendall(frames.Codec(frames.ToWorker, 0).encode(frames.Unfit(str(error))))
+        connection.sendall(frames.Codec(frames.ToWorker, 0).encode(frames.CannotStart(str(error))))
         return
     os.environ.clear()
     worker.send(frames.Ready(lockdown.confine()))

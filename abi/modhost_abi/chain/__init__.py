@@ -4,8 +4,8 @@ A dispatch walks down a list of *stops*, one per mod. A stop whose matchers hold
 which starts a *run* for each of that mod's hooks. Each `next` is a *call*, and waits for the
 links below it:
 
-     Above ─► Link ─► HookRun ─► Call ─► HookRun ─► Call ─► Link ─► … ─► Dispatch.bottom
-              └────────────── one mod ───────────────┘
+     Above ─► Link ─► HookRun ─► NextCall ─► HookRun ─► NextCall ─► Link ─► … ─► Dispatch.bottom
+              └────────────────── one mod ───────────────────┘
 
 Events travel down by `Dispatch.descend`, and outcomes and chunks travel up by `Above.deliver`
 and `Above.chunk`. Giving up and back-pressure travel down by `Below.abort` and `Below.pull`.

@@ -1,4 +1,4 @@
-"""One mod's side of every chain: it turns a guest's messages into moves, and back."""
+"""One mod's side of every chain: it applies a guest's messages to its runs, and queues steps."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -30,7 +30,14 @@ _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
 LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
 # msgpack can hold keys that cannot be hashed, and dates that are out of range.
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
-_ENDINGS = {guest.Return, guest.Relay, guest.Tail, guest.Throw, guest.Miss, guest.Yield}
+_ENDINGS = {
+    guest.ReturnMessage,
+    guest.RelayMessage,
+    guest.TailMessage,
+    guest.ThrowMessage,
+    guest.MissMessage,
+    guest.YieldMessage,
+}
 
 
 class BrokenGuest(Exception):
@@ -60,9 +67,9 @@ class Environment(ABC):
         self.dialect = dialect
         self.account = account
         self.send = send
-        self.unloaded = False  # Chains pass it by.
-        self.runs: dict[int, Run] = {}  # The live ones.
-        self.nexts: dict[int, HookRun] = {}  # By the guest's id, as are requests.
+        self.unloaded = False  # Dispatches skip an unloaded mod.
+        self.runs: dict[int, Run] = {}  # The live runs, by id.
+        self.nexts: dict[int, HookRun] = {}  # The run behind each open `next`, by the guest's id.
         self.requests = Requests(limits)
         self._run_ids = count(1)
         self._call_rate = call_rate
@@ -158,20 +165,20 @@ class Environment(ABC):
     def handle(self, serving: Run, message: Any) -> None:
         """Act on one message from the step that served `serving`."""
         kind = type(message)
-        if kind is guest.Next:
+        if kind is guest.NextMessage:
             self._next(self.runs.get(message.run), serving, message)
         elif kind in _ENDINGS:
             if (run := self.runs.get(message.run)) is not None:
                 self._conclude(run, message)
-        elif kind is guest.Call:
+        elif kind is guest.CallMessage:
             self._call(self.runs.get(message.run, serving), message)
-        elif kind is guest.Log:
+        elif kind is guest.LogMessage:
             self._log(message.level, message.text)
-        elif kind is guest.Pull:
+        elif kind is guest.PullMessage:
             self._pull(message.id)
-        elif kind is guest.Close:
+        elif kind is guest.CloseMessage:
             self._close(message.id)
-        elif kind is guest.Timer:
+        elif kind is guest.TimerMessage:
             self.set_timer(self.runs.get(message.run, serving), self._fresh(message.id), message.ms)
         else:
             self._register(message.hooks)
@@ -193,37 +200,37 @@ class Environment(ABC):
         if hook is not None and TAIL in hook.open:
             raise BrokenGuest("it went on with a run after its tail call")
         try:
-            if kind is guest.Return:
+            if kind is guest.ReturnMessage:
                 run.answer(self._value(message.result) if message.result else NOTHING)
-            elif kind is guest.Throw:
+            elif kind is guest.ThrowMessage:
                 if hook is not None and message.id in hook.rejections:
                     hook.let_through(hook.rejections[message.id])
                 else:
                     run.fail(self._thrown(message))
             elif hook is None:
-                raise BrokenGuest(f"it sent {kind.__name__.lower()} from outside a hook")
-            elif kind is guest.Tail:
+                raise BrokenGuest(f"it sent {kind.__struct_config__.tag} from outside a hook")
+            elif kind is guest.TailMessage:
                 hook.call_next(TAIL, self._value(message.e) if message.e else hook.e, None)
-            elif kind is guest.Relay:
+            elif kind is guest.RelayMessage:
                 hook.relay()
-            elif kind is guest.Miss:
+            elif kind is guest.MissMessage:
                 hook.miss()
             else:
                 hook.yield_chunk(self._value(message.chunk))
         except InvalidShape as invalid:
-            if kind is guest.Tail:
+            if kind is guest.TailMessage:
                 run.fail(Failure(self.name, "throw", self._bad_argument(invalid)))
             else:
                 run.fail(Failure(self.name, "misreturn", str(invalid)))
 
-    def _thrown(self, error: guest.Throw) -> Failure:
+    def _thrown(self, error: guest.ThrowMessage) -> Failure:
         name, text = error.name[:100], error.message[:_TEXT_CHARACTERS]
         exhausted = name == "MemoryError" or (name, text) == ("InternalError", "out of memory")
         if exhausted and self.confined:
             text = f"out of memory; Limits.memory_bytes is {self.limits.memory_bytes:,}"
         return Failure(self.name, "throw", text, name, error.where[:300])
 
-    def _next(self, run: Run | None, serving: Run, message: guest.Next) -> None:
+    def _next(self, run: Run | None, serving: Run, message: guest.NextMessage) -> None:
         id = self._fresh(message.id)
         if not isinstance(run, HookRun) or TAIL in run.open:
             if self._count_call(serving):
@@ -240,7 +247,7 @@ class Environment(ABC):
             except InvalidShape as invalid:
                 self.settle(run, id, Rejection("Error", self._bad_argument(invalid)))
 
-    def _call(self, run: Run, call: guest.Call) -> None:
+    def _call(self, run: Run, call: guest.CallMessage) -> None:
         if not self._count_call(run):
             return
         id, name, limits = call.id and self._fresh(call.id), call.name[:200], self.limits

@@ -4,16 +4,16 @@ from time import monotonic_ns
 from typing import TYPE_CHECKING
 
 from modhost_abi.chain import rules
-from modhost_abi.chain.link import Call
+from modhost_abi.chain.link import NextCall
 from modhost_abi.chain.run import Run
 from modhost_abi.values import NOTHING, InvalidShape, Value
 from modhost_abi.wire.kinds import CHUNK, PULL
 from modhost_abi.wire.records import (
     ABORTED,
     Bypass,
+    ChainHook,
     Failure,
     FailureCause,
-    Hook,
     Outcome,
     Rejection,
 )
@@ -58,7 +58,7 @@ class HookRun(Run):
         self,
         link: "ModLink",
         slot: int,
-        hook: Hook,
+        hook: ChainHook,
         e: Value,
         bypass: Bypass | None,
         budget: int,
@@ -70,12 +70,12 @@ class HookRun(Run):
         self.e = e
         self.bypass = bypass
         self.outer: HookRun | None = None  # The mod's earlier hook, and its `next`.
-        self.parent: Call | None = None
+        self.parent: NextCall | None = None
         self.catches = hook.catches
         self.missed = self.yielded = False
         self.heard = NOTHING  # The latest chunk from below.
-        self.last: Call | None = None
-        self.open: dict[int, Call] = {}  # By the guest's id.
+        self.last: NextCall | None = None
+        self.open: dict[int, NextCall] = {}  # By the guest's id.
         self.waiting: set[int] = set()  # Those of `open` that the guest waits on now.
         self.rejections: dict[int, Rejection] = {}
 
@@ -96,13 +96,13 @@ class HookRun(Run):
         bypass = self.bypass if tier is None else rules.bypassing(permissions, tier, self.bypass)
         if id == TAIL and self.last is None and link.step_aside(self, e):
             return
-        earlier, call = self.last, Call(dispatch, self, e)
+        earlier, call = self.last, NextCall(dispatch, self, e)
         self._open(id, call)
         if earlier is not None:
             self._supersede(earlier)
         link.proceed(self, call, bypass)
 
-    def _supersede(self, call: Call) -> None:
+    def _supersede(self, call: NextCall) -> None:
         if call.listener is None:
             call.abort()  # It has settled, or is a stream that was closed early.
         elif not self.hook.generator:
@@ -111,7 +111,7 @@ class HookRun(Run):
     def _is_handler(self) -> bool:
         return self.slot == len(self.link.stop.hooks)
 
-    def _replay(self, id: int, call: Call) -> None:
+    def _replay(self, id: int, call: NextCall) -> None:
         """A handler gets what the hook's `next` gave: nothing below runs twice."""
         if self.open and self.link.dispatch.event.stream:
             raise InvalidShape("no stream to give, since the handler is reading it already")
@@ -194,7 +194,7 @@ class HookRun(Run):
 
     # What the links below say
 
-    def hear(self, call: Call) -> None:
+    def hear(self, call: NextCall) -> None:
         outcome = call.outcome
         assert outcome is not None
         for id, other in tuple(self.open.items()):
@@ -213,7 +213,7 @@ class HookRun(Run):
             self.environment.settle(self, id, outcome, trace)
             self._stop_waiting(id)
 
-    def hear_chunk(self, call: Call, value: Value) -> None:
+    def hear_chunk(self, call: NextCall, value: Value) -> None:
         id = next((id for id, other in self.open.items() if other is call), None)
         if id is None:
             return
@@ -299,7 +299,7 @@ class HookRun(Run):
                 self.parent.trace = self.last.trace
             self.parent.deliver(outcome)
 
-    def _open(self, id: int, call: Call) -> None:
+    def _open(self, id: int, call: NextCall) -> None:
         self.open[id] = self.last = call
         if id != TAIL:
             self.environment.nexts[id] = self

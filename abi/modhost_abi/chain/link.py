@@ -7,22 +7,22 @@ from modhost_abi.values import Value
 from modhost_abi.wire.records import ABORTED, Bypass, Failure, Outcome, Permissions
 
 
-class Listener(Protocol):
-    def hear(self, call: "Call") -> None:
+class CallListener(Protocol):
+    def hear(self, call: "NextCall") -> None:
         """`call.outcome` has arrived."""
 
-    def hear_chunk(self, call: "Call", value: Value) -> None: ...
+    def hear_chunk(self, call: "NextCall", value: Value) -> None: ...
 
 
-class Call(Above):
+class NextCall(Above):
     """One `next`. It outlives a hook that fails, so that the link or a handler can adopt it."""
 
     __slots__ = ("dispatch", "e", "held", "listener", "outcome", "wants_chunk")
 
-    def __init__(self, dispatch: Dispatch, listener: Listener, e: Value) -> None:
+    def __init__(self, dispatch: Dispatch, listener: CallListener, e: Value) -> None:
         Above.__init__(self)
         self.dispatch = dispatch
-        self.listener: Listener | None = listener
+        self.listener: CallListener | None = listener
         self.e = e
         self.outcome: Outcome | None = None
         self.wants_chunk = True  # The links below owe it a chunk or the outcome.
@@ -42,7 +42,7 @@ class Call(Above):
         else:
             self.dispatch.soon(self.listener.hear_chunk, self, value)
 
-    def pass_on(self, value: Value, reader: "Call | Link") -> None:
+    def pass_on(self, value: Value, reader: "NextCall | Link") -> None:
         """Hand a chunk to `reader`, or hold it until that has taken the one before. The first
         chunk of a stream comes unasked, even if it follows one from another source."""
         if reader.wants_chunk:
@@ -65,7 +65,7 @@ class Call(Above):
             if (below := self.detach()) is not None:
                 self.dispatch.soon(below.abort)
 
-    def adopt(self, listener: Listener, *, pull: bool = True) -> None:
+    def adopt(self, listener: CallListener, *, pull: bool = True) -> None:
         if self.outcome is not None:
             listener.hear(self)
             return
@@ -96,14 +96,14 @@ class Link:
         self.e = e
         self.caller: Above | None = caller  # None once it has answered or was aborted.
         self.bypass = bypass
-        self.exits: set[Call] = set()  # Calls to the links below that may still be open.
-        self.last: Call | None = None
+        self.exits: set[NextCall] = set()  # Calls to the links below that may still be open.
+        self.last: NextCall | None = None
         self.source: Below | None = None  # Where its chunks and its outcome come from.
         self.wants_chunk = True  # The caller is ready for a chunk.
         self.chunks = 0
         caller.below = self
 
-    def exit(self, call: Call, bypass: Bypass | None) -> None:
+    def exit(self, call: NextCall, bypass: Bypass | None) -> None:
         if self.caller is None:
             return
         if self.last is not None and self.last.outcome is not None:
@@ -127,14 +127,14 @@ class Link:
 
     def pass_by(self) -> None:
         """Send the event on as it came, and answer with whatever the links below give."""
-        self.source = call = Call(self.dispatch, self, self.e)
+        self.source = call = NextCall(self.dispatch, self, self.e)
         self.dispatch.soon(self.exit, call, self.bypass)
 
-    def hear(self, call: Call) -> None:
+    def hear(self, call: NextCall) -> None:
         assert call.outcome is not None
         self.finish(call.outcome)
 
-    def hear_chunk(self, call: Call, value: Value) -> None:
+    def hear_chunk(self, call: NextCall, value: Value) -> None:
         call.pass_on(value, self)
 
     def chunk(self, value: Value) -> None:

@@ -1,12 +1,12 @@
 """One mod's hooks on one event: they nest in `on` order, and fail as a whole."""
 
 from time import monotonic_ns
-from typing import TYPE_CHECKING
 
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.hook_run import Fault, HookRun
-from modhost_abi.chain.link import Call, Link
+from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.chain.rules import stricter
+from modhost_abi.chain.run import Runner
 from modhost_abi.chain.tracing import entry_of
 from modhost_abi.events.event import Event
 from modhost_abi.events.matchers import judge
@@ -16,16 +16,13 @@ from modhost_abi.wire.kinds import HANDLE, RUN, RUN_IF_MATCHED
 from modhost_abi.wire.records import (
     TRACED_WITH_VALUES,
     Bypass,
+    ChainHook,
     Entry,
     Failure,
-    Hook,
     Outcome,
     Permissions,
     Rejection,
 )
-
-if TYPE_CHECKING:
-    from modhost_abi.chain.environment import Environment
 
 # Judging is unmetered. A matcher that needs more steps is left to its own guest.
 _JUDGING_STEPS = 100
@@ -38,8 +35,8 @@ class ModStop:
         self,
         index: int,
         permissions: Permissions,
-        hooks: tuple[Hook, ...],
-        environment: "Environment",
+        hooks: tuple[ChainHook, ...],
+        environment: Runner,
         event: Event,
         origin: dict[str, str],
     ) -> None:
@@ -122,7 +119,7 @@ class ModLink(Link):
         self.runs.append(run)
         stop.environment.start(run, mode, stop.context)
 
-    def proceed(self, run: HookRun, call: Call, bypass: Bypass | None) -> None:
+    def proceed(self, run: HookRun, call: NextCall, bypass: Bypass | None) -> None:
         """Hand a `next` to the mod's own next hook, or else to the links below."""
         stop = self.stop
         slot, mode = stop.find(run.slot + 1, call.e)
@@ -239,11 +236,11 @@ class ModLink(Link):
         self.decision = outcome
         self._abort_runs()
         if self.last is None:
-            self.exit(Call(self.dispatch, self, self.e), self.bypass)
+            self.exit(NextCall(self.dispatch, self, self.e), self.bypass)
         else:
             self.last.adopt(self)
 
-    def hear(self, call: Call) -> None:
+    def hear(self, call: NextCall) -> None:
         assert call.outcome is not None
         if self.caller is None:
             return

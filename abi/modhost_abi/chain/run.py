@@ -2,14 +2,31 @@
 
 from collections.abc import Callable
 from time import monotonic_ns
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-from modhost_abi.chain.meter import Meter
-from modhost_abi.values import Value
+from modhost_abi.chain.meter import Account, Meter
+from modhost_abi.values import NOTHING, Value
+from modhost_abi.wire.frames import Frame
 from modhost_abi.wire.records import Ancestry, Failure, Outcome, Rejection
 
-if TYPE_CHECKING:
-    from modhost_abi.chain.environment import Environment
+
+class Runner(Protocol):
+    """What runs and links need of an `Environment`, which documents each of these."""
+
+    account: Account
+    hook_ms: float
+    handler_ms: float
+    unloaded: bool
+    nexts: dict[int, Any]
+    send: Callable[[Frame], None]
+
+    @property
+    def can_run(self) -> bool: ...
+    def start(self, run: Any, mode: int, context: Value) -> None: ...
+    def post(self, run: "Run", kind: int, *fields: int | Value) -> None: ...
+    def settle(self, run: "Run", id: int, outcome: Outcome, trace: Value = NOTHING) -> None: ...
+    def abort(self, run: "Run", reason: str) -> None: ...
+    def forget(self, run: "Run") -> None: ...
 
 
 class Run(Meter):
@@ -18,7 +35,7 @@ class Run(Meter):
 
     __slots__ = ("ancestry", "calls", "cap", "environment", "hook_index", "id", "live", "requests")
 
-    environment: "Environment"  # These two and `account` are set when it starts.
+    environment: Runner  # These two and `account` are set when it starts.
     id: int
 
     def __init__(self, hook_index: int, ancestry: Ancestry, budget: int, cap: int) -> None:

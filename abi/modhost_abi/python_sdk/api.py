@@ -85,7 +85,7 @@ class Timer:
             self._channel.report(error)
 
 
-class Clock(Noun):
+class ClockNoun(Noun):
     """`now()` gives epoch milliseconds; `sleep(ms, signal=...)` spends the hook's budget."""
 
     now: Callable[[], Pending[float]]
@@ -100,7 +100,7 @@ class Clock(Noun):
         return Timer(self._channel, "clock.every", ms, fn)
 
 
-class Ui(Noun):
+class UiNoun(Noun):
     """`log`, `toast`, `status`, `notice` and `invalidate` need not be awaited."""
 
     ask: Callable[..., Pending[str]]
@@ -112,11 +112,11 @@ class Ui(Noun):
         return Elements(self._channel.name, lambda found: keep(site, current_run.get(), found))
 
 
-class Process(Noun):
+class ProcessNoun(Noun):
     spawn: Callable[..., Stream[dict[str, Any]]]
 
 
-class Store(Noun):
+class StoreNoun(Noun):
     """This mod's JSON values, kept across sessions. A missing key reads None."""
 
     get: Callable[[str], Pending[Any]]
@@ -137,10 +137,10 @@ class Api(_Namespace):
     shows. Besides the standard nouns there are those that the embedder and other mods add."""
 
     plugin: Plugin
-    clock: Clock
-    process: Process
-    store: Store
-    ui: Ui
+    clock: ClockNoun
+    process: ProcessNoun
+    store: StoreNoun
+    ui: UiNoun
 
     def __getattr__(self, name: str) -> Noun:
         noun: Noun = self._remember(name, partial(self._make, name))

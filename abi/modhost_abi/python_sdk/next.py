@@ -97,7 +97,7 @@ class Next:
         self._signal: Signal | None = None
         self._task: Task | None = None
         self._pull: Pending[None] | None = None
-        self._deadline = 0  # The timer that ends a hook which lingers after its abort.
+        self._deadline = 0  # The timer that ends a hook which goes on after its abort.
         self._frame: FrameType | None = None  # The hook's own, if it has tail calls.
 
     def __call__(self, e: dict[str, Any] = _MISSING) -> Stream[Any]:

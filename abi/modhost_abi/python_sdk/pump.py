@@ -19,7 +19,7 @@ from modhost_abi.python_sdk.port import Plan, Port
 from modhost_abi.python_sdk.registry import SPECIAL_EVENTS, On
 from modhost_abi.wire import kinds
 
-_LINGER_MS = 5_000
+_ABORT_GRACE_MS = 5_000
 _START, _RUN, _HANDLE = str(kinds.START), str(kinds.RUN), str(kinds.HANDLE)
 _NO_PLAN = Plan()
 _TAIL = object()
@@ -53,7 +53,7 @@ class Pump:
     def receive(self, text: str) -> bool:
         """Take one step, laid out as `guest.as_text` does it.
 
-        True stands for a `Tail` of the step's run that was left unsent, so that the caller can
+        True stands for an unsent `tail` message for the step's run, so that the caller can
         answer `PASSED`. It takes a hook whose `Plan` is `immediate`.
         """
         step = text.split("\n", 7)  # With a limit, the event is not searched.
@@ -146,7 +146,7 @@ class Pump:
         del self._runs[run._run]
         for pending in run._calls:
             if not pending._done:
-                # What becomes of a `next` in flight is for the host to say, so no `Close` is sent.
+                # What becomes of a `next` in flight is for the host to say, so no `close` is sent.
                 del self.channel.awaited[pending._id]
                 pending.close()
         for pending in run._refused:
@@ -211,11 +211,11 @@ class Pump:
         run.signal._fire(decode(step[4]))
         self._pull(step)
         run._deadline = self.channel.set_timer(
-            run._run, _LINGER_MS, lambda: run._task and run._task.cancel()
+            run._run, _ABORT_GRACE_MS, lambda: run._task and run._task.cancel()
         )
 
     async def _serve(self, work: Callable[[list[str]], Awaitable[str]], step: list[str]) -> None:
-        """Serve a run that is no hook's. `work` gives what follows the run in its `Return`."""
+        """Serve a run that is no hook's. `work` gives what follows the run in its `return`."""
         current_run.set(run := step[1])
         try:
             result = await work(step)

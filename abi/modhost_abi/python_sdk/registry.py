@@ -21,13 +21,13 @@ _MOST_FIELDS = 6  # Beyond this, decoding the whole event is quicker.
 _DEEPEST_MATCHER = 64  # The host has the real limit; this one stops a matcher that holds itself.
 
 
-class Hook:
+class RegisteredHook:
     """A registered hook. It can still be called like the function that it was made from."""
 
     def __init__(self, on: "On", pattern: str, matcher: Matcher | None, fn: HookFunction) -> None:
         self._on = on
-        self._stacked_on = fn if isinstance(fn, Hook) else None
-        self.function: HookFunction = fn.function if isinstance(fn, Hook) else fn
+        self._stacked_on = fn if isinstance(fn, RegisteredHook) else None
+        self.function: HookFunction = fn.function if isinstance(fn, RegisteredHook) else fn
         self.is_async = iscoroutinefunction(self.function)
         self.handler: HookFunction | None = None
         self.pattern = pattern
@@ -50,7 +50,7 @@ class Hook:
             raise TypeError(f".catch takes a function, not {type(handler).__name__}")
         if self.handler:
             raise TypeError(f'the hook on "{self.pattern}" already has a .catch handler')
-        hook: Hook | None = self
+        hook: RegisteredHook | None = self
         while hook:
             hook.handler = hook.handler or handler
             hook = hook._stacked_on
@@ -77,17 +77,19 @@ class On:
     def __init__(self, channel: Channel, in_session_start: Callable[[], bool]) -> None:
         self._channel = channel
         self._in_session_start = in_session_start
-        self._hooks: list[Hook] = []
+        self._hooks: list[RegisteredHook] = []
         self._loaded = False
 
     @overload
     def __call__(
         self, pattern: str, matcher: Matcher | None = None
-    ) -> Callable[[HookFunction], Hook]: ...
+    ) -> Callable[[HookFunction], RegisteredHook]: ...
     @overload
-    def __call__(self, pattern: str, hook: HookFunction, /) -> Hook: ...
+    def __call__(self, pattern: str, hook: HookFunction, /) -> RegisteredHook: ...
     @overload
-    def __call__(self, pattern: str, matcher: Matcher | None, hook: HookFunction) -> Hook: ...
+    def __call__(
+        self, pattern: str, matcher: Matcher | None, hook: HookFunction
+    ) -> RegisteredHook: ...
     def __call__(self, pattern: str, matcher: Any = None, hook: Any = None) -> Any:
         self._check_open()
         if hook is None and callable(matcher):
@@ -99,11 +101,11 @@ class On:
         add = partial(self._add, pattern, matcher)
         return add if hook is None else add(hook)
 
-    def _add(self, pattern: str, matcher: Matcher | None, function: HookFunction) -> Hook:
+    def _add(self, pattern: str, matcher: Matcher | None, function: HookFunction) -> RegisteredHook:
         self._check_open()
         if not callable(function):
             raise TypeError(f'the hook of on("{pattern}") must be a function')
-        hook = Hook(self, pattern, matcher, function)
+        hook = RegisteredHook(self, pattern, matcher, function)
         self._channel.encode(hook._spec(), f'the matcher of on("{pattern}")')
         self._hooks.append(hook)
         self._changed()

@@ -11,7 +11,15 @@ import msgspec
 
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
-from modhost_abi.wire.records import Ancestry, Bypass, Entry, Failure, Hook, Permissions, Rejection
+from modhost_abi.wire.records import (
+    Ancestry,
+    Bypass,
+    ChainHook,
+    Entry,
+    Failure,
+    Permissions,
+    Rejection,
+)
 
 # The ledger is a table of 64-bit words in memory that both processes map, so that it costs no
 # frames and outlives the worker. Word 0 is the environment whose guest is running, or 0. Slot
@@ -39,7 +47,7 @@ class Ready(Frame):
     lockdown: dict[str, str]
 
 
-class Unfit(Frame):
+class CannotStart(Frame):
     """The worker cannot start, and says why."""
 
     reason: str
@@ -75,7 +83,7 @@ class Open(Addressed):
 
 
 class Succeed(Addressed):
-    """Runs that wait for this burnt environment go to `successor`, or fail if that is 0."""
+    """After a CPU overrun: runs held for this environment go to `successor`, or fail if 0."""
 
     successor: int
 
@@ -153,15 +161,15 @@ class Cancel(Addressed):
 # One pass through a segment, which is an unbroken stretch of sandboxed mods
 
 
-class Route(msgspec.Struct, array_like=True):
+class RouteSpec(msgspec.Struct, array_like=True):
     event: Event
     origin: dict[str, str]
     first_index: int
-    stops: list[tuple[Permissions, tuple[Hook, ...]]]
+    stops: list[tuple[Permissions, tuple[ChainHook, ...]]]
 
 
 class Enter(Frame):
-    """`spec` is an encoded `Route`, sent with the first use of a route. Route 0 is not kept."""
+    """`spec` is an encoded `RouteSpec`, sent with the first use of a route. Route 0 is not kept."""
 
     link: int
     route: int
@@ -229,7 +237,7 @@ class ToWorker(msgspec.Struct, array_like=True):
 
 class FromWorker(msgspec.Struct, array_like=True):
     frames: list[
-        Ready | Unfit | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
+        Ready | CannotStart | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
         | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
     ]  # fmt: skip
 

@@ -11,15 +11,15 @@ To the guest goes `(kind, run, now_us, spent_us, *fields)`. `run` is the run tha
 serves, which may have settled already; `now_us` is the guest's monotonic clock; `spent_us` is
 how much of its budget that run has used.
 
-    START    hook, mode, context, e   `hook` indexes the guest's `Hooks`; `mode` is in `kinds.py`
+    START    hook, mode, context, e   `hook` indexes the guest's `hooks`; `mode` is in `kinds.py`
     RESOLVE  id, value, trace         an empty value is `undefined`; an empty trace is `[]`
     REJECT   id, error, trace         error is {name, message, code?}
     CHUNK    id, value                one chunk of a streaming `next` or `$` call
     PULL                              the last chunk that the run yielded was taken: go on
     ABORT    reason                   fire `next.signal`; the run's answer is no longer wanted
-    WAKE     id                       a `Timer` is due
+    WAKE     id                       a `timer` is due
     INVOKE   handle, arguments        call a function that the guest gave out; return {value}
-    LOAD     program                  run the module and `register`; send `Hooks`, then `Return`
+    LOAD     program                  run the module and `register`; send `hooks`, then `return`
     SCAN     program                  return a `Scan`, running none of the mod (Python only)
 
 `context` is {event, origin, budgetMs, op?, stream?}; a handler's adds {error, called}.
@@ -35,7 +35,7 @@ A Python mod gets the fields as JSON, joined by newlines, so that it decodes onl
 The JavaScript runtime lays the same fields out in a way of its own. Both answer with a JSON array
 of the messages below. Compiled mods use msgpack both ways. An object from a guest may repeat a
 key, which keeps its first place and takes its last value.
-Any guest may answer with just `PASSED`, short for `[Tail(run)]`.
+Any guest may answer with just `PASSED`, short for `[["tail", run]]`.
 """
 
 from collections.abc import Callable
@@ -49,13 +49,17 @@ PASSED = b"p"
 ABSENT = Raw()
 
 
-class Message(msgspec.Struct, array_like=True, tag=str.lower, gc=False):
-    """An array whose first item is the class name in lower case."""
+def _tag(name: str) -> str:
+    return name.removesuffix("Message").lower()
 
 
-class Next(Message):
+class _Message(msgspec.Struct, array_like=True, tag=_tag, gc=False):
+    """An array whose first item is the first word of the class name, in lower case."""
+
+
+class NextMessage(_Message):
     """Call the lower links. Without `e` the event is unchanged; `tier` is for `next.to`.
-    A stream's first chunk comes unasked, and each later one after a `Pull`."""
+    A stream's first chunk comes unasked, and each later one after a `pull`."""
 
     run: int
     id: int
@@ -63,26 +67,26 @@ class Next(Message):
     e: Raw = ABSENT
 
 
-class Tail(Message):
+class TailMessage(_Message):
     """Call the lower links and answer with whatever they give. The run is over for the guest."""
 
     run: int
     e: Raw = ABSENT
 
 
-class Return(Message):
+class ReturnMessage(_Message):
     run: int
     result: Raw = ABSENT
 
 
-class Relay(Message):
-    """Answer with the result of the run's latest `Next`, exactly as it came."""
+class RelayMessage(_Message):
+    """Answer with the result of the run's latest `next`, exactly as it came."""
 
     run: int
 
 
-class Throw(Message):
-    """`id` names the `Next` whose rejection this is, if the hook only let it through."""
+class ThrowMessage(_Message):
+    """`id` names the `next` whose rejection this is, if the hook only let it through."""
 
     run: int
     name: str
@@ -91,20 +95,20 @@ class Throw(Message):
     id: int = 0
 
 
-class Miss(Message):
+class MissMessage(_Message):
     """The matcher that RUN_IF_MATCHED asked about does not hold."""
 
     run: int
 
 
-class Yield(Message):
+class YieldMessage(_Message):
     """One chunk from a generator hook, which then waits for PULL."""
 
     run: int
     chunk: Raw
 
 
-class Call(Message):
+class CallMessage(_Message):
     """`$.noun.method(...arguments)`, as written. With id 0 no answer is sent."""
 
     run: int
@@ -113,7 +117,7 @@ class Call(Message):
     arguments: Raw
 
 
-class Timer(Message):
+class TimerMessage(_Message):
     """The guest's own timer (`setTimeout`, `asyncio.sleep`), which no hook hears."""
 
     run: int
@@ -121,17 +125,17 @@ class Timer(Message):
     ms: float
 
 
-class Pull(Message):
+class PullMessage(_Message):
     id: int
 
 
-class Close(Message):
-    """Give up on a `Next`, a `Call` or a `Timer`. Nothing more is sent for it."""
+class CloseMessage(_Message):
+    """Give up on a `next`, a `call` or a `timer`. Nothing more is sent for it."""
 
     id: int
 
 
-class Log(Message):
+class LogMessage(_Message):
     """Level is debug, info, warning or error, or `unhandled` for an error that nothing caught."""
 
     level: str
@@ -148,14 +152,26 @@ class HookSpec(msgspec.Struct):
     function: str | None = None  # Python: "file:line:name", or "" for another kind of callable.
 
 
-class Hooks(Message):
+class HooksMessage(_Message):
     """The whole table, in the order of the `on` calls. Sent again when a hook is added."""
 
     hooks: list[HookSpec]
 
 
 GuestMessage = (
-    Next | Tail | Return | Relay | Throw | Miss | Yield | Call | Timer | Pull | Close | Log | Hooks
+    NextMessage
+    | TailMessage
+    | ReturnMessage
+    | RelayMessage
+    | ThrowMessage
+    | MissMessage
+    | YieldMessage
+    | CallMessage
+    | TimerMessage
+    | PullMessage
+    | CloseMessage
+    | LogMessage
+    | HooksMessage
 )
 
 

@@ -13,7 +13,7 @@ FailureCause = Literal[
     "throw",  # The hook raised.
     "misreturn",  # It returned nothing, or the wrong shape.
     "timeout",  # It idled past its budget, or waited past the event's cap.
-    "cpu",  # It burnt its budget.
+    "cpu",  # It used up its budget in CPU time.
     "limit",  # It went past another of the Limits.
     "crash",  # Its mod trapped or broke the ABI.
     "lost",  # Its environment or its worker went away.
@@ -22,11 +22,11 @@ FailureCause = Literal[
 ]
 
 
-class Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class _Record(msgspec.Struct, array_like=True, frozen=True, gc=False):
     pass
 
 
-class Failure(Record, frozen=True):
+class Failure(_Record, frozen=True):
     mod: str
     cause: FailureCause
     message: str
@@ -41,7 +41,7 @@ class Failure(Record, frozen=True):
         return self.message
 
 
-class Rejection(Record, frozen=True):
+class Rejection(_Record, frozen=True):
     """An error, as a mod sees it."""
 
     name: str
@@ -56,7 +56,7 @@ ABORTED = Rejection("AbortError", "the call was aborted", "aborted")
 UNLOADED = "its environment is unloaded"  # The message of a "lost" failure.
 
 
-class Permissions(Record, frozen=True):
+class Permissions(_Record, frozen=True):
     """A mod's place in a chain, and what it may do from there."""
 
     number: int  # Its environment.
@@ -69,14 +69,14 @@ class Permissions(Record, frozen=True):
     reads_trace: bool
 
 
-class Hook(Record, frozen=True):
+class ChainHook(_Record, frozen=True):
     index: int
     matcher: dict[str, Any] | None
     generator: bool
     catches: bool
 
 
-class Ancestry(Record, frozen=True):
+class Ancestry(_Record, frozen=True):
     """How a dispatch came about. Its hooks' `$` calls carry this back to the supervisor."""
 
     dispatch: int = 0
@@ -85,7 +85,7 @@ class Ancestry(Record, frozen=True):
     left_out: tuple[tuple[int, int], ...] = ()  # The (environment, hook) of each call above it.
 
 
-class Bypass(Record, frozen=True):
+class Bypass(_Record, frozen=True):
     """The tiers that `next.to` has ruled out, as a bit mask."""
 
     tiers: int
@@ -95,7 +95,7 @@ class Bypass(Record, frozen=True):
         return bool(self.tiers >> tier & 1)
 
 
-class Entry(Record, frozen=True):
+class Entry(_Record, frozen=True):
     """What one link did. Times are in nanoseconds."""
 
     index: int

@@ -18,8 +18,8 @@ from modhost_abi.wire.records import (
     UNTRACED,
     USER,
     Ancestry,
+    ChainHook,
     Failure,
-    Hook,
 )
 
 if TYPE_CHECKING:
@@ -151,12 +151,12 @@ def _hears(copy: "Copy", event: Event, origin: "Copy | None", managed: bool) -> 
     return not managed and (origin.resident is copy.resident or grants.intercept)
 
 
-def _hooks(copy: "Copy", event: Event) -> tuple[Hook, ...]:
+def _hooks(copy: "Copy", event: Event) -> tuple[ChainHook, ...]:
     hooks = []
     for index, spec in enumerate(copy.hooks):
         if selects(spec.pattern, event.name):
             matcher = _narrowed(spec.matcher, copy, event)
-            hooks.append(Hook(index, matcher, spec.generator, spec.catches))
+            hooks.append(ChainHook(index, matcher, spec.generator, spec.catches))
     return tuple(hooks)
 
 

@@ -9,13 +9,22 @@ import msgspec
 from modhost._dispatch.sieve import Sieve
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
-from modhost_abi.chain.link import Call, Link
+from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
 from modhost_abi.events.shapes import check_result, check_rewrite
 from modhost_abi.values import InvalidShape, Value
 from modhost_abi.wire import frames
-from modhost_abi.wire.records import TIERS, USER, Bypass, Entry, Failure, Hook, Outcome, Rejection
+from modhost_abi.wire.records import (
+    TIERS,
+    USER,
+    Bypass,
+    ChainHook,
+    Entry,
+    Failure,
+    Outcome,
+    Rejection,
+)
 
 if TYPE_CHECKING:
     from modhost._dispatch.flight import Flight
@@ -25,7 +34,7 @@ if TYPE_CHECKING:
 class Member(NamedTuple):
     place: int  # In the whole chain.
     copy: "Copy"
-    hooks: tuple[Hook, ...]
+    hooks: tuple[ChainHook, ...]
 
     def may_want(self, e: Value, bypass: Bypass | None) -> bool:
         if bypass is not None and bypass.skips(self.copy.permissions.tier):
@@ -75,7 +84,7 @@ class Segment:
         self._sieve = Sieve(hook for member in members for hook in member.hooks)
         self._ids = ids
         stops = [(member.copy.permissions, member.hooks) for member in members]
-        self._route = frames.Route(event, origin, members[0].place, stops)
+        self._route = frames.RouteSpec(event, origin, members[0].place, stops)
         self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
 
     def enter(
@@ -125,9 +134,9 @@ class SegmentLink(Link):
         self.id = id
         self.source = _Remote(segment.process, id)
         self._segment = segment
-        self._calls: dict[int, Call] = {}  # Those that the worker waits for.
-        self._ids: dict[Call, int] = {}
-        self._first: Call | None = None
+        self._calls: dict[int, NextCall] = {}  # Those that the worker waits for.
+        self._ids: dict[NextCall, int] = {}
+        self._first: NextCall | None = None
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._tail_callers: list[int] = []
         self._left = 0  # When the worker had no more to say.
@@ -138,12 +147,12 @@ class SegmentLink(Link):
             raise frames.BrokenStream("a frame for a passage that had ended")
         if kind is frames.Leave:
             self._left, self._tail_callers = monotonic_ns(), frame.tail_callers
-            self.source = call = Call(self.dispatch, self, self._rewritten(frame.e))
+            self.source = call = NextCall(self.dispatch, self, self._rewritten(frame.e))
             self.exit(call, frame.bypass if self._segment.managed else self.bypass)
         elif kind is frames.Descend:
             if frame.call in self._calls:
                 raise frames.BrokenStream("a call that is open already")
-            self._calls[frame.call] = call = Call(self.dispatch, self, self._rewritten(frame.e))
+            self._calls[frame.call] = call = NextCall(self.dispatch, self, self._rewritten(frame.e))
             self._ids[call] = frame.call
             self._first = self._first or call
             self.exit(call, frame.bypass if self._segment.managed else self.bypass)
@@ -163,7 +172,7 @@ class SegmentLink(Link):
                 del self._ids[self._calls[frame.call]]
                 self._calls.pop(frame.call).abort()
 
-    def hear(self, call: Call) -> None:
+    def hear(self, call: NextCall) -> None:
         assert call.outcome is not None
         id = self._ids.pop(call, None)
         if id is None:
@@ -173,7 +182,7 @@ class SegmentLink(Link):
         settle = frames.Settle(self.id, id, call.outcome, call.trace, [], self.dispatch.core_ran)
         self._segment.process.send(settle)
 
-    def hear_chunk(self, call: Call, value: Value) -> None:
+    def hear_chunk(self, call: NextCall, value: Value) -> None:
         if call in self._ids:
             self._chunk = value
             self._segment.process.send(frames.Chunk(self.id, self._ids[call], value))

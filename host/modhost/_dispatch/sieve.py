@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from modhost_abi.events.matchers import judge
-from modhost_abi.wire.records import Hook
+from modhost_abi.wire.records import ChainHook
 
 # Matchers are a tenant's, and this runs unmetered on the embedder's loop. Past these, the answer
 # is "maybe", and the worker looks properly.
@@ -18,7 +18,7 @@ _Matcher = dict[str, Any]
 class Sieve:
     __slots__ = ("_by_field", "_filed", "_others", "always")
 
-    def __init__(self, hooks: Iterable[Hook]) -> None:
+    def __init__(self, hooks: Iterable[ChainHook]) -> None:
         self.always = False
         # Most matchers name a tool or a command, so they are filed under it.
         self._by_field: dict[str, dict[str, list[_Matcher]]] = {}

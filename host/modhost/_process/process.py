@@ -77,7 +77,7 @@ class Process:
         self._reading = False
         self._spoke_last = False  # So it is the worker's turn, not that of a task here.
         self._pings: dict[int, anyio.Event] = {}
-        self._greeting: frames.Ready | frames.Unfit | None = None
+        self._greeting: frames.Ready | frames.CannotStart | None = None
 
     @property
     def awaited(self) -> bool:

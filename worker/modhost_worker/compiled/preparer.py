@@ -11,6 +11,7 @@ from modhost_worker.compiled import declaration
 from modhost_worker.compiled.declaration import Unfit
 from modhost_worker.compiled.runtime import INITIALIZE, RESERVE, STEP, Artifact
 from modhost_worker.wasm import bindings, imports
+from modhost_worker.wasm.binary import read_leb128
 from modhost_worker.wasm.engine import new_store
 from modhost_worker.wasm.sandbox import Trapped
 
@@ -63,26 +64,15 @@ def _declaration_section(wasm: bytes) -> bytes:
         if position == len(wasm):
             return b"\n".join(parts)
         kind = wasm[position]
-        size, body = _leb128(wasm, position + 1)
+        size, body = read_leb128(wasm, position + 1)
         position = body + size
         if kind == _START_SECTION:
             raise Unfit(f"it has a start function; export that as {INITIALIZE} instead")
         if kind == _CUSTOM_SECTION:
-            length, name = _leb128(wasm, body)
+            length, name = read_leb128(wasm, body)
             if wasm[name : name + length] == _SECTION_NAME:
                 parts.append(wasm[name + length : position])
     raise Unfit(f"it has {_MAX_SECTIONS:,} sections or more")
-
-
-def _leb128(data: bytes, position: int) -> tuple[int, int]:
-    """The number at `position`, and where it ends."""
-    number = shift = 0
-    while True:
-        byte = data[position]
-        number |= (byte & 0x7F) << shift
-        position, shift = position + 1, shift + 7
-        if byte < 0x80:
-            return number, position
 
 
 def _check_module(engine: wasmtime.Engine, module: wasmtime.Module, limits: Limits) -> None:

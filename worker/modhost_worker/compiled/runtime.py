@@ -11,7 +11,7 @@ from msgspec import Raw, msgpack
 
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
-from modhost_abi.wire.guest import MSGPACK, Hooks, HookSpec, Step
+from modhost_abi.wire.guest import MSGPACK, HooksMessage, HookSpec, Step
 from modhost_abi.wire.kinds import LOAD
 from modhost_worker.wasm import bindings, imports
 from modhost_worker.wasm.bindings import CoreCall, CoreLinker, GuestMemory, Instantiation
@@ -135,7 +135,7 @@ class _CompiledSandbox:
             raise Trapped(
                 f"its reply to LOAD is not a msgpack array of messages: {error}"
             ) from None
-        return msgpack.encode([Hooks(artifact.hooks), *messages])
+        return msgpack.encode([HooksMessage(artifact.hooks), *messages])
 
     def _instantiate(self, code: bytes) -> _Slices:
         store = self._store

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 
+from modhost_worker.wasm.binary import read_leb128
 from modhost_worker.wasm.bindings import BindingsError
 
 _SHA256 = "647ab11ae29cc6d39a6d17d3aa1e7a6a0b5fb9c44b4864475a18bc644f926050"
@@ -27,7 +28,7 @@ def with_open_table(binary: bytes) -> bytes:
         )
     sections = dict(_sections(binary))
     sections[_TABLE] = b"\x01\x70\x01" + _number(_TABLE_SLOTS) * 2
-    count, start = _read_number(sections[_EXPORT], 0)
+    count, start = read_leb128(sections[_EXPORT], 0)
     added = _sized(b"functions") + b"\x01\x00"
     sections[_EXPORT] = _number(count + 1) + sections[_EXPORT][start:] + added
     return _join(binary, sections)
@@ -56,7 +57,7 @@ def with_memory(binary: bytes, memory: bytes) -> bytes:
 def _sections(binary: bytes) -> Iterator[tuple[int, bytes]]:
     position = _HEADER_BYTES
     while position < len(binary):
-        size, start = _read_number(binary, position + 1)
+        size, start = read_leb128(binary, position + 1)
         yield binary[position], binary[start : start + size]
         position = start + size
 
@@ -77,14 +78,3 @@ def _sized(content: bytes) -> bytes:
 def _number(value: int) -> bytes:
     """LEB128 padded to five bytes, which reads the same signed and unsigned."""
     return bytes(value >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7))
-
-
-def _read_number(data: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = data[position]
-        value |= (byte & 0x7F) << shift
-        position += 1
-        shift += 7
-        if byte < 0x80:
-            return value, position

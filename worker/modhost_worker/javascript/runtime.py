@@ -10,7 +10,7 @@ import wasmtime
 
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, encode
-from modhost_abi.wire.guest import JSON, PASSED, Log, Return, Step
+from modhost_abi.wire.guest import JSON, PASSED, LogMessage, ReturnMessage, Step
 from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WAKE
 from modhost_worker.javascript import image
 from modhost_worker.javascript.outline import LARGE_BYTES, Outline
@@ -114,7 +114,9 @@ class JavaScriptRuntime:
         finally:
             sandbox.close()
         match JSON.messages(reply):
-            case [_, Return(), Log("unhandled", text)] if text.startswith("RangeError"):
+            case [_, ReturnMessage(), LogMessage("unhandled", text)] if text.startswith(
+                "RangeError"
+            ):
                 return
         raise bindings.BindingsError(f"QuickJS failed its self-test, answering {reply!r}")
 

@@ -23,7 +23,7 @@ class Watched(Protocol):
         """Charge nobody for the last `span` nanoseconds."""
 
 
-class Timer:
+class Alarm:
     __slots__ = ("action",)
 
     def __init__(self, action: Callable[[], None]) -> None:
@@ -35,17 +35,17 @@ class Alarms:
         self.due = NEVER  # When `ring` next has something to do.
         self._watched = watched
         self.sweep_due = NEVER
-        self._timers: list[tuple[int, int, Timer]] = []
+        self._timers: list[tuple[int, int, Alarm]] = []
         self._cancelled = 0
         self._order = count()
 
-    def at(self, due: int, action: Callable[[], None]) -> Timer:
-        timer = Timer(action)
+    def at(self, due: int, action: Callable[[], None]) -> Alarm:
+        timer = Alarm(action)
         heapq.heappush(self._timers, (due, next(self._order), timer))
         self.due = min(self.due, due)
         return timer
 
-    def cancel(self, timer: Timer) -> None:
+    def cancel(self, timer: Alarm) -> None:
         timer.action = None
         self._cancelled += 1
         if self._cancelled > len(self._timers) // 2:

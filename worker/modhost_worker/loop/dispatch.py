@@ -13,7 +13,7 @@ from modhost_abi.wire.records import Bypass, Failure, Outcome, Permissions
 Send = Callable[[frames.Frame], None]
 
 
-class Route(NamedTuple):
+class WorkerRoute(NamedTuple):
     event: Event
     stops: list[ModStop]
     send: Send
@@ -23,7 +23,7 @@ class WorkerDispatch(Dispatch):
     __slots__ = ("_callers", "_count", "_e", "_first_result", "_open", "_top", "id", "send")
 
     def __init__(
-        self, frame: frames.Enter, route: Route, open: dict[int, "WorkerDispatch"]
+        self, frame: frames.Enter, route: WorkerRoute, open: dict[int, "WorkerDispatch"]
     ) -> None:
         Dispatch.__init__(self, route.event, route.stops, frame.ancestry, frame.traced)
         self.id = frame.link

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from modhost_abi.limits import Limits
 from modhost_worker.loop.sandboxed import Sandboxed
-from modhost_worker.loop.scheduler import Tenant
+from modhost_worker.loop.scheduler import TenantQueue
 
 _TRIM_EVERY = 64  # Closed environments; glibc keeps part of each until it is asked.
 _COLLECT_EVERY_BYTES = 32 << 20  # The collector counts objects, and a few can be very large.
@@ -24,7 +24,7 @@ class MemoryWatch:
         self._environments = environments
         self._statm = os.open("/proc/self/statm", os.O_RDONLY)  # No file opens after lockdown.
         self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-        self._tenants: Counter[Tenant] = Counter()
+        self._tenants: Counter[TenantQueue] = Counter()
         self._peak = self._private_bytes()
         self._closed = 0
         self._grown = 0
@@ -62,7 +62,7 @@ class MemoryWatch:
         self._grown = 0
         gc.collect(1)  # The oldest generation takes too long, with thousands of environments.
 
-    def _evict(self, tenant: Tenant, limit: str) -> None:
+    def _evict(self, tenant: TenantQueue, limit: str) -> None:
         own = (each for each in self._environments if each.tenant is tenant and not each.death)
         if victim := max(own, key=lambda each: each.private_bytes, default=None):
             self._release(victim)

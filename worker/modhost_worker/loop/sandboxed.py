@@ -15,11 +15,11 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.frames import RUNNING
-from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, Tail
+from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, TailMessage
 from modhost_abi.wire.kinds import RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.wire.records import Failure, FailureCause, Rejection
-from modhost_worker.loop.alarms import NEVER, Alarms, Timer
-from modhost_worker.loop.scheduler import SLICE_NS, Tenant
+from modhost_worker.loop.alarms import NEVER, Alarm, Alarms
+from modhost_worker.loop.scheduler import SLICE_NS, TenantQueue
 from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
 _MESSAGES_PER_SLICE = 32
@@ -32,7 +32,7 @@ class Sandboxed(Environment):
         self,
         spec: frames.Open,
         limits: Limits,
-        tenant: Tenant,
+        tenant: TenantQueue,
         alarms: Alarms,
         ledger: memoryview,
         make_sandbox: Callable[[], Sandbox],
@@ -57,23 +57,23 @@ class Sandboxed(Environment):
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
         self._step_ns = 0
         self._unread: list[Any] = []  # The rest of that reply, last message first.
-        self._timers: dict[int, Timer] = {}
-        # After a burn, the runs that wait for a fresh environment.
-        self._parked: list[tuple[HookRun, int, Value]] | None = None
-        self._patience: Timer | None = None
+        self._timers: dict[int, Alarm] = {}
+        # After a CPU overrun, the runs that wait for a fresh environment.
+        self._held: list[tuple[HookRun, int, Value]] | None = None
+        self._give_up_alarm: Alarm | None = None
 
     @property
     def can_run(self) -> bool:
         if self.successor is not None:
             return self.successor.can_run
-        return self.death is None or self._parked is not None
+        return self.death is None or self._held is not None
 
     def start(self, run: HookRun, mode: int, context: Value) -> None:
         if self.death is not None:
             if self.successor is not None:
                 self.successor.start(run, mode, context)
-            elif self._parked is not None:
-                self._parked.append((run, mode, context))
+            elif self._held is not None:
+                self._held.append((run, mode, context))
             else:
                 run.lose(self.death)
             return
@@ -160,7 +160,7 @@ class Sandboxed(Environment):
         elif reply == PASSED and type(run) is HookRun and run.live and not run.open:
             run.call_next(TAIL, run.e, None)
             self._end_step(run)
-        elif len(messages := [Tail(run.id)] if reply == PASSED else self.read(reply)) == 1:
+        elif len(messages := [TailMessage(run.id)] if reply == PASSED else self.read(reply)) == 1:
             self.handle(run, messages[0])
             self._end_step(run)
         else:
@@ -255,15 +255,17 @@ class Sandboxed(Environment):
 
     def _overrun(self, run: Run) -> None:
         self._serving = run
-        self._parked = []
+        self._held = []
         for waiting, kind, fields in self._inbox:
             if kind == START and waiting.live and isinstance(waiting, HookRun):
                 self.forget(waiting)
                 waiting.id = waiting.steps = 0
-                self._parked.append((waiting, fields[1], fields[2]))
+                self._held.append((waiting, fields[1], fields[2]))
         # Fresh copies of two mods can wait for each other, so the wait has an end.
-        patience = int((2 * self.hook_ms + self.limits.hang_ms) * 1e6)
-        self._patience = self._alarms.at(monotonic_ns() + patience, partial(self.succeed, None))
+        longest_wait = int((2 * self.hook_ms + self.limits.hang_ms) * 1e6)
+        self._give_up_alarm = self._alarms.at(
+            monotonic_ns() + longest_wait, partial(self.succeed, None)
+        )
         self.die("cpu", f"ran past its {run.budget / 1e9:g}s budget")
 
     def die(self, cause: FailureCause, message: str) -> None:
@@ -290,11 +292,11 @@ class Sandboxed(Environment):
                 run.lose(self.death)
 
     def succeed(self, successor: "Sandboxed | None") -> None:
-        parked, self._parked = self._parked, None
-        if parked is not None and self._patience is not None:
-            self._alarms.cancel(self._patience)
+        held, self._held = self._held, None
+        if held is not None and self._give_up_alarm is not None:
+            self._alarms.cancel(self._give_up_alarm)
             self.successor = successor
-            for run, mode, context in parked:
+            for run, mode, context in held:
                 if run.live:
                     self.start(run, mode, context)
 

@@ -24,7 +24,7 @@ class Work(Protocol):
         """Do at most one slice, and queue itself again if there is more."""
 
 
-class Tenant:
+class TenantQueue:
     def __init__(
         self, name: str, limits: Limits, scheduler: "Scheduler", send: Callable[..., None]
     ) -> None:
@@ -64,18 +64,18 @@ class Tenant:
 
 class Scheduler:
     def __init__(self) -> None:
-        self.line: list[tuple[int, int, Tenant]] = []
+        self.line: list[tuple[int, int, TenantQueue]] = []
         self.stopwatch = Stopwatch()
         self._order = count()
         self._floor_ns = 0
 
-    def line_up(self, tenant: Tenant) -> None:
+    def line_up(self, tenant: TenantQueue) -> None:
         if tenant.credits > 0 and (tenant.fresh or tenant.slow):
             tenant.in_line = True
             tenant.used_ns = max(tenant.used_ns, self._floor_ns - _HEAD_START_NS)
             heapq.heappush(self.line, (tenant.used_ns, next(self._order), tenant))
 
-    def turn(self) -> tuple[Tenant, Work]:
+    def turn(self) -> tuple[TenantQueue, Work]:
         """Give about one slice to the tenant that has used least. Returns what ran last."""
         used, _, tenant = heapq.heappop(self.line)
         self._floor_ns = max(self._floor_ns, used)

@@ -15,10 +15,10 @@ from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import UNLOADED, USER, Permissions
 from modhost_worker.loop.alarms import NEVER, Alarms
-from modhost_worker.loop.dispatch import Route, WorkerDispatch
+from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
 from modhost_worker.loop.memory import MemoryWatch
 from modhost_worker.loop.sandboxed import Sandboxed
-from modhost_worker.loop.scheduler import Scheduler, Tenant
+from modhost_worker.loop.scheduler import Scheduler, TenantQueue
 from modhost_worker.loop.ticker import Ticker
 from modhost_worker.wasm.sandbox import Sandbox
 
@@ -33,7 +33,7 @@ class Runtime(Protocol):
     def sandbox(self, binary: bytes = b"") -> Sandbox: ...
 
 
-class Worker:
+class WorkerLoop:
     def __init__(
         self,
         connection: socket.socket,
@@ -46,15 +46,15 @@ class Worker:
         self._limits = limits
         self._runtimes = runtimes
         self._codec = frames.Codec(frames.ToWorker, (1 << 31) - 1)
-        self._read_route = msgspec.msgpack.Decoder(frames.Route).decode
+        self._read_route = msgspec.msgpack.Decoder(frames.RouteSpec).decode
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
         self._outbox: list[bytes] = []
         self._scheduler = Scheduler()
-        self._tenants: dict[str, Tenant] = {}
+        self._tenants: dict[str, TenantQueue] = {}
         self._environments: dict[int, Sandboxed] = {}
-        self._routes: dict[int, Route] = {}
+        self._routes: dict[int, WorkerRoute] = {}
         self._dispatches: dict[int, WorkerDispatch] = {}
         self._alarms = Alarms(self._environments.values)
         self._memory = MemoryWatch(limits, self._environments.values())
@@ -151,7 +151,7 @@ class Worker:
             route = self._routes[frame.route]
         WorkerDispatch(frame, route, self._dispatches)
 
-    def _build_route(self, spec: frames.Route) -> Route:
+    def _build_route(self, spec: frames.RouteSpec) -> WorkerRoute:
         stops = [
             ModStop(
                 index,
@@ -164,13 +164,13 @@ class Worker:
             for index, (permissions, hooks) in enumerate(spec.stops, spec.first_index)
         ]
         senders = [stop.environment.send for stop in stops if stop.environment.can_run]
-        return Route(spec.event, stops, senders[0] if senders else self.send)
+        return WorkerRoute(spec.event, stops, senders[0] if senders else self.send)
 
     def _environment_of(self, permissions: Permissions) -> Sandboxed:
         if environment := self._environments.get(permissions.number):
             return environment
         # It was shut while this dispatch was on its way here.
-        nobody = Tenant("", self._limits, Scheduler(), self.send)
+        nobody = TenantQueue("", self._limits, Scheduler(), self.send)
         gone = self._new_environment(
             frames.Open(permissions.number, 0, "", permissions.name, "", b""), nobody
         )
@@ -187,13 +187,13 @@ class Worker:
 
     def _open(self, frame: frames.Open) -> None:
         if frame.tenant not in self._tenants:
-            tenant = Tenant(frame.tenant, self._limits, self._scheduler, self.send)
+            tenant = TenantQueue(frame.tenant, self._limits, self._scheduler, self.send)
             self._tenants[frame.tenant] = tenant
         tenant = self._tenants[frame.tenant]
         tenant.environments += 1
         self._environments[frame.environment] = self._new_environment(frame, tenant)
 
-    def _new_environment(self, frame: frames.Open, tenant: Tenant) -> Sandboxed:
+    def _new_environment(self, frame: frames.Open, tenant: TenantQueue) -> Sandboxed:
         runtime = self._runtimes[frame.language or "wasm"]
         make_sandbox = partial(runtime.sandbox, frame.binary)
         return Sandboxed(frame, self._limits, tenant, self._alarms, self._ledger, make_sandbox)

@@ -3,12 +3,11 @@
 import os
 import time
 
-from modhost_worker.wasm.bindings import ComponentLinker, CoreLinker, caller_memory
+from modhost_worker.wasm.bindings import CoreLinker, caller_memory
 from modhost_worker.wasm.sandbox import Trapped
 
 WASI_P1 = "wasi_snapshot_preview1"
 MAX_RANDOM_BYTES = 4096  # An import cannot be preempted, so each call must be short.
-_RESOLUTION_NS = 1_000
 _REALTIME, _MONOTONIC = 0, 1
 _EINVAL = 28
 
@@ -44,19 +43,3 @@ def define_core_imports(linker: CoreLinker) -> None:
     """Define WASI preview 1's `clock_time_get` and `random_get`."""
     for name, signature, function in CORE_IMPORTS:
         linker.define_raw(WASI_P1, name, signature, function)
-
-
-def define_component_imports(linker: ComponentLinker, version: str = "0.2.9") -> None:
-    """Define WASI's clocks and random bytes, and an empty environment with no folders."""
-    interfaces = {
-        "clocks/monotonic-clock": {"now": time.monotonic_ns, "resolution": lambda: _RESOLUTION_NS},
-        "clocks/wall-clock": {
-            "now": lambda: divmod(time.time_ns(), 10**9),
-            "resolution": lambda: (0, _RESOLUTION_NS),
-        },
-        "random/random": {"get-random-bytes": random_bytes},
-        "cli/environment": {"get-environment": bytes, "get-arguments": bytes},
-        "filesystem/preopens": {"get-directories": bytes},
-    }
-    for name, functions in interfaces.items():
-        linker.define_raw(f"wasi:{name}@{version}", functions)  # type: ignore[arg-type]

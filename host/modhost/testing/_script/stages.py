@@ -16,14 +16,14 @@ from modhost._mods.household import Household
 from modhost.testing._script.bottoms import classic_envelope
 from modhost.testing._script.records import TEST_MOD
 from modhost_abi.chain.dispatch import Above, Dispatch, Stop
-from modhost_abi.chain.link import Call, Link
+from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value, encode
-from modhost_abi.wire.records import Bypass, Hook, Rejection
+from modhost_abi.wire.records import Bypass, ChainHook, Rejection
 
 _STAGES = ("classic.PreToolUse", "tool.check", "tool.run")
-_EVERY_CALL = Sieve([Hook(0, None, False, False)])
+_EVERY_CALL = Sieve([ChainHook(0, None, False, False)])
 
 _Fields = dict[str, Any]
 
@@ -76,7 +76,7 @@ class _StagesLink(Link):
         self.household = stop.roster.household
         self.cause = Cause(stop.roster, stop.origin, self.dispatch.ancestry)
         self.scope = anyio.CancelScope()
-        self.answers: dict[Call, anyio.Event] = {}
+        self.answers: dict[NextCall, anyio.Event] = {}
 
     async def work(self) -> None:
         with self.scope:
@@ -85,7 +85,7 @@ class _StagesLink(Link):
             except Rejected as rejected:
                 self.finish(rejected.rejection)
 
-    def hear(self, call: Call) -> None:
+    def hear(self, call: NextCall) -> None:
         self.answers.pop(call).set()
 
     def abort(self) -> None:
@@ -106,7 +106,7 @@ class _StagesLink(Link):
         return encode({"deny": why} if self.cause.origin else error)
 
     async def _below(self, e: Value, emit: Emit | None) -> Value:
-        call = Call(self.dispatch, self, e)
+        call = NextCall(self.dispatch, self, e)
         self.answers[call] = answered = anyio.Event()
         self.exit(call, self.bypass)
         await answered.wait()

@@ -39,7 +39,7 @@ export function freezeTree(tree) {
   return freeze(tree);
 }
 
-class Misfit {
+class InvalidValue {
   path = "";
 
   constructor(what, remedy) {
@@ -53,7 +53,7 @@ export function serialize(value, isText = false) {
   try {
     return (vet(value, MAX_DEPTH, isText) ?? stringify(value)) || "null";
   } catch (error) {
-    if (!(error instanceof Misfit)) throw error;
+    if (!(error instanceof InvalidValue)) throw error;
     const where = `the value${error.path.slice(0, 100)}`;
     throw new TypeError(`${mod.name}: ${where} ${error.what}; ${error.remedy}`, { cause: error });
   }
@@ -68,10 +68,10 @@ function vet(value, depthLeft, isText) {
     case "string":
       if (value.isWellFormed()) return undefined;
       if (isText) return stringify(value.toWellFormed());
-      throw new Misfit("holds a lone surrogate", "mend it with toWellFormed()");
+      throw new InvalidValue("holds a lone surrogate", "mend it with toWellFormed()");
     case "object": {
       if (value === null) return undefined;
-      if (depthLeft === 0) throw new Misfit("is nested too deeply, or holds itself", "flatten it");
+      if (depthLeft === 0) throw new InvalidValue("is nested too deeply, or holds itself", "flatten it");
       const text = knownTexts.get(value);
       if (text !== undefined) return text;
       if (typeof value.toJSON !== "function") {
@@ -84,12 +84,12 @@ function vet(value, depthLeft, isText) {
       if (value <= 9007199254740991 && value >= -9007199254740991) return undefined;
       // Written as digits, it would be taken for an integer that the host cannot keep exact.
       if (Number.isFinite(value)) return value.toExponential();
-      throw new Misfit(`is ${value}, which JSON cannot hold`, "send null or a string");
+      throw new InvalidValue(`is ${value}, which JSON cannot hold`, "send null or a string");
     case "boolean":
     case "undefined":
       return undefined;
     default:
-      throw new Misfit(`is a ${typeof value}`, "only plain data can leave a mod");
+      throw new InvalidValue(`is a ${typeof value}`, "only plain data can leave a mod");
   }
 }
 
@@ -139,7 +139,7 @@ function memberText(object, name, vetted, isText) {
 }
 
 function within(place, error) {
-  if (error instanceof Misfit) error.path = place + error.path;
+  if (error instanceof InvalidValue) error.path = place + error.path;
   return error;
 }
 

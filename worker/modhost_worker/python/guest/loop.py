@@ -13,7 +13,7 @@ from modhost_abi.python_sdk.channel import Channel, current_run
 _ROUNDS_PER_STEP = 1_000
 
 
-class Waiter:
+class FutureWaiter:
     __slots__ = ("_future",)
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:

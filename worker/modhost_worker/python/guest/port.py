@@ -19,7 +19,7 @@ from modhost_abi.wire import kinds
 
 from .bare import BareTask
 from .importer import ModFinder
-from .loop import Loop, Waiter
+from .loop import FutureWaiter, Loop
 from .output import Output
 from .scan import scan
 from .scan.flags import SourceFlags
@@ -61,7 +61,7 @@ class Guest:
         self._loop = Loop(pump.channel)
         self._ready = self._loop.ready
         self.spawn: Callable[[Coroutine[Any, Any, None]], Task] = self._spawn_in_asyncio
-        self.waiter = partial(Waiter, self._loop)
+        self.waiter = partial(FutureWaiter, self._loop)
         self._output = Output(pump.channel.log, self._note_output)
 
     def install(self) -> None:
