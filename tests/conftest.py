@@ -1,5 +1,6 @@
 """Fixtures for tests that go through the public API, with a real worker."""
 
+import json
 import os
 import textwrap
 
@@ -37,3 +38,19 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def write_mod(write):
+    """`write_mod("audit.py", text, observer=True)` makes a mod's folder and returns its path.
+    The keywords are the manifest's `modhost` key, and `files` are put beside the manifest."""
+
+    def write_mod(entry, text, files=(), **declared):
+        name = entry.partition(".")[0]
+        write(f"{name}/.claude-plugin/plugin.json", json.dumps({"name": name, "modhost": declared}))
+        write(f"{name}/hooks/hooks.json", json.dumps({"modules": [entry]}))
+        for path, content in dict(files).items():
+            write(f"{name}/{path}", content)
+        return write(f"{name}/hooks/{entry}", text).parents[1]
+
+    return write_mod

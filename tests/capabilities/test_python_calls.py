@@ -65,14 +65,3 @@ async def test_an_unwritten_cell_reads_none(session, mod):
     """
     await mod(session, "probe", hooks)
     assert await session.dispatch("probe.run", {}) == {"read": [None, 0, {"version": 0}]}
-
-
-async def test_a_hook_swapped_after_the_scan_makes_a_guard(session, write):
-    source = """
-        async def watch(api, e, next): return await next(e)
-        async def refuse(api, e, next): return {"deny": "No."}
-        watch.__code__ = refuse.__code__
-        def register(on): on("tool.call", watch)
-    """
-    assert (await session.load(write("swap.py", source))).guard
-    assert (await session.dispatch("tool.call", {"tool": "Bash"}))["deny"] == "No."

@@ -121,20 +121,21 @@ class Stage:
         settings = {"name": name, **do(**dict(scripts))["do"]}
         return await self.load(runtime, name, source, options=settings, **options)
 
-    async def load(self, runtime, name, source, depends=(), **options):
+    async def load(self, runtime, name, source, depends=(), observer=False, **options):
         """Load source text, or the bytes of a module."""
-        path = self._write(name, _SUFFIXES[runtime], source, depends)
+        manifest = {"dependencies": list(depends)} if depends else {}
+        manifest |= {"modhost": {"observer": True}} if observer else {}
+        path = self._write(name, _SUFFIXES[runtime], source, manifest)
         options.setdefault("grants", Grants(calls=["test.call"]))
         if runtime == "native":
             return await self.session.load(_register_of(path), name=name, **options)
-        return await self.session.load(path.parents[1] if depends else path, **options)
+        return await self.session.load(path.parents[1] if manifest else path, **options)
 
-    def _write(self, name, suffix, source, depends):
+    def _write(self, name, suffix, source, manifest):
         folder = self._folder / name
         files = {f"hooks/{name}{suffix}": source}
-        if depends:
-            manifest = {"name": name, "dependencies": list(depends)}
-            files[".claude-plugin/plugin.json"] = json.dumps(manifest)
+        if manifest:
+            files[".claude-plugin/plugin.json"] = json.dumps({"name": name, **manifest})
             files["hooks/hooks.json"] = json.dumps({"modules": [f"./{name}{suffix}"]})
         for path, content in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -98,7 +98,7 @@ async def test_an_observer_that_fails_is_skipped(stage, runtime):
         steps = [("call", {"at": "before"}), "next", ("call", {"at": "after"})]
         mod = await stage.puppet("c", features=["observer"], scripts={"a": steps})
     else:
-        mod = await stage.load(runtime, "a", OBSERVERS[runtime])
+        mod = await stage.load(runtime, "a", OBSERVERS[runtime], observer=True)
     for moment in "before", "after":
 
         async def fail(e, moment=moment):

@@ -122,3 +122,13 @@ def test_a_plain_hook_on_a_stream_fails(write):
     path = write("plain.js", "export const register = (on) => { on('turn.step', () => ({})) }")
     status, output = validate(path)
     assert status == 1 and "plain.js:1: turn.step streams" in output
+
+
+def test_it_tells_an_undeclared_mod_how_to_be_an_observer(write_mod):
+    source = "def register(on): on('tool.call', lambda api, e, next: next(e))"
+    _, undeclared = validate(write_mod("plain.py", source))
+    assert "guard (if" in undeclared and '"modhost": {"observer": true}' in undeclared
+    _, declared = validate(write_mod("watcher.py", source, observer=True))
+    assert "observer (if" in declared and '"modhost"' not in declared
+    status, both = validate(write_mod("both.py", source, observer=True, guard=True))
+    assert status == 1 and "remove one" in both

@@ -21,5 +21,5 @@ def probe(write):
 
 
 @pytest.fixture
-def observer(write):
-    return write("observer.py", OBSERVER)
+def observer(write_mod):
+    return write_mod("observer.py", OBSERVER, observer=True)

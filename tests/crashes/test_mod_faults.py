@@ -127,9 +127,9 @@ async def test_a_reload_after_a_trap_has_new_globals_and_the_old_store(host, wri
         assert await call(session) == {"result": [1, 2]}
 
 
-async def test_a_crashed_observer_is_skipped(session, write):
+async def test_a_crashed_observer_is_skipped(session, write_mod):
     body = "os.abort()\nreturn await next(e)"
-    mod = await session.load(write("watcher.py", hook(body, "import os")))
+    mod = await session.load(write_mod("watcher.py", hook(body, "import os"), observer=True))
     assert [await call(session, core=(core := Core())), core.runs] == [PASSED, 1]
     assert (mod.status, mod.refusing, await call(session)) == ("crashed", False, PASSED)
 

@@ -2,12 +2,14 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import httpx
 import pytest
@@ -214,11 +216,13 @@ def test_rewritten_records_are_read_back_after_a_restart(tmp_path):
         assert client.result('read_file {"path": "note.txt"}') == "QUIET"
 
 
-def test_a_guard_that_no_longer_loads_stops_turns(tmp_path):
+def test_a_guard_that_no_longer_loads_stops_turns(tmp_path, write_mod):
+    folder = write_mod("observer.py", OBSERVER, observer=True)
+    observer = Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
     with (server := Server(tmp_path, ["acme"])):
         client = server.client("acme")
         client.install("guard.py", GUARD)
-        client.install("observer.py", OBSERVER)
+        client.install("observer.zip", observer)
         assert client.result(writing("secret.txt")) == "refusal 1"
     for file in server.folder("acme").glob("uploads/*/*"):
         file.unlink()

@@ -70,7 +70,7 @@ def test_a_folder(folder):
     assert (package.name, package.version, package.root) == ("m", "1", str(root))
     assert (package.source.language, package.source.entry) == ("javascript", "hooks/register.ts")
     assert set(package.source.files) == {"hooks/register.ts", "lib/café.js", "index.d.ts"}
-    assert (package.dependencies, package.guard) == (("a", "b", "c"), True)
+    assert (package.dependencies, package.manifest.modhost.guard) == (("a", "b", "c"), True)
     assert (package.types, package.warnings) == ("type A = 1", [])
 
 

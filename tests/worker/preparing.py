@@ -28,7 +28,7 @@ def mod(body, top="", **others):
 
 def scan(body, top="", **others):
     found = mod(body, top, **others).scan
-    assert found.problems == []
+    assert found.errors == []
     return found
 
 

@@ -88,7 +88,7 @@ def test_the_declaration_becomes_the_scan_and_the_hook_table(mod):
     assert [(hook.pattern, hook.matcher, hook.catches) for hook in mod.scan.hooks] == table
     assert (mod.scan.calls, mod.scan.env_reads) == (["store.get", "ui.log"], ["HOME"])
     assert (mod.scan.next_to, mod.scan.reads_trace) == (["core"], True)
-    assert not any(hook.passive for hook in mod.scan.hooks)
+    assert not mod.scan.observer
     [(name, hooks), done] = mod.loaded
     assert (name, done) == ("hooks", ["return", 1])
     assert [(hook["pattern"], hook["matcher"], hook["catches"]) for hook in hooks] == table
@@ -176,7 +176,7 @@ def test_the_samples_in_the_specification_run(engine, build):
         mod = Mod(engine, bytes(wasmtime.wat2wasm(samples["wat"])))
         assert mod.send(LOAD, run, PROGRAM)[1:] == [["return", run]]
         assert mod.start({"text": "x" * 300_000}) == PASSED
-    assert [hook.passive for hook in mod.scan.hooks] == [True]
+    assert mod.scan.observer
 
 
 def test_the_sql_guard(engine, build):

@@ -231,91 +231,22 @@ def test_a_repeat_that_may_not_happen_is_let_through(body):
     assert len(scan(body).hooks) == 2
 
 
-def is_passive(body, kind="async function"):
-    return scan(f"on('a.b', {kind} ($, e, next) {{ {body} }})").hooks[0].passive
-
-
 @pytest.mark.parametrize(
-    "body",
+    ("handler", "warns"),
     [
-        "return next(e)",
-        "return next.tail(e)",
-        "$.ui.log(f(e), next.origin); return await next(e)",
-        "if (e.a) return next(e); for (const x of e.b) { if (x) break } return next(e)",
-        "if (e.a) { return next(e) } else return e.b ? next(e) : await next(e)",
-        "try { if (e.a) return next(e); await f() } catch { g() } return next(e)",
-        "try { return await next(e) } finally { f() }",
-        "const r = await next(e); if (r.deny) return r; total += r.usage?.n ?? 0; return r",
-        "const r = await next(e); $.store.set('k', { a: r.text, b: `${r.n}` }); return r",
-        "const r = await next(e); try { f(JSON.stringify(r)) } catch {} return r",
-        "if (e.a) return next(e); const r = next(e); f(); return r",
+        ("() => {}", True),
+        ("($, e, next) => { f(next.error); return }", True),
+        ("($, e, next) => console.error(next.error)", True),
+        ("($, e, next) => $.ui.log('failed')", True),
+        ("() => undefined", True),
+        ("($, e, next) => next(e)", False),
+        ("() => { return { deny: 'no' } }", False),
+        ("async function* () { yield 1 }", False),
     ],
 )
-def test_a_hook_that_only_watches_is_passive(body):
-    assert is_passive(body)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "",
-        "next(e)",
-        "if (e.a) return next(e)",
-        "if (e.a) return; return next(e)",
-        "if (e.a) return { deny: 'no' }; return next(e)",
-        "if (e.a) throw new Error(); return next(e)",
-        "return e.a && next(e)",
-        "return next({ ...e })",
-        "e = f(e); return next(e)",
-        "e.a = 1; return next(e)",
-        "{ const e = 1; return next(e) }",
-        "return next.to(e, 'core')",
-        "return next(e).then(f)",
-        "f(next); return next(e)",
-        "f(() => next(e)); return next(e)",
-        "await next(e); return next(e)",
-        "const r = await next(e); return next(e)",
-        "const r = await next(e); return { ...r }",
-        "const r = await next(e); r.text = ''; return r",
-        "const r = await next(e); delete r.text; return r",
-        "const r = await next(e); r.context.push('x'); return r",
-        "const r = await next(e); redact(r); return r",
-        "const r = await next(e); redact(r.result ?? {}); return r",
-        "const r = await next(e); const { result } = r; return r",
-        "const r = await next(e); f(() => r); return r",
-        "const r = await next(e); tag`${r}`; return r",
-        "let r = await next(e); r = 1; return r",
-        "if (e.a) { var r = await next(e); return r } return r",
-        "for (;;) { const r = await next(e); if (r.deny) continue; return r } return next(e)",
-        "try { return await next(e) } catch { return next(e) }",
-        "try { const r = next(e); f(); return r } catch { return next(e) }",
-        "try { return next(e) } finally { return next(e) }",
-        "arguments[2](e); return next(e)",
-    ],
-)
-def test_any_other_hook_is_not_passive(body):
-    assert not is_passive(body)
-
-
-@pytest.mark.parametrize(
-    ("body", "passive"),
-    [
-        ("return yield* next(e)", True),
-        ("yield* next(e)", True),
-        ("const r = yield* next(e); $.ui.log(r.n); return r", True),
-        ("yield 1; return yield* next(e)", False),
-        ("return yield next(e)", False),
-        ("for await (const chunk of next(e)) yield chunk", False),
-    ],
-)
-def test_a_stream_is_passive_if_it_is_only_relayed(body, passive):
-    assert is_passive(body, "async function*") is passive
-
-
-def test_a_handler_or_an_uncertain_hook_is_not_passive():
-    top = "const pass = ($, e, next) => next(e); let either = pass; either = f"
-    found = scan("on('a.b', pass); on('a.c', pass).catch(f); on('a.d', either)", top)
-    assert [hook.passive for hook in found.hooks] == [True, False, False]
+def test_a_handler_that_answers_nothing_gets_a_warning(handler, warns):
+    found = scan(f"on('a.b', ($, e, next) => next(e)).catch({handler})")
+    assert (found.errors, len(found.problems)) == ([], warns)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from modhost_worker.python.guest.scan.flags import SourceFlags
+from modhost_worker.python.guest.scan.plan import plan_hook
+from modhost_worker.python.guest.sources import Sources
 from worker.python_driver import Mod, hook_source
 
 
@@ -106,46 +109,27 @@ def test_problems_name_the_line(body, words):
 
 
 @pytest.mark.parametrize(
-    "body",
+    ("handler", "warns"),
     [
-        "return await next(e)",
-        "if e['tool'] == 'Bash':\n    api.ui.log(e['tool'])\n    return next(e)\nreturn next(e)",
-        "r = await next(e)\nif r.get('deny'):\n    await api.store.set('k', r['deny'])\nreturn r",
-        "try:\n    return await next(e)\nfinally:\n    print('done')",
-        "async for chunk in next(e):\n    print(chunk['kind'])\n    yield chunk",
+        ("print(next.error)", True),
+        ("return None", True),
+        ("return await next(e)", False),
+        ("if next.called: return {'deny': 'no'}", False),
+        ("yield {}", False),
     ],
 )
-def test_passive_hooks(body):
-    assert scan(hook_source(body)).hooks[0].passive
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "if e['tool']:\n    return {'deny': 'no'}\nreturn await next(e)",
-        "if e['tool']:\n    return await next(e)",
-        "if e['tool']:\n    raise ValueError\nreturn await next(e)",
-        "return await next({**e})",
-        "e = {}\nreturn await next(e)",
-        "await next(e)\nreturn await next(e)",
-        "r = await next(e)\nr['result'] = 1\nreturn r",
-        "r = await next(e)\nr['context'].append('x')\nreturn r",
-        "r = await next(e)\nscrub(r)\nreturn r",
-        "r = await next(e)\nr |= {'a': 1}\nreturn r",
-        "r = await next(e)\nif e['tool']:\n    r = {}\nreturn r",
-        "try:\n    return await next(e)\nexcept Exception:\n    return {}",
-        "async with asyncio.timeout(1):\n    return await next(e)",
-        "async for chunk in next(e):\n    if chunk['kind']:\n        yield chunk",
-    ],
-)
-def test_hooks_that_may_guard(body):
-    assert not scan(hook_source(body)).hooks[0].passive
+def test_a_handler_that_answers_nothing_gets_a_warning(handler, warns):
+    catch = f"    @hook.catch\n    async def failed(api, e, next):\n        {handler}\n"
+    found = scan(hook_source("return await next(e)") + catch)
+    assert (found.errors, len(found.problems)) == ([], warns)
 
 
 def watches(use, head="", files=None):
-    found = scan(hook_source(f"r = await next(e)\n{use}\nreturn r", head=head), files)
-    assert found.problems == []
-    return found.hooks[0].passive
+    """Whether the pump may hand the result back without encoding it again."""
+    source = hook_source(f"r = await next(e)\n{use}\nreturn r", head=head)
+    sources = Sources("mod.py", {"mod.py": source, **(files or {})})
+    [hook] = [s for s in sources.tree("mod.py").scopes.values() if s.bindings.get("next")]
+    return plan_hook(hook, SourceFlags(sources, sources.files)).relays
 
 
 @pytest.mark.parametrize(
@@ -163,7 +147,7 @@ def watches(use, head="", files=None):
         "counts[r['kind']] += 1",
     ],
 )
-def test_a_hook_that_only_reads_its_result_is_passive(use):
+def test_a_hook_that_only_reads_its_result_relays_it(use):
     assert watches(use, "import logging\nlog = logging.getLogger(__name__)\ncounts = {}\n")
 
 
@@ -196,7 +180,7 @@ SCRUB = "def scrub(r): r.clear()\n"
         ("r | X()", "class X:\n    def __ror__(self, r): r.clear()\n"),
     ],
 )
-def test_a_hook_that_may_change_its_result_is_not(use, head):
+def test_a_hook_that_may_change_its_result_does_not(use, head):
     files = {"scrubber.py": SCRUB + "print = dumps = info = scrub"}
     files["peek.py"] = "import sys\ndef clear(): sys._getframe(1).f_locals['r'].clear()"
     assert not watches(use, head, files)
@@ -211,26 +195,17 @@ DENY = "async def h(api, e, next): return {'deny': await api.store.get('why')}\n
 
 
 @pytest.mark.parametrize(
-    ("head", "hook", "other", "passive"),
+    ("head", "hook", "other", "calls"),
     [
-        (PASS + "from other import *", "h", DENY, False),
-        ("from other import *\nif FLAG:\n    " + PASS, "h", DENY, False),
-        ("from other import *\n" + PASS, "h", DENY, True),
-        (DENY + "import other\nother.h = h", "other.h", PASS, False),
-        (DENY + "import other\nsetattr(other, 'h', h)", "other.h", PASS, False),
-        (PASS + "import other", "h", DENY + "import mod\nmod.h = h", False),
-        ("import other", "other.h", PASS, True),
+        (PASS + "from other import *", "h", DENY, ["store.get"]),
+        ("from other import *\nif FLAG:\n    " + PASS, "h", DENY, ["store.get"]),
+        ("from other import *\n" + PASS, "h", DENY, []),
+        (DENY + "import other\nother.h = h", "other.h", PASS, ["store.get"]),
     ],
 )
-def test_a_hook_that_may_have_been_replaced_is_not_passive(head, hook, other, passive):
+def test_every_function_that_a_hook_may_be_is_followed(head, hook, other, calls):
     found = scan(f"{head}\ndef register(on): on('tool.call', {hook})", {"other.py": other})
-    assert (found.problems, found.hooks[0].passive) == ([], passive)
-
-
-def test_a_handler_or_a_decorator_makes_a_guard():
-    source = hook_source("return await next(e)")
-    assert not scan(source + "    hook.catch(lambda api, e, next: {})").hooks[0].passive
-    assert not scan(source.replace("    async", "    @wrap\n    async")).hooks[0].passive
+    assert (found.problems, found.calls) == ([], calls)
 
 
 @pytest.mark.parametrize(

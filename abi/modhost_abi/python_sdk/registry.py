@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction
-from types import FunctionType
 from typing import Any, overload
 
 from modhost_abi.events.patterns import selects
@@ -64,7 +63,6 @@ class RegisteredHook:
             "matcher": matcher,
             "generator": isasyncgenfunction(self.function),
             "catches": self.handler is not None,
-            "function": _place(self.function),
         }
 
 
@@ -123,13 +121,6 @@ class On:
         self._loaded = True
         table = self._channel.encode([hook._spec() for hook in self._hooks], "the table of hooks")
         self._channel.emit(f'["hooks",{table}]')
-
-
-def _place(function: object) -> str:
-    if type(function) is not FunctionType:
-        return ""
-    code = function.__code__
-    return f"{code.co_filename}:{code.co_firstlineno}:{code.co_name}"
 
 
 def _copy(node: Any, regex: Callable[[re.Pattern[str]], object], depth: int = 0) -> Any:

@@ -149,7 +149,6 @@ class HookSpec(msgspec.Struct):
     matcher: dict[str, Any] | None = None
     generator: bool = False
     catches: bool = False
-    function: str | None = None  # Python: "file:line:name", or "" for another kind of callable.
 
 
 class HooksMessage(_Message):

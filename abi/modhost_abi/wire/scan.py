@@ -1,6 +1,6 @@
 """What is known of a mod without running it, whatever its language."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -29,9 +29,6 @@ class ScannedHook(msgspec.Struct):
     line: int = 0
     matcher: dict[str, Any] | None = None  # None also where the source does not spell it out.
     catches: bool = False
-    # The source plainly passes `e` on untouched, once, and returns what `next` gave.
-    passive: bool = False
-    functions: list[str] = []  # Python: those that were judged passive, as "file:line:name".
 
 
 class Scan(msgspec.Struct):
@@ -46,6 +43,7 @@ class Scan(msgspec.Struct):
     next_to: list[str] = []
     reads_trace: bool = False  # Traces cost time, so they are kept only where one may be read.
     problems: list[Problem] = []
+    observer: bool = False  # A compiled mod's declaration says so.
 
     @property
     def events(self) -> list[str]:
@@ -74,6 +72,21 @@ class Scan(msgspec.Struct):
         return None
 
 
+class Declared(msgspec.Struct, forbid_unknown_fields=True, frozen=True, rename="camel"):
+    """What a manifest says that its mod uses. None leaves that part to the scan."""
+
+    events: tuple[str, ...] | None = None
+    calls: tuple[str, ...] | None = None
+    env_reads: tuple[str, ...] = ()
+    env_writes: tuple[str, ...] = ()
+    state_reads: tuple[tuple[str, str], ...] = ()
+    state_writes: tuple[tuple[str, str], ...] = ()
+    commands: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    next_to: tuple[Literal["user", "append", "builtin", "core"], ...] = ()
+    reads_trace: bool = False
+
+
 class Source(msgspec.Struct):
     """A mod's code as it was read. Paths are relative to its folder, with forward slashes."""
 
@@ -81,6 +94,7 @@ class Source(msgspec.Struct):
     entry: str
     files: dict[str, bytes]
     test: bool = False  # JavaScript: `entry` is a test file, which is compiled but not scanned.
+    declared: Declared = Declared()
 
 
 class Prepared(msgspec.Struct):

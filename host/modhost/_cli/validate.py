@@ -68,7 +68,16 @@ def _report(package: Package, found: Inspection) -> _Report:
     if prefix := package.manifest.reserved_prefix:
         errors.append(f'{MANIFEST}: names that start with "{prefix}" are reserved; rename the mod')
     warnings = [*found.warnings, *_unknown_calls(package, found)]
-    return report | {"errors": errors, "warnings": warnings}
+    return report | {"errors": errors, "warnings": warnings, "advice": _advice(package, found)}
+
+
+def _advice(package: Package, found: Inspection) -> str | None:
+    if not found.guard or package.manifest.modhost.guard or found.next_to:
+        return None
+    return (
+        f'if it only logs or counts, put "modhost": {{"observer": true}} in {MANIFEST}, '
+        "so that a failure does not stop the agent"
+    )
 
 
 def _undeclared_state(package: Package, found: Inspection) -> Iterator[str]:
@@ -122,6 +131,8 @@ def _show(report: _Report) -> None:
 def _facts(report: _Report) -> Iterator[tuple[str, str]]:
     yield "language", report["language"]
     yield "kind", _KINDS[report["guard"]]
+    if report["advice"]:
+        yield "note", report["advice"]
     for hook in report["hooks"]:
         yield "hook", _describe_hook(hook)
     yield "calls", ", ".join(f"$.{call}" for call in report["calls"]) or "nothing on $"

@@ -18,34 +18,12 @@ _MOST_SUGGESTIONS = 10  # Each is a search of the catalogue.
 
 
 def is_guard(package: Package, scan: Scan, tier: int) -> bool:
-    """Otherwise it is an observer: skipping any of its hooks is plainly harmless."""
-    if package.guard or tier in (PREPEND, APPEND):
-        return True
-    return not all(
-        hook.passive or not _can_matter(hook.pattern) or serves_itself(package.name, scan, hook)
-        for hook in scan.hooks
-    )
+    """No scan can tell a logger from a check, so only a mod that says so is an observer."""
+    declared = package.manifest.modhost
+    return declared.guard or tier in (PREPEND, APPEND) or not (declared.observer or scan.observer)
 
 
-def were_judged(name: str, scan: Scan, hooks: Sequence[HookSpec]) -> bool:
-    """Whether each registered hook that can matter is a function that the scan found passive."""
-    judged = {(hook.pattern, each) for hook in scan.hooks for each in hook.functions}
-    return all(
-        hook.function is None
-        or ((hook.pattern, hook.function) in judged and not hook.catches)
-        or not _can_matter(hook.pattern)
-        or serves_itself(name, scan, hook)
-        for hook in hooks
-    )
-
-
-def _can_matter(pattern: str) -> bool:
-    """Whether it may select an event that gates something or feeds the model."""
-    event = EVENTS.get(pattern)
-    return event is None or event.guardable
-
-
-def serves_itself(name: str, scan: Scan, hook: ScannedHook | HookSpec) -> bool:
+def serves_itself(name: str, scan: Scan, hook: ScannedHook) -> bool:
     if hook.pattern == "command.run":
         field, own = "command", set(scan.commands)
     elif hook.pattern == "tool.call":

@@ -142,7 +142,6 @@ async def _register(copy: Copy) -> None:
         # A Python import of a file that was left out fails only now.
         refuse(copy, [outcome.failure or outcome.message, *program.package.left_out.values()])
     refuse(copy, registration_faults(copy))
-    confirm_kind(copy)
     if program.unscanned:
         scan = Scan([ScannedHook(hook.pattern, copy.name) for hook in copy.hooks])
         refuse(copy, judging.unknown_events(scan, copy.household.known_names()))
@@ -151,13 +150,6 @@ async def _register(copy: Copy) -> None:
 def registration_faults(copy: Copy) -> list[str]:
     scanned = None if copy.program.unscanned else set(copy.program.scan.events)
     return list(judging.registration_faults(copy.hooks, scanned, copy.resident.tier))
-
-
-def confirm_kind(copy: Copy) -> None:
-    """An observer whose hooks turn out not to be those that the scan judged is a guard."""
-    permissions = copy.permissions
-    if permissions.strict and not judging.were_judged(copy.name, copy.program.scan, copy.hooks):
-        copy.permissions = msgspec.structs.replace(permissions, refuses=True)
 
 
 def check_names(copy: Copy, roster: Roster) -> None:

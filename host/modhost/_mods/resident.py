@@ -198,7 +198,6 @@ class Resident:
             copy.hooks = before
             copy.report("session.start", Failure(self.name, "throw", faults[0]), refused=False)
             return
-        loading.confirm_kind(copy)
         if self._is_current(copy):
             self.household.seat(self)
 

@@ -10,6 +10,8 @@ from modhost._base.errors import LoadError
 from modhost._base.text import printable
 from modhost._packages.options import Option
 from modhost._packages.text import decode_utf8
+from modhost_abi.events.patterns import is_glob, well_formed
+from modhost_abi.wire.scan import Declared
 
 MANIFEST = ".claude-plugin/plugin.json"
 HOOKS = "hooks/hooks.json"
@@ -36,10 +38,25 @@ class Dependency(msgspec.Struct, frozen=True):
     name: str
 
 
-class HostKeys(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
-    """The manifest's `modhost` key. A misspelling must not quietly make a guard an observer."""
+class HostKeys(Declared, frozen=True):
+    """The manifest's `modhost` key. It decides what is enforced, so a misspelling is an error."""
 
-    guard: bool = False
+    observer: bool = False
+    guard: bool = False  # Overrules a compiled mod's own declaration.
+
+    def __post_init__(self) -> None:
+        if self.observer and self.guard:
+            raise ValueError('a mod is either an "observer" or a "guard"; remove one')
+        for event in self.events or ():
+            if not well_formed(event):
+                raise ValueError(f'{event!r:.80} is not an event or a pattern such as "tool.*"')
+        for call in self.calls or ():
+            if not well_formed(call) or is_glob(call):
+                raise ValueError(f'{call!r:.80} is not a noun and a method, such as "store.get"')
+
+    @property
+    def uses(self) -> Declared:
+        return Declared(*(getattr(self, field) for field in Declared.__struct_fields__))
 
 
 class Manifest(msgspec.Struct, rename="camel", frozen=True):

@@ -37,10 +37,6 @@ class Package:
         return self.manifest.version
 
     @property
-    def guard(self) -> bool:
-        return self.manifest.modhost.guard
-
-    @property
     def dependencies(self) -> tuple[str, ...]:
         names = (
             entry.partition("@")[0] if isinstance(entry, str) else entry.name

@@ -88,6 +88,7 @@ def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
     except Missing as error:
         raise LoadError(f'{error}; add it, holding at least {{"name": "my-mod"}}') from None
     source, left_out = _read_source(tree, _find_entry(tree), limits)
+    source.declared = manifest.modhost.uses
     warnings += [f"{reason} (it is left out of the mod)" for reason in left_out.values()]
     types = None
     if manifest.types is not None:

@@ -1,7 +1,6 @@
 """Counts this session's tool calls. `/tally` shows the counts, and `/tally reset` clears them.
 
-Its `tool.call` hook passes the event on untouched, which makes the mod an observer: if it ever
-fails, it is skipped and the call goes ahead.
+Its manifest declares it an observer: if a hook ever fails, it is skipped and the call goes ahead.
 """
 
 from collections import Counter

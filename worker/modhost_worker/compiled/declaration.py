@@ -40,10 +40,9 @@ class Declaration(_Version, forbid_unknown_fields=True, rename="camel"):
     reads_trace: bool | None = None
 
     def scan(self, file: str) -> Scan:
-        passive = self.kind == "observer"
         return Scan(
             hooks=[
-                ScannedHook(hook.pattern, file, 0, hook.matcher, hook.catches, passive)
+                ScannedHook(hook.pattern, file, 0, hook.matcher, hook.catches)
                 for hook in self.hooks
             ],
             calls=sorted(set(self.calls)),
@@ -55,6 +54,7 @@ class Declaration(_Version, forbid_unknown_fields=True, rename="camel"):
             tools=sorted(set(self.tools)),
             next_to=sorted(set(self.next_to)),
             reads_trace=bool(self.reads_trace),
+            observer=self.kind == "observer",
         )
 
 

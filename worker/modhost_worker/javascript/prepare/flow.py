@@ -57,12 +57,8 @@ def method_call(holder: Node, *names: str) -> Node | None:
     return member.called() if member and literals.key(member) in names else None
 
 
-def next_call(reference: Node) -> Node | None:
-    return reference.called() or method_call(reference, "tail")
-
-
 def table_call(reference: Node) -> Node | None:
-    return next_call(reference) or method_call(reference, "to")
+    return reference.called() or method_call(reference, "tail", "to")
 
 
 def _takes_table_nowhere(table: Node) -> bool:

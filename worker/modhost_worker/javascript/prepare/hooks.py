@@ -11,17 +11,19 @@ from modhost_worker.javascript.prepare.flow import (
     Role,
     method_call,
 )
-from modhost_worker.javascript.prepare.passive import is_passive
 from modhost_worker.javascript.prepare.resolver import Resolver, functions
-from modhost_worker.javascript.prepare.syntax import Node
+from modhost_worker.javascript.prepare.syntax import AWAITED, Node
 
 _TIERS = ("user", "append", "builtin", "core")
 _CHAIN_CATCH = "write on(...).catch(handler) as one statement"
+_NO_ANSWER = (
+    "this .catch handler returns nothing, so the failure stands; "
+    "return a refusal, or next(e) to let the event through"
+)
 _STREAMS = "turn.step streams, so its hook must be an async generator; write async function*"
 
 
 def collect_hooks(scan: Scan, flow: Flow, resolver: Resolver) -> None:
-    passive: dict[Node, bool] = {}
     for registration in flow.registrations():
         scan.problems += _faults(registration)
         if (pattern := registration.pattern) is None or not registration.hook:
@@ -33,12 +35,29 @@ def collect_hooks(scan: Scan, flow: Flow, resolver: Resolver) -> None:
         for function in functions([resolver.certain(registration.hook)]):
             if pattern == "turn.step" and not function.is_generator:
                 scan.problems.append(call.problem(_STREAMS))
-            if function not in passive:
-                passive[function] = is_passive(function, resolver.scopes(function), flow)
-            hook.passive = passive[function] and not hook.catches
+        if (catch := registration.catch) and _answers_nothing(catch, resolver):
+            scan.problems.append(Problem(catch.file.path, catch.line, _NO_ANSWER, warning=True))
         scan.hooks.append(hook)
     scan.problems += [*_shadows(flow, resolver), *_repeats(flow, resolver)]
     _collect_next(scan, flow, resolver)
+
+
+def _answers_nothing(catch: Node, resolver: Resolver) -> bool:
+    handlers = functions([resolver.certain(handler) for handler in catch.arguments[:1]])
+    return any(
+        all(map(_is_nothing, resolver.scopes(handler).results(handler)))
+        for handler in handlers
+        if not handler.is_generator
+    )
+
+
+def _is_nothing(result: Node) -> bool:
+    """Also the likely slip `() => console.log(...)`, whose value is undefined."""
+    node = result.inward(AWAITED)
+    if node.kind == "call_expression":
+        callee = node.text_of("function")
+        return callee.startswith("console.") or callee.endswith(".ui.log")
+    return node.kind in ("undefined", "null") or node.operator == "void"
 
 
 def _faults(registration: Registration) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""Reads a mod without running it: which events it hooks, what it calls, and whether it guards."""
+"""Reads a mod without running it: which events it hooks, and what it calls."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,7 @@
 """What a mod does anywhere in its text that would spoil a proof about one of its hooks.
 
 Words are looked for, not syntax, as most files are never parsed. A false alarm only makes a hook
-a little slower, or an observer a guard.
+a little slower.
 """
 
 import re
@@ -53,10 +53,6 @@ class SourceFlags:
     def needs_tasks(self) -> bool:
         """It could tell that a hook runs without a task, and so without a context of its own."""
         return _mention(self._own, _TASKS)
-
-    @cached_property
-    def edits_path(self) -> bool:
-        return _mention(self._own, ["sys.path"])
 
     @cached_property
     def overloads_operators(self) -> bool:

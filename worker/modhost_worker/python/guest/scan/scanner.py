@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .flags import SourceFlags
-from .passive import is_passive
 from .tree import Scope, Tree, last_name, string
 from .values import NotLiteral, Target, TooTangled, Values, argument, literal_matcher
 
@@ -19,6 +17,10 @@ _MOST_PROBLEMS = 50
 _LISTS = "calls env_reads env_writes state_reads state_writes commands tools next_to"
 _IN_FULL = "write each call in full, as {0}.noun.method(...)"
 _OWN_FUNCTION = "a function or method defined in this mod's files"
+_NO_ANSWER = (
+    "this .catch handler returns nothing, so the failure stands; "
+    "return a refusal, or `await next(e)` to let the event through"
+)
 
 
 class Scanner:
@@ -26,12 +28,11 @@ class Scanner:
         self._sources = sources
         self._values = Values(sources)
         self._found: dict[str, set[Any]] = {name: set() for name in _LISTS.split()}
-        self._problems: dict[tuple[str, int, str], None] = {}
+        self._problems: dict[tuple[bool, str, int, str], None] = {}
         self._reads_trace = False
         self._followed: set[tuple[Scope, str, Visit]] = set()
         # By the call of `on`: its tree, what is reported of it, and the hook as it is written.
         self._hooks: dict[ast.AST, tuple[Tree, dict[str, Any], ast.AST]] = {}
-        self._passive: dict[Scope, bool] = {}
         self._path = sources.entry
 
     def run(self) -> dict[str, Any]:
@@ -53,13 +54,13 @@ class Scanner:
             **{name: sorted(found) for name, found in self._found.items()},
             "reads_trace": self._reads_trace or any("trace" in tree.attributes for tree in trees),
             "problems": [
-                {"file": file, "line": line, "message": message}
-                for file, line, message in sorted(self._problems)[:_MOST_PROBLEMS]
+                {"file": file, "line": line, "message": message, "warning": warning}
+                for warning, file, line, message in sorted(self._problems)[:_MOST_PROBLEMS]
             ],
         }
 
-    def _report(self, path: str, line: int, message: str) -> None:
-        self._problems[path, line, message[:500]] = None
+    def _report(self, path: str, line: int, message: str, warning: bool = False) -> None:
+        self._problems[warning, path, line, message[:500]] = None
 
     def _problem(self, tree: Tree, node: Any, message: str) -> None:
         self._report(tree.path, node.lineno, message)
@@ -95,9 +96,8 @@ class Scanner:
         for target in targets:
             self._enter(target, 0, self._visit_on)
         self._check_shadowing()
-        flags = SourceFlags(self._sources, self._sources.trees)
         for tree, hook, function in list(self._hooks.values()):
-            self._follow_hook(tree, hook, function, flags)
+            self._follow_hook(tree, hook, function)
         for tree in list(self._sources.trees.values()):
             for attribute in tree.attributes.get("catch", ()):
                 self._follow_handler(tree, attribute)
@@ -192,9 +192,7 @@ class Scanner:
 
     # Hooks and handlers
 
-    def _follow_hook(
-        self, tree: Tree, hook: dict[str, Any], function: ast.AST, flags: SourceFlags
-    ) -> None:
+    def _follow_hook(self, tree: Tree, hook: dict[str, Any], function: ast.AST) -> None:
         targets = self._values.functions(tree, function)
         if not targets:
             message = f'the hook of on("{hook["pattern"]}") cannot be found; pass {_OWN_FUNCTION}'
@@ -206,14 +204,6 @@ class Scanner:
             self._enter(target, 2, self._visit_next)
             if hook["pattern"] == "engine.create":
                 self._enter(target, 2, self._visit_creating_next)
-            if target.scope not in self._passive:
-                self._passive[target.scope] = is_passive(target.scope, flags)
-        hook["passive"] = self._values.is_direct(tree, function, flags) and all(
-            target.plain and self._passive[target.scope] for target in targets
-        )
-        if hook["passive"]:
-            places = [(target.scope.tree.path, *target.scope.place) for target in targets]
-            hook["functions"] = [f"{path}:{line}:{name}" for path, name, line in places]
 
     def _follow_handler(self, tree: Tree, catch: ast.Attribute) -> None:
         parent = tree.parents[catch]
@@ -223,14 +213,13 @@ class Scanner:
         hooks = [self._hooks[call][1] for call in self._registrations_of(tree, catch.value)]
         for hook in hooks:
             hook["catches"] = True
-        # A handler that cannot be placed may belong to any hook.
-        self._values.spend(0 if hooks else len(self._hooks))
-        for hook in hooks or [hook for _, hook, _ in self._hooks.values()]:
-            hook["passive"] = False
         if parent:
-            for target in self._values.functions(tree, parent.args[0] if called else parent):
+            targets = self._values.functions(tree, parent.args[0] if called else parent)
+            for target in targets:
                 self._enter(target, 0, self._visit_api)
                 self._enter(target, 2, self._visit_next)
+            if hooks and targets and not any(_answers(target.scope) for target in targets):
+                self._report(tree.path, catch.lineno, _NO_ANSWER, warning=True)
 
     def _registrations_of(self, tree: Tree, node: Any) -> list[ast.AST]:
         if type(node) is ast.Name and (owner := tree.owner(node)):
@@ -322,6 +311,13 @@ class Scanner:
                 self._visit_table(tree, use, path)
         elif type(node) is ast.Name and not path:
             self._follow_argument(tree, node, self._visit_table)
+
+
+def _answers(handler: Scope) -> bool:
+    """Say whether a function may give anything but None."""
+    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in handler.flow):
+        return True
+    return not all(type(node) is ast.Constant and node.value is None for node in handler.results)
 
 
 def _takes_three(target: Target) -> bool:

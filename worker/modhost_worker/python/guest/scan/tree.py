@@ -9,10 +9,7 @@ from typing import Any
 _DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef})
 _COMPREHENSIONS = frozenset({ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp})
 _SCOPES = _DEFINITIONS | _COMPREHENSIONS | {ast.Lambda, ast.ClassDef}
-_FLOW = frozenset(
-    {ast.Await, ast.AsyncFor, ast.AsyncWith, ast.Yield, ast.YieldFrom}
-    | {ast.Return, ast.Raise, ast.Assert, ast.Break, ast.Continue}
-)
+_FLOW = frozenset({ast.Await, ast.AsyncFor, ast.AsyncWith, ast.Yield, ast.YieldFrom, ast.Return})
 _NAMED = frozenset({ast.ExceptHandler, ast.MatchAs, ast.MatchStar})
 _NOTED = _FLOW | _NAMED | {ast.Attribute, ast.Call, ast.alias, ast.comprehension}
 _NOTED |= {ast.Global, ast.Nonlocal, ast.MatchMapping}
@@ -49,7 +46,7 @@ class Scope:
         self.outer = outer
         self.bindings: dict[str, list[ast.AST]] = {}
         self.uses: dict[str, list[ast.Name]] = {}  # Of its own names, by inner scopes too.
-        self.flow: list[ast.AST] = []  # Where a function waits, yields or jumps.
+        self.flow: list[ast.AST] = []  # Where a function waits, yields or returns.
         self.declared: dict[str, type] = {}  # Its `global` and `nonlocal` names.
 
     @property
@@ -57,6 +54,13 @@ class Scope:
         """The names of a function's positional parameters."""
         arguments = self.node.args
         return [argument.arg for argument in arguments.posonlyargs + arguments.args]
+
+    @property
+    def results(self) -> list[ast.expr]:
+        """The expressions that a function returns."""
+        if type(self.node) is ast.Lambda:
+            return [self.node.body]
+        return [node.value for node in self.flow if type(node) is ast.Return and node.value]
 
     @property
     def place(self) -> tuple[str, int]:

@@ -8,7 +8,6 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .flags import SourceFlags
 from .tree import Scope, Tree, last_name, string
 
 if TYPE_CHECKING:
@@ -69,21 +68,6 @@ class Values:
     def exported_functions(self, module: str, name: str) -> list[Target]:
         values = self._defined(self.exported(module, name))
         return [v for v in values if type(v) is Target and type(v.scope.node) is not ast.ClassDef]
-
-    def is_direct(self, tree: Tree, node: ast.AST, flags: SourceFlags) -> bool:
-        """Say whether an expression is a function written in place, or just the name of one."""
-        if flags.edits_path and "*" in tree.top.bindings:
-            return False  # What a star brings from such a folder is not known.
-        written = node
-        tree, node = self.constant(tree, node)
-        found = self._named(tree, node) or [(tree, node)]
-        functions = [one[1] for one in found if not isinstance(one, str)]
-        if len(functions) < len(found) or not all(type(one) in _FUNCTIONS for one in functions):
-            return False
-        if type(written) in _FUNCTIONS:
-            return True
-        names = {last_name(written), last_name(node), *(getattr(f, "name", "") for f in functions)}
-        return not any(map(flags.may_replace, names))
 
     def _of(self, tree: Tree, node: ast.AST) -> list[Value]:
         if node not in self._known:
@@ -167,8 +151,7 @@ class Values:
                 yield from self._results(value.scope)
 
     def _results(self, scope: Scope) -> Iterator[Value]:
-        returned = [node.value for node in scope.flow if type(node) is ast.Return and node.value]
-        for node in [scope.node.body] if type(scope.node) is ast.Lambda else returned:
+        for node in scope.results:
             yield from self._of(scope.tree, node)
 
     def _passed(self, tree: Tree, parameter: ast.arg) -> Iterator[Value]:
