@@ -64,7 +64,7 @@ async def test_the_running_worker_cannot_open_a_file_make_a_socket_or_start_a_pr
 
 
 async def test_a_wall_that_cannot_be_raised_is_reported(monkeypatch):
-    tamper(monkeypatch, "sys.modules['pyseccomp'] = None")
+    tamper(monkeypatch, "from modhost_worker.system import seccomp; seccomp.LIBRARY = 'absent'")
     with structlog.testing.capture_logs() as logs:
         async with Host() as host:
             assert "libseccomp" in host.lockdown["seccomp"]

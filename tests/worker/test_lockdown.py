@@ -12,7 +12,8 @@ import ctypes, json, os, resource, select, socket, subprocess, sys, threading, t
 from concurrent.futures import ThreadPoolExecutor
 from modhost_worker.wasm import bindings
 from modhost_worker.wasm import engine
-from modhost_worker.system import lockdown
+from modhost_worker import system
+from modhost_worker.system import seccomp
 
 path, neighbour = sys.argv[1], int(sys.argv[2])
 libc = ctypes.CDLL(None, use_errno=True)
@@ -50,7 +51,7 @@ def test_a_confined_process_has_no_files_sockets_or_processes(run):
     walls, allowed = run("""
 older = ThreadPoolExecutor(1)
 older.submit(int).result()
-walls = lockdown.confine()
+walls = system.confine()
 attempts = {
     "read": lambda: open(path),
     "create": lambda: open(path + "2", "w"),
@@ -77,8 +78,8 @@ print(json.dumps([walls, [
 
 def test_landlock_stands_without_seccomp(run):
     walls, refused = run("""
-sys.modules["pyseccomp"] = None
-print(json.dumps([lockdown.confine(), refused(lambda: open(path))]))
+seccomp.LIBRARY = "absent"
+print(json.dumps([system.confine(), refused(lambda: open(path))]))
 """)
     assert "libseccomp" in walls["seccomp"]
     if "does not offer" in walls["landlock"]:
@@ -92,7 +93,7 @@ import wasmtime
 from modhost_abi.limits import Limits
 ours, theirs = socket.socketpair()
 wasm = engine.new_engine()
-lockdown.confine()
+system.confine()
 bindings.self_test(wasm)
 code = wasmtime.Module(wasm, '''(module (memory 1) (data (i32.const 0) "x")
     (func (export "f") (drop (i32.load (i32.const 0x100000)))))''').serialize()

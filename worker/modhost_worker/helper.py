@@ -4,6 +4,7 @@ It reads a `Source` from stdin and writes a `Prepared` to stdout until stdin end
 msgpack behind a 4-byte big-endian length. Its one argument is `Limits` as JSON.
 """
 
+import gc
 import os
 import resource
 import select
@@ -18,10 +19,8 @@ import wasmtime
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
-from modhost_worker import compiled
+from modhost_worker import compiled, system
 from modhost_worker.javascript.prepare import Preparer
-from modhost_worker.system import lockdown
-from modhost_worker.wasm import bindings
 from modhost_worker.wasm.cache import CacheError
 from modhost_worker.wasm.engine import new_engine
 
@@ -32,16 +31,18 @@ _NICENESS = 5  # Compiling takes every core, and the workers' latency matters mo
 
 def main(argv: Sequence[str]) -> None:
     limits = msgspec.json.decode(argv[0], type=Limits)
-    os.nice(_NICENESS)
-    engine = new_engine()
-    bindings.self_test(engine)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would hold a tenant's code.
+    engine = new_engine()  # Its threads start at the first compile, which is inside the walls.
     preparers: dict[str, Callable[[Source], Prepared]] = {
         "javascript": _script_preparer(engine, limits),
         "wasm": partial(compiled.prepare, engine, limits=limits),
     }
-    _cap_memory(_BASE_MEMORY_BYTES + _MEMORY_PER_WASM_BYTE * limits.wasm_bytes)
-    lockdown.confine()
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    system.restart_if_threaded()
+    os.nice(_NICENESS)
+    system.cap_memory(_BASE_MEMORY_BYTES + _MEMORY_PER_WASM_BYTE * limits.wasm_bytes)
+    system.confine()
+    gc.enable()
+    threading.Thread(target=_exit_on_hang_up, daemon=True).start()
     for source in _sources(sys.stdin.buffer):
         reply = msgspec.msgpack.encode(preparers[source.language](source).within(limits))
         sys.stdout.buffer.writelines((len(reply).to_bytes(LENGTH_BYTES), reply))
@@ -65,21 +66,10 @@ def _sources(stream: BinaryIO) -> Iterator[Source]:
         yield msgspec.msgpack.decode(frame, type=Source)
 
 
-def _cap_memory(size: int) -> None:
-    # Unlike RLIMIT_AS, this leaves out the address space that each linear memory only reserves.
-    inherited = [cap for cap in resource.getrlimit(resource.RLIMIT_DATA) if cap > 0]
-    size = min([size, *inherited])
-    resource.setrlimit(resource.RLIMIT_DATA, (size, size))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-
-def _exit_with_parent() -> None:
-    """Exit, even in the middle of a compile, once nobody can read the answer.
-
-    PR_SET_PDEATHSIG would not do: it follows the parent's thread, and trio spawns from a pool.
-    """
+def _exit_on_hang_up() -> None:
+    """Exit, even in the middle of a compile, once nobody can read the answer."""
     watcher = select.poll()
-    watcher.register(sys.stdout, 0)  # Errors and hang-ups are reported unasked.
+    watcher.register(sys.stdout, select.POLLHUP)
     watcher.poll()
     os._exit(1)
 

@@ -1,37 +1,34 @@
 """Starts a worker: load the runtimes, lock the process down, then serve."""
 
-import ctypes
 import faulthandler
 import gc
 import mmap
 import os
 import resource
-import signal
 import socket
 import traceback
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
-from modhost_worker.compiled import CompiledRuntime
-from modhost_worker.javascript.runtime import JavaScriptRuntime
+from modhost_worker import system
 from modhost_worker.loop.ticker import Ticker
-from modhost_worker.loop.worker import Runtime, WorkerLoop
-from modhost_worker.python import PythonRuntime
-from modhost_worker.system import lockdown
-from modhost_worker.wasm import bindings
-from modhost_worker.wasm.engine import new_engine
+from modhost_worker.start_errors import blaming_wasmtime, check_address_space, explain
 
-# The end of the stream tells a working loop to stop. This ends a hung or stopped one as well.
-_PR_SET_PDEATHSIG = 1
+if TYPE_CHECKING:
+    import wasmtime
+
+    from modhost_worker.loop.worker import WorkerLoop
+
 # At the default, collecting takes longer than decoding a large value does, and stalls everyone.
 _GC_ALLOCATIONS = 200_000
 
 
 def main(argv: list[str]) -> None:
     """`argv` is the JSON of the limits and the descriptor of the ledger; the socket is stdin."""
-    limits = Limits(**msgspec.json.decode(argv[0]))
+    limits, ledger_file = Limits(**msgspec.json.decode(argv[0])), int(argv[1])
     connection = socket.socket(fileno=os.dup(0))
     # Nothing that prints, and no child that builds, may touch the socket.
     with open(os.devnull, "r+b") as nothing:
@@ -41,25 +38,22 @@ def main(argv: list[str]) -> None:
     # wasmtime passes a fault that is no trap to the handler before its own. With none there, a
     # signal sent from outside would only uninstall wasmtime's, and the next trap would be fatal.
     faulthandler.enable(0, all_threads=False)
-    ledger = memoryview(mmap.mmap(int(argv[1]), 0)).cast("q")
-    os.close(int(argv[1]))
+    ledger = memoryview(mmap.mmap(ledger_file, 0)).cast("q")
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        engine = new_engine()
-        bindings.self_test(engine)
-        runtimes: dict[str, Runtime] = {
-            "python": PythonRuntime(engine, limits),
-            "javascript": JavaScriptRuntime(engine, limits),
-            "wasm": CompiledRuntime(engine, limits),
-        }
-        worker = WorkerLoop(connection, ledger, limits, runtimes)
+        system.exit_with_parent()
+        check_address_space()
+        engine, worker = _start(connection, ledger, limits)
+        system.restart_if_threaded(connection.fileno())
     except Exception as error:
-        connection.sendall(frames.Codec(frames.ToWorker, 0).encode(frames.CannotStart(str(error))))
+        refusal = frames.CannotStart(explain(error))
+        connection.sendall(frames.Codec(frames.ToWorker, 0).encode(refusal))
         return
+    os.close(ledger_file)
     os.environ.clear()
-    worker.send(frames.Ready(lockdown.confine()))
+    worker.send(frames.Ready(system.confine()))
     gc.freeze()
     gc.set_threshold(_GC_ALLOCATIONS)
+    gc.enable()
     try:
         worker.flush()
         worker.serve(Ticker(engine.increment_epoch))
@@ -73,3 +67,28 @@ def main(argv: list[str]) -> None:
         finally:
             os.abort()
     os._exit(0)  # Freeing thousands of Stores one by one would only keep the supervisor waiting.
+
+
+def _start(
+    connection: socket.socket, ledger: memoryview, limits: Limits
+) -> "tuple[wasmtime.Engine, WorkerLoop]":
+    """What needs wasmtime is imported here, where a failure can be told to the supervisor."""
+    with blaming_wasmtime(Exception):
+        from modhost_worker.wasm import bindings
+        from modhost_worker.wasm.engine import new_engine
+
+        engine = new_engine(parallel=False)  # A pool's threads would be outside Landlock.
+        bindings.self_test(engine)
+
+    with blaming_wasmtime(AttributeError, TypeError):
+        from modhost_worker.compiled import CompiledRuntime
+        from modhost_worker.javascript.runtime import JavaScriptRuntime
+        from modhost_worker.loop.worker import Runtime, WorkerLoop
+        from modhost_worker.python import PythonRuntime
+
+        runtimes: dict[str, Runtime] = {
+            "python": PythonRuntime(engine, limits),
+            "javascript": JavaScriptRuntime(engine, limits),
+            "wasm": CompiledRuntime(engine, limits),
+        }
+        return engine, WorkerLoop(connection, ledger, limits, runtimes)

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import anyio
@@ -14,12 +15,15 @@ import modhost_abi
 from modhost_abi.limits import Limits
 
 # With no environment, the child is told where this process imports from and where the cache is.
-# Importing makes no garbage, so looking for it would only slow the start.
+# Importing makes no garbage, so the collector is off until `main` has started.
 _BOOT = (
     "import gc, os, sys; gc.disable(); sys.path[:] = sys.argv[1].split('\\n')\n"
     "os.environ['MODHOST_CACHE'] = sys.argv[2]\n"
-    "from modhost_worker.{} import main; gc.enable(); main(sys.argv[3:])"
+    "from modhost_worker.{} import main; main(sys.argv[3:])"
 )
+# Without `site`, no .pth file of the embedder's can start a thread in the child, or slow it.
+_FLAGS = ("-P", "-S", "-X", "utf8")
+_LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH")
 
 
 def start_child(
@@ -38,11 +42,11 @@ def start_child(
         try:
             # Not anyio's: the worker's death signal follows the thread that started it.
             child = subprocess.Popen(
-                [sys.executable, "-I", "-X", "utf8", "-c", _BOOT.format(module), *arguments],
+                [find_python(), *_FLAGS, "-c", _BOOT.format(module), *arguments],
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 pass_fds=descriptors,
-                env={},
+                env=child_environment(),
                 cwd="/",
                 start_new_session=True,  # Ctrl-C is for the embedder to act on.
             )
@@ -51,6 +55,33 @@ def start_child(
             raise
     ours.setblocking(False)
     return child, ours
+
+
+def find_python() -> str:
+    """This Python as a program. In a server that embeds it, `sys.executable` is the server."""
+    if os.path.basename(sys.executable or "").lower().startswith("python"):
+        return sys.executable
+    name = "python{}.{}{}".format(*sys.version_info[:2], sys.abiflags)
+    for prefix in (sys.exec_prefix, sys.base_exec_prefix, sysconfig.get_config_var("exec_prefix")):
+        if os.access(path := os.path.join(prefix, "bin", name), os.X_OK):
+            return path
+    raise FileNotFoundError(
+        f"sys.executable is {sys.executable!r}, and there is no {name} in {sys.exec_prefix}/bin; "
+        "set sys.executable to that program"
+    )
+
+
+def child_environment() -> dict[str, str]:
+    """Only what this Python may need in order to start. Any other variable could be a secret."""
+    folders = (*_LIBRARY_PATHS, *(() if sys.flags.ignore_environment else ("PYTHONHOME",)))
+    kept = {
+        name: os.pathsep.join(map(os.path.abspath, filter(None, paths.split(os.pathsep))))
+        for name in folders
+        if (paths := os.environ.get(name))
+    }
+    if side := os.environ.get("MODHOST_SYSTEM"):
+        kept["MODHOST_SYSTEM"] = side
+    return kept
 
 
 def _import_paths() -> list[str]:

@@ -1,13 +1,11 @@
 """Keeps tenants, and the worker as a whole, within their share of private pages."""
 
-import ctypes
 import gc
-import mmap
-import os
 from collections import Counter
 from collections.abc import Collection
 
 from modhost_abi.limits import Limits
+from modhost_worker import system
 from modhost_worker.loop.sandboxed import Sandboxed
 from modhost_worker.loop.scheduler import TenantQueue
 
@@ -22,8 +20,7 @@ class MemoryWatch:
     def __init__(self, limits: Limits, environments: Collection[Sandboxed]) -> None:
         self._limits = limits
         self._environments = environments
-        self._statm = os.open("/proc/self/statm", os.O_RDONLY)  # No file opens after lockdown.
-        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._private_bytes = system.private_bytes_reader()
         self._tenants: Counter[TenantQueue] = Counter()
         self._peak = self._private_bytes()
         self._closed = 0
@@ -55,8 +52,7 @@ class MemoryWatch:
         self._closed += 1
         if self._closed % _TRIM_EVERY == 0:
             self._tidy()
-            if self._trim:
-                self._trim(0)
+            system.trim_heap()
 
     def _tidy(self) -> None:
         self._grown = 0
@@ -73,7 +69,3 @@ class MemoryWatch:
         environment.private_bytes = 0
         if self._tenants[environment.tenant] <= 0:
             del self._tenants[environment.tenant]
-
-    def _private_bytes(self) -> int:
-        _, resident, shared, _ = os.pread(self._statm, 128, 0).split(None, 3)
-        return (int(resident) - int(shared)) * mmap.PAGESIZE

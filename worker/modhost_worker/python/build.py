@@ -21,9 +21,9 @@ _SHARED = (
     *("__init__.py", "wire/__init__.py", "wire/kinds.py", "python_sdk/*.py"),
     *("events/__init__.py", "events/matchers.py", "events/patterns.py"),
 )
-# The prctl is PR_SET_PDEATHSIG: a worker that is killed takes its build along.
+# A worker that is killed takes its build along.
 _COMPONENTIZE = (
-    "import ctypes, signal; ctypes.CDLL(None).prctl(1, signal.SIGKILL)\n"
+    "from modhost_worker import system; system.exit_with_parent()\n"
     "import componentize_py, sys; sys.exit(componentize_py.script())"
 )
 

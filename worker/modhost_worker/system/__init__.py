@@ -1,1 +1,59 @@
-"""Everything that is particular to an operating system."""
+"""Everything that is particular to an operating system.
+
+`linux` and `posix` offer the same names, and the rest of the worker takes them from here.
+`MODHOST_SYSTEM=posix` chooses the plain side on Linux too, which is how it is tested.
+"""
+
+import os
+import resource
+import sys
+
+if sys.platform == "linux" and os.environ.get("MODHOST_SYSTEM") != "posix":
+    from modhost_worker.system.linux import (
+        MAP_NORESERVE,
+        cap_memory,
+        confine,
+        exit_with_parent,
+        has_acl,
+        memory_file,
+        private_bytes_reader,
+        restart_if_threaded,
+        trim_heap,
+    )
+else:
+    from modhost_worker.system.posix import (
+        MAP_NORESERVE,
+        cap_memory,
+        confine,
+        exit_with_parent,
+        has_acl,
+        memory_file,
+        private_bytes_reader,
+        restart_if_threaded,
+        trim_heap,
+    )
+
+__all__ = [
+    "ADDRESS_SPACE_REMEDY",
+    "MAP_NORESERVE",
+    "address_space_limit",
+    "cap_memory",
+    "confine",
+    "exit_with_parent",
+    "has_acl",
+    "memory_file",
+    "private_bytes_reader",
+    "restart_if_threaded",
+    "trim_heap",
+]
+
+ADDRESS_SPACE_REMEDY = (
+    "each running mod reserves over 4 GiB of address space, almost none of which becomes memory; "
+    "lift `ulimit -v` (RLIMIT_AS), and cap memory with a cgroup instead"
+)
+
+
+def address_space_limit() -> int | None:
+    """The bytes that `ulimit -v` allows, if it is set."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if limit == resource.RLIM_INFINITY else limit

@@ -21,6 +21,7 @@ from pathlib import Path
 import wasmtime
 import xxhash
 
+from modhost_worker import system
 from modhost_worker.wasm.engine import new_engine
 
 _REMEDY = "set MODHOST_CACHE to a folder that only you can write"
@@ -93,7 +94,7 @@ def _check_trusted(path: Path, *, above: bool = False) -> None:
     writers = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     if above and status.st_mode & stat.S_ISVTX:
         writers = 0
-    if writers == stat.S_IWGRP and _is_personal_group(status.st_gid) and not _has_acl(path):
+    if writers == stat.S_IWGRP and _is_personal_group(status.st_gid) and not system.has_acl(path):
         writers = 0
     if status.st_uid not in (0, os.geteuid()):
         fault = f"{path} belongs to another user; change its owner"
@@ -112,11 +113,6 @@ def _is_personal_group(gid: int) -> bool:
         return False
     # Root's group is not its own: container platforms run any user in it.
     return gid != 0 and group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}
-
-
-def _has_acl(path: Path) -> bool:
-    """If so, the group's bits stand for every user and group that the list names."""
-    return "system.posix_acl_access" in os.listxattr(path)
 
 
 def _find(folder: Path, stem: str) -> Path | None:
