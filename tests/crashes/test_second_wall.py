@@ -23,7 +23,7 @@ def when_confined(lines):
         "import socket, time\nfrom modhost_worker.loop.worker import WorkerLoop\n"
         "def serve(self, ticker, serve=WorkerLoop.serve):\n"
         + "".join(f"    {line}\n" for line in lines)
-        + "    serve(self, ticker)\nWorker.serve = serve\n"
+        + "    serve(self, ticker)\nWorkerLoop.serve = serve\n"
     )
 
 
