@@ -1,4 +1,4 @@
-/* modhost.h: write a mod in C. It needs no libc; include it in exactly one source file.
+/* modhost.h: write a mod in C. It works with or without libc. Include it in one source file.
  *
  *     MH_HOOK(no_rm, "tool.call", {"tool": "Bash"}) {
  *         if (mh_contains(mh_get(e, "command"), "rm -rf")) mh_deny(run, "Not that.");
@@ -128,6 +128,15 @@ MH__API void *mh_alloc(size_t size) {
         mh_free(fresh + 1);
     }
 }
+
+#ifdef __wasi__
+#include <stdlib.h>
+/* An older libc takes all the memory that there is at its first malloc, so that comes first. */
+__attribute__((constructor(101))) static void mh__start_libc_heap(void) {
+    void *volatile block = malloc(1);
+    free(block);
+}
+#endif
 
 /* Allocate or trap. With an `owner`, the block joins that list and is freed with it. */
 MH__API void *mh__take(size_t size, mh__block **owner) {
@@ -481,7 +490,8 @@ MH__API void mh__serve(int kind, uint64_t id, const uint8_t *at) {
 }
 
 void __wasm_call_ctors(void);
-__attribute__((export_name("_initialize"))) void mh__initialize(void) { __wasm_call_ctors(); }
+/* Weak, so that libc's own takes its place. */
+__attribute__((weak, export_name("_initialize"))) void _initialize(void) { __wasm_call_ctors(); }
 
 __attribute__((export_name("modhost_reserve"))) void *modhost_reserve(size_t size) {
     mh_free(mh__input);

@@ -7,7 +7,7 @@ import wasmtime
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import Prepared, Problem, Scan, Source
-from modhost_worker.compiled import declaration
+from modhost_worker.compiled import declaration, wasi
 from modhost_worker.compiled.declaration import Unfit
 from modhost_worker.compiled.runtime import INITIALIZE, RESERVE, STEP, Artifact
 from modhost_worker.wasm import bindings, imports
@@ -52,7 +52,7 @@ def _check_format(engine: wasmtime.Engine, wasm: bytes, limits: Limits) -> None:
     if not wasm.startswith(_HEADER[:4]):
         raise Unfit("it is not a binary WebAssembly module; compile it for wasm32")
     if wasm[6:8] == b"\x01\0":
-        raise Unfit("it is a component; build a core module, such as for wasm32-unknown-unknown")
+        raise Unfit("it is a component; build a core module, such as for wasm32-wasip1")
     wasmtime.Module.validate(engine, wasm)
 
 
@@ -79,12 +79,17 @@ def _check_module(engine: wasmtime.Engine, module: wasmtime.Module, limits: Limi
     wanted, offered = module.imports, module.exports
     if len(wanted) + len(offered) > _MAX_EXTERNALS:
         raise Unfit(f"it has over {_MAX_EXTERNALS} imports and exports; export only the ABI's")
+    # Its runtime would be started and stopped by `_start`, which is never called.
+    names = {item.name for item in wanted} | {item.name for item in offered}
+    if {"_start", "proc_exit"} <= names and INITIALIZE not in names:
+        raise Unfit(
+            "it is a WASI program with a main function; build it as a library, with "
+            "-buildmode=c-shared in Go, -mexec-model=reactor in C, or as a cdylib in Rust"
+        )
     if faults := [*_import_faults(wanted), *_export_faults(offered, limits)]:
         raise Unfit(*faults)
     # With no start function this runs nothing, and it finds tables and data that do not fit.
-    linker = bindings.CoreLinker(engine)
-    imports.define_core_imports(linker)
-    with linker, new_store(engine, limits) as store:
+    with wasi.Wasi(engine).linker as linker, new_store(engine, limits) as store:
         try:
             bindings.instantiate(store, linker, module)
         except Trapped as error:
@@ -92,13 +97,13 @@ def _check_module(engine: wasmtime.Engine, module: wasmtime.Module, limits: Limi
 
 
 def _import_faults(wanted: list[wasmtime.ImportType]) -> Iterator[str]:
-    allowed = {name: signature for name, signature, _ in imports.CORE_IMPORTS}
+    allowed = wasi.SIGNATURES
     for item in wanted:
         name = f"{item.module}.{item.name}"
         if item.module != imports.WASI_P1 or item.name not in allowed:
             yield (
-                f"it imports {name!r:.100}; a mod may import only {' and '.join(allowed)} "
-                f"from {imports.WASI_P1}, and reaches all else through `$` calls"
+                f"it imports {name!r:.100}; a mod may import only WASI preview 1 "
+                f"({imports.WASI_P1}), and reaches all else through `$` calls"
             )
         elif _signature(item.type) != allowed[item.name]:
             yield f"its import {name} must be a function ({allowed[item.name]})"

@@ -13,8 +13,9 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 from modhost_abi.wire.guest import MSGPACK, HooksMessage, HookSpec, Step
 from modhost_abi.wire.kinds import LOAD
-from modhost_worker.wasm import bindings, imports
-from modhost_worker.wasm.bindings import CoreCall, CoreLinker, GuestMemory, Instantiation
+from modhost_worker.compiled.wasi import Process, Wasi
+from modhost_worker.wasm import bindings
+from modhost_worker.wasm.bindings import CoreCall, GuestMemory, Instantiation
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
 from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
@@ -45,8 +46,7 @@ class CompiledRuntime:
     def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
         self._engine = engine
         self._limits = limits
-        self._linker = CoreLinker(engine)
-        imports.define_core_imports(self._linker)
+        self._wasi = Wasi(engine)
         # wasmtime keeps each module's initial memory in a memfd, and the usual limit is 1,024.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = max(soft, limits.worker_environments + 1024)
@@ -55,7 +55,7 @@ class CompiledRuntime:
 
     def sandbox(self, binary: bytes = b"") -> Sandbox:
         store = new_store(self._engine, self._limits)
-        return _CompiledSandbox(store, self._linker, binary, max_reply_bytes(self._limits))
+        return _CompiledSandbox(store, self._wasi, binary, max_reply_bytes(self._limits))
 
 
 class _CompiledSandbox:
@@ -66,29 +66,44 @@ class _CompiledSandbox:
     _step: CoreCall
     _reserve: CoreCall
 
-    def __init__(
-        self, store: wasmtime.Store, linker: CoreLinker, binary: bytes, max_reply: int
-    ) -> None:
+    def __init__(self, store: wasmtime.Store, wasi: Wasi, binary: bytes, max_reply: int) -> None:
         self._store = store
-        self._linker = linker
+        self._wasi = wasi
+        self._process = Process()
+        self._run = 0  # The one that the current step serves.
         self._binary = binary
         self._max_reply = max_reply
         self._input = self._capacity = 0
         self._work: _Slices | None = None  # A step that takes more than one uninterrupted call.
 
-    def begin(self, step: Step) -> bytes | None:
+    def begin(self, step: Step | None = None) -> bytes | None:
+        process = self._process
+        self._wasi.enter(process)
+        try:
+            reply = self._resume() if step is None else self._begin(step)
+        except Trapped as trap:
+            raise process.output.explain(trap) if process.output else trap from None
+        if process.output is None or reply is None:
+            return reply
+        output, process.output = process.output, None
+        return output.before(reply, self._run)
+
+    resume = begin
+
+    def _begin(self, step: Step) -> bytes | None:
+        self._run = step[1]
         if step[0] == LOAD:
             self._work = self._load(step)
-            return self.resume()
+            return self._resume()
         data = _pack_step(step)
         if len(data) > self._capacity:
             self._work = self._deliver(data)
-            return self.resume()
+            return self._resume()
         self._memory.write(self._input, data)
         span = self._step.begin(len(data))
         return None if span is None else self._reply(span)
 
-    def resume(self) -> bytes | None:
+    def _resume(self) -> bytes | None:
         if self._work is None:
             span = self._step.resume()
             return None if span is None else self._reply(span)
@@ -144,7 +159,7 @@ class _CompiledSandbox:
         except wasmtime.WasmtimeError as error:
             raise Trapped(f"its code cannot be loaded: {bindings.root_cause(error)}") from None
         with module:
-            instance = yield from _slices(Instantiation(store, self._linker, module))
+            instance = yield from _slices(Instantiation(store, self._wasi.linker, module))
         exports = instance.exports(store)
         self._memory = GuestMemory.of(store, exports["memory"])
         self._step = CoreCall(store, exports[STEP])

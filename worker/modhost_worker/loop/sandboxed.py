@@ -121,6 +121,8 @@ class Sandboxed(Environment):
                 try:
                     self._advance()
                 except (Trapped, BrokenGuest) as error:
+                    for line in error.output if isinstance(error, Trapped) else ():
+                        self._log(line.level, line.text)
                     self.die("crash", str(error))
             except Exception:
                 self._ledger[RUNNING] = self.number  # The worker ends, and this is why.

@@ -1,12 +1,17 @@
 """What the scheduler needs of a runtime."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
-from modhost_abi.wire.guest import Dialect, Step
+from modhost_abi.wire.guest import Dialect, LogMessage, Step
 
 
 class Trapped(Exception):
     """The guest trapped or broke the ABI. Its sandbox must be closed and never entered again."""
+
+    def __init__(self, why: str, output: Sequence[LogMessage] = ()) -> None:
+        super().__init__(why)
+        self.output = output  # What it wrote in the step that it did not finish.
 
 
 class Sandbox(Protocol):
