@@ -48,6 +48,7 @@ class Limits:
     zip_bytes: int = 80 * _MIB  # One zip, packed and unpacked.
     package_files: int = 4_096  # Files in one mod's folder or zip.
     store_bytes: int = 4 * _MIB  # One mod's `$.store`.
+    store_queue_bytes: int = 32 * _MIB  # One tenant's `$.store` calls that wait for the database.
     state_bytes: int = 4 * _MIB  # One mod's `$.state`.
 
     # Capabilities

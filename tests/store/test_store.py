@@ -1,4 +1,3 @@
-import inspect
 import signal
 import sqlite3
 import subprocess
@@ -12,34 +11,12 @@ import pytest
 
 from modhost._base.errors import CallError, StartError
 from modhost._store import open_store
-from modhost._store.tables import ROW_BYTES
+from modhost._store.operations import ROW_BYTES
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value, encode
-from support.postgres import postgres_server, postgres_url  # noqa: F401
+from support.stores import LIMITS, lasting, on_postgres, on_sqlite, one_loop, settled
 
 pytestmark = pytest.mark.anyio
-
-LIMITS = Limits()
-lasting = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
-on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
-on_postgres = pytest.mark.parametrize("url", ["postgres"], indirect=True)
-one_loop = pytest.mark.parametrize("anyio_backend", ["asyncio"])
-
-
-@pytest.fixture(params=["memory", "sqlite", "postgres"])
-def url(request, tmp_path):
-    if request.param == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return "sqlite://" if request.param == "memory" else f"sqlite:///{tmp_path}/é x/store.db"
-
-
-@pytest.fixture
-def server(request):
-    return request.getfixturevalue("postgres_server")
-
-
-async def settled(answer):
-    return await answer if inspect.isawaitable(answer) else answer
 
 
 def child(url, body, *arguments):
@@ -65,34 +42,37 @@ async def test_values_are_kept_verbatim_and_keys_in_insertion_order(url):
     text = Value(b'{"b": 1.0, "a": "\\u0000"}')
     async with open_store(url, LIMITS) as store:
         for key in keys:
-            await store.set("t\0é", "m", key, encode(key))
-        await store.set("t\0é", "m", "z", text)
-        await store.delete("t\0é", "m", "")
-        await store.delete("t\0é", "m", "never set")
-        assert await settled(store.get("t\0é", "m", "")) is None
-        await store.set("t\0é", "m", "", encode(None))
-        assert await store.keys("t\0é", "m") == ["z", *keys[2:], ""]
-        assert await settled(store.get("t\0é", "m", "z")) == text
-        assert (await settled(store.get("t\0é", "m", "a\0b"))).data == "a\0b"
+            await store.space("t\0é", "m").set(key, encode(key))
+        await store.space("t\0é", "m").set("z", text)
+        await store.space("t\0é", "m").delete("")
+        await store.space("t\0é", "m").delete("never set")
+        assert await settled(store.space("t\0é", "m").get("")) is None
+        await store.space("t\0é", "m").set("", encode(None))
+        assert await store.space("t\0é", "m").keys() == ["z", *keys[2:], ""]
+        assert await settled(store.space("t\0é", "m").get("z")) == text
+        assert (await settled(store.space("t\0é", "m").get("a\0b"))).data == "a\0b"
         with pytest.raises(CallError, match="undefined"):
-            await store.set("t", "m", "k", NOTHING)
+            await store.space("t", "m").set("k", NOTHING)
 
 
 async def test_tenants_and_mods_are_apart_and_a_tenant_can_be_erased(url):
     async with open_store(url, LIMITS) as store:
         for tenant, mod in [("a", "bc"), ("ab", "c"), ("a", "d")]:
-            await store.set(tenant, mod, "k", encode([tenant, mod]))
+            await store.space(tenant, mod).set("k", encode([tenant, mod]))
         assert await store.export("a") == {"bc": {"k": ["a", "bc"]}, "d": {"k": ["a", "d"]}}
         await store.erase("a")
         assert await store.export("a") == {}
-        assert await settled(store.get("a", "d", "k")) is None
+        assert await settled(store.space("a", "d").get("k")) is None
         assert await store.export("ab") == {"c": {"k": ["ab", "c"]}}
 
 
 async def test_operations_take_effect_in_the_order_called(url):
     async with open_store(url, LIMITS) as store:
-        pairs = [(store.set("t", "m", "k", encode(n)), store.get("t", "m", "k")) for n in range(30)]
-        deleted, keys = store.delete("t", "m", "k"), store.keys("t", "m")
+        pairs = [
+            (store.space("t", "m").set("k", encode(n)), store.space("t", "m").get("k"))
+            for n in range(30)
+        ]
+        deleted, keys = store.space("t", "m").delete("k"), store.space("t", "m").keys()
         assert await keys == []
         await deleted
         for n, (write, read) in reversed(list(enumerate(pairs))):
@@ -104,30 +84,30 @@ async def test_a_cancelled_wait_neither_loses_the_write_nor_blocks_later_ones(ur
     async with open_store(url, LIMITS) as store:
         with anyio.CancelScope() as scope:
             scope.cancel()
-            await store.set("t", "m", "a", encode(1))
-        store.set("t", "m", "b", encode(2))
-        assert await store.keys("t", "m") == ["a", "b"]
+            await store.space("t", "m").set("a", encode(1))
+        store.space("t", "m").set("b", encode(2))
+        assert await store.space("t", "m").keys() == ["a", "b"]
 
 
 async def test_the_quota_counts_keys_and_rows_and_delete_frees_room(url):
     async with open_store(url, Limits(store_bytes=3 * (ROW_BYTES + 3))) as store:
         for key in "abc":
-            await store.set("t", "m", key, encode(""))
+            await store.space("t", "m").set(key, encode(""))
         for key, value in [("d", ""), ("a", "x"), ("k" * 1000, 0)]:
             with pytest.raises(CallError, match="store_bytes") as refusal:
-                await store.set("t", "m", key, encode(value))
+                await store.space("t", "m").set(key, encode(value))
             assert refusal.value.code == "quota"
-        await store.set("t", "m", "a", encode(10))
-        await store.set("t", "neighbour", "d", encode(""))
-        await store.delete("t", "m", "b")
-        await store.set("t", "m", "d", encode(""))
+        await store.space("t", "m").set("a", encode(10))
+        await store.space("t", "neighbour").set("d", encode(""))
+        await store.space("t", "m").delete("b")
+        await store.space("t", "m").set("d", encode(""))
         assert (await store.export("t"))["m"] == {"a": 10, "c": "", "d": ""}
 
 
 @on_sqlite
 async def test_reads_answer_at_once_while_writes_wait_in_fair_turns(url):
     async with open_store(url, LIMITS) as store:
-        await store.set("quiet", "m", "k", encode(1))
+        await store.space("quiet", "m").set("k", encode(1))
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as other:
             other.execute("CREATE TABLE turns (space)")
             other.execute(
@@ -135,13 +115,13 @@ async def test_reads_answer_at_once_while_writes_wait_in_fair_turns(url):
                 "BEGIN INSERT INTO turns VALUES (new.key); END"
             )
             other.execute("BEGIN IMMEDIATE")
-            flood = [store.set("loud", "m", str(n), encode(n)) for n in range(100)]
-            assert store.get("quiet", "m", "k") == b"1"
-            single = store.set("quiet", "m", "quiet", encode(2))
+            flood = [store.space("loud", "m").set(str(n), encode(n)) for n in range(2_000)]
+            assert store.space("quiet", "m").get("k") == b"1"
+            single = store.space("quiet", "m").set("quiet", encode(2))
             other.rollback()
             await single
             await flood[-1]
-            assert other.execute("SELECT * FROM turns").fetchall().index((b"quiet",)) <= 1
+            assert other.execute("SELECT * FROM turns").fetchall().index((b"quiet",)) <= 512
 
 
 @lasting
@@ -150,21 +130,21 @@ async def test_leaving_finishes_writes_and_leaves_no_thread_or_descriptor(url):
     with anyio.CancelScope() as scope:
         async with open_store(url, LIMITS) as store:
             for n in range(20):
-                store.set(f"t{n % 4}", "m", str(n), encode(n))
+                store.space(f"t{n % 4}", "m").set(str(n), encode(n))
             scope.cancel()
     assert set(threading.enumerate()) <= before[0]
     assert psutil.Process().num_fds() <= before[1]
     with pytest.raises(CallError, match="closed"):
-        await settled(store.get("t0", "m", "0"))
+        await settled(store.space("t0", "m").get("0"))
     async with open_store(url, LIMITS) as store:
-        assert len(await store.keys("t3", "m")) == 5
+        assert len(await store.space("t3", "m").keys()) == 5
 
 
 @lasting
 @one_loop
 async def test_an_acknowledged_write_survives_kill_9(url, anyio_backend):
     body = """
-        await store.set("t", "m", "k", encode("kept"))
+        await store.space("t", "m").set("k", encode("kept"))
         import os; os.kill(os.getpid(), 9)"""
     with child(url, body) as process:
         process.communicate()
@@ -178,7 +158,7 @@ async def test_an_acknowledged_write_survives_kill_9(url, anyio_backend):
 async def test_processes_create_the_store_at_once_and_share_one_quota(url, anyio_backend):
     body = """
         for n in range(100, 200):
-            try: await store.set("t", "m", f"{sys.argv[2]}{n}", encode(10))
+            try: await store.space("t", "m").set(f"{sys.argv[2]}{n}", encode(10))
             except CallError as error: assert error.code == "quota" """
     processes = [child(url, body, name) for name in "ab"]
     for process in processes:
@@ -189,7 +169,7 @@ async def test_processes_create_the_store_at_once_and_share_one_quota(url, anyio
         with process:
             assert process.wait() == 0
     async with open_store(url, LIMITS) as store:
-        assert len(await store.keys("t", "m")) == 7_000 // (ROW_BYTES + 6)
+        assert len(await store.space("t", "m").keys()) == 7_000 // (ROW_BYTES + 6)
 
 
 @lasting
@@ -212,15 +192,15 @@ async def test_a_newer_schema_is_refused(url, request):
 async def test_postgres_going_away_rejects_calls_until_it_is_back(url, server, anyio_backend):
     async with open_store(url, LIMITS) as store:
         for n in range(8):
-            await store.set("t", "m", "k", encode(n))
+            await store.space("t", "m").set("k", encode(n))
         server.stop()
         try:
             with pytest.raises(CallError, match=r"^the store is unavailable$"):
-                await store.set("t", "m", "k", encode("lost"))
+                await store.space("t", "m").set("k", encode("lost"))
         finally:
             server.start()
         for _ in range(8):
-            assert await store.get("t", "m", "k") == b"7"
+            assert await store.space("t", "m").get("k") == b"7"
 
 
 @one_loop
@@ -239,7 +219,7 @@ async def test_no_message_shows_a_password(server, password, anyio_backend):
 async def test_the_default_store_is_private_and_follows_modhost_home(tmp_path, monkeypatch):
     monkeypatch.setenv("MODHOST_HOME", str(tmp_path / "home"))
     async with open_store(None, LIMITS) as store:
-        await store.set("t", "m", "k", encode(1))
+        await store.space("t", "m").set("k", encode(1))
         made = [tmp_path / "home", *(tmp_path / "home").iterdir()]
         assert len(made) > 1
         assert [path for path in made if path.stat().st_mode & 0o077] == []

@@ -186,6 +186,13 @@ def _state(e: _Fields) -> _Fields:
     return address | {name: e[name] for name in ("value", "ifVersion") if name in e}
 
 
+def _amount(e: _Fields) -> _Fields:
+    """The options may stand in the amount's place, which is where Python's keywords arrive."""
+    if isinstance(options := e["by"], dict):
+        e |= {"by": 1} | {k: options[k] for k in ("by", "ttlMs") if options.get(k) is not None}
+    return e
+
+
 def _call(
     name: str,
     parameters: str = "...input:object",
@@ -224,6 +231,7 @@ _KEYS = {
     ("process.run", "init"): "cwd env stdin timeoutMs",
     ("state.get", "ref"): "plugin key id",
     ("state.set", "...options"): "ifVersion",
+    ("store.increment", "by"): "by ttlMs",
     ("ui.ask", "choices"): " ".join(_CHOICES.types),
     ("ui.ask", "more"): " ".join(_CHOICES.types),
 }
@@ -236,7 +244,9 @@ _LISTED = dict(
         _call("fs.exists", "path"),
         _call("fs.stat", "path" + _OPTIONS, {"resolve": False}),
         _call("store.get", "key"),
-        _call("store.set", "key value:any"),
+        _call("store.set", "key value:any" + _OPTIONS),
+        _call("store.increment", "key by?:number|object" + _OPTIONS, {"by": 1}, finish=_amount),
+        _call("store.compareAndSet", "key expected:any value:any" + _OPTIONS),
         _call("store.delete", "key"),
         _call("state.get", "ref:object", finish=_state),
         _call("state.set", "ref:object value:any" + _OPTIONS, finish=_state),

@@ -120,7 +120,9 @@ class StoreNoun(Noun):
     """This mod's JSON values, kept across sessions. A missing key reads None."""
 
     get: Callable[[str], Pending[Any]]
-    set: Callable[[str, Any], Pending[None]]
+    set: Callable[..., Pending[None]]
+    increment: Callable[..., Pending[float]]
+    compareAndSet: Callable[..., Pending[bool]]
     delete: Callable[[str], Pending[None]]
     keys: Callable[[], Pending[list[str]]]
 

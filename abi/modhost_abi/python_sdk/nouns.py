@@ -13,7 +13,7 @@ from modhost_abi.python_sdk.pending import Pending, Signal, Stream
 
 _UNANSWERED = frozenset({"ui.log", "ui.toast", "ui.status", "ui.notice", "ui.invalidate"})
 # The host cannot tell the object of their keywords from a value that is an object.
-_SETTERS = frozenset({"store.set", "state.set"})
+_VALUE_PLACES = {"store.set": 2, "state.set": 2, "store.compareAndSet": 3}
 
 
 class Cell(dict[str, Any]):
@@ -52,8 +52,9 @@ class Method:
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         channel = self._channel
         if options:
-            if len(arguments) < 2 and self.name in _SETTERS:
-                raise HooksTypeError(f"api.{self.name} takes the value second, without a keyword")
+            if len(arguments) < (place := _VALUE_PLACES.get(self.name, 0)):
+                nth = "second" if place == 2 else "third"
+                raise HooksTypeError(f"api.{self.name} takes the value {nth}, without a keyword")
             arguments += ({_unescape(key): value for key, value in options.items()},)
         signal = None
         if arguments and type(last := arguments[-1]) is dict and type(last.get("signal")) is Signal:

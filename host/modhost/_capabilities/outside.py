@@ -1,6 +1,6 @@
-"""Binds the capabilities that leave the session to their caller: store, files, web, children."""
+"""Binds the capabilities that leave the session to their caller: files, web, children."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,26 +9,6 @@ from modhost._capabilities import files, processes
 from modhost._capabilities.context import Context
 from modhost._dispatch.cores import in_tenant_thread
 from modhost_abi.values import Value, encode
-
-
-def store_get(context: Context, e: dict[str, Any]) -> Value | Awaitable[Value | None] | None:
-    copy = context.copy
-    return copy.household.supervisor.store.get(copy.caller.tenant, copy.caller.mod_id, e["key"])
-
-
-def store_set(context: Context, e: dict[str, Any]) -> Awaitable[None]:
-    store, caller = context.copy.household.supervisor.store, context.copy.caller
-    return store.set(caller.tenant, caller.mod_id, e["key"], encode(e["value"]))
-
-
-def store_delete(context: Context, e: dict[str, Any]) -> Awaitable[None]:
-    store, caller = context.copy.household.supervisor.store, context.copy.caller
-    return store.delete(caller.tenant, caller.mod_id, e["key"])
-
-
-async def store_keys(context: Context, e: dict[str, Any]) -> Value | None:
-    store, caller = context.copy.household.supervisor.store, context.copy.caller
-    return context.value(await store.keys(caller.tenant, caller.mod_id))
 
 
 async def file(context: Context, e: dict[str, Any]) -> Value | None:

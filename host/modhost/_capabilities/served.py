@@ -6,7 +6,7 @@ from typing import Any
 
 from modhost._base.errors import CallError
 from modhost._base.grants import remedy
-from modhost._capabilities import outside, registry, ui
+from modhost._capabilities import outside, registry, store, ui
 from modhost._capabilities.clock import Delay
 from modhost._capabilities.context import Capability, Context
 from modhost._capabilities.provided import answerer_for, provided
@@ -106,10 +106,7 @@ def _env_set(context: Context, e: dict[str, Any]) -> Value:
 
 # The host checks these calls' scopes, or owns their data, so no provider can take their place.
 SEALED: dict[str, Capability] = {
-    "store.get": outside.store_get,
-    "store.set": outside.store_set,
-    "store.delete": outside.store_delete,
-    "store.keys": outside.store_keys,
+    **store.CAPABILITIES,
     "state.get": lambda context, e: context.copy.household.state.get(context, e),
     "state.set": lambda context, e: context.copy.household.state.set(context, e),
     **{f"fs.{op}": outside.file for op in ("read", "write", "list", "exists", "stat")},

@@ -17,17 +17,18 @@ _EMPTY_MODS = {
 
 
 @click.command()
-def command() -> None:
+@click.option("--store", metavar="URL", help="Also create or upgrade this store's tables.")
+def command(store: str | None) -> None:
     """Build the runtimes now, and not at first use.
 
     They go to MODHOST_CACHE, or to your cache folder, which may be made read-only afterwards.
     """
-    anyio.run(_prepare)
+    anyio.run(_prepare, store or MEMORY_STORE)
 
 
-async def _prepare() -> None:
+async def _prepare(store: str) -> None:
     # Loading a mod builds all that it needs, and proves that the result works.
-    async with Host(store=MEMORY_STORE) as host, host.session(TENANT) as session:
+    async with Host(store=store) as host, host.session(TENANT) as session:
         for language, source in _EMPTY_MODS.items():
             await session.load(inline_package(source.language, source))
             say(f"Ready for {language} mods.")

@@ -1,5 +1,6 @@
-"""`$.store`: each mod's lasting keys and values, on SQLite or PostgreSQL."""
+"""What lasts, on SQLite or PostgreSQL: each mod's keys and values, and each tenant's mods."""
 
+from modhost._store.space import Space, StagedSpace
 from modhost._store.store import Store, open_store
 
-__all__ = ["Store", "open_store"]
+__all__ = ["Space", "StagedSpace", "Store", "open_store"]

@@ -244,7 +244,7 @@ class Kit:
     async def _fill_store(self, owner: str, entries: _Fields) -> None:
         store, most = self._host._supervisor.store, self._host.limits.message_bytes
         for key, value in entries.items():
-            await store.set(self._session.tenant, owner, key, checked(value, most))
+            await store.space(self._session.tenant, owner).set(key, checked(value, most))
 
     async def _ask(self, question: Question) -> str | None:
         self.questions.append(question)

@@ -36,7 +36,10 @@ export function method(name) {
     case "process.spawn":
       return (...items) => call(name, items, openStream());
     case "store.set":
-      return async (key, value) => call(name, [key, storable(value)]);
+      return async (key, value, options) => call(name, [key, storable(name, value), options]);
+    case "store.compareAndSet":
+      return async (key, expected, value, options) =>
+        call(name, [key, storable(name, expected ?? null), storable(name, value), options]);
     case "state.set":
       return async (ref, value, options) => call(name, [ref, defined(name, value), options]);
     default:
@@ -49,7 +52,7 @@ function defined(name, value) {
   throw new TypeError(`${mod.name}: $.${name}: the value must be JSON data; null is allowed`);
 }
 
-const storable = (value) => JSON.parse(defined("store.set", JSON.stringify(value)));
+const storable = (name, value) => JSON.parse(defined(name, JSON.stringify(value)));
 
 function dropAbsent(items) {
   while (items.length && items[items.length - 1] === undefined) items.length--;

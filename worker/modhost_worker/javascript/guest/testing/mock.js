@@ -2,6 +2,7 @@
 import { current } from "./trial.js";
 
 const DONE = Object.freeze({ value: undefined });
+const clocks = new WeakMap(); // The mock clock of each test that has one. Keys expire by it.
 const copied = (value) => (value === undefined ? value : JSON.parse(JSON.stringify(value)));
 
 function clock(on, { now = 0 } = {}) {
@@ -37,6 +38,7 @@ function clock(on, { now = 0 } = {}) {
     now = Math.max(now, target);
   }
 
+  clocks.set(trial, () => now);
   on("clock.now", () => ({ value: now }));
   for (const event of ["clock.sleep", "clock.after", "clock.every"]) on(event, held);
   return {
@@ -49,17 +51,54 @@ function clock(on, { now = 0 } = {}) {
 }
 
 function store(on, entries = {}) {
+  const { trial } = current;
   const values = new Map(Object.entries(copied(entries)));
-  on("store.get", (_, e) => ({ value: values.get(e.key) }));
-  on("store.keys", () => ({ value: [...values.keys()] }));
-  on("store.set", (_, e) => {
-    values.set(e.key, e.value);
+  const expiries = new Map();
+  const now = () => clocks.get(trial)?.() ?? Date.now();
+
+  function live() {
+    for (const [key, at] of expiries) if (at <= now()) remove(key);
+    return values;
+  }
+
+  function put({ key, value, ttlMs }) {
+    live().set(key, value);
+    if (ttlMs === undefined) expiries.delete(key);
+    else expiries.set(key, now() + ttlMs);
     return DONE;
-  });
-  on("store.delete", (_, e) => {
-    values.delete(e.key);
+  }
+
+  function remove(key) {
+    values.delete(key);
+    expiries.delete(key);
     return DONE;
+  }
+
+  on("store.get", (_, e) => ({ value: live().get(e.key) }));
+  on("store.keys", () => ({ value: [...live().keys()] }));
+  on("store.set", (_, e) => put(e));
+  on("store.delete", (_, e) => remove(e.key));
+  on("store.increment", (_, e) => {
+    const before = live().has(e.key) ? values.get(e.key) : 0;
+    if (typeof before !== "number") return { deny: "the key holds something that is not a number" };
+    if (expiries.has(e.key)) values.set(e.key, before + e.by);
+    else put({ ...e, value: before + e.by });
+    return { value: before + e.by };
   });
+  on("store.compareAndSet", (_, e) => {
+    const holds = canonical(live().get(e.key) ?? null) === canonical(e.expected);
+    if (holds) put(e);
+    return { value: holds };
+  });
+}
+
+/** JSON that is the same for equal values, whatever the order of their keys. */
+function canonical(data) {
+  return JSON.stringify(data, (_, value) =>
+    value?.constructor === Object
+      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : value,
+  );
 }
 
 function env(on, variables = {}) {
