@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -25,11 +24,7 @@ _SAMPLES = {
     "ask-first": "Python",
     "secret-redactor": "Python",
 }
-_FILES = {
-    ".env": "DATABASE_PASSWORD=made-up-for-the-demo\n",
-    "deploy.ini": "url = postgres://shop:made-up-password@db/shop\n",
-    "build/shop.tar": "",
-}
+_PROJECT = Path(__file__).with_name("demo_project")  # So that the demo needs nowhere to write.
 _RUNAWAY = b"""
 def register(on):
     @on("tool.call")
@@ -50,32 +45,22 @@ _VERDICTS = {
 @click.command()
 def command() -> None:
     """Watch the sample mods guard real tool calls."""
-    with tempfile.TemporaryDirectory(prefix="modhost-demo-") as name:
-        folder = Path(name)
-        for path, text in _FILES.items():
-            (folder / path).parent.mkdir(exist_ok=True)
-            (folder / path).write_text(text)
-        anyio.run(_demo, _Tools(folder))
+    anyio.run(_demo)
 
 
-class _Tools:
-    """An agent's Read and Bash, at work in one folder."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    async def __call__(self, e: dict[str, Any]) -> dict[str, Any]:
-        if e["tool"] == "Read":
-            return {"result": (self._folder / e["file_path"]).read_text()}
-        # The temporary folder may lie inside a repository, which git must not find.
-        env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": os.devnull}
-        done = await anyio.run_process(
-            e["command"], cwd=self._folder, env=env, stderr=subprocess.STDOUT, check=False
-        )
-        return {"result": done.stdout.decode(errors="replace")}
+async def _run_tool(e: dict[str, Any]) -> dict[str, Any]:
+    """An agent's Read and Bash."""
+    if e["tool"] == "Read":
+        return {"result": (_PROJECT / e["file_path"]).read_text()}
+    # The folder may lie inside a repository, which git must not find.
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": os.devnull}
+    done = await anyio.run_process(
+        e["command"], cwd=_PROJECT, env=env, stderr=subprocess.STDOUT, check=False
+    )
+    return {"result": done.stdout.decode(errors="replace")}
 
 
-async def _demo(tools: _Tools) -> None:
+async def _demo() -> None:
     async with (
         Host(store=MEMORY_STORE, limits=Limits(hook_ms=_BUDGET_MS)) as host,
         host.session("acme", ask=_say_no) as session,
@@ -85,23 +70,23 @@ async def _demo(tools: _Tools) -> None:
             mod = await session.load(PACKAGE / "_samples" / name)
             say(f"   {name:<18}{language:<12}{'guard' if mod.guard else 'observer'}")
         say()
-        say("2. Their agent calls real tools, in a temporary folder.", bold=True)
+        say("2. Their agent calls real tools, in a sample project.", bold=True)
         say("   A hook is charged for its CPU, but not for what it awaits.")
-        await _show_call(session, tools, "Bash", command="ls")
-        await _show_call(session, tools, "Bash", command="git push --force origin main")
-        await _show_call(session, tools, "Read", file_path=".env")
-        await _show_call(session, tools, "Read", file_path="deploy.ini")
-        await _show_call(session, tools, "Bash", command="rm -rf build")
+        await _show_call(session, "Bash", command="ls")
+        await _show_call(session, "Bash", command="git push --force origin main")
+        await _show_call(session, "Read", file_path=".env")
+        await _show_call(session, "Read", file_path="deploy.ini")
+        await _show_call(session, "Bash", command="rm -rf build")
         say()
         say("   /tally", fg="cyan", bold=True)
         say(f"     {(await session.dispatch('command.run', {'command': 'tally'}))['text']}")
         say()
-        await _show_runaway(host, session, tools)
+        await _show_runaway(host, session)
     say()
     say("Write your own: modhost new my-mod", bold=True)
 
 
-async def _show_runaway(host: Host, neighbour: Session, tools: _Tools) -> None:
+async def _show_runaway(host: Host, neighbour: Session) -> None:
     say("3. Another customer's mod runs `while True: pass` on the same worker.", bold=True)
     source = Source("python", "runaway.py", {"runaway.py": _RUNAWAY})
     waits, stopped = [], anyio.Event()
@@ -116,7 +101,7 @@ async def _show_runaway(host: Host, neighbour: Session, tools: _Tools) -> None:
     async with host.session("globex") as session, anyio.create_task_group() as group:
         await session.load(inline_package("runaway", source))
         group.start_soon(keep_calling)
-        await _show_call(session, tools, "Bash", command="ls")
+        await _show_call(session, "Bash", command="ls")
         stopped.set()
     say()
     typical = sorted(waits)[len(waits) // 2]
@@ -130,11 +115,13 @@ async def _say_no(question: Question) -> str:
     return "No"
 
 
-async def _show_call(session: Session, tools: _Tools, tool: str, **arguments: str) -> None:
+async def _show_call(session: Session, tool: str, **arguments: str) -> None:
     say()
     say(f"   {tool}: {' '.join(arguments.values())}", fg="cyan", bold=True)
     trace = Trace()
-    answer = await session.dispatch("tool.call", {"tool": tool, **arguments}, tools, trace=trace)
+    answer = await session.dispatch(
+        "tool.call", {"tool": tool, **arguments}, _run_tool, trace=trace
+    )
     for link in trace.links:
         if link.action != "missed":
             _show_link(link)
