@@ -1,5 +1,7 @@
 """The one engine configuration, and the caps on each Store."""
 
+import os
+
 import wasmtime
 
 from modhost_abi.limits import Limits
@@ -31,6 +33,9 @@ _UNNEEDED = (
     "wasm_threads",
     "wasm_wide_arithmetic",
 )
+# Guests have no SIMD to gain from these. Without them, a cache prepared on one x86-64 CPU with
+# AVX2 serves every other, as an image built on one machine and run on another needs.
+_NEWER_X86 = "apx avx_vnni avx512bitalg avx512dq avx512f avx512vbmi avx512vl avx512vnni"
 
 
 def new_engine(*, parallel: bool = True) -> wasmtime.Engine:
@@ -38,6 +43,9 @@ def new_engine(*, parallel: bool = True) -> wasmtime.Engine:
     config = wasmtime.Config()
     for feature in _UNNEEDED:
         getattr(wasmtime.Config, feature).fset(config, False)
+    if os.uname().machine == "x86_64":
+        for extension in _NEWER_X86.split():
+            config.cranelift_flag_set(f"has_{extension}", "false")
     config.epoch_interruption = True
     config.parallel_compilation = parallel
     config.memory_may_move = False  # `GuestMemory` keeps the address.
