@@ -1,4 +1,4 @@
-"""What a compiled mod says of itself, in the JSON lines of its `modhost` section."""
+"""A compiled mod's declaration: the JSON lines of its `modhost` section, and its manifest."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from modhost_abi.events import matchers, patterns
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, checked
 from modhost_abi.wire.guest import HookSpec
-from modhost_abi.wire.scan import Scan, ScannedHook
+from modhost_abi.wire.scan import Declared, Scan, ScannedHook
 
 ABI_VERSION = 1
 
@@ -39,12 +39,12 @@ class Declaration(_Version, forbid_unknown_fields=True, rename="camel"):
     next_to: list[Literal["user", "append", "builtin", "core"]] = []
     reads_trace: bool | None = None
 
-    def scan(self, file: str) -> Scan:
+    def scan(self, file: str, manifest: Declared) -> Scan:
+        hooks = [
+            ScannedHook(hook.pattern, file, 0, hook.matcher, hook.catches) for hook in self.hooks
+        ]
         return Scan(
-            hooks=[
-                ScannedHook(hook.pattern, file, 0, hook.matcher, hook.catches)
-                for hook in self.hooks
-            ],
+            hooks=hooks or [ScannedHook(event, file) for event in manifest.events or ()],
             calls=sorted(set(self.calls)),
             env_reads=sorted(set(self.env_reads)),
             env_writes=sorted(set(self.env_writes)),
@@ -58,7 +58,7 @@ class Declaration(_Version, forbid_unknown_fields=True, rename="camel"):
         )
 
 
-def read(section: bytes, limits: Limits) -> Declaration:
+def read(section: bytes, manifest: Declared, limits: Limits) -> Declaration:
     if len(section) > limits.file_bytes:
         raise Unfit(
             f"its declaration is {len(section):,} bytes; Limits.file_bytes is {limits.file_bytes:,}"
@@ -66,16 +66,17 @@ def read(section: bytes, limits: Limits) -> Declaration:
     lines = [line for line in section.split(b"\n") if line.strip()]
     # The version comes first, since another version may have fields that this one does not know.
     versions = {_decode(line, _Version).abi for line in lines} - {None}
-    if not versions:
+    if not versions and manifest.events is None:
         raise Unfit(
-            f'it has no "modhost" custom section with {{"abi": {ABI_VERSION}}}; include '
-            "modhost.h, and do not strip custom sections"
+            f'it has no "modhost" custom section with {{"abi": {ABI_VERSION}}}; build it with an '
+            'SDK and do not strip it, or give its manifest "modhost": {"events": [...]}'
         )
     if others := versions - {ABI_VERSION}:
         raise Unfit(f"it is built for ABI {others.pop()}, and this host speaks ABI {ABI_VERSION}")
     whole = Declaration()
     for line in lines:
         _merge(whole, _decode(line, Declaration))
+    _add_manifest(whole, manifest)
     if len(whole.hooks) > limits.hooks:
         raise Unfit(f"it declares {len(whole.hooks):,} hooks; Limits.hooks is {limits.hooks:,}")
     if faults := list(_faults(whole, limits)):
@@ -100,6 +101,16 @@ def _merge(whole: Declaration, part: Declaration) -> None:
             setattr(whole, field, new)
         elif new not in (None, old):
             raise Unfit(f'it declares "{name}" as both {old!r} and {new!r}')
+
+
+def _add_manifest(whole: Declaration, manifest: Declared) -> None:
+    for hook in whole.hooks if manifest.events is not None else ():
+        if hook.pattern not in (manifest.events or ()):
+            raise Unfit(f'it hooks {hook.pattern!r:.80}; add that to "events" in its manifest')
+    for field, names in msgspec.structs.asdict(manifest).items():
+        if isinstance(names, tuple) and field != "events":
+            getattr(whole, field).extend(names)
+    whole.reads_trace = whole.reads_trace or manifest.reads_trace
 
 
 def _faults(declaration: Declaration, limits: Limits) -> Iterator[str]:

@@ -6,6 +6,7 @@ import msgspec
 import wasmtime
 
 from modhost_abi.limits import Limits
+from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.scan import Prepared, Problem, Scan, Source
 from modhost_worker.compiled import declaration, wasi
 from modhost_worker.compiled.declaration import Unfit
@@ -30,17 +31,19 @@ def prepare(engine: wasmtime.Engine, source: Source, limits: Limits) -> Prepared
     try:
         wasm = source.files[source.entry]
         _check_format(engine, wasm, limits)
-        declared = declaration.read(_declaration_section(wasm), limits)
+        declared = declaration.read(_declaration_section(wasm), source.declared, limits)
         with wasmtime.Module(engine, wasm) as module:
             _check_module(engine, module, limits)
-            artifact = Artifact(list(declared.hooks), bytes(module.serialize()))
+            registers = not declared.hooks and source.declared.events
+            hooks = None if registers else list[HookSpec](declared.hooks)
+            artifact = Artifact(hooks, bytes(module.serialize()))
     except Unfit as error:
         reasons = error.args[:_MAX_PROBLEMS]
     except wasmtime.WasmtimeError as error:
         reasons = (f"it is not WebAssembly that this host runs: {bindings.root_cause(error)}",)
     else:
         binary = msgspec.msgpack.encode(artifact)
-        return Prepared(declared.scan(source.entry), source.entry, binary=binary)
+        return Prepared(declared.scan(source.entry, source.declared), source.entry, binary=binary)
     return Prepared(Scan(problems=[Problem(source.entry, 0, reason) for reason in reasons]))
 
 

@@ -11,7 +11,7 @@ from msgspec import Raw, msgpack
 
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
-from modhost_abi.wire.guest import MSGPACK, HooksMessage, HookSpec, Step
+from modhost_abi.wire.guest import MSGPACK, HooksMessage, HookSpec, Step, ThrowMessage
 from modhost_abi.wire.kinds import LOAD
 from modhost_worker.compiled.wasi import Process, Wasi
 from modhost_worker.wasm import bindings
@@ -29,7 +29,7 @@ _Slices = Generator[None, None, Any]  # Yields each time that the guest is preem
 class Artifact(msgspec.Struct, array_like=True):
     """What `Prepared.binary` holds. `code` is native, so it may come only from `prepare`."""
 
-    hooks: list[HookSpec]
+    hooks: list[HookSpec] | None  # None if the mod sends its own table in its reply to LOAD.
     code: bytes
 
 
@@ -146,6 +146,9 @@ class _CompiledSandbox:
         reply = yield from self._deliver(_pack_step((*step[:4], program)))
         try:
             messages = msgpack.decode(reply, type=list[Raw])
+            if artifact.hooks is None:
+                _check_registered(reply)
+                return reply
         except (msgspec.DecodeError, RecursionError) as error:
             raise Trapped(
                 f"its reply to LOAD is not a msgpack array of messages: {error}"
@@ -166,6 +169,12 @@ class _CompiledSandbox:
         self._reserve = CoreCall(store, exports[RESERVE])
         if INITIALIZE in exports:
             yield from _slices(CoreCall(store, exports[INITIALIZE]))
+
+
+def _check_registered(reply: bytes) -> None:
+    """A guard that forgot its table would load, and then hear nothing."""
+    if not {HooksMessage, ThrowMessage} & set(map(type, MSGPACK.messages(reply))):
+        raise Trapped('its manifest declares events, but its reply to LOAD has no "hooks" message')
 
 
 def _slices(call: CoreCall | Instantiation, *arguments: int) -> _Slices:
