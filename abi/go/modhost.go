@@ -1,0 +1,93 @@
+// Package modhost lets you write a mod in Go. Build it with GOOS=wasip1 GOARCH=wasm and
+// -buildmode=c-shared, and list its events and calls under "modhost" in its manifest.
+//
+//	func init() {
+//		modhost.On("tool.call", modhost.Object{"tool": "Bash"}, guard)
+//	}
+//
+//	func guard(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
+//		if command, _ := e["command"].(string); strings.Contains(command, "sudo") {
+//			return modhost.Object{"deny": "Run it without sudo."}, nil
+//		}
+//		return run.Pass()
+//	}
+package modhost
+
+// Object is a JSON object. As with encoding/json, the values that a mod is given are nil, bool,
+// float64, string, []any and Object.
+type Object = map[string]any
+
+// A Func is a hook or a catch handler. An error or a panic fails it, and the mod stays.
+type Func func(run *Run, e Object) (Object, error)
+
+// Options are those that the mod was loaded with. They are not known yet in init.
+var Options Object
+
+// A Hook is one call of On.
+type Hook struct {
+	pattern      string
+	matcher      Object
+	run, handler Func
+}
+
+var hooks []*Hook
+
+// On adds a hook, inside those added before it. Call it from init. The matcher may be nil.
+func On(pattern string, matcher Object, run Func) *Hook {
+	hook := &Hook{pattern: pattern, matcher: matcher, run: run}
+	hooks = append(hooks, hook)
+	return hook
+}
+
+// Catch sets the handler that answers if the hook fails.
+func (hook *Hook) Catch(handler Func) { hook.handler = handler }
+
+// An Error is the rejection of Next or Call.
+type Error struct {
+	Name, Message, Code string
+	nextID              uint64
+}
+
+func (err *Error) Error() string { return err.Name + ": " + err.Message }
+
+// A Run is one invocation of a hook. Each has a goroutine of its own.
+type Run struct {
+	// Context is {event, origin, budgetMs}. A catch handler's also has error and called.
+	Context Object
+
+	id    uint64
+	waits map[uint64]chan reply
+	tail  []any // The message that ends the run, if the hook returns Pass or Rewrite.
+	ended bool
+	moves int // How often it has ended or begun to wait.
+}
+
+// Pass gives the event to the rest of the chain as it came, without any edit made to e, and
+// answers with whatever comes back. Use it as `return run.Pass()`. This is the fastest way.
+func (run *Run) Pass() (Object, error) {
+	run.tail = []any{"tail", run.id}
+	return nil, nil
+}
+
+// Rewrite is Pass with another event.
+func (run *Run) Rewrite(e Object) (Object, error) {
+	run.tail = []any{"tail", run.id, e}
+	return nil, nil
+}
+
+// Next gives the event to the rest of the chain as it came, and waits for the result.
+func (run *Run) Next() (Object, error) { return run.next() }
+
+// NextWith is Next with another event.
+func (run *Run) NextWith(e Object) (Object, error) { return run.next(nil, e) }
+
+func (run *Run) next(fields ...any) (Object, error) {
+	value, err := run.ask("next", fields...)
+	result, _ := value.(Object)
+	return result, err
+}
+
+// Call calls a method of $, as in run.Call("store.set", "key", 1). The manifest must list it.
+func (run *Run) Call(name string, arguments ...any) (any, error) {
+	return run.ask("call", name, append([]any{}, arguments...))
+}

@@ -1,1 +1,0 @@
-../../abi/modhost.h
