@@ -5,7 +5,7 @@
  *         else mh_pass(run);
  *     }
  *
- * README.md, beside this file, has the build command and the ABI underneath. */
+ * In modhost's manual, compiled-mods.md lists the functions and has the build command. */
 #ifndef MODHOST_H
 #define MODHOST_H
 

@@ -169,7 +169,8 @@ def test_values_survive_being_read_and_rebuilt(mod):
 
 
 def test_the_samples_in_the_specification_run(engine, build):
-    samples = dict(re.findall(r"```(\w+)\n(.*?)```", (ABI / "README.md").read_text(), re.DOTALL))
+    pages = (ABI / "README.md").read_text() + (ABI.parent / "docs/compiled-mods.md").read_text()
+    samples = dict(re.findall(r"```(\w+)\n(.*?)```", pages, re.DOTALL))
     mod = Mod(engine, build(samples["c"])).load()
     assert mod.start({"command": "push --force"})[0][2] == {"deny": "Push to a new branch."}
     for run in (1, 200, 70_000):

@@ -2,7 +2,7 @@
  * and the `query` argument of a tool whose name holds "sql". It catches an agent's slips; only
  * the database's own permissions stop a determined one (`WHERE true` passes).
  *
- * abi/README.md has the command that builds sql_guard.wasm. */
+ * docs/compiled-mods.md has the command that builds sql_guard.wasm. */
 #include "modhost.h"
 
 enum { MAX_DEPTH = 64 };
