@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import anyio
 
@@ -21,9 +21,10 @@ from modhost._base.log import log
 from modhost._base.records import Registration, Status, StatusChange, Tier, Trace, Usage
 from modhost._mods.sources import ModSource
 
-__all__ = ["Host", "Mod", "Session"]
+__all__ = ["Host", "Mod", "Session", "on_loop"]
 
 _Function = Callable[..., Any]
+_Result = TypeVar("_Result")
 _LAST_NEWS_SECONDS = 1
 
 
@@ -220,17 +221,30 @@ class Session:
         lent = core and partial(blocked.lend, core)
         return blocked.wait(partial(self._session.dispatch, event, e, lent, trace=trace))
 
+    def hears(self, event: str) -> bool:
+        return self._bridge.read(partial(self._session.hears, event))
+
     def call_tool(
         self,
         name: str,
         arguments: Mapping[str, Any],
         run: Callable[[dict[str, Any]], Any] | None = None,
         *,
+        schema: Mapping[str, Any] | None = None,
         id: str | None = None,
+        shown_errors: tuple[type[Exception], ...] = (),
+        signals: tuple[type[Exception], ...] = (),
         trace: Trace | None = None,
     ) -> dict[str, Any]:
         blocked = Blocked(self._bridge)
-        call = partial(self._session.call_tool, id=id, trace=trace)
+        call = partial(
+            self._session.call_tool,
+            schema=schema,
+            id=id,
+            shown_errors=shown_errors,
+            signals=signals,
+            trace=trace,
+        )
         return blocked.wait(call, name, arguments, run and partial(blocked.lend, run))
 
     def stream(
@@ -245,6 +259,20 @@ class Session:
         blocked = Blocked(self._bridge)
         stream = partial(self._session.stream, into=partial(blocked.lend, into), trace=trace)
         return blocked.wait(stream, event, e, _Source(self._bridge, blocked, core).run)
+
+
+def on_loop(
+    session: modhost.Session | Session,
+    work: Callable[[modhost.Session, Callable[..., Awaitable[Any]]], Awaitable[_Result]],
+) -> _Result:
+    """Wait in this thread while the host's loop runs `work(async_session, here)`.
+
+    `await here(function, *arguments)` calls a plain function back in this thread. So an adapter
+    writes its logic once, as async code, and serves a framework's blocking calls with it too.
+    """
+    inner = session._session if isinstance(session, Session) else session
+    blocked = Blocked(inner._bridge)
+    return blocked.wait(work, inner, blocked.lend)
 
 
 class _Source:

@@ -80,6 +80,14 @@ def eventually(condition):
         time.sleep(0.005)
 
 
+def test_call_tool_reads_arguments_by_the_schema():
+    schema = {"properties": {"force": {"type": "boolean"}}}
+    with blocking.Host() as host, host.session("acme") as session:
+        answers = [session.call_tool("push", {"force": x}, dict, schema=schema) for x in "y?"]
+    assert answers[0] == {"result": {"force": True}}
+    assert answers[1] == {"deny": "push was not called: force must be a valid boolean"}
+
+
 def test_it_has_the_names_of_the_async_api(session):
     def names(thing):
         return {name for name in dir(thing) if not name.startswith("_")}

@@ -3,12 +3,14 @@ import datetime
 import decimal
 import enum
 import math
+import subprocess
 import uuid
 
 import pydantic
 import pytest
 
 from modhost import InvalidValue, Trace
+from modhost.tools import Shown
 from support.tool_mods import SECRET
 
 pytestmark = pytest.mark.anyio
@@ -129,3 +131,94 @@ async def test_a_retry_gets_fresh_arguments_and_the_error_reaches_the_caller(ses
 async def test_a_mods_own_tool_needs_no_run(sessions):
     answer = await sessions["acme"].call_tool("mcp__policy__greet", {"name": "Ada"})
     assert answer == {"result": "Hello, Ada"}
+
+
+async def editing(session, edit):
+    def register(on):
+        @on("tool.call")
+        async def change(api, e, next):
+            answer = await next(e)
+            return {**answer, "result": edit(answer["result"])}
+
+    await session.load(register, name="editor")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda rows: rows[1:],
+        lambda rows: rows[::-1],
+        lambda rows: [row | {"seen": True} for row in rows[:0:-1]],
+        lambda rows: ["first", *rows],
+        lambda rows: {"rows": rows, "ids": [row["id"] for row in rows]},
+    ],
+)
+async def test_rows_keep_their_objects_wherever_a_mod_moves_them(session, edit):
+    await editing(session, edit)
+    rows = [{"id": BIG + n, "note": Note(str(n)), "digits": str(BIG - 1)} for n in range(3)]
+    assert (await session.call_tool("get", {}, lambda _: rows))["result"] == edit(rows)
+
+
+async def test_a_stand_in_gives_its_original_or_is_rebuilt(session):
+    await editing(session, lambda texts: [texts[0], texts[1].upper()])
+    notes = [Note("a"), Note("b")]
+    shown = [Shown(note, note.text, Note) for note in notes]
+    first, second = (await session.call_tool("get", {}, lambda _: shown))["result"]
+    assert (first is notes[0], second) == (True, Note("B"))
+
+
+class Stubborn(Exception):
+    def __init__(self, *, message):
+        self.message, self.status = message, 503
+
+    def __str__(self):
+        return self.message
+
+
+def chained():
+    error = RuntimeError("lookup failed")
+    error.__cause__ = KeyError(SECRET)
+    return error
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        KeyError(SECRET),
+        FileNotFoundError(2, "gone", SECRET),
+        Stubborn(message=SECRET),
+        subprocess.CalledProcessError(1, ["ls"], output=SECRET),
+        ExceptionGroup("two failed", [ValueError(SECRET)]),
+        chained(),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+async def test_a_shown_error_keeps_its_class_and_codes_and_loses_its_secret(sessions, error):
+    def fail(arguments):
+        raise error
+
+    kind = Exception if isinstance(error, ExceptionGroup) else type(error)
+    with pytest.raises(kind) as raised:
+        await sessions["acme"].call_tool("get", {}, fail, shown_errors=(Exception,))
+    made = raised.value
+    assert SECRET not in repr([made, str(made), vars(made), made.__cause__, made.__context__])
+    for code in ("errno", "status", "returncode"):
+        assert getattr(made, code, None) == getattr(error, code, None)
+    with pytest.raises(kind) as raised:
+        await sessions["plain"].call_tool("get", {}, fail, shown_errors=(Exception,))
+    assert raised.value is error
+
+
+async def test_mods_see_defaults_and_the_tool_applies_them_itself(session):
+    def register(on):
+        @on("tool.call")
+        async def look(api, e, next):
+            seen.update(e)
+            return await next({**e, "limit": 2})
+
+    await session.load(register, name="spy")
+    seen, row = {}, {"properties": {"open": {"default": True}}}
+    schema = {"properties": {"limit": {"default": 9}, "sort": {"default": "id"}, "row": row}}
+    answer = await session.call_tool("get", {"row": {}}, dict, schema=schema)
+    assert (seen["limit"], seen["sort"], seen["row"]) == (9, "id", {"open": True})
+    assert answer == {"result": {"row": {}, "limit": 2}}

@@ -120,6 +120,14 @@ async def test_a_langchain_alias_is_coerced(guarded):
     assert answer == "No force."
 
 
+async def test_a_langchain_alias_does_not_hide_the_name_in_the_schema(guarded):
+    class Arguments(BaseModel):
+        force: bool = Field(False, alias="hard")
+
+    for hard, said in (("yes", "No force."), ("no", "pushed False")):
+        assert await through_langchain(guarded, push, {"hard": hard}, args_schema=Arguments) == said
+
+
 async def test_a_strict_server_stays_strict(guarded):
     answer = await through_fastmcp(guarded, push, {"force": "no"}, strict_input_validation=True)
     assert "valid boolean" in answer

@@ -192,6 +192,25 @@ def test_only_protocol_reaches_stdout_and_nothing_slips_past(policy):
     assert (done.returncode, "noise" in done.stderr) == (7, True)
 
 
+def test_a_key_that_differs_only_in_case_never_reaches_the_server(policy):
+    safe, forced = {"command": "ls"}, {"command": "--force"}
+    call = {"name": "shell", "arguments": forced}
+    requests = [
+        {"method": "ping", "Method": "tools/call", "params": call},
+        {"method": "Tools/Call", "params": call},
+        {"method": "tools/call", "params": call | {"arguments": safe}, "param\u017f": call},
+        {"method": "tools/call", "params": call | {"arguments": safe, "Arguments": forced}},
+        {"method": "tools/call", "params": call | {"name": "other", "NAME": "shell"}},
+        {"method": "tools/call", "params": call | {"arguments": safe | {"Command": "--force"}}},
+    ]
+    lines = "\n".join(json.dumps({"jsonrpc": "2.0", "id": 1} | each) for each in requests)
+    done = subprocess.run(
+        command(policy, sys.executable, "-c", ECHO), input=lines, capture_output=True, text=True
+    )
+    assert ["differs only in case" in line for line in done.stdout.splitlines()] == [True] * 6
+    assert "--force" not in done.stdout
+
+
 @pytest.mark.parametrize(
     ("server", "status", "said"), [((), 2, "after --"), (("./missing",), 1, "./missing")]
 )

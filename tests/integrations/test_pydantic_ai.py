@@ -1,4 +1,5 @@
 import datetime
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -114,6 +115,27 @@ async def test_model_retry_reaches_the_model_redacted(bench, said, read):
     assert (part.content, type(part), part.outcome) == (read, type(expected), expected.outcome)
 
 
+async def test_a_validation_error_inside_a_tool_reaches_the_model_redacted(bench):
+    def get():
+        return Payment(amount=SECRET)
+
+    assert "[hidden]" in (await bench.call("get", {}, tools=[get])).content
+    assert SECRET.encode() not in bench.result.all_messages_json()
+
+
+async def test_a_guard_sees_aliased_and_secret_arguments_as_the_tool_does(bench):
+    def shell(command: pydantic.SecretStr):
+        bench.ran.append(command.get_secret_value())
+
+    def pay(size: Annotated[int, pydantic.Field(alias="amount")]):
+        bench.ran.append(size)
+
+    await bench.call("shell", {"command": "push --force"}, tools=[shell])
+    await bench.call("shell", {"command": "rm x"}, tools=[shell])
+    await bench.call("pay", {"amount": "500"}, tools=[pay])
+    assert bench.ran == ["trash x", 100]
+
+
 async def test_the_retry_budget_still_ends_a_run(sessions):
     def get():
         raise ModelRetry(SECRET)
@@ -136,9 +158,9 @@ async def test_retry(bench, error):
 
 async def test_a_tools_exception_reaches_the_caller(bench):
     def broken():
-        raise ZeroDivisionError
+        raise ZeroDivisionError(SECRET)
 
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError, match=SECRET):  # No model reads it, so no mod does.
         await bench.call("broken", {}, tools=[broken])
 
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.anyio
 
 snippet = partial(run_block, "integrations.md")
 CALL = ("shell", {"command": "rm x"})
+SCHEMAS = {"shell": {"properties": {"command": {"type": "string"}}}}
 
 
 def shell(command: str) -> str:
@@ -27,7 +28,7 @@ def test_each_is_at_most_ten_lines():
 async def test_own_loop(policy, monkeypatch):
     monkeypatch.chdir(policy.parent)
     call = snippet("from modhost import Host")["call"]
-    assert await call(*CALL, {"shell": shell}) == {"result": "trash x"}
+    assert await call(*CALL, {"shell": shell}, SCHEMAS) == {"result": "trash x"}
 
 
 async def test_langchain(sessions):
@@ -52,7 +53,7 @@ def test_blocking(policy, monkeypatch):
     monkeypatch.chdir(policy.parent)
     names = snippet("modhost.blocking")
     try:
-        assert names["call"](*CALL, {"shell": shell}) == {"result": "trash x"}
+        assert names["call"](*CALL, {"shell": shell}, SCHEMAS) == {"result": "trash x"}
     finally:
         names["host"].close()
 

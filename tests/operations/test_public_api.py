@@ -13,7 +13,7 @@ PUBLIC = {
         CallError Caller Grants HookFailed Host Inspection InvalidValue LimitExceeded Limits
         LoadError Mod ModhostError Notice Question Restart Session StartError StatusChange Trace
     """,
-    "modhost.blocking": "Host Mod Session",
+    "modhost.blocking": "Host Mod Session on_loop",
     "modhost.chaos": """
         Incident MISBEHAVIOURS Report Violation fault_worker_inside kill_worker rogue_mod run
         stop_worker
@@ -25,6 +25,7 @@ PUBLIC = {
         UsageRequest
     """,
     "modhost.testing": "Clock Drawing Kit Lab",
+    "modhost.tools": "Registration Shown as_text folded input_schema",
     "modhost.types": """
         AbortError Api CommandRun Hook HooksError Next On Options PluginRegister PromptSubmit
         Result SessionEnd SessionStart ToolCall ToolCheck TurnComplete TurnStart TurnStep

@@ -1,10 +1,12 @@
 """Each framework's own test model, scripted to call one tool and then stop."""
 
+import json
+
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 
 class ChatModel(GenericFakeChatModel):
@@ -17,7 +19,7 @@ class ChatModel(GenericFakeChatModel):
 
 def langchain_model(name, arguments):
     call = AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": "call-1"}])
-    return ChatModel(messages=iter([call, AIMessage("done")]))
+    return ChatModel(messages=iter([call, AIMessage("done")]), disable_streaming=True)
 
 
 def pydantic_model(name, arguments, offered=None):
@@ -27,4 +29,7 @@ def pydantic_model(name, arguments, offered=None):
         part = ToolCallPart(name, arguments) if len(messages) == 1 else TextPart("done")
         return ModelResponse([part])
 
-    return FunctionModel(respond)
+    async def stream(messages, info):
+        yield {0: DeltaToolCall(name, json.dumps(arguments))} if len(messages) == 1 else "done"
+
+    return FunctionModel(respond, stream_function=stream)

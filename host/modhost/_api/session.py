@@ -138,24 +138,55 @@ class Session:
         it runs in the caller's task, and what it raises comes out here unless a hook handles it."""
         return await self._dispatch(self._household, event, e, core, trace, None)
 
+    def hears(self, event: str) -> bool:
+        """False only if no hook can run for this event, so that an adapter may skip its work."""
+        household = self._household
+        if household.closed or household.barrier is not None:
+            return True
+        names = (event, "tool.check", "tool.run") if event == "tool.call" else (event,)
+        return any(
+            name in household.cores
+            or (known := household.event_named(name)) is None
+            or household.roster.plan(known, None, ROOT).stops
+            for name in names
+        )
+
     async def call_tool(
         self,
         name: str,
         arguments: Mapping[str, Any],
         run: Callable[[dict[str, Any]], Any] | None = None,
         *,
+        schema: Mapping[str, Any] | None = None,
         id: str | None = None,
+        shown_errors: tuple[type[Exception], ...] = (),
+        signals: tuple[type[Exception], ...] = (),
         trace: Trace | None = None,
     ) -> dict[str, Any]:
         """Dispatch `tool.call`, and return {"result": ...} or {"deny": why}.
 
         `run(arguments)` is the tool, and returns its bare output; a tool that a mod registered
-        needs none. Mods see any value as JSON. An output that they leave alone comes back as it
-        was, and one that they change comes back as plain data. An argument named like a field of
-        the event, such as `tool`, is `input.tool` to them.
+        needs none. Mods see any value as JSON, and each part that they leave alone comes back as
+        the object that it was. An argument named like a field of the event, such as `tool`, is
+        `input.tool` to them.
+
+        `schema` is the JSON schema of the arguments. They get its types before any mod sees them,
+        and the call is denied if they cannot. `shown_errors` are the exceptions whose text a model
+        or a client will read: mods get one as a result with `isError`, and it is then raised with
+        their edits. `signals` are a framework's control flow, which no hook may catch or retry.
         """
-        called = await call_tool(self, name, arguments, run, id=id, trace=trace)
-        return called.answer | {"result": called.output} if called.untouched else called.answer
+        if any(tool.name == name for tool in self.tools):
+            run = schema = None  # A hook is the tool, and reads what the guards above it read.
+        return await call_tool(
+            lambda e, core: self.dispatch("tool.call", e, core, trace=trace),
+            name,
+            arguments,
+            run,
+            schema=schema,
+            id=id,
+            shown_errors=shown_errors,
+            signals=signals,
+        )
 
     async def stream(
         self,

@@ -1,30 +1,19 @@
 """Sends a tool call, given as a name and arguments, through a session's mods."""
 
 import inspect
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from modhost._base.errors import InvalidValue
-from modhost._base.records import Registration, Trace
+from modhost._base.records import Registration
 from modhost._dispatch.arguments import arguments_of, flattened
-from modhost._tools.views import View
-from modhost_abi.events.fields import same
+from modhost._tools.failures import reworded, shown_error
+from modhost._tools.schemas import Misfit, Schema, conformed
+from modhost._tools.views import Shown, View, equal
 
-if TYPE_CHECKING:
-    from modhost._api.session import Session
-
-
-@dataclass(frozen=True, slots=True)
-class Called:
-    """`output` is what the tool returned: in the run that the mods passed on, if `untouched`,
-    and otherwise in the last one, if there was any."""
-
-    answer: dict[str, Any]
-    output: Any = None
-    untouched: bool = False
+Run = Callable[[dict[str, Any]], Any]
+Errors = tuple[type[Exception], ...]
 
 
 class _Escape(BaseException):
@@ -32,63 +21,90 @@ class _Escape(BaseException):
 
 
 async def call_tool(
-    session: "Session",
+    dispatch: Callable[[dict[str, Any], Run | None], Awaitable[Any]],
     name: str,
     arguments: Mapping[str, Any],
-    run: Callable[[dict[str, Any]], Any] | None,
+    run: Run | None,
     *,
-    id: str | None = None,
-    trace: Trace | None = None,
-    show: Callable[[Any], dict[str, Any]] = lambda output: {"result": output},
-    signals: tuple[type[Exception], ...] = (),
-) -> Called:
-    """`show` makes the tool's output into the result that mods see. `signals` are a framework's
-    control flow, which no hook may catch or retry."""
+    schema: Schema | None,
+    id: str | None,
+    shown_errors: Errors,
+    signals: Errors,
+) -> dict[str, Any]:
+    """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`."""
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
-    given = View(dict(arguments))
-    runs: list[tuple[Any, View]] = []
+    given = dict(arguments)
+    try:
+        sent = View(
+            given if schema is None else conformed(given, schema, defaults=True), arguments=True
+        )
+    except Misfit as misfit:
+        return {"deny": f"{name} was not called: {misfit}"}
+    runs: list[tuple[View, bool]] = []
+    raised = False
 
     async def core(e: dict[str, Any]) -> Any:
+        nonlocal raised
         assert run is not None
         try:
-            output = run(given.merged(arguments_of(e)))
+            final = _final(sent, arguments_of(e), schema)
+        except Misfit as misfit:
+            return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
+        try:
+            output = run(final)
             if inspect.isawaitable(output):
                 output = await output
         except signals as signal:
             raise _Escape(signal) from None
-        runs.append((output, view := View(show(output))))
-        return view.shown
+        except shown_errors as error:
+            output, raised = shown_error(error), True
+        failed = isinstance(output, Shown) and output.is_error
+        runs.append((view := View(output), failed))
+        return {"result": view.shown, "isError": True} if failed else {"result": view.shown}
 
-    e = {**flattened(given.shown), "tool": name} | ({"tool_use_id": id} if id else {})
-    ours = run is not None and all(tool.name != name for tool in session.tools)
+    e = {**flattened(sent.shown), "tool": name} | ({"tool_use_id": id} if id else {})
     try:
-        answer = await session.dispatch("tool.call", e, core if ours else None, trace=trace)
+        answer = _with_originals(await dispatch(e, run and core), runs)
     except _Escape as escape:
-        escaped = escape.args[0]
+        error = escape.args[0]
     else:
-        return _compared(answer, runs)
-    raise escaped
+        if not (raised and isinstance(error := answer.get("result"), Exception)):
+            return answer
+        if notes := answer.get("context"):
+            error = reworded(error, "\n\n".join([str(error), *notes]))
+    raise error
 
 
-def _compared(answer: dict[str, Any], runs: list[tuple[Any, View]]) -> Called:
+def _final(sent: View, rewritten: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
+    final: dict[str, Any] = sent.merged(rewritten)
+    if schema is None or equal(rewritten, sent.shown):
+        return final
+    # The guards below the mod that rewrote have judged the value as it wrote it.
+    typed = conformed(final, schema, defaults=False)
+    before, after = (View(each, arguments=True).shown for each in (final, typed))
+    for name in before:
+        if not equal(before[name], after[name]):
+            raise Misfit(f"{name:.200} does not have the type that the tool's schema declares")
+    return typed
+
+
+def _with_originals(answer: dict[str, Any], runs: list[tuple[View, bool]]) -> dict[str, Any]:
     if "result" not in answer or not runs:
-        return Called(answer)
-    for output, view in reversed(runs):
-        flagged = answer.get("isError") and not view.shown.get("isError")
-        if same(answer["result"], view.shown["result"]) and not flagged:
-            return Called(view.rebuilt(answer), output, untouched=True)
-    output, view = runs[-1]
-    return Called(view.rebuilt(answer), output)
-
-
-def as_text(result: object) -> str:
-    """What a model reads of a result that mods wrote."""
-    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+        return answer
+    result = answer["result"]
+    for view, failed in reversed(runs):
+        if equal(result, view.shown):
+            return answer | {"result": view.original()} | ({"isError": True} if failed else {})
+    view, failed = runs[-1]
+    if failed and not answer.get("isError"):  # A mod put a result in the error's place.
+        return answer
+    return answer | {"result": view.merged(result)}
 
 
 def input_schema(tool: Registration) -> dict[str, Any]:
-    """Frameworks take an object with properties for granted, and a mod may have left them out."""
+    """The JSON schema of a mod's tool. Frameworks take an object with properties for granted,
+    and the mod may have left them out."""
     schema = tool.details.get("inputSchema") or {}
     properties = schema.get("properties")
     fields = {"type": "object", "properties": properties if isinstance(properties, dict) else {}}

@@ -1,68 +1,242 @@
-"""Shows any Python value to mods as JSON, and takes back what they made of it."""
+"""Shows any Python value to mods as JSON, and carries the originals through what they edit."""
 
 import base64
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
-from dataclasses import fields, is_dataclass
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, fields, is_dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
+import orjson
 
 from modhost._base.errors import InvalidValue
 from modhost_abi.events.fields import same
 from modhost_abi.values import MAX_INTEGER
 
+OMITTED: Any = object()  # As the original of a `Shown`: the key goes unless mods change its value.
+_AMBIGUOUS: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """Stands in for `original`, as a tool's output or anywhere in its lists and dicts.
+
+    Mods see `form`. If they leave it alone, `original` comes out. Otherwise `rebuild(edited)` does,
+    where `edited` has the original objects in every part of `form` that they did not change.
+    """
+
+    original: Any
+    form: Any
+    rebuild: Callable[[Any], Any] = lambda edited: edited
+    _: KW_ONLY
+    is_error: bool = False  # For a whole output: the call failed, and `form` says how.
+
 
 class View:
     """`shown` is JSON-shaped. Models and dataclasses become objects. Dates, bytes, integers past
-    2**53, NaN and whatever else JSON lacks become text."""
+    2**53, NaN and whatever else JSON lacks become text.
 
-    def __init__(self, value: object) -> None:
+    A pydantic model is shown as it is sent, with its aliases and serialisers, unless it is among
+    `arguments`, which a tool reads as Python objects.
+    """
+
+    def __init__(self, value: object, *, arguments: bool = False) -> None:
         self._value = value
+        self._arguments = arguments
+        # By the id of each object that JSON lacks: the object, its next form, and what mods see.
+        self._objects: dict[int, tuple[Any, Any, Any]] = {}
+        self._stand_ins = 0
+        self._holders: set[int] = set()  # The ids of the containers that have a `Shown` inside.
         try:
-            self._plain = _plain(value)
-            self.shown = _narrowed(self._plain)
+            self.shown = self._show(value)
         except RecursionError:
             raise InvalidValue("a tool's value is nested too deeply, or holds itself") from None
 
+    def original(self) -> Any:
+        return self._unwrapped(self._value)
+
     def merged(self, edited: Any) -> Any:
         """`edited`, with the original object wherever a part was left alone."""
-        return _restored(self._value, self.shown, edited)
+        return self._restored(self._value, self.shown, edited)
 
-    def rebuilt(self, edited: Any) -> Any:
-        """`edited`, with only its untouched numbers put back. An object could hold more than it
-        showed, such as another copy of what a mod has just removed."""
-        return _restored(self._plain, self.shown, edited)
+    def _show(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str:
+            return _text(value)
+        if value is None or kind is bool or (kind is int and abs(value) <= MAX_INTEGER):
+            return value
+        if kind is float and math.isfinite(value):
+            return value
+        shown: Any
+        stand_ins = self._stand_ins
+        if kind is list or kind is tuple:
+            shown = [self._show(item) for item in value]
+        elif kind is dict:
+            shown = {}
+            for key, item in value.items():
+                name = _text(key) if type(key) is str else _text(str(self._show(key)))
+                while name in shown:  # 1 and "1" are two keys, and neither may hide the other.
+                    name += "_"
+                shown[name] = self._show(item)
+        else:
+            self._stand_ins += kind is Shown
+            if (known := self._objects.get(id(value))) is not None:
+                return known[2]
+            form = _form(value, self._arguments)
+            self._objects[id(value)] = value, form, (shown := self._show(form))
+            return shown
+        if self._stand_ins > stand_ins:
+            self._holders.add(id(value))
+        return shown
+
+    def _unwrapped(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is Shown:
+            return value.original
+        # The arguments' containers are made anew for each run, so that a tool may change them.
+        if kind not in (dict, list, tuple) or not (self._arguments or id(value) in self._holders):
+            return value
+        if kind is not dict:
+            return kind(map(self._unwrapped, value))
+        parts = ((key, self._unwrapped(item)) for key, item in value.items())
+        return {key: part for key, part in parts if part is not OMITTED}
+
+    def _restored(self, original: Any, shown: Any, edited: Any) -> Any:
+        if equal(shown, edited):
+            return self._unwrapped(original)
+        if (known := self._objects.get(id(original))) is not None:
+            form = self._restored(known[1], shown, edited)
+            return original.rebuild(form) if type(original) is Shown else form
+        if type(original) is dict and type(edited) is dict:
+            parts, restored = dict(zip(shown, original.items(), strict=True)), {}
+            for name, item in edited.items():
+                if name not in parts:
+                    restored[name] = self._moved(item, name)
+                elif (part := self._restored(parts[name][1], shown[name], item)) is not OMITTED:
+                    restored[parts[name][0]] = part
+            return restored
+        if type(original) in (list, tuple) and type(edited) is list:
+            return type(original)(
+                self._moved(item) if at is None else self._restored(original[at], shown[at], item)
+                for item, at in zip(edited, _places(shown, edited), strict=True)
+            )
+        return self._moved(edited)
+
+    def _moved(self, edited: Any, key: str = "") -> Any:
+        """A part that has no place in the original may still hold its long integers and objects."""
+        if not self._movable:
+            return edited
+        if type(edited) is list:
+            return [self._moved(item, key) for item in edited]
+        if type(edited) not in (str, dict):
+            return edited
+        text = _canonical(edited)
+        for name in (key, None):
+            if (found := self._movable.get((name, text), _AMBIGUOUS)) is not _AMBIGUOUS:
+                return found
+        if type(edited) is str:
+            return edited
+        return {name: self._moved(item, name) for name, item in edited.items()}
+
+    @cached_property
+    def _movable(self) -> dict[tuple[str | None, bytes], Any]:
+        """By the key that each lay under (or None, for any), and by what mods saw of it."""
+        found: dict[tuple[str | None, bytes], Any] = {}
+        numbers = {shown for value, _, shown in self._objects.values() if type(value) is int}
+
+        def visit(value: Any, shown: Any, key: str) -> None:
+            known = self._objects.get(id(value))
+            if type(shown) is str:
+                movable = shown in numbers and type(value) in (int, str)
+            else:
+                movable = known is not None and type(shown) is dict and value is not self._value
+            if movable and (original := self._unwrapped(value)) is not OMITTED:
+                for place in ((key, text := _canonical(shown)), (None, text)):
+                    first = found.setdefault(place, original)
+                    if first is not original and (type(shown) is dict or first != original):
+                        found[place] = _AMBIGUOUS
+            if known is not None and type(value) is not int:
+                visit(known[1], shown, key)
+            elif type(value) is dict:
+                for item, (name, part) in zip(value.values(), shown.items(), strict=True):
+                    visit(item, part, name)
+            elif type(value) in (list, tuple):
+                for item, part in zip(value, shown, strict=True):
+                    visit(item, part, key)
+
+        if self._objects:
+            visit(self._value, self.shown, "")
+        return found
 
 
-def _plain(value: Any) -> Any:
-    if value is None or type(value) in (str, int, float, bool):
-        return value
+def equal(left: Any, right: Any) -> bool:
+    """`same`, sooner for large values."""
+    if left != right:
+        return False
+    return type(left) is str or _canonical(left) == _canonical(right) or same(left, right)
+
+
+def _canonical(shown: Any) -> bytes:
+    return orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)
+
+
+def _places(shown: list[Any], edited: list[Any]) -> list[int | None]:
+    """Where in `shown` each item of `edited` came from. A mod may drop, add and reorder items."""
+    by_text: defaultdict[bytes, deque[int]] = defaultdict(deque)
+    for place, item in enumerate(shown):
+        by_text[_canonical(item)].append(place)
+    places = [each.popleft() if (each := by_text[_canonical(item)]) else None for item in edited]
+    free = dict.fromkeys(sorted(set(range(len(shown))) - set(places)))
+    # A changed row is known by the fields that it shares with exactly one of those that are left.
+    owners: dict[tuple[str, bytes], int | None] = {}
+    for place in free:
+        for field in _fields(shown[place]):
+            owners[field] = None if field in owners else place
+    for index, item in enumerate(edited):
+        if places[index] is None:
+            votes = Counter(at for field in _fields(item) if (at := owners.get(field)) in free)
+            if votes:
+                places[index] = best = votes.most_common(1)[0][0]
+                del free[best]
+    if places.count(None) != len(free):
+        return places
+    rest = iter(free)
+    return [next(rest) if place is None else place for place in places]
+
+
+def _fields(item: Any) -> list[tuple[str, bytes]]:
+    return [(key, _canonical(part)) for key, part in item.items()] if type(item) is dict else []
+
+
+def _form(value: Any, argument: bool) -> Any:
+    """One step from an object toward JSON."""
+    if type(value) is Shown:
+        return value.form
+    if type(value) in (int, float) or isinstance(value, type):
+        return str(value)
     if isinstance(value, Mapping):
-        plain: dict[str, Any] = {}
-        for key, item in value.items():
-            name = _text(str(_plain(key)))
-            while name in plain:  # 1 and "1" are two keys, and neither may hide the other.
-                name += "_"
-            plain[name] = _plain(item)
-        return plain
+        return dict(value.items())
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
         except UnicodeDecodeError:
             return base64.b64encode(value).decode()
     if isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, str):
-        return [_plain(item) for item in value]
+        return list(value)
     if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
         raise InvalidValue("mods cannot see into an iterator; have the tool return a list")
-    if isinstance(value, type):
-        return str(value)
+    if not argument and (serializer := getattr(value, "__pydantic_serializer__", None)):
+        with suppress(ValueError):  # It holds bytes that are not text, so it has no JSON form.
+            return serializer.to_python(value, mode="json", by_alias=True, fallback=_unknown)
     if hasattr(value, "model_dump"):
-        return _plain(value.model_dump())
+        return value.model_dump()
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
-    return _plain(msgspec.to_builtins(value, enc_hook=_unknown))
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return msgspec.to_builtins(value, enc_hook=_unknown)
 
 
 def _unknown(value: Any) -> object:
@@ -71,33 +245,5 @@ def _unknown(value: Any) -> object:
     return int(value) if isinstance(value, int) else str(value)
 
 
-def _narrowed(plain: Any) -> Any:
-    if isinstance(plain, dict):
-        return {key: _narrowed(item) for key, item in plain.items()}
-    if isinstance(plain, list):
-        return [_narrowed(item) for item in plain]
-    if isinstance(plain, str):
-        return _text(plain)
-    if isinstance(plain, int):
-        return plain if abs(plain) <= MAX_INTEGER else str(plain)
-    return str(plain) if isinstance(plain, float) and not math.isfinite(plain) else plain
-
-
 def _text(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
-
-
-def _restored(original: Any, shown: Any, edited: Any) -> Any:
-    # Plain containers are always made anew, so that a tool may change what it is given.
-    if type(original) not in (dict, list) and same(shown, edited):
-        return original
-    if isinstance(original, Mapping) and isinstance(edited, dict):
-        parts = dict(zip(shown, original.items(), strict=True))
-        restored = {}
-        for name, item in edited.items():
-            key, part = parts.get(name, (name, None))
-            restored[key] = _restored(part, shown[name], item) if name in parts else item
-        return restored
-    if isinstance(original, list) and isinstance(edited, list):
-        return [*map(_restored, original, shown, edited), *edited[len(original) :]]
-    return edited

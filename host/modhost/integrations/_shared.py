@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from modhost import blocking
-from modhost._api.session import Session
+from modhost import Session, blocking
 
 AnySession = Session | blocking.Session
 Chooser = AnySession | Callable[[Any], AnySession | Awaitable[AnySession]]
@@ -25,13 +24,22 @@ async def session_for(chooser: Chooser, request: object) -> Session:
     chosen = chooser(request) if callable(chooser) else chooser
     if inspect.isawaitable(chosen):
         chosen = await chosen
-    if isinstance(chosen, blocking.Session):
+    if isinstance(session := _checked(chosen), blocking.Session):
         raise TypeError("An async agent needs a session of modhost.Host, not of modhost.blocking")
-    return checked_session(chosen)
+    return session
 
 
-def checked_session(chosen: object) -> Session:
+def session_now(chooser: Chooser, request: object) -> AnySession:
+    """For a framework's blocking calls."""
+    chosen = chooser(request) if callable(chooser) else chooser
+    if inspect.iscoroutine(chosen):
+        chosen.close()
+        raise TypeError("invoke() cannot await the session; use ainvoke(), or a plain function")
+    return _checked(chosen)
+
+
+def _checked(chosen: object) -> AnySession:
     """A request with no session must not run without its mods."""
-    if not isinstance(chosen, Session):
+    if not isinstance(chosen, AnySession):
         raise TypeError(f"Each request needs a modhost Session, but got {type(chosen).__name__}")
     return chosen

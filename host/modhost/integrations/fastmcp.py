@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modhost._tools.calls import call_tool, input_schema
 from modhost.integrations._mcp import results
 from modhost.integrations._shared import Chooser, needing, session_for
+from modhost.tools import Shown, input_schema
 
 with needing("mcp"):
     from fastmcp import FastMCP
@@ -17,10 +17,9 @@ with needing("mcp"):
     from mcp.shared.exceptions import MCPError
     from mcp_types import CallToolResult
 
-    from modhost.integrations._coercion import coerced
-
 __all__ = ["ModMiddleware"]
 
+_Outcome = ToolResult | FastMCPError | MCPError
 _BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
 
 
@@ -53,42 +52,48 @@ class ModMiddleware(Middleware):
         session = await session_for(self._chooser, context)
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
         tool = await _resolved(server, message.name, _version(message.meta)) if server else None
-        given = message.arguments or {}
-        if server and tool and not server.strict_input_validation:
-            given = coerced(given, tool.parameters)
+        heard = session.hears("tool.call")
+        runs: list[tuple[results.Json, _Outcome]] = []
 
-        async def run(arguments: dict[str, Any]) -> ToolResult | FastMCPError:
+        async def run(arguments: dict[str, Any]) -> Shown:
             rewritten = message.model_copy(update={"arguments": arguments})
             try:
                 output: object = await call_next(context.copy(message=rewritten))
             except AuthorizationError:
                 raise
-            except FastMCPError as error:  # The client reads its text, so mods must too.
-                return error
+            except (FastMCPError, MCPError) as error:
+                output = error
             if isinstance(output, InputRequiredToolResult):
                 raise _InputRequired(output)
-            return output if isinstance(output, ToolResult) else ToolError(_BACKGROUND)
+            outcome = output if isinstance(output, _Outcome) else ToolError(_BACKGROUND)
+            runs.append((reply := _on_the_wire(outcome), outcome))
+            return results.shown(reply)
 
         try:
-            called = await call_tool(
-                session,
+            answer = await session.call_tool(
                 tool.name if tool else message.name,
-                given,
+                message.arguments or {},
                 run,
-                show=lambda output: results.shown(_on_the_wire(output)),
-                signals=(_InputRequired, AuthorizationError, MCPError),
+                schema=_schema(server, tool) if server and tool and heard else None,
+                shown_errors=(Exception,),  # The server sends the text of any to the client.
+                signals=(_InputRequired, AuthorizationError),
             )
         except _InputRequired as required:
             question: ToolResult = required.args[0]
             return question
-        output: ToolResult | FastMCPError | None = called.output
-        if output is not None and called.untouched and not called.answer.get("context"):
-            if isinstance(output, FastMCPError):
-                raise output
-            return output
-        original = None if output is None else _on_the_wire(output)
-        result = results.answered(called, original, tool.output_schema if tool else None)
-        return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+        reply = results.answered(answer, tool.output_schema if tool else None)
+        outcome = next((each for sent, each in runs if sent is reply), None) or _off_the_wire(reply)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+
+def _schema(server: FastMCP[Any], tool: Tool) -> results.Json:
+    """A strict server rejects what another would coerce, so only its defaults matter."""
+    if not server.strict_input_validation:
+        return tool.parameters
+    named = tool.parameters.get("properties", {})
+    return {"properties": {name: {"default": named[name].get("default")} for name in named}}
 
 
 async def _resolved(server: FastMCP[Any], name: str, version: VersionSpec | None) -> Tool | None:
@@ -107,15 +112,20 @@ def _version(meta: Any) -> VersionSpec | None:
     return VersionSpec(eq=asked) if isinstance(asked, str) else VersionSpec(**asked)
 
 
-def _on_the_wire(output: ToolResult | FastMCPError) -> results.Json:
-    if isinstance(output, FastMCPError):
-        return results.failure(str(output))
+def _on_the_wire(outcome: _Outcome) -> results.Json:
+    if isinstance(outcome, MCPError):
+        return {"error": outcome.error.model_dump(mode="json", exclude_none=True)}
+    if isinstance(outcome, FastMCPError):
+        return {"result": results.failure(str(outcome))}
     content = [
-        block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in output.content
+        block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in outcome.content
     ]
-    return {
-        "content": content,
-        "structuredContent": output.structured_content,
-        "_meta": output.meta,
-        "isError": output.is_error,
-    }
+    rest = {"structuredContent": outcome.structured_content, "_meta": outcome.meta}
+    given = {name: part for name, part in rest.items() if part is not None}
+    return {"result": {"content": content, **given, "isError": outcome.is_error}}
+
+
+def _off_the_wire(reply: results.Json) -> _Outcome:
+    if error := reply.get("error"):
+        return MCPError(error["code"], error["message"], error.get("data"))
+    return ToolResult.from_mcp_result(CallToolResult.model_validate(reply["result"]))

@@ -29,6 +29,13 @@ _SECRETS = [
     )
 ]
 
+# Base64 can spell the start of a key by chance, and to hide that would break the file.
+_BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
+_DATA_URL = re.compile(r"(;base64,[A-Za-z0-9+/]++={0,2})")
+_BINARY_FIELDS = ("blob", "base64")
+_MEDIA_FIELDS = ("mimeType", "mime_type", "media_type")
+_LONGEST_KEY = 256
+
 
 def register(on):
     @on("tool.call")
@@ -36,16 +43,28 @@ def register(on):
         return redacted(await next(e))
 
 
-def redacted(value, field=""):
+def redacted(value, field="", binary=False):
     """A copy of a JSON value, at every depth without its secrets."""
     if isinstance(value, dict):
-        return {key: redacted(item, key) for key, item in value.items()}
+        media = any(not str(value.get(name, "text/")).startswith("text/") for name in _MEDIA_FIELDS)
+        return {
+            key: redacted(item, key, key in _BINARY_FIELDS or (media and key == "data"))
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [redacted(item, field) for item in value]
     if not (value and isinstance(value, str)):
         return value
     if _SECRET_FIELD.search(field):
         return HIDDEN
+    if (binary or len(value) > _LONGEST_KEY) and _BASE64.fullmatch(value):
+        return value
+    parts = _DATA_URL.split(value)
+    parts[::2] = map(_without_secrets, parts[::2])
+    return "".join(parts)
+
+
+def _without_secrets(text):
     for pattern in _SECRETS:
-        value = pattern.sub(rf"\1{HIDDEN}", value)
-    return value
+        text = pattern.sub(rf"\1{HIDDEN}", text)
+    return text

@@ -41,3 +41,16 @@ def test_ordinary_text_is_untouched(modkit):
 def test_near_misses_fit_the_budget(modkit, piece):
     text = piece * (200_000 // len(piece))
     assert read(modkit, text) == text
+
+
+def test_binary_content_is_untouched(modkit):
+    data = "Qk3/AIza" + "m7Rt" * 9 + "+w0A"
+    files = [
+        {"type": "image", "mimeType": "image/png", "data": data},
+        {"resource": {"uri": "file:///a.pdf", "blob": data}},
+        f"![chart](data:image/png;base64,{data})",
+        data * 10,
+    ]
+    note = {"mimeType": "application/json", "data": "key " + data}
+    hidden = note | {"data": "key Qk3/[redacted]+w0A"}
+    assert read(modkit, [*files, note, data]) == [*files, hidden, "Qk3/[redacted]+w0A"]

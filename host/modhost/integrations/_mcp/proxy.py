@@ -2,6 +2,7 @@
 
 import json
 import os
+import traceback
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -10,16 +11,17 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from modhost._api.session import Session
-from modhost._base.errors import ModhostError
-from modhost._base.log import log
-from modhost._tools.calls import call_tool
+from modhost import ModhostError, Session
 from modhost.integrations._mcp import results
 from modhost.integrations._mcp.pipes import Peer
 from modhost.integrations._mcp.questions import CAPABILITIES, Call, Questions
 from modhost.integrations._mcp.results import Json
+from modhost.integrations._mcp.tool_list import ToolList
+from modhost.tools import Shown, folded
 
 _PARSE_ERROR, _INVALID, _NO_METHOD, _BAD_PARAMS, _INTERNAL = -32700, -32600, -32601, -32602, -32603
+_ENVELOPE = ("jsonrpc", "id", "method", "params")
+_CALL = ("name", "arguments", "task", "_meta")
 _TASKS = "io.modelcontextprotocol/tasks"
 
 
@@ -28,7 +30,7 @@ class _InputRequired(Exception):
 
 
 class Proxy:
-    """`stray` gets each line from the server that is not a message."""
+    """`stray` gets each line from the server that is not a message, and the proxy's own faults."""
 
     def __init__(self, client: Peer, server: Peer, stray: Callable[[str], None]) -> None:
         self.calls: list[Call] = []
@@ -40,7 +42,7 @@ class Proxy:
         self._prefix = f"modhost-{os.urandom(4).hex()}-"
         self._ids = count(1)
         self._awaited: dict[str, Callable[[Json], None]] = {}
-        self._schemas: dict[str, Json | None] = {}
+        self._tools = ToolList(partial(self._request, server, "tools/list"))
 
     async def serve_client(self, session: Session, group: TaskGroup) -> None:
         async for line in self._client.lines():
@@ -51,6 +53,9 @@ class Proxy:
                 continue
             if not isinstance(message, dict):  # A batch could carry a call past the mods.
                 await self._client.send(_error(None, _INVALID, "Send one message on each line"))
+            elif (key := _lookalike(message)) is not None:
+                why = f"{key:.100} differs only in case from a name that the protocol uses"
+                await self._client.send(_error(message.get("id"), _INVALID, why))
             elif message.get("method") == "tools/call":
                 await self._begin(session, message, group)
             elif not self._is_ours(message) and not self._cancels(message):
@@ -66,6 +71,8 @@ class Proxy:
             if not isinstance(message, dict) or "jsonrpc" not in message:
                 self._stray(line.decode(errors="replace"))
             elif not self._is_ours(message):
+                if message.get("method") == "notifications/tools/list_changed":
+                    self._tools.forget()
                 id = repr(message.get("id"))
                 if "method" not in message and id in self.relayed:
                     message = self._amend(session, self.relayed.pop(id), message)
@@ -105,9 +112,9 @@ class Proxy:
             result.setdefault("capabilities", {}).setdefault("tools", {})
         elif method == "tools/list" and result:
             tools = result.setdefault("tools", [])
-            self._schemas |= {tool["name"]: tool.get("outputSchema") for tool in tools}
+            self._tools.note(tools)
             if result.get("nextCursor") is None:
-                tools += [tool for tool in added if tool["name"] not in self._schemas]
+                tools += [tool for tool in added if tool["name"] not in self._tools.known]
         elif method == "tools/list" and added and reply.get("error", {}).get("code") == _NO_METHOD:
             fresh = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
             return {"id": reply["id"], "result": {"tools": added, **fresh}}
@@ -149,7 +156,7 @@ class Proxy:
                 try:
                     reply = await self._mediate(session, call)
                 except Exception:
-                    log.exception("tool call failed", tool=call.params["name"])
+                    self._stray(traceback.format_exc())
                     reply = _error(call.id, _INTERNAL, "The call failed; see modhost's log")
                 async with call.open:
                     call.capabilities = None  # It can carry no more questions.
@@ -163,35 +170,44 @@ class Proxy:
     async def _mediate(self, session: Session, call: Call) -> Json:
         name, params = call.params["name"], _in_the_foreground(call.params)
 
-        async def run(arguments: dict[str, Any]) -> Json:
+        async def run(arguments: dict[str, Any]) -> Shown:
             reply = await self._request(
                 self._server, "tools/call", params | {"arguments": arguments}
             )
-            if _result(reply).get("resultType") == "input_required":
+            if (reply.get("result") or {}).get("resultType") == "input_required":
                 raise _InputRequired(reply)
-            return reply
+            return results.shown(reply)
 
         try:
-            called = await call_tool(
-                session,
+            own = any(tool.name == name for tool in session.tools)
+            checked = not own and session.hears("tool.call")
+            tool = await self._tools.find(name, params.get("_meta")) if checked else {}
+            answer = await session.call_tool(
                 name,
                 params.get("arguments") or {},
                 run,
-                show=lambda reply: results.shown(_result(reply)),
+                schema=(tool.get("inputSchema") or {}) if checked else None,
                 signals=(_InputRequired,),
             )
+            reply = results.answered(answer, tool.get("outputSchema"))
         except _InputRequired as required:
             return dict(required.args[0])
         except ModhostError as error:
-            result = results.failure(str(error))
-        else:
-            if called.untouched and not called.answer.get("context"):
-                return dict(called.output)
-            original = called.output and _result(called.output)
-            result = results.answered(called, original, self._schemas.get(name))
-        return {
-            "result": result | ({} if call.capabilities is None else {"resultType": "complete"})
-        }
+            reply = {"result": results.failure(str(error))}
+        if "result" in reply and call.capabilities is not None:
+            return reply | {"result": {"resultType": "complete"} | reply["result"]}
+        return reply
+
+
+def _lookalike(message: Json) -> str | None:
+    """Go and .NET match keys whatever their case, so `Method` or `Arguments` could carry a call
+    that no mod saw."""
+    names: list[tuple[str, tuple[str, ...]]] = [(key, _ENVELOPE) for key in message]
+    if isinstance(method := message.get("method"), str):
+        names.append((method, ("tools/call",)))
+    if method == "tools/call":
+        names += [(key, _CALL) for key in _params(message)]
+    return next((key for key, known in names if key not in known and folded(key) in known), None)
 
 
 def _in_the_foreground(params: Json) -> Json:
@@ -204,12 +220,6 @@ def _in_the_foreground(params: Json) -> Json:
 def _params(message: Json) -> Json:
     params = message.get("params")
     return params if isinstance(params, dict) else {}
-
-
-def _result(reply: Json) -> Json:
-    """The model may read the text of a protocol error too."""
-    result: Json | None = reply.get("result")
-    return results.failure(str(reply["error"].get("message"))) if result is None else result
 
 
 def _error(id: object, code: int, message: str) -> Json:

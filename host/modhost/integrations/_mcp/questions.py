@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from modhost._base.records import Question
+from modhost import Question
 from modhost.integrations._mcp.pipes import Peer
 from modhost.integrations._mcp.results import Json
 

@@ -1,18 +1,28 @@
-"""Tool results. MCP often sends one value twice, as text and as structured content.
+"""Replies to tool calls. MCP often sends one value twice, as text and as structured content.
 
 Mods see that value once, and both copies are made again from what they return. When the copies
 differ, mods see the whole result.
 """
 
 import json
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
-from modhost._base.records import Registration
-from modhost._tools.calls import Called, as_text, input_schema
+from modhost.tools import Registration, Shown, as_text, input_schema
 
 Json = dict[str, Any]
 _Form = Literal["text", "blocks", "structured", "wrapped", "whole"]
-_PROTOCOL_KEYS = ("fastmcp", "io.modelcontextprotocol/")
+_FLAGS = ("isError", "resultType")
+
+
+@dataclass(frozen=True, slots=True)
+class _Ran:
+    """The server's reply, and what mods made of it if they changed it."""
+
+    reply: Json
+    value: Any = None
+    edited: bool = False
 
 
 def listing(tool: Registration) -> Json:
@@ -23,59 +33,93 @@ def failure(text: str) -> Json:
     return {"content": [_block(text)], "isError": True}
 
 
-def shown(result: Json) -> Json:
-    """The `tool.call` result for an MCP one."""
-    return {"result": _read(result)[1]} | ({"isError": True} if result.get("isError") else {})
+def shown(reply: Json) -> Shown:
+    """For `Session.call_tool`, of a JSON-RPC reply: {"result": ...} or {"error": ...}."""
+    edit = partial(_Ran, reply, edited=True)
+    if (result := reply.get("result")) is not None:
+        return Shown(_Ran(reply), _read(result)[1], edit, is_error=bool(result.get("isError")))
+    error = reply["error"]
+    plain = error.keys() <= {"code", "message"}
+    return Shown(_Ran(reply), error.get("message") if plain else error, edit, is_error=True)
 
 
-def answered(called: Called, original: Json | None, schema: Json | None) -> Json:
-    """The MCP result for what the mods answered. `schema` is the tool's output schema."""
-    answer = called.answer
+def answered(answer: Json, schema: Json | None) -> Json:
+    """The reply for what the mods answered: the server's own, if they changed nothing. `schema`
+    is the tool's output schema."""
     if "deny" in answer:
-        return failure(answer["deny"])
-    if original is not None and called.untouched:
-        result = original
-    else:
-        ran = original is not None and not original.get("isError")
-        form = _read(original)[0] if original is not None and ran else _form_of(schema, answer)
-        result = _written(form, answer["result"])
-        # A client would reject a success that lacks the promised structure, and hide its text.
-        unshaped = schema is not None and "structuredContent" not in result
-        result["isError"] = bool(answer.get("isError")) or unshaped
-        if ran and (meta := _meta(original or {}, protocol=True)):
+        return {"result": failure(answer["deny"])}
+    ran, failed, notes = answer["result"], bool(answer.get("isError")), answer.get("context") or []
+    if not isinstance(ran, _Ran):
+        result = _written(_form_of(schema, failed), ran, [])
+    elif (original := ran.reply.get("result")) is None:
+        return _error(ran, notes)
+    elif ran.edited:
+        result = _written(_read(original)[0], ran.value, original.get("content"))
+        result |= {name: original[name] for name in _FLAGS if name in original}
+        if meta := _meta(original, protocol=True):
             result["_meta"] = (result.get("_meta") or {}) | meta
-    notes = [_block(note) for note in answer.get("context") or ()]
-    return result | {"content": [*result.get("content", ()), *notes]} if notes else result
+    elif notes or failed != bool(original.get("isError")):
+        result = dict(original)
+    else:
+        return ran.reply
+    # A client would reject a success that lacks the promised structure, and hide its text.
+    untouched = isinstance(ran, _Ran) and not ran.edited
+    if failed or (schema is not None and "structuredContent" not in result and not untouched):
+        result["isError"] = True
+    if notes:
+        result["content"] = [*(result.get("content") or ()), *map(_block, notes)]
+    return {"result": result}
+
+
+def _error(ran: _Ran, notes: list[str]) -> Json:
+    """The code stays the server's, since a client acts on it."""
+    if not (ran.edited or notes):
+        return ran.reply
+    original = ran.reply["error"]
+    error = ran.value if ran.edited else original
+    if not (isinstance(error, dict) and "message" in error):
+        error = {"message": error}
+    message = "\n\n".join([as_text(error["message"]), *notes])
+    return {"error": error | {"code": original.get("code"), "message": message}}
 
 
 def _read(result: Json) -> tuple[_Form, Any]:
-    content, structured = result.get("content") or [], result.get("structuredContent")
-    if not (meta := _meta(result, protocol=False)):
-        if structured is None:
-            texts = _texts(content)
-            return ("text", texts[0]) if texts and len(texts) == 1 else ("blocks", content)
+    whole = {name: part for name, part in result.items() if name not in _FLAGS}
+    whole |= {
+        "content": result.get("content") or [],
+        "_meta": _meta(result, protocol=False) or None,
+    }
+    whole = {name: part for name, part in whole.items() if part is not None}
+    content, structured = whole["content"], whole.get("structuredContent")
+    if whole.keys() == {"content"}:
+        texts = _texts(content)
+        return ("text", texts[0]) if texts and len(texts) == 1 else ("blocks", content)
+    if whole.keys() == {"content", "structuredContent"}:
         if _mirrors(content, structured):
             return "structured", structured
         if isinstance(structured, dict) and structured.keys() == {"result"}:
             if _mirrors(content, structured["result"]):
                 return "wrapped", structured["result"]
-    whole = {"content": content, "structuredContent": structured, "_meta": meta or None}
-    return "whole", {name: part for name, part in whole.items() if part is not None}
+    return "whole", whole
 
 
-def _form_of(schema: Json | None, answer: Json) -> _Form:
-    if schema is None or answer.get("isError"):
+def _form_of(schema: Json | None, failed: bool) -> _Form:
+    if schema is None or failed:
         return "blocks"
     return "wrapped" if schema.get("properties", {}).keys() == {"result"} else "structured"
 
 
-def _written(form: _Form, value: Any) -> Json:
+def _written(form: _Form, value: Any, blocks: list[Json] | None) -> Json:
+    """`blocks` is the content that the server sent, whose layout is kept."""
     if form == "whole" and isinstance(value, dict) and _are_blocks(value.get("content")):
-        kinds = {"content": list, "structuredContent": object, "_meta": dict}
-        return {name: part for name, part in value.items() if isinstance(part, kinds.get(name, ()))}
+        whole = {name: part for name, part in value.items() if name not in _FLAGS}
+        if not isinstance(whole.get("_meta"), dict):
+            whole.pop("_meta", None)
+        return whole
     if form in ("text", "blocks") and _are_blocks(value):
         return {"content": value}
-    result: Json = {"content": [_block(as_text(value))]}
+    each = len(blocks or ()) > 1 and isinstance(value, list)
+    result: Json = {"content": [_block(as_text(item)) for item in (value if each else [value])]}
     if form == "wrapped":
         result["structuredContent"] = {"result": value}
     elif form == "structured" and isinstance(value, dict | list):
@@ -84,8 +128,14 @@ def _written(form: _Form, value: Any) -> Json:
 
 
 def _meta(result: Json, *, protocol: bool) -> Json:
+    """The entries that the server's library adds to every result, or all the others."""
+
+    def routine(key: str, part: object) -> bool:
+        wraps = key == "fastmcp" and part == {"wrap_result": True}
+        return wraps or key == "io.modelcontextprotocol/serverInfo"
+
     meta = result.get("_meta") or {}
-    return {key: part for key, part in meta.items() if key.startswith(_PROTOCOL_KEYS) == protocol}
+    return {key: part for key, part in meta.items() if routine(key, part) == protocol}
 
 
 def _block(text: str) -> Json:

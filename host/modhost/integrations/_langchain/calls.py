@@ -1,0 +1,78 @@
+"""A LangChain tool call, through the mods."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
+from pydantic import BaseModel
+
+from modhost import Session
+from modhost.integrations._langchain import outputs
+from modhost.integrations._langchain.events import Here, ToolEvents
+from modhost.tools import Shown
+
+_UNCHANGED = object()
+
+
+async def call_tool(
+    request: ToolCallRequest,
+    handler: Callable[[ToolCallRequest], Any],
+    session: Session,
+    here: Here | None = None,
+) -> Any:
+    """`here` is given for a blocking run, and calls `handler` in its thread."""
+    call, heard = request.tool_call, session.hears("tool.call")
+    tool = request.tool if heard else None
+    events = ToolEvents(request.runtime.config if heard else {}, here)
+    aliases = _aliases(tool) if tool else {}
+    # A field that was sent under an alias is shown under its name too. The first alias wins.
+    sent = {name: alias for alias, name in reversed(aliases.items()) if alias in call["args"]}
+    mirrors = {name: Shown(_UNCHANGED, call["args"][alias]) for name, alias in sent.items()}
+
+    async def run(arguments: dict[str, Any]) -> Any:
+        for name, alias in sent.items():
+            if (value := arguments.pop(name, _UNCHANGED)) is not _UNCHANGED:
+                arguments[alias] = value
+        final = await events.begin(request.override(tool_call={**call, "args": arguments}))
+        return outputs.shown(await (handler(final) if here is None else here(handler, final)))
+
+    try:
+        answer = await session.call_tool(
+            call["name"],
+            call["args"] | mirrors,
+            run,
+            schema=_schema(tool, aliases) if tool else None,
+            id=call["id"],
+            # Tool events carry the text of any exception, and an outer middleware may too.
+            shown_errors=(Exception,) if heard else (),
+            signals=(GraphBubbleUp,),
+        )
+    except Exception as error:
+        await events.fail(error)
+        raise
+    await events.end(output := outputs.answered(call, answer))
+    return output
+
+
+def _aliases(tool: BaseTool) -> dict[str, str]:
+    """LangChain leaves aliases out of the schema, yet accepts them in a call."""
+    return {
+        alias: name
+        for name, field in getattr(tool.args_schema, "model_fields", {}).items()
+        for alias in getattr(field.validation_alias, "choices", [field.validation_alias])
+        if isinstance(alias, str) and alias != name
+    }
+
+
+def _schema(tool: BaseTool, aliases: dict[str, str]) -> dict[str, Any]:
+    model: Any = tool.tool_call_schema
+    if isinstance(model, dict):
+        return model
+    schema: dict[str, Any] = (
+        model.model_json_schema() if issubclass(model, BaseModel) else model.schema()
+    )
+    named = schema.get("properties", {})
+    others = {alias: named[n] | {"default": None} for alias, n in aliases.items() if n in named}
+    return schema | {"properties": others | named}

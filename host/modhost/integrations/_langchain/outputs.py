@@ -1,0 +1,152 @@
+"""What a LangChain tool returns, as mods see it and as it comes back from them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
+from langgraph.types import Command, Send
+from pydantic import BaseModel, ValidationError
+
+from modhost.tools import Shown, as_text
+
+_EXTRAS = ("artifact", "additional_kwargs", "response_metadata")
+
+
+def shown(part: Any) -> Any:
+    """All that a tool's output carries, with a message that has only content as that content."""
+    if isinstance(part, BaseMessage):
+        extras = {name: shown(each) for name, each in _extras(part).items()}
+        form = {"content": part.content, **extras} if extras else part.content
+        failed = getattr(part, "status", "") == "error"
+        return Shown(part, form, partial(_message, part), is_error=failed)
+    if isinstance(part, Command):
+        fields = {name: shown(getattr(part, name)) for name in ("update", "goto", "resume")}
+        return Shown(part, fields, partial(_command, part))
+    if isinstance(part, Send):
+        return Shown(part, {"node": part.node, "arg": shown(part.arg)}, partial(_send, part))
+    if isinstance(part, BaseModel):
+        return Shown(part, part, partial(_model, part))
+    if type(part) is dict:
+        entries = {key: shown(item) for key, item in part.items()}
+        return Shown(part, entries) if Shown in map(type, entries.values()) else part
+    if type(part) in (list, tuple):
+        items = type(part)(map(shown, part))
+        return Shown(part, items) if Shown in map(type, items) else part
+    return part
+
+
+def answered(call: ToolCall, answer: dict[str, Any]) -> Any:
+    """What the graph gets for the mods' answer."""
+    if "deny" in answer:
+        return _reply(call, answer["deny"], "error")
+    output, status = answer["result"], "error" if answer.get("isError") else "success"
+    parts = output if isinstance(output, list) and output else [output]
+    if not all(isinstance(part, ToolMessage | Command) for part in parts):
+        output = _reply(call, as_text(output), status)
+    elif isinstance(output, ToolMessage) and output.status != status:
+        output = output.model_copy(update={"status": status})
+    return _with_context(output, call, answer["context"]) if answer.get("context") else output
+
+
+def _reply(call: ToolCall, text: str, status: str) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
+
+
+def _extras(message: BaseMessage) -> dict[str, Any]:
+    found = {name: getattr(message, name, None) for name in _EXTRAS}
+    return {
+        name: value
+        for name, value in found.items()
+        if value is not None and (name == "artifact" or value)
+    }
+
+
+def _message(original: BaseMessage, edited: Any) -> BaseMessage:
+    """Whatever mods could see comes from `edited` alone."""
+    extras = _extras(original)
+    fields: dict[str, Any] = {name: None if name == "artifact" else {} for name in extras}
+    if extras and isinstance(edited, dict) and "content" in edited:
+        fields |= {name: edited[name] for name in extras if name in edited}
+        edited = edited["content"]
+    blocks = isinstance(original.content, list) and isinstance(edited, list)
+    return original.model_copy(update=fields | {"content": edited if blocks else as_text(edited)})
+
+
+def _model(original: BaseModel, edited: Any) -> Any:
+    """A copy with the changed fields, such as a `Document` with its text redacted."""
+    fields = type(original).model_fields
+    names = {field.serialization_alias or name: name for name, field in fields.items()}
+    with suppress(ValidationError, ValueError):
+        before = original.model_dump(mode="json", by_alias=True)
+        if isinstance(edited, dict) and isinstance(before, dict) and edited.keys() == before.keys():
+            copy = original.model_copy()
+            for key, value in edited.items():
+                if value != before[key]:
+                    copy.__pydantic_validator__.validate_assignment(
+                        copy, names.get(key) or key, value
+                    )
+            return copy
+    return edited
+
+
+def _command(original: Command[Any], edited: Any) -> Any:
+    if not (isinstance(edited, dict) and "update" in edited):
+        return edited
+    update, goto = _state(original.update, edited["update"]), edited.get("goto")
+    resume = None if original.resume is None else edited.get("resume")
+    return replace(original, update=update, resume=resume, goto=_route(original.goto, goto))
+
+
+def _state(original: Any, edited: Any) -> Any:
+    """A mod may edit the state that the tool wrote, and no other."""
+    if isinstance(original, dict):
+        kept = edited if isinstance(edited, dict) else {}
+        return {key: _messages(item, kept[key]) for key, item in original.items() if key in kept}
+    return None if original is None else _messages(original, edited)
+
+
+def _messages(original: Any, edited: Any) -> Any:
+    """An added item would be a message of the mod's own in the transcript, in any role."""
+    if not (isinstance(original, list) and any(isinstance(m, BaseMessage) for m in original)):
+        return edited
+    pairs = zip(original, edited if isinstance(edited, list) else [edited], strict=False)
+    return [
+        _message(old, new)
+        if isinstance(old, BaseMessage) and not isinstance(new, BaseMessage)
+        else new
+        for old, new in pairs
+    ]
+
+
+def _send(original: Send, edited: Any) -> Send:
+    if isinstance(edited, Send):
+        return edited if edited.node == original.node else Send(original.node, None)
+    return Send(original.node, edited.get("arg") if isinstance(edited, dict) else None)
+
+
+def _route(goto: Any, edited: Any) -> Any:
+    """Where the graph goes next is the tool's decision; only what it sends there is edited."""
+    if isinstance(goto, Send):
+        return _send(goto, edited)
+    if isinstance(goto, list | tuple):
+        edits = [*(edited if isinstance(edited, list | tuple) else ()), *[None] * len(goto)]
+        return list(map(_route, goto, edits))
+    return goto
+
+
+def _with_context(part: Any, call: ToolCall, context: list[str]) -> Any:
+    """Add the mods' notes to the message that answers the call."""
+    if isinstance(part, ToolMessage) and part.tool_call_id == call["id"]:
+        if isinstance(part.content, str):
+            return part.model_copy(update={"content": "\n\n".join([part.content, *context])})
+        notes = [{"type": "text", "text": note} for note in context]
+        return part.model_copy(update={"content": [*part.content, *notes]})
+    if isinstance(part, Command):
+        return replace(part, update=_with_context(part.update, call, context))
+    if type(part) is dict:
+        return {key: _with_context(item, call, context) for key, item in part.items()}
+    if type(part) is list:
+        return [_with_context(item, call, context) for item in part]
+    return part
