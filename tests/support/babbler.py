@@ -12,16 +12,16 @@ CALLS = {"clock.sleep": [1], "store.get": ["k"], "session.id": [], "no.such": 0}
 
 
 def install():
-    real_slice = Sandboxed._slice
+    real_enter = Sandboxed.enter
 
-    def slice(self, run, step, began):
+    def enter(self, step):
         if step is None or step[0] in (SCAN, LOAD):
-            return real_slice(self, run, step, began)
+            return real_enter(self, step)
         if not hasattr(self, "babbler"):
             self.babbler = Babbler(self.number)
         return self.babbler.reply(step[0], step[1])
 
-    Sandboxed._slice = slice
+    Sandboxed.enter = enter
 
 
 class Babbler:

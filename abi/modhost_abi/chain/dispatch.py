@@ -27,6 +27,7 @@ from modhost_abi.wire.records import (
 _LOGGED_ENTRIES = 2048
 _TRACED_VALUE_BYTES = 256 << 10
 _TRACED_BYTES = 16 << 20
+_ACTIONS_PER_SLICE = 200
 
 
 class Below(Protocol):
@@ -40,8 +41,9 @@ class Below(Protocol):
 
 
 class Payer(Protocol):
-    """Its account changes when its slot in the ledger is given to another."""
+    """An environment. Read `account` late: it is replaced when the environment is shut."""
 
+    number: int
     account: Account
 
 
@@ -53,18 +55,24 @@ class Above:
     def __init__(self) -> None:
         self.below: Below | None = None
         self.trace: list[Entry] = []  # The links below, nearest first.
-        # Links that left the chain by a tail call still await, each since its own time.
-        self.tail_callers: list[tuple[int, Payer, int]] = []
+        # A mod that left the chain by a tail call still awaits: who, since when, and its entry.
+        self.tail_callers: list[tuple[Payer, int, Entry | None]] = []
 
     def deliver(self, outcome: Outcome) -> None:
+        if type(outcome) is not Value:
+            for _, _, entry in self.tail_callers:
+                if entry is not None:
+                    entry.outcome = "rejected"
         self.detach()
         self.settle(outcome)
 
     def detach(self) -> Below | None:
         if self.tail_callers:
             now = monotonic_ns()
-            for _, payer, since in self.tail_callers:
+            for payer, since, entry in self.tail_callers:
                 payer.account[AWAIT] += now - since
+                if entry is not None:
+                    entry.awaited += now - since
             self.tail_callers = []
         below, self.below = self.below, None
         return below
@@ -128,15 +136,27 @@ class Dispatch(ABC):
         """Do it now, or when the action in hand ends: a long chain must not be a deep stack."""
         later = self._later
         later.append((action, arguments))
-        if len(later) > 1:
-            return
+        if len(later) == 1:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Do the actions that `soon` has queued, or a slice of them."""
+        later = self._later
         try:
-            while later:
+            for _ in range(_ACTIONS_PER_SLICE):
                 action, arguments = later[0]
                 action(*arguments)
                 later.popleft()
-        finally:
+                if not later:
+                    return
+        except BaseException:
             later.clear()
+            raise
+        self.fall_behind()
+
+    def fall_behind(self) -> None:
+        """Have `catch_up` called again before anything else touches this dispatch."""
+        self.catch_up()
 
     def note(self, caller: Above, entry: Entry) -> None:
         caller.trace.append(entry)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from itertools import count
 from time import monotonic_ns
 from typing import Any
 
@@ -27,9 +26,8 @@ from modhost_abi.wire.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
 from modhost_abi.wire.records import ABORTED, Failure, FailureCause, Outcome, Rejection
 
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
+ID_LIMIT = 1 << 53
 LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
-# msgpack can hold keys that cannot be hashed, and dates that are out of range.
-_UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 _ENDINGS = {
     guest.ReturnMessage,
     guest.RelayMessage,
@@ -71,7 +69,7 @@ class Environment(ABC):
         self.runs: dict[int, Run] = {}  # The live runs, by id.
         self.nexts: dict[int, HookRun] = {}  # The run behind each open `next`, by the guest's id.
         self.requests = Requests(limits)
-        self._run_ids = count(1)
+        self.last_run_id = 0
         self._call_rate = call_rate
         self._log_rate = Bucket(limits.log_bytes_per_second)
         self._dropped_lines = 0
@@ -98,11 +96,14 @@ class Environment(ABC):
         self.admit(run)
         self.post(run, START, run.hook_index, mode, context, run.e)
 
-    def admit(self, run: Run) -> None:
+    def admit(self, run: Run, id: int = 0) -> None:
+        """`id` is for a run that the guest knows already."""
+        if not id:
+            id = self.last_run_id = self.last_run_id + 1
         run.environment = self
         run.account = self.account
         run.mark = monotonic_ns()
-        run.id = id = next(self._run_ids)
+        run.id = id
         self.runs[id] = run
 
     def forget(self, run: Run) -> None:
@@ -156,7 +157,7 @@ class Environment(ABC):
     def read(self, reply: bytes) -> list[guest.GuestMessage]:
         try:
             messages = self.dialect.messages(reply)
-        except _UNREADABLE as error:
+        except guest.UNREADABLE as error:
             raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
         if len(messages) > self._most_messages:
             raise BrokenGuest(f"it flooded the host with {len(messages):,} messages in one step")
@@ -308,7 +309,7 @@ class Environment(ABC):
             self.requests.drop(id)
 
     def _fresh(self, id: int) -> int:
-        if not 0 < id < 1 << 53 or id in self.nexts or id in self.requests:
+        if not 0 < id < ID_LIMIT or id in self.nexts or id in self.requests:
             raise BrokenGuest(f"it used the id {id}, which is out of range or still in use")
         return id
 
@@ -318,7 +319,7 @@ class Environment(ABC):
             raise InvalidShape(f"a value past Limits.message_bytes ({limits.message_bytes:,})")
         try:
             data = self.dialect.value(raw)
-        except _UNREADABLE as error:
+        except guest.UNREADABLE as error:
             raise InvalidShape(f"a value that is not JSON-shaped ({error})") from None
         check = checked_msgpack if self.dialect is guest.MSGPACK else checked_json
         return check(data, limits.message_bytes, limits.message_depth)

@@ -97,7 +97,7 @@ class HookRun(Run):
         if id == TAIL and self.last is None and link.step_aside(self, e):
             return
         earlier, call = self.last, NextCall(dispatch, self, e)
-        self._open(id, call)
+        self.open_call(id, call)
         if earlier is not None:
             self._supersede(earlier)
         link.proceed(self, call, bypass)
@@ -115,7 +115,7 @@ class HookRun(Run):
         """A handler gets what the hook's `next` gave: nothing below runs twice."""
         if self.open and self.link.dispatch.event.stream:
             raise InvalidShape("no stream to give, since the handler is reading it already")
-        self._open(id, call)
+        self.open_call(id, call)
         call.adopt(self)
 
     def miss(self) -> None:
@@ -299,7 +299,7 @@ class HookRun(Run):
                 self.parent.trace = self.last.trace
             self.parent.deliver(outcome)
 
-    def _open(self, id: int, call: NextCall) -> None:
+    def open_call(self, id: int, call: NextCall) -> None:
         self.open[id] = self.last = call
         if id != TAIL:
             self.environment.nexts[id] = self

@@ -29,7 +29,18 @@ _JUDGING_STEPS = 100
 
 
 class ModStop:
-    __slots__ = ("budget", "cap", "context", "environment", "hooks", "index", "permissions")
+    __slots__ = (
+        "budget",
+        "cap",
+        "context",
+        "environment",
+        "handles_rejections",
+        "hooks",
+        "index",
+        "permissions",
+        "selective",
+        "single",
+    )
 
     def __init__(
         self,
@@ -43,6 +54,9 @@ class ModStop:
         self.index = index
         self.permissions = permissions
         self.hooks = hooks
+        self.single = len(hooks) == 1
+        self.handles_rejections = not permissions.strict  # A handler hears core's errors too.
+        self.selective = not hooks or any(hook.matcher is not None for hook in hooks)
         self.environment = environment
         budget_ms = min(environment.hook_ms, event.budget_ms or environment.hook_ms)
         self.budget = int(budget_ms * 1e6)
@@ -65,12 +79,24 @@ class ModStop:
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
+        return self.enter_at(dispatch, position, e, caller, bypass, *self.find(0, e))
+
+    def enter_at(
+        self,
+        dispatch: Dispatch,
+        position: int,
+        e: Value,
+        caller: Above,
+        bypass: Bypass | None,
+        slot: int,
+        mode: int,
+    ) -> bool:
+        """`enter`, given what `find` said."""
         permissions = self.permissions
         outcome, reason = "returned", ""
         if bypass is not None and bypass.skips(permissions.tier):
             outcome, reason = "skipped", f"bypassed by {bypass.by}"
         elif not self.environment.unloaded:
-            slot, mode = self.find(0, e)
             if slot >= 0:
                 ModLink(self, dispatch, position, e, caller, bypass).begin(slot, mode)
                 return True
@@ -91,6 +117,15 @@ class ModStop:
                 ),
             )
         return False
+
+    def is_last(self, slot: int, e: Value) -> bool:
+        """Whether a `next(e)` from this hook goes straight to the links below."""
+        return slot + 1 >= len(self.hooks) or self.find(slot + 1, e)[0] < 0
+
+    def entry(self, action: str, cpu: int, awaited: int = 0, idle: int = 0) -> Entry:
+        """For a link whose one hook answered with what its `next` gave."""
+        name, tier = self.permissions.name, self.permissions.tier
+        return Entry(self.index, name, tier, "returned", "", cpu, awaited, idle, action)
 
 
 class ModLink(Link):
@@ -114,10 +149,13 @@ class ModLink(Link):
         self.decision: Value | None = None  # On `tool.check`, until the links below give theirs.
 
     def begin(self, slot: int, mode: int) -> None:
+        self.stop.environment.start(self.first_run(slot), mode, self.stop.context)
+
+    def first_run(self, slot: int) -> HookRun:
         stop = self.stop
         self.source = run = HookRun(self, slot, stop.hooks[slot], self.e, self.bypass, stop.budget)
         self.runs.append(run)
-        stop.environment.start(run, mode, stop.context)
+        return run
 
     def proceed(self, run: HookRun, call: NextCall, bypass: Bypass | None) -> None:
         """Hand a `next` to the mod's own next hook, or else to the links below."""
@@ -136,16 +174,20 @@ class ModLink(Link):
         stop, caller = self.stop, self.caller
         if (
             caller is None
-            or self.dispatch.traced
+            or self.dispatch.traced == TRACED_WITH_VALUES
             or len(self.runs) > 1
             or (run.catches and not stop.permissions.strict)
-            or (run.slot + 1 < len(stop.hooks) and stop.find(run.slot + 1, e)[0] >= 0)
+            or not stop.is_last(run.slot, e)
         ):
             return False
         self.caller = self.source = None
         run.end()
         run.release()
-        caller.tail_callers.append((stop.permissions.number, run.environment, monotonic_ns()))
+        entry = None
+        if self.dispatch.traced:
+            action = "missed" if run.missed else "passed" if e == self.e else "rewrote"
+            self.dispatch.note(caller, entry := stop.entry(action, run.cpu, run.awaited, run.idle))
+        caller.tail_callers.append((run.environment, monotonic_ns(), entry))
         self.dispatch.descend(self.position + 1, e, caller, self.bypass)
         return True
 

@@ -13,6 +13,7 @@ from modhost_abi.wire.records import Ancestry, Failure, Outcome, Rejection
 class Runner(Protocol):
     """What runs and links need of an `Environment`, which documents each of these."""
 
+    number: int
     account: Account
     hook_ms: float
     handler_ms: float

@@ -47,6 +47,8 @@ from msgspec import Raw
 Step = tuple[Any, ...]  # Integers and `Value`s, as laid out above.
 PASSED = b"p"
 ABSENT = Raw()
+# msgpack can hold keys that cannot be hashed, and dates that are out of range.
+UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 
 
 def _tag(name: str) -> str:

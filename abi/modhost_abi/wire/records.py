@@ -95,8 +95,9 @@ class Bypass(_Record, frozen=True):
         return bool(self.tiers >> tier & 1)
 
 
-class Entry(_Record, frozen=True):
-    """What one link did. Times are in nanoseconds."""
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """What one link did. Times are in nanoseconds. After a tail call, `awaited` and `outcome`
+    are filled in when the links below have answered."""
 
     index: int
     mod: str

@@ -1,26 +1,41 @@
 """The worker's part of a dispatch: one pass through a stretch of sandboxed mods."""
 
 from collections.abc import Callable
+from time import monotonic_ns
 from typing import NamedTuple
 
 from modhost_abi.chain.dispatch import Above, Below, Dispatch
-from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.chain.meter import CPU
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import Bypass, Failure, Outcome, Permissions
+from modhost_worker.loop.direct import Descent, SandboxedStop
+from modhost_worker.loop.sandboxed import Sandboxed
 
 Send = Callable[[frames.Frame], None]
 
 
 class WorkerRoute(NamedTuple):
     event: Event
-    stops: list[ModStop]
+    stops: list[SandboxedStop]
     send: Send
+    payer: Sandboxed | None = None  # Pays for frames. None if none of its mods can run.
 
 
 class WorkerDispatch(Dispatch):
-    __slots__ = ("_callers", "_count", "_e", "_first_result", "_open", "_top", "id", "send")
+    __slots__ = (
+        "_callers",
+        "_count",
+        "_e",
+        "_first_result",
+        "_open",
+        "_top",
+        "id",
+        "number",
+        "payer",
+        "send",
+    )
 
     def __init__(
         self, frame: frames.Enter, route: WorkerRoute, open: dict[int, "WorkerDispatch"]
@@ -28,6 +43,8 @@ class WorkerDispatch(Dispatch):
         Dispatch.__init__(self, route.event, route.stops, frame.ancestry, frame.traced)
         self.id = frame.link
         self.send = route.send
+        self.payer = route.payer
+        self.number = route.payer.number if route.payer else 0
         self._open = open
         self._e = Value(frame.e)
         top = _Top(self)
@@ -38,13 +55,33 @@ class WorkerDispatch(Dispatch):
         open[self.id] = self
         self.descend(0, self._e, top, frame.bypass)
 
+    def descend(self, start: int, e: Value, caller: Above, bypass: Bypass | None) -> None:
+        if self.payer is None or start == len(self.stops):
+            Dispatch.descend(self, start, e, caller, bypass)
+        else:
+            Descent(self, self.payer, e, bypass).advance(start, caller, in_turn=False)
+
+    def fall_behind(self) -> None:
+        if self.payer is None:
+            self.catch_up()
+        else:
+            self.payer.tenant.queue_urgent(self)
+
+    def work(self) -> None:
+        assert self.payer is not None
+        began = monotonic_ns()
+        self.catch_up()
+        self.payer.account[CPU] += self.payer.tenant.stopwatch.cpu_since(began)
+
     def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
         if self._top is None:
             return  # Its abort is on the way down.
         changed = None if e is self._e else e
         if caller is self._top and not self.traced:
             self.send(
-                frames.Leave(self.id, changed, bypass, [each[0] for each in caller.tail_callers])
+                frames.Leave(
+                    self.id, changed, bypass, [each[0].number for each in caller.tail_callers]
+                )
             )
             self._close()
             return
@@ -58,6 +95,11 @@ class WorkerDispatch(Dispatch):
         self.send(frames.Failed(permissions.number, dispatch, event, failure, refused))
 
     def accept(self, frame: frames.Joint) -> None:
+        self.soon(self._accept, frame)  # After whatever it has fallen behind with.
+
+    def _accept(self, frame: frames.Joint) -> None:
+        if self._top is None:
+            return
         if isinstance(frame, frames.Settle):
             self.core_ran = frame.core_ran
             assert not isinstance(frame.outcome, int)

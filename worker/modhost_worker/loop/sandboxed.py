@@ -1,13 +1,13 @@
 """An environment whose guest is in a sandbox: its queue of steps, its budgets and its death."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import monotonic_ns
-from typing import Any
+from typing import Any, Protocol
 
 from modhost_abi.chain.environment import BrokenGuest, Environment
-from modhost_abi.chain.hook_run import TAIL, HookRun
+from modhost_abi.chain.hook_run import HookRun
 from modhost_abi.chain.meter import CPU
 from modhost_abi.chain.run import Run
 from modhost_abi.events.matchers import judge
@@ -15,16 +15,25 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.frames import RUNNING
-from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, TailMessage
+from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, GuestMessage, Step, TailMessage
 from modhost_abi.wire.kinds import RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.wire.records import Failure, FailureCause, Rejection
-from modhost_worker.loop.alarms import NEVER, Alarm, Alarms
-from modhost_worker.loop.scheduler import SLICE_NS, TenantQueue
+from modhost_worker.loop.alarms import Alarm, Alarms
+from modhost_worker.loop.deadlines import Deadlines
+from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
 from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
-_MESSAGES_PER_SLICE = 32
 _COMPILED_JUDGING_STEPS = 100_000
 _LONGEST_TIMER_MS = 2**31
+
+Reply = bytes | Trapped | None  # None: the guest was preempted.
+
+
+class Light(Protocol):
+    """A run that waits for `next` and has no `HookRun` yet. See `direct.py`."""
+
+    def promote(self) -> object:
+        """Give it its link and its `HookRun`."""
 
 
 class Sandboxed(Environment):
@@ -53,10 +62,13 @@ class Sandboxed(Environment):
         self._make_sandbox: Callable[[], Sandbox] | None = make_sandbox
         self._sandbox: Sandbox | None = None
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
-        self._queued = False
+        self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
         self._step_ns = 0
-        self._unread: list[Any] = []  # The rest of that reply, last message first.
+        self._reading: Iterator[None] | None = None  # The rest of the work on that reply.
+        self._deadlines: Deadlines | None = None
+        self.light_runs: dict[int, Light] = {}  # By run id.
+        self.light_nexts: dict[int, Light] = {}  # The same, by the id of the `next` they await.
         self._timers: dict[int, Alarm] = {}
         # After a CPU overrun, the runs that wait for a fresh environment.
         self._held: list[tuple[HookRun, int, Value]] | None = None
@@ -67,6 +79,11 @@ class Sandboxed(Environment):
         if self.successor is not None:
             return self.successor.can_run
         return self.death is None or self._held is not None
+
+    @property
+    def is_free(self) -> bool:
+        """Whether its guest can take a step at once."""
+        return not self.busy and self._sandbox is not None
 
     def start(self, run: HookRun, mode: int, context: Value) -> None:
         if self.death is not None:
@@ -94,8 +111,8 @@ class Sandboxed(Environment):
             run.book(monotonic_ns())
         run.steps += 1
         self._inbox.append((run, kind, fields))
-        if not self._queued:
-            self._queued = True
+        if not self.busy:
+            self.busy = True
             self.tenant.queue(self)
 
     def set_timer(self, run: Run, id: int, ms: float) -> None:
@@ -115,82 +132,110 @@ class Sandboxed(Environment):
 
     # Running
 
+    def enter(self, step: Step | None) -> Reply:
+        """Run one slice in the guest: the first of `step`, or the next of the preempted one."""
+        self._ledger[RUNNING] = self.number
+        try:
+            sandbox = self._sandbox or self._open_sandbox()
+            return sandbox.resume() if step is None else sandbox.begin(step)
+        except Trapped as trapped:
+            return trapped
+        except Exception as error:  # Whatever it was, it happened to this Store alone.
+            return Trapped(f"its runtime failed: {error!r:.300}")
+
+    def take_over(self, run: Run, reply: Reply, spent: int) -> None:
+        """Go on with a step whose first slice `direct.py` ran, and which was no simple one."""
+        run.steps += 1
+        self._serving, self._step_ns, self.busy = run, 0, True
+        self._work((run, reply, spent))
+
     def work(self) -> None:
+        self._work(None)
+
+    def _work(self, begun: tuple[Run, Reply, int] | None) -> None:
+        began = monotonic_ns()
+        self.tenant.latest = self
         if self.death is None:
             try:
-                try:
-                    self._advance()
-                except (Trapped, BrokenGuest) as error:
-                    for line in error.output if isinstance(error, Trapped) else ():
-                        self._log(line.level, line.text)
-                    self.die("crash", str(error))
-            except Exception:
-                self._ledger[RUNNING] = self.number  # The worker ends, and this is why.
-                raise
+                if begun is not None:
+                    self._after_slice(*begun)
+                elif self._reading is not None:
+                    self._read_on(began)
+                else:
+                    began = self._advance(began)
+            except BrokenGuest as error:
+                self.die("crash", str(error))
         if self.death is not None:
-            self._queued = False
+            self.busy = False
             self._close_sandbox()
-        elif self._serving is not None:
-            self.tenant.queue(self, slow=self._step_ns > SLICE_NS)
+        elif self._serving is not None or self._reading is not None:
+            self.tenant.queue(self, slow=self._step_ns > SLICE_NS or self._reading is not None)
         elif self._inbox:
             self.tenant.queue(self)
         else:
-            self._queued = False
+            self.busy = False
+        self.account[CPU] += self._cpu_since(began)
 
-    def _advance(self) -> None:
-        run, step, now = self._serving, None, monotonic_ns()
+    def _advance(self, now: int) -> int:
+        """Run one slice in the guest. Returns the time up to which its CPU has been charged."""
+        run, step = self._serving, None
         if run is None:
             run, kind, fields = self._inbox.popleft()
             if kind == START and (not run.live or fields[1] == RUN_IF_MATCHED):
-                fields, now = self._vet(run, fields), monotonic_ns()
-                if not fields:
-                    return
+                if not (fields := self._vet(run, fields)):
+                    return now
             if not run.live:  # Work left behind has a whole budget for each step.
                 run.cpu = run.idle = 0
                 run.budget = int(self.hook_ms * 1e6)
             self._serving = run
             self._step_ns = 0
             step = (kind, run.id, now // 1000, (run.cpu + run.idle) // 1000, *fields)
-        elif self._unread:
-            self._read_on(run)
-            return
-        reply = self._slice(run, step, now)
+        reply = self.enter(step)
+        spent, now = self._cpu_since(now), monotonic_ns()
+        self.account[CPU] += spent
+        self._after_slice(run, reply, spent)
+        return now
+
+    def _after_slice(self, run: Run, reply: Reply, spent: int) -> None:
+        run.cpu += spent
+        self._step_ns += spent
         if reply is None:
             # A hook that idled its budget away is no runaway: it gets time to end its step.
             if run.cpu + run.idle > run.budget and run.cpu > run.budget // 10:
                 self._overrun(run)
-        elif reply == PASSED and type(run) is HookRun and run.live and not run.open:
-            run.call_next(TAIL, run.e, None)
-            self._end_step(run)
-        elif len(messages := [TailMessage(run.id)] if reply == PASSED else self.read(reply)) == 1:
-            self.handle(run, messages[0])
-            self._end_step(run)
+        elif isinstance(reply, Trapped):
+            for line in reply.output:
+                self._log(line.level, line.text)
+            self.die("crash", str(reply))
         else:
-            self._unread = messages[::-1]
-            self._read_on(run)
+            messages: list[GuestMessage] = (
+                [TailMessage(run.id)] if reply == PASSED else self.read(reply)
+            )
+            if len(messages) == 1:
+                self.handle(run, messages[0])
+                self._end_step(run)
+            else:
+                self._reading = self._handle_each(run, messages)
+                self._read_on(monotonic_ns())
 
-    def _slice(self, run: Run, step: tuple[Any, ...] | None, began: int) -> bytes | None:
-        ledger = self._ledger
-        ledger[RUNNING] = self.number
-        try:
-            sandbox = self._sandbox or self._open_sandbox()
-            return sandbox.resume() if step is None else sandbox.begin(step)
-        except Trapped:
-            raise
-        except Exception as error:  # Whatever it was, it happened to this Store alone.
-            raise Trapped(f"its runtime failed: {error!r:.300}") from None
-        finally:
-            spent = self._cpu_since(began)
-            ledger[RUNNING] = 0
-            run.cpu += spent
-            self._step_ns += spent
-            self.account[CPU] += spent
+    def _handle_each(self, run: Run, messages: list[GuestMessage]) -> Iterator[None]:
+        for message in messages:
+            self.handle(run, message)
+            yield
+        self._end_step(run)
 
-    def _read_on(self, run: Run) -> None:
-        for _ in range(min(len(self._unread), _MESSAGES_PER_SLICE)):
-            self.handle(run, self._unread.pop())
-        if not self._unread:
-            self._end_step(run)
+    def _read_on(self, began: int) -> None:
+        assert self._reading is not None
+        if self.tenant.advance(self._reading, began):
+            self._reading = None
+
+    def handle(self, serving: Run, message: Any) -> None:
+        if self.light_runs:
+            if light := self.light_runs.get(getattr(message, "run", 0)):
+                light.promote()
+            if light := self.light_nexts.get(getattr(message, "id", 0)):
+                light.promote()
+        Environment.handle(self, serving, message)
 
     def _end_step(self, run: Run) -> None:
         self._serving = None
@@ -201,8 +246,10 @@ class Sandboxed(Environment):
             self._overrun(run)
         elif not run.steps:
             run.mark = now = monotonic_ns()
-            if not run.free_waits or self._alarms.sweep_due == NEVER:
-                self._alarms.sweep_by(_deadline(run), now)
+            if not run.free_waits:
+                if self._deadlines is None:
+                    self._deadlines = Deadlines(self, self.tenant, self._alarms)
+                self._deadlines.watch(run, now)
 
     def _vet(self, run: Run, fields: tuple[Any, ...]) -> tuple[Any, ...]:
         """The fields of a START, or none if the guest need not hear of it."""
@@ -231,28 +278,6 @@ class Sandboxed(Environment):
         if sandbox is not None:
             sandbox.close()
 
-    # Deadlines
-
-    def expire_overdue(self, now: int) -> int:
-        due = NEVER
-        for run in list(self.runs.values()):
-            if run.live and not run.steps and _deadline(run) <= now:
-                self._ledger[RUNNING] = self.number  # In case this ends the worker.
-                if run.capped_waits:
-                    self.expire(run, "timeout", f"waited on $ for over {run.cap / 1e9:g}s")
-                else:
-                    self.expire(run, "timeout", f"ran past its {run.budget / 1e9:g}s budget")
-                self._ledger[RUNNING] = 0
-            else:
-                due = min(due, NEVER - 1 if run.steps else _deadline(run))
-        return due
-
-    def forgive(self, span: int) -> None:
-        now = monotonic_ns()
-        for run in self.runs.values():
-            if not run.free_waits:
-                run.mark = min(now, run.mark + span)
-
     # Death
 
     def _overrun(self, run: Run) -> None:
@@ -276,22 +301,35 @@ class Sandboxed(Environment):
         self.death = failure = Failure(self.name, cause, message)
         culprit, self._serving = self._serving, None
         self._inbox.clear()
-        self._unread = []
+        self._reading = None
         self.requests.clear()
         for id in list(self._timers):
             self.clear_timer(id)
-        if not self._queued:  # Freeing a Store takes time, which is its tenant's.
-            self._queued = True
+        if not self.busy:  # Freeing a Store takes time, which is its tenant's.
+            self.busy = True
             self.tenant.queue(self)
         if cause != "lost":
             self.send(frames.Died(self.number, failure))
-        if culprit is not None and culprit.live:
-            culprit.lose(failure)
+        if self._deadlines is not None:
+            self._deadlines.close()
+            self._deadlines = None
         if cause == "cpu":
-            self.death = Failure(self.name, "lost", "another of its hooks burnt its CPU budget")
+            self.death = Failure(self.name, "lost", "another of its hooks overran its CPU budget")
+        if self.runs or self.light_runs:
+            self.tenant.queue(Job(self.tenant, self, self._lose_runs(culprit, failure, self.death)))
+
+    def _lose_runs(self, culprit: Run | None, own: Failure, others: Failure) -> Iterator[None]:
+        if culprit is not None and culprit.live:
+            culprit.account = self.account
+            culprit.lose(own)
+        for light in list(self.light_runs.values()):
+            yield
+            light.promote()
         for run in reversed(list(self.runs.values())):
+            yield
             if run.live:
-                run.lose(self.death)
+                run.account = self.account  # Its slot in the ledger may be another's by now.
+                run.lose(others)
 
     def succeed(self, successor: "Sandboxed | None") -> None:
         held, self._held = self._held, None
@@ -301,11 +339,3 @@ class Sandboxed(Environment):
             for run, mode, context in held:
                 if run.live:
                     self.start(run, mode, context)
-
-
-def _deadline(run: Run) -> int:
-    if run.free_waits or (run.capped_waits and not run.cap):
-        return NEVER - 1
-    if run.capped_waits:
-        return run.mark + run.cap - run.capped_time
-    return run.mark + run.budget - run.cpu - run.idle

@@ -2,12 +2,13 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 from time import monotonic_ns, thread_time_ns
-from typing import Protocol
+from typing import Any, Protocol
 
-from modhost_abi.chain.meter import Bucket
+from modhost_abi.chain.dispatch import Payer
+from modhost_abi.chain.meter import CPU, Bucket
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
 from modhost_worker.loop.stopwatch import Stopwatch
@@ -20,8 +21,28 @@ _CREDITS = 3
 
 
 class Work(Protocol):
+    number: int  # The environment to blame if the worker ends or hangs during it.
+
     def work(self) -> None:
         """Do at most one slice, and queue itself again if there is more."""
+
+
+class Job:
+    """Long work outside any guest, as a generator that yields wherever it may be paused."""
+
+    __slots__ = ("_payer", "_steps", "_tenant", "number")
+
+    def __init__(self, tenant: "TenantQueue", payer: Payer, steps: Iterator[None]) -> None:
+        self._tenant = tenant
+        self._payer = payer
+        self.number = payer.number
+        self._steps = steps
+
+    def work(self) -> None:
+        began = monotonic_ns()
+        if not self._tenant.advance(self._steps, began):
+            self._tenant.queue(self, slow=True)
+        self._payer.account[CPU] += self._tenant.stopwatch.cpu_since(began)
 
 
 class TenantQueue:
@@ -32,8 +53,10 @@ class TenantQueue:
         self.call_rate = Bucket(limits.calls_per_second)
         self.stopwatch = scheduler.stopwatch
         self.environments = 0
+        self.latest: Any = None  # The environment whose guest ran last.
         self.fresh: deque[Work] = deque()
         self.slow: deque[Work] = deque()  # Steps that have already had a whole slice.
+        self.urgent: deque[Work] = deque()  # Must be finished before anything else of its own.
         self.used_ns = 0
         self.fresh_ns = 0  # Since its last slow slice.
         self.in_line = False
@@ -47,6 +70,20 @@ class TenantQueue:
         (self.slow if slow else self.fresh).append(work)
         if not self.in_line:
             self._scheduler.line_up(self)
+
+    def queue_urgent(self, work: Work) -> None:
+        self.urgent.append(work)
+        if not self.in_line:
+            self._scheduler.line_up(self)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.fresh or self.slow or self.urgent)
+
+    def advance(self, steps: Iterator[None], began: int) -> bool:
+        """Run a generator until the slice that began then is over. True if it has ended."""
+        end = began + SLICE_NS
+        return not any(self.urgent or monotonic_ns() > end for _ in steps)
 
     def send(self, frame: frames.Frame) -> None:
         self._send(frame)
@@ -63,26 +100,34 @@ class TenantQueue:
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, ledger: memoryview) -> None:
+        self._ledger = ledger
         self.line: list[tuple[int, int, TenantQueue]] = []
         self.stopwatch = Stopwatch()
         self._order = count()
         self._floor_ns = 0
 
     def line_up(self, tenant: TenantQueue) -> None:
-        if tenant.credits > 0 and (tenant.fresh or tenant.slow):
+        if tenant.credits > 0 and (tenant.fresh or tenant.slow or tenant.urgent):
             tenant.in_line = True
             tenant.used_ns = max(tenant.used_ns, self._floor_ns - _HEAD_START_NS)
             heapq.heappush(self.line, (tenant.used_ns, next(self._order), tenant))
 
-    def turn(self) -> tuple[TenantQueue, Work]:
-        """Give about one slice to the tenant that has used least. Returns what ran last."""
+    def turn(self) -> TenantQueue:
+        """Give about one slice to the tenant that has used least. Returns that tenant."""
         used, _, tenant = heapq.heappop(self.line)
+        while self.line and used < tenant.used_ns:  # Its frames have cost more since it lined up.
+            used, _, tenant = heapq.heappushpop(
+                self.line, (tenant.used_ns, next(self._order), tenant)
+            )
         self._floor_ns = max(self._floor_ns, used)
         began = self.stopwatch.read()
-        fresh = tenant.fresh
-        if tenant.slow and (not fresh or tenant.fresh_ns > _FRESH_NS_PER_SLOW_SLICE):
-            work = tenant.slow.popleft()
+        fresh, ledger = tenant.fresh, self._ledger
+        if tenant.urgent or (
+            tenant.slow and (not fresh or tenant.fresh_ns > _FRESH_NS_PER_SLOW_SLICE)
+        ):
+            work = (tenant.urgent or tenant.slow).popleft()
+            ledger[frames.RUNNING] = work.number
             work.work()
             spent = thread_time_ns() - began
             tenant.fresh_ns = 0
@@ -90,12 +135,14 @@ class Scheduler:
             end = monotonic_ns() + SLICE_NS
             while True:
                 work = fresh.popleft()
+                ledger[frames.RUNNING] = work.number
                 work.work()
-                if not fresh or tenant.credits <= 0 or monotonic_ns() > end:
+                if not fresh or tenant.urgent or tenant.credits <= 0 or monotonic_ns() > end:
                     break
             spent = thread_time_ns() - began
             tenant.fresh_ns += spent
+        ledger[frames.RUNNING] = 0
         tenant.used_ns += spent
         tenant.in_line = False
         self.line_up(tenant)
-        return tenant, work
+        return tenant

@@ -3,7 +3,7 @@
 from time import monotonic_ns, thread_time_ns
 
 # Losing the processor and getting it back takes longer than this.
-_UNINTERRUPTED_NS = 40_000
+UNINTERRUPTED_NS = 40_000
 
 
 class Stopwatch:
@@ -25,7 +25,7 @@ class Stopwatch:
     def cpu_since(self, began: int) -> int:
         """`began` is on the monotonic clock."""
         wall = monotonic_ns() - began
-        if wall < _UNINTERRUPTED_NS:
+        if wall < UNINTERRUPTED_NS:
             return wall
         before = self._off_cpu
         self.read()

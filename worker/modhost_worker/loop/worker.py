@@ -10,11 +10,12 @@ from typing import Any, Protocol
 
 import msgspec
 
-from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.chain.meter import CPU
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import UNLOADED, USER, Permissions
 from modhost_worker.loop.alarms import NEVER, Alarms
+from modhost_worker.loop.direct import SandboxedStop
 from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
 from modhost_worker.loop.memory import MemoryWatch
 from modhost_worker.loop.sandboxed import Sandboxed
@@ -51,14 +52,14 @@ class WorkerLoop:
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
         self._outbox: list[bytes] = []
-        self._scheduler = Scheduler()
+        self._scheduler = Scheduler(self._ledger)
         self._tenants: dict[str, TenantQueue] = {}
         self._environments: dict[int, Sandboxed] = {}
         self._routes: dict[int, WorkerRoute] = {}
         self._dispatches: dict[int, WorkerDispatch] = {}
-        self._alarms = Alarms(self._environments.values)
+        self._alarms = Alarms()
         self._memory = MemoryWatch(limits, self._environments.values())
-        self._handlers: dict[type, Callable[[Any], None]] = {
+        self._handlers: dict[type, Callable[[Any], Sandboxed | None]] = {
             frames.Enter: self._enter,
             frames.Forget: self._forget,
             frames.Open: self._open,
@@ -75,7 +76,7 @@ class WorkerLoop:
         line, alarms = self._scheduler.line, self._alarms
         while True:
             readable = self._poller.poll(0) if line else self._wait()
-            began, cpu = monotonic_ns(), thread_time_ns()
+            began, cpu = monotonic_ns(), self._scheduler.stopwatch.read()
             if readable and not self._read():
                 return
             if began >= alarms.due:
@@ -84,14 +85,15 @@ class WorkerLoop:
                 self.flush()
                 continue
             ticker.start()
-            tenant, last = self._scheduler.turn()
+            tenant = self._scheduler.turn()
             ticker.stop()
-            if tenant.pings and not (tenant.fresh or tenant.slow):
+            if tenant.pings and not tenant.has_work:
                 self._outbox += map(self._codec.encode, tenant.pings)
                 tenant.pings = []
             self.flush()
-            assert isinstance(last, Sandboxed)
-            self._memory.charge(last)
+            if tenant.latest is not None:
+                self._memory.charge(tenant.latest)
+                tenant.latest = None
             span = monotonic_ns() - began
             if span > _STALL_NS and (stall := span - (thread_time_ns() - cpu)) > _STALL_NS:
                 alarms.forgive(stall)
@@ -119,15 +121,21 @@ class WorkerLoop:
 
     def _read(self) -> bool:
         size = self._connection.recv_into(self._buffer)
+        began = monotonic_ns()
         for frame in self._codec.feed(self._buffer[:size]):
             try:
-                self._handlers[type(frame)](frame)
+                payer = self._handlers[type(frame)](frame)
             except Exception:
                 self._ledger[frames.RUNNING] = self._concerned(frame)
                 raise
-            # Otherwise what piles up for a slow mod would be put down to whichever runs next.
-            if size > _BULKY_BYTES and (owner := self._environments.get(self._concerned(frame))):
-                self._memory.charge(owner)
+            if payer is not None:
+                spent = self._scheduler.stopwatch.cpu_since(began)
+                payer.account[CPU] += spent
+                payer.tenant.used_ns += spent
+                # Otherwise what piles up for a slow mod would be put down to whichever runs next.
+                if size > _BULKY_BYTES:
+                    self._memory.charge(payer)
+            began = monotonic_ns()
         return size > 0
 
     def _concerned(self, frame: frames.Frame) -> int:
@@ -136,13 +144,10 @@ class WorkerLoop:
             return frame.environment
         if isinstance(frame, frames.Enter | frames.Joint):
             if dispatch := self._dispatches.get(frame.link):
-                permissions = [
-                    stop.permissions for stop in dispatch.stops if isinstance(stop, ModStop)
-                ]
-                return min(permissions, key=lambda permissions: permissions.tier != USER).number
+                return dispatch.number
         return 0
 
-    def _enter(self, frame: frames.Enter) -> None:
+    def _enter(self, frame: frames.Enter) -> Sandboxed | None:
         if frame.spec:
             route = self._build_route(self._read_route(frame.spec))
             if frame.route:
@@ -150,10 +155,11 @@ class WorkerLoop:
         else:
             route = self._routes[frame.route]
         WorkerDispatch(frame, route, self._dispatches)
+        return route.payer
 
     def _build_route(self, spec: frames.RouteSpec) -> WorkerRoute:
         stops = [
-            ModStop(
+            SandboxedStop(
                 index,
                 permissions,
                 hooks,
@@ -163,14 +169,17 @@ class WorkerLoop:
             )
             for index, (permissions, hooks) in enumerate(spec.stops, spec.first_index)
         ]
-        senders = [stop.environment.send for stop in stops if stop.environment.can_run]
-        return WorkerRoute(spec.event, stops, senders[0] if senders else self.send)
+        running = [stop for stop in stops if stop.environment.can_run]
+        if not running:
+            return WorkerRoute(spec.event, stops, self.send)
+        payer = min(running, key=lambda stop: stop.permissions.tier != USER).environment
+        return WorkerRoute(spec.event, stops, payer.send, payer)
 
     def _environment_of(self, permissions: Permissions) -> Sandboxed:
         if environment := self._environments.get(permissions.number):
             return environment
         # It was shut while this dispatch was on its way here.
-        nobody = TenantQueue("", self._limits, Scheduler(), self.send)
+        nobody = TenantQueue("", self._limits, Scheduler(self._ledger), self.send)
         gone = self._new_environment(
             frames.Open(permissions.number, 0, "", permissions.name, "", b""), nobody
         )
@@ -181,9 +190,11 @@ class WorkerLoop:
         for route in frame.routes:
             del self._routes[route]
 
-    def _to_dispatch(self, frame: frames.Joint) -> None:
-        if dispatch := self._dispatches.get(frame.link):
-            dispatch.accept(frame)
+    def _to_dispatch(self, frame: frames.Joint) -> Sandboxed | None:
+        if (dispatch := self._dispatches.get(frame.link)) is None:
+            return None
+        dispatch.accept(frame)
+        return dispatch.payer
 
     def _open(self, frame: frames.Open) -> None:
         if frame.tenant not in self._tenants:
@@ -198,8 +209,10 @@ class WorkerLoop:
         make_sandbox = partial(runtime.sandbox, frame.binary)
         return Sandboxed(frame, self._limits, tenant, self._alarms, self._ledger, make_sandbox)
 
-    def _to_environment(self, frame: frames.Send | frames.Answer | frames.Feed) -> None:
-        self._environments[frame.environment].accept(frame)
+    def _to_environment(self, frame: frames.Send | frames.Answer | frames.Feed) -> Sandboxed:
+        environment = self._environments[frame.environment]
+        environment.accept(frame)
+        return environment
 
     def _succeed(self, frame: frames.Succeed) -> None:
         self._environments[frame.environment].succeed(self._environments.get(frame.successor))
@@ -220,7 +233,7 @@ class WorkerLoop:
 
     def _ping(self, frame: frames.Ping) -> None:
         tenant = None if frame.tenant is None else self._tenants.get(frame.tenant)
-        if tenant is not None and (tenant.fresh or tenant.slow):
+        if tenant is not None and tenant.has_work:
             tenant.pings.append(frame)
         else:
             self.send(frame)

@@ -1,0 +1,79 @@
+"""Ends the runs of one environment that idle past their budget, or wait past their event's cap."""
+
+from collections.abc import Iterator
+from time import monotonic_ns
+
+from modhost_abi.chain.environment import Environment
+from modhost_abi.chain.run import Run
+from modhost_worker.loop.alarms import NEVER, Alarm, Alarms
+from modhost_worker.loop.scheduler import Job, TenantQueue
+
+# The longest gap bounds how long an environment stays in `Alarms.watched` for nothing.
+_LONGEST_GAP_NS = 500_000_000
+_SHORTEST_GAP_NS = 2_000_000
+_GAP_NS_PER_RUN = 5_000
+
+
+class Deadlines:
+    """One alarm serves all the runs, which spares each step a heap entry. When it rings, the
+    runs are looked over in their tenant's own time."""
+
+    __slots__ = ("_alarm", "_alarms", "_environment", "_tenant")
+
+    def __init__(self, environment: Environment, tenant: TenantQueue, alarms: Alarms) -> None:
+        self._environment = environment
+        self._tenant = tenant
+        self._alarms = alarms
+        self._alarm: Alarm | None = None
+
+    def watch(self, run: Run, now: int) -> None:
+        """`run` has just begun to wait for its next step."""
+        self._look_by(_deadline(run), now)
+
+    def close(self) -> None:
+        self._alarms.watched.discard(self)
+        if self._alarm is not None:
+            self._alarms.cancel(self._alarm)
+            self._alarm = None
+
+    def forgive(self, span: int) -> None:
+        now = monotonic_ns()
+        for run in self._environment.runs.values():
+            if not run.free_waits:
+                run.mark = min(now, run.mark + span)
+
+    def _look_by(self, due: int, now: int) -> None:
+        if due == NEVER or (self._alarm is not None and self._alarm.due <= due):
+            return
+        self.close()
+        self._alarm = self._alarms.at(min(due, now + _LONGEST_GAP_NS), self._ring)
+        self._alarms.watched.add(self)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._tenant.queue(Job(self._tenant, self._environment, self._expire_overdue()))
+
+    def _expire_overdue(self) -> Iterator[None]:
+        environment, due = self._environment, NEVER
+        for run in list(environment.runs.values()):
+            if run.live and not run.steps and environment.can_run:
+                if (deadline := _deadline(run)) > monotonic_ns():
+                    due = min(due, deadline)
+                elif run.capped_waits:
+                    environment.expire(run, "timeout", f"waited on $ for over {run.cap / 1e9:g}s")
+                else:
+                    environment.expire(run, "timeout", f"ran past its {run.budget / 1e9:g}s budget")
+            yield
+        now = monotonic_ns()
+        gap = max(_SHORTEST_GAP_NS, _GAP_NS_PER_RUN * len(environment.runs))
+        self._look_by(max(due, now + gap), now)
+        if self._alarm is None:
+            self._alarms.watched.discard(self)
+
+
+def _deadline(run: Run) -> int:
+    if run.free_waits or (run.capped_waits and not run.cap):
+        return NEVER
+    if run.capped_waits:
+        return run.mark + run.cap - run.capped_time
+    return run.mark + run.budget - run.cpu - run.idle
