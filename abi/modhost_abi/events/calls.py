@@ -60,14 +60,28 @@ def _keys(name: str, signature: Signature, parameter: str) -> list[str] | None:
     return spread + _MORE_KEYS.get(name, "").split()
 
 
+def object_shape(name: str, parameter: str) -> Shape | None:
+    """What a mod may put in an object that it gives as this parameter. None if anything."""
+    signature = CALLS[name]
+    if (keys := _keys(name, signature, parameter)) is None:
+        return None
+    keys = [key for key in keys if _is_given(signature, key, True)]
+    if not parameter.startswith("..."):
+        return Shape(dict.fromkeys(keys, "any"))
+    kinds = signature.needs.types | EVENTS[signature.event].fields.types
+    needed = (key for key in signature.needs.required if key not in signature.defaults)
+    return Shape(
+        {key: kinds.get(key, "any") for key in keys}, tuple(key for key in needed if key in keys)
+    )
+
+
 def _usage(name: str, signature: Signature) -> str:
     """Such as "(url, {method, headers})", without the fields that are the host's to say."""
     parts = []
     for parameter in signature.parameters.types:
-        keys = _keys(name, signature, parameter)
-        if keys is None:
+        if (given := object_shape(name, parameter)) is None:
             parts.append(parameter.lstrip("."))
-        elif keys := [key for key in keys if _is_given(signature, key, True)]:
+        elif keys := given.types:
             choice = f"{parameter} or " if "|" in signature.parameters.types[parameter] else ""
             parts.append(f"{choice}{{{', '.join(keys)}}}")
     return f"({', '.join(parts)})" if parts else "none"

@@ -9,7 +9,10 @@ import click
 
 from modhost._cli.common import configure_logging, plain_errors
 
-_COMMANDS = ("demo", "run", "new", "validate", "test", "dev", "mcp", "chaos", "bench", "prepare")
+_COMMANDS = (
+    *("demo", "run", "new", "types", "validate", "test", "dev"),
+    *("mcp", "chaos", "bench", "prepare"),
+)
 
 
 class _Commands(click.Group):

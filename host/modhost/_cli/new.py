@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import click
 
 from modhost._cli.common import say
+from modhost._cli.types import write_types
 from modhost._packages import Manifest, check_name
 from modhost._packages.manifest import HOOKS, MANIFEST
 
@@ -76,6 +77,8 @@ def command(folder: Path, lang: str) -> None:
     for path, text in _files(name, lang).items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text, encoding="utf-8")
+    if lang == "ts":
+        write_types(folder)
     say(f"Made {folder}.", fg="green")
     if language.find_compiler:
         _build(folder, language.find_compiler(), language.get_compiler)

@@ -1,5 +1,6 @@
 // Stops an agent that keeps making the very same tool call. Any other call ends the streak.
 import { atom, read, update } from 'claude-code'
+import type { EngineInterface, EventOf, On } from 'claude-code'
 
 const NO_STREAK = { call: '', length: 0 }
 
@@ -7,7 +8,7 @@ const streak = atom({ plugin: 'loop-breaker', key: 'streak' } as const, NO_STREA
 const stopped = atom({ plugin: 'loop-breaker', key: 'stopped' } as const, [])
 
 /** The same for the same tool and arguments. Arguments can be large, so only a hash is kept. */
-async function fingerprint({ tool_use_id, requestMeta, ...call }): Promise<string> {
+async function fingerprint({ tool_use_id, requestMeta, ...call }: EventOf<'tool.call'>): Promise<string> {
   const text = JSON.stringify(call, (_, value) =>
     value?.constructor === Object
       ? Object.fromEntries(Object.keys(value).sort().map((key) => [key, value[key]]))
@@ -17,17 +18,17 @@ async function fingerprint({ tool_use_id, requestMeta, ...call }): Promise<strin
   return new Uint8Array(hash).toBase64()
 }
 
-function withOneMore(rows, tool: string) {
+function withOneMore(rows: { tool: string; count: number }[], tool: string) {
   const count = (rows.find((row) => row.tool === tool)?.count ?? 0) + 1
   return [{ tool, count }, ...rows.filter((row) => row.tool !== tool)]
 }
 
-async function reset($) {
+async function reset($: EngineInterface) {
   await update($, streak, () => NO_STREAK)
   await update($, stopped, () => [])
 }
 
-export function register(on, { limit }: { limit: number }) {
+export function register(on: On, { limit }: { limit: number }) {
   on('session.start', async ($, e, next) => {
     await $.command.register({ name: 'loops', description: 'Show stopped loops', argumentHint: '[reset]' })
     return next(e)
