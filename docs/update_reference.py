@@ -9,7 +9,7 @@ from pathlib import Path
 
 from modhost import Grants, Limits
 from modhost._base.grants import remedy
-from modhost._capabilities.served import BUILT_IN, SEALED
+from modhost._capabilities.table import capability_named
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.drawings import ELEMENTS
@@ -81,9 +81,9 @@ def _classic() -> _Rows:
 def _answerer(name: str) -> str:
     if name == "ui.ask":
         return "`ask=`"
-    if name in SEALED:
+    if capability_named(name).sealed:
         return "the host"
-    if name in BUILT_IN:
+    if capability_named(name).answer:
         return "the host, or a provider"
     return "a provider" if EVENTS[CALLS[name].event].op else "a core"
 

@@ -31,6 +31,7 @@ class Limits:
     calls_per_hook: int = 10_000  # `$` and `next` calls in one hook run, refused ones too.
     calls_per_second: int = 50_000  # `$` calls of one tenant.
     pending_calls: int = 10_000  # Unanswered `$` calls of one mod.
+    tenant_pending_bytes: int = 64 * _MIB  # One tenant's unanswered calls; half for any one mod.
     queued_dispatches: int = 10_000  # Dispatches in flight for one tenant.
     dispatch_depth: int = 8  # Dispatches raised from inside dispatches.
     timers: int = 10_000  # Pending timers of one mod.
@@ -50,15 +51,18 @@ class Limits:
     store_bytes: int = 4 * _MIB  # One mod's `$.store`.
     store_queue_bytes: int = 32 * _MIB  # One tenant's `$.store` calls that wait for the database.
     state_bytes: int = 4 * _MIB  # One mod's `$.state`.
+    tenant_state_bytes: int = 256 * _MIB  # `$.state`, variables and registrations of one tenant.
 
     # Capabilities
     fs_bytes: int = 4 * _MIB  # One read, write or listing.
     http_ms: float = 30_000  # One fetch, with its redirects.
     http_bytes: int = 4 * _MIB  # The body of a request, and of an answer.
     http_redirects: int = 5  # Followed by one fetch.
+    tenant_fetches: int = 32  # Under way for one tenant; more wait their turn.
     process_ms: float = 600_000  # The longest timeout that a mod may ask for.
     process_output_bytes: int = 4 * _MIB  # Kept of each of a child's streams.
     processes: int = 16  # Running children of one mod.
+    tenant_processes: int = 32  # Running children of one tenant; more wait their turn.
     env_bytes: int = _MIB  # The variables of one session.
     model_tokens: int = 64_000  # The greatest `maxTokens`.
     session_messages: int = 4_096  # Entries that `$.session.messages` gives.

@@ -16,6 +16,7 @@ _STRICT |= orjson.OPT_PASSTHROUGH_DATETIME
 _ENCODER_DEPTH = 254
 _LIST, _OBJECT = b"[{"
 _SEARCHED_PARTS = 20_000  # Naming a faulty part is a courtesy, and the loop is shared.
+_EXACT = frozenset({str, int, bool, type(None)})  # The encoder takes these as they are, or fails.
 _UNREAD: Any = object()
 
 
@@ -74,16 +75,13 @@ def checked_msgpack(data: object, max_bytes: int, max_depth: int) -> Value:
 
 
 def screened(data: Any, max_bytes: int, max_depth: int) -> Any:
-    """`checked(...).data`, for a value that no mod will see. A flat one is spared the copy, and
-    a UUID or an enum in it gets by."""
-    try:
-        text = orjson.dumps(data, None, _STRICT)
-    except orjson.JSONEncodeError:
-        pass
-    else:
-        flat = _LIST not in text and text.rfind(_OBJECT) <= 0
-        if flat and len(text) <= max_bytes and text.find(b"null") < 0:
-            return data
+    """`checked(...).data`, for a value that no mod will see. A flat one is spared the copy."""
+    if type(data) is dict and _EXACT.issuperset(map(type, data.values())):
+        try:
+            if len(orjson.dumps(data, None, _STRICT)) <= max_bytes:
+                return data
+        except orjson.JSONEncodeError:
+            pass
     return checked(data, max_bytes, max_depth).data
 
 

@@ -2,7 +2,7 @@
 
 from modhost._api.host import Host
 from modhost._api.inspection import Inspection
-from modhost._api.mod import Mod
+from modhost._api.mod import Mod, StatusChange
 from modhost._api.session import Session
 from modhost._base.errors import (
     CallError,
@@ -14,7 +14,7 @@ from modhost._base.errors import (
     StartError,
 )
 from modhost._base.grants import Grants
-from modhost._base.records import Caller, Notice, Question, Restart, StatusChange, Trace
+from modhost._base.records import Caller, Notice, Question, Restart, Trace
 from modhost_abi.limits import Limits
 
 __all__ = [

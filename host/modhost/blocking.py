@@ -17,9 +17,11 @@ import anyio
 
 import modhost
 from modhost._api.bridge import Blocked, Bridge, current_blocked
+from modhost._api.host import bridge_of
+from modhost._api.mod import StatusChange
 from modhost._base.log import log
-from modhost._base.records import Registration, Status, StatusChange, Tier, Trace, Usage
-from modhost._mods.sources import ModSource
+from modhost._base.records import Registration, Status, Tier, Trace, Usage
+from modhost._instances.program import ModSource
 
 __all__ = ["Host", "Mod", "Session", "on_loop"]
 
@@ -84,7 +86,7 @@ class Host:
     async def _serve(self) -> None:
         async with self._host:
             stop = anyio.Event()
-            self._started.set_result((self._host._bridge, stop))
+            self._started.set_result((bridge_of(self._host), stop))
             await stop.wait()
             with anyio.move_on_after(_LAST_NEWS_SECONDS):
                 while self._undelivered:

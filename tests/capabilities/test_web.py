@@ -14,7 +14,7 @@ import pytest
 
 from modhost._base.errors import CallError
 from modhost._base.grants import Grants
-from modhost._capabilities.web import Web
+from modhost._capabilities.nouns.http import Certificates, Web
 from modhost_abi.limits import Limits
 from support.probes import Rejected, until
 
@@ -98,7 +98,9 @@ async def loopback(host, port):
 
 
 def fetch(url, grants=GRANTS, limits=LIMITS, resolver=loopback, **init):
-    return Web(limits, resolver).fetch({"url": url, "init": init}, grants)
+    return Web(limits, anyio.to_thread.run_sync, Certificates(), resolver).fetch(
+        {"url": url, "init": init}, grants
+    )
 
 
 async def seen(url, **init):
@@ -146,7 +148,7 @@ async def test_nothing_comes_from_the_environment_or_an_earlier_call(site, monke
     (tmp_path / "netrc").write_text("default login me password secret")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("ALL_PROXY", "unusable://")
-    web = Web(LIMITS, loopback)
+    web = Web(LIMITS, anyio.to_thread.run_sync, Certificates(), loopback)
     for _ in range(2):
         headers = json.loads((await web.fetch({"url": site}, GRANTS))["text"])["headers"]
         assert not {"cookie", "authorization"} & set(headers)
@@ -229,16 +231,6 @@ async def test_running_out_of_time_hangs_up(site, server):
     assert server.hung_up.wait(20)
 
 
-async def test_closing_rejects_what_is_under_way(offline):
-    async def resolver(host, port):
-        await web.aclose()
-        await anyio.sleep_forever()
-
-    web = Web(LIMITS, resolver)
-    with pytest.raises(CallError, match="shutting down"):
-        await web.fetch({"url": "http://a.test/"}, GRANTS)
-
-
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 async def test_the_certificate_must_be_for_the_name(tmp_path, monkeypatch):
     command = (
@@ -249,7 +241,7 @@ async def test_the_certificate_must_be_for_the_name(tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    web = Web(LIMITS, loopback)
+    web = Web(LIMITS, anyio.to_thread.run_sync, Certificates(), loopback)
     with serving(tls) as server:
         assert (await web.fetch({"url": f"https://a.test:{server.server_port}"}, GRANTS))["ok"]
         with pytest.raises(CallError, match="certificate"):

@@ -49,7 +49,7 @@ async def test_large_answers_do_not_pile_up_in_the_embedder(write, ask):
         with memory_under(250):
             fine, refusal, afterwards = (await call(session))["result"]
     assert fine
-    assert "Limits.memory_bytes" in refusal
+    assert "Limits.tenant_pending_bytes" in refusal
     assert afterwards is None
 
 

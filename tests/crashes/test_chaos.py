@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from modhost import Host, Session, chaos
 from modhost._cli.chaos import command
-from modhost._process.worker import Worker
+from modhost._lifecycle.blame import SupervisedWorker
 from modhost._store import Store
 from modhost.chaos import _run
 from support.faults import hook
@@ -44,15 +44,19 @@ async def test_it_fails_if_guards_fail_open(monkeypatch, observer, fault):
 
 
 async def test_it_fails_if_the_wrong_mod_is_blamed(monkeypatch, observer):
-    blame = Worker._blame
-    monkeypatch.setattr(Worker, "_blame", lambda self, environment, what: blame(self, 1, what))
+    blame = SupervisedWorker.on_death
+
+    def blame_the_first(self, inside, what):
+        return blame(self, self.worker.process.environments.get(1), what)
+
+    monkeypatch.setattr(SupervisedWorker, "on_death", blame_the_first)
     broken = await broken_by(monkeypatch, observer, ("worker", "SIGSEGV"))
     assert broken == {"an innocent mod was blamed", "a culprit was not blamed"}
 
 
 async def test_it_fails_if_a_write_is_lost(monkeypatch, observer):
-    store = Store.set
-    monkeypatch.setattr(Store, "set", lambda self, tenant, *rest: store(self, "lost", *rest))
+    space = Store.space
+    monkeypatch.setattr(Store, "space", lambda self, tenant, *rest: space(self, "lost", *rest))
     assert await broken_by(monkeypatch, observer, ("wasm", "trap")) == {"a stored write was lost"}
 
 

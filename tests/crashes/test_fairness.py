@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from modhost import Grants, Host, Limits
+from modhost._instances.instance import Instance
 from support.faults import PASSED, call, failure_of, hook, tamper, until
 
 pytestmark = pytest.mark.anyio
@@ -124,8 +125,8 @@ async def test_nothing_grows_over_hundreds_of_loads_crashes_and_unloads(
         await until(lambda: host.status()["workers"][0]["environments"] == 0)
         await anyio.sleep(0.05)  # Stores are freed just after their environments close.
         gc.collect()
-        copies = sum(type(each).__name__ == "Copy" for each in gc.get_objects())
-        counts = (worker.num_fds(), worker.num_threads(), me.num_fds(), copies)
+        instances = sum(isinstance(each, Instance) for each in gc.get_objects())
+        counts = (worker.num_fds(), worker.num_threads(), me.num_fds(), instances)
         return counts, threading.active_count(), host.status()["workers"][0]["private_bytes"]
 
     counts, threads, private = await cycles(32)

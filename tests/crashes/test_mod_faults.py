@@ -39,7 +39,8 @@ async def host():
 )
 async def test_a_misbehaving_mod_is_refused_and_harms_no_other(host, rogues, probe, language, way):
     pids = host.worker_pids
-    async with host.session("a", on_notice=lambda _: None) as own, host.session("b") as other:
+    tenant = f"{language} {way}"  # A tenant's overruns add up over its sessions.
+    async with host.session(tenant, on_notice=lambda _: None) as own, host.session("b") as other:
         rogue = await own.load(rogues[language])
         others = [await own.load(probe), await other.load(probe)]
         numbers = [mod.environment for mod in others]

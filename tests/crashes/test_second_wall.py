@@ -94,7 +94,8 @@ async def test_the_worker_cannot_shrink_the_memory_it_shares(monkeypatch, probe)
     ],
 )
 async def test_bytes_that_are_no_frame_cost_only_the_worker(monkeypatch, junk, probe):
-    tamper(monkeypatch, when_confined(["self._poller.poll()", f"self._connection.sendall({junk})"]))
+    take_the_load = ["self._poller.poll()", "self._read()"]
+    tamper(monkeypatch, when_confined([*take_the_load, f"self._connection.sendall({junk})"]))
     async with Host(store="sqlite://") as host, host.session("acme") as session:
         monkeypatch.undo()
         with pytest.raises(LoadError):

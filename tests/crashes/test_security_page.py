@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from modhost._mods import resident
+from modhost._lifecycle import loaded_mod
 from modhost._process import worker
 
 TESTS = Path(__file__).parents[1]
@@ -21,7 +21,7 @@ def test_each_test_that_it_names_exists():
     assert named - set(re.findall(r"def (test_\w+)", sources)) == set()
 
 
-@pytest.mark.parametrize(("what", "moves"), [("mod", resident.MOVES), ("worker", worker.MOVES)])
+@pytest.mark.parametrize(("what", "moves"), [("mod", loaded_mod.MOVES), ("worker", worker.MOVES)])
 def test_its_life_cycles_are_those_of_the_code(what, moves):
     section = PAGE.partition(f"### The life of a {what}\n")[2].partition("\n#")[0]
     rows = re.findall(r"^\| ([a-z]+) \| ([a-z ]+) \| ([a-z]+) \|$", section, re.MULTILINE)

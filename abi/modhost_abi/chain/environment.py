@@ -119,7 +119,7 @@ class Environment(ABC):
     def abort(self, run: Run, reason: str) -> None:
         """Tell the guest that a run is over, and cancel what it was waiting for."""
         self.post(run, ABORT, encode(reason))
-        if isinstance(run, HookRun) and not run.link.stop.permissions.strict:
+        if isinstance(run, HookRun) and run.link.stop.permissions.reference:
             return  # In the reference host, calls outlive the hook that made them.
         for id in list(run.requests or ()):
             self.send(frames.Cancel(self.number, id))

@@ -154,7 +154,7 @@ class HookRun(Run):
         if isinstance(rejection, Fault):
             if rejection.run is None and rejection.failure and self.catches:
                 rejection = Fault.of(rejection.failure, self)
-        elif self.catches and not permissions.strict and not rejection.token:
+        elif self.catches and permissions.reference and not rejection.token:
             failure = Failure(permissions.name, "throw", rejection.message, rejection.name)
             rejection = Fault.of(failure, self)
         self._finish(rejection)
@@ -253,7 +253,7 @@ class HookRun(Run):
         self.fail(Failure(self.link.stop.permissions.name, cause, message))
 
     def fail(self, failure: Failure) -> None:
-        if failure.name == "DataCloneError" and not self.link.stop.permissions.strict:
+        if failure.name == "DataCloneError" and self.link.stop.permissions.reference:
             # In the reference host, a function in a result rejects the whole dispatch.
             self._finish(Rejection(failure.name, failure.message))
         else:

@@ -55,7 +55,7 @@ class ModStop:
         self.permissions = permissions
         self.hooks = hooks
         self.single = len(hooks) == 1
-        self.handles_rejections = not permissions.strict  # A handler hears core's errors too.
+        self.handles_rejections = permissions.reference  # A handler hears core's errors too.
         self.selective = not hooks or any(hook.matcher is not None for hook in hooks)
         self.environment = environment
         budget_ms = min(environment.hook_ms, event.budget_ms or environment.hook_ms)
@@ -176,7 +176,7 @@ class ModLink(Link):
             caller is None
             or self.dispatch.traced == TRACED_WITH_VALUES
             or len(self.runs) > 1
-            or (run.catches and not stop.permissions.strict)
+            or (run.catches and stop.permissions.reference)
             or not stop.is_last(run.slot, e)
         ):
             return False

@@ -58,7 +58,7 @@ def answered(
     if not (
         permissions.rewrites
         or is_refusal(event, data)
-        or _is_own_business(event, permissions, e.data)
+        or _is_own_business(event, permissions, e.data, below)
     ):
         raise InvalidShape(NO_REWRITE)
     if event.name == "ui.render" and (below is None or not same(data, below.data)):
@@ -79,10 +79,15 @@ def check_timely(event: Event, result: Value, below: Outcome | None) -> None:
             raise InvalidShape("a refusal after next, when it has already taken effect")
 
 
-def _is_own_business(event: Event, permissions: Permissions, e: dict[str, Any]) -> bool:
+def _is_own_business(
+    event: Event, permissions: Permissions, e: dict[str, Any], below: Value | None
+) -> bool:
+    """A name proves nothing: another's tool may bear this mod's prefix, and then answers `next`."""
     if event.name == "tool.call":
-        return str(e.get("tool")).startswith(f"mcp__{permissions.name}__")
-    return event.name in ("command.run", "ui.render", "engine.create")
+        return below is None and e.get("tool") in permissions.tools
+    if event.name == "command.run":
+        return below is None and e.get("command") in permissions.commands
+    return event.name in ("ui.render", "engine.create")
 
 
 def stricter(answer: Value, below: Outcome) -> Outcome:
@@ -124,7 +129,7 @@ def trace_for(viewer: Permissions, event: Event, entries: list[Entry]) -> Value:
         }
         if event.stream:
             item["chunks"] = entry.chunks
-        if not hidden or not viewer.strict:
+        if not hidden or viewer.reference:
             if entry.reason:
                 item["reason"] = entry.reason
             for name, text in (("received", entry.received), ("returned", entry.returned)):

@@ -22,9 +22,10 @@ from modhost_abi.wire.records import (
 )
 
 # The ledger is a table of 64-bit words in memory that both processes map, so that it costs no
-# frames and outlives the worker. Word 0 is the environment whose guest is running, or 0. Slot
-# `n`, from 1, is the account of one environment.
-RUNNING = 0
+# frames and outlives the worker. Slot 0 is the worker's own, and slot `n`, from 1, is the account
+# of one environment.
+RUNNING = 0  # The word for the environment whose guest is running, or 0.
+RECEIVED = 1  # The word for how many bytes of frames the worker has read.
 SLOT_WORDS = 3
 
 

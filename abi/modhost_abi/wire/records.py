@@ -63,10 +63,13 @@ class Permissions(_Record, frozen=True):
     name: str
     tier: int
     refuses: bool  # A failed hook refuses the event, and is not skipped.
-    strict: bool  # False under on_failure="skip".
+    reference: bool  # Its hooks have Claude Code's quirks, which published tests rely on.
     rewrites: bool
     loosens: bool
     reads_trace: bool
+    # What it has registered, and so may answer for even if it does not rewrite.
+    tools: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
 
 
 class ChainHook(_Record, frozen=True):

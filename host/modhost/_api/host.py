@@ -13,18 +13,21 @@ import anyio
 
 from modhost._api.bridge import Bridge
 from modhost._api.inspection import Inspection, inspect
-from modhost._api.session import Session, check_choice
+from modhost._api.mod import StatusChange, describe, public_mod
+from modhost._api.session import Session, check_choice, state_of
 from modhost._base.errors import FORKED, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
-from modhost._base.records import Notice, OnFailure, Question, Restart, StatusChange, Tier, Usage
+from modhost._base.records import Notice, OnFailure, Question, Restart, Tier, Usage
 from modhost._base.tasks import Tasks
-from modhost._capabilities.served import SEALED
-from modhost._mods.household import Household
+from modhost._capabilities.table import capability_named
+from modhost._lifecycle.loaded_mod import LoadedMod
+from modhost._lifecycle.parts import Services, SessionSettings
+from modhost._lifecycle.programs import Programs
+from modhost._lifecycle.session import SessionState
+from modhost._lifecycle.supervisor import Supervisor
 from modhost._process.compiler import Compiler
-from modhost._process.worker import Worker
 from modhost._store import open_store
-from modhost._supervisor import Supervisor
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event, custom
@@ -72,12 +75,11 @@ class Host:
         self._on_failure = on_failure
         self._events: dict[str, Event] = {}
         self._providers: dict[str, Callable[..., Any]] = {}
-        self._policy: dict[str, Any] = {
-            "on_status": on_status,
-            "restart": restart,
-            "managed_only": managed_only,
-            "safe_mode": safe_mode,
-        }
+        self._on_status = on_status
+        self._restart = restart
+        self._managed_only = managed_only
+        self._safe_mode = safe_mode
+        self._telemetry: Telemetry | None = None
         self._otel = (tracer_provider, meter_provider)
         self._lifetime: Lifetime | None = None
         self._running: Supervisor | None = None
@@ -102,12 +104,11 @@ class Host:
         traceback: TracebackType | None,
     ) -> None:
         lifetime, self._lifetime = self._lifetime, None
-        if lifetime is None or self._running is None or self._running.pid != os.getpid():
+        if lifetime is None or self._running is None or self._running.entrance.pid != os.getpid():
             return
-        if self._running.telemetry is not None:
-            self._running.telemetry.sample_all(self._running)
-        for household in self._households():
-            household.close()
+        if self._telemetry is not None:
+            self._telemetry.sample_all(self._running)
+        self._running.close_sessions()
         await lifetime.close()
 
     @asynccontextmanager
@@ -115,34 +116,38 @@ class Host:
         stack = AsyncExitStack()
         try:
             store = await stack.enter_async_context(open_store(self._store_url, self.limits))
+            compiler = Compiler(self.limits)
             # The clean-up is pushed first, so that it runs once the tasks have ended.
-            stack.push_async_callback(self._close)
+            stack.push_async_callback(self._close, compiler)
             tasks = Tasks(await stack.enter_async_context(anyio.create_task_group()))
             stack.callback(tasks.cancel)
             self._bridge = Bridge(tasks)
             stack.callback(self._bridge.close)
-            self._running = Supervisor(
+            self._telemetry = telemetry = self._find_telemetry()
+            services = Services(
                 limits=self.limits,
                 tasks=tasks,
                 store=store,
-                compiler=Compiler(self.limits),
-                workers=[Worker(self.limits, tasks) for _ in range(self._worker_count)],
-                events=self._events,
+                programs=Programs(self.limits, compiler),
+                declared=self._events,
                 providers=self._providers,
-                telemetry=self._telemetry(),
-                **self._policy,
+                tracer=telemetry,
+                restart=self._restart,
+                managed_only=self._managed_only,
+                safe_mode=self._safe_mode,
             )
-            for worker in self._running.workers:
-                await worker.start()
-            if telemetry := self._running.telemetry:
+            self._running = Supervisor(services, self._worker_count, self._announce)
+            await self._running.start()
+            if telemetry is not None:
+                self._running.on_forgotten.append(telemetry.forget)
                 tasks.spawn(telemetry.keep_sampling, self._running)
             yield
         finally:
             # The task group is not told of an error, which it would wrap in a group.
-            if self._running is None or self._running.pid == os.getpid():
+            if self._running is None or self._running.entrance.pid == os.getpid():
                 await stack.aclose()
 
-    def _telemetry(self) -> "Telemetry | None":
+    def _find_telemetry(self) -> "Telemetry | None":
         # Nobody can have set up an SDK without importing its API.
         if not sys.modules.keys() & {"opentelemetry.trace", "opentelemetry.metrics"}:
             return None
@@ -150,22 +155,27 @@ class Host:
 
         return telemetry_for(*self._otel)
 
-    async def _close(self) -> None:
+    def _announce(
+        self, session: SessionState, mod: LoadedMod, reason: str, restart_in_ms: float | None
+    ) -> None:
+        if self._on_status is not None:
+            change = StatusChange(public_mod(session, mod), mod.status, reason, restart_in_ms)
+            session.services.tasks.notify(self._on_status, change)
+
+    async def _close(self, compiler: Compiler) -> None:
         if self._running is not None:
             with anyio.CancelScope(shield=True):
                 await self._running.aclose()
+                await compiler.aclose()
+                await self._running.services.tasks.end_threads()
 
     @property
     def _supervisor(self) -> Supervisor:
         if self._running is None or self._lifetime is None:
             raise ModhostError("The host is not running; use it inside `async with Host()`")
-        if self._running.pid != os.getpid():
+        if self._running.entrance.pid != os.getpid():
             raise ModhostError(FORKED)
         return self._running
-
-    def _households(self) -> list[Household]:
-        workers = [] if self._running is None else self._running.workers
-        return [household for worker in workers for household in worker.households]
 
     def provide(self, name: str, function: Callable[..., Any]) -> None:
         """Serve `$.noun.method` with `function(caller, e)`, which may be async or blocking.
@@ -181,6 +191,8 @@ class Host:
         if isinstance(pinned, str):  # It would pin each letter, and leave the field open.
             raise TypeError(f"pinned must be a list of fields, such as [{pinned!r}]")
         self._events[name] = custom(name, gate=gate, pinned=pinned)
+        for session in [] if self._running is None else self._running.sessions:
+            session.parts.lineup.reset()  # Their routes hold the event as it was.
 
     def session(
         self,
@@ -199,7 +211,8 @@ class Host:
 
         `cores` answer the events that mods raise, and `provide` is `Host.provide` for this
         session alone. `ask` reaches a person, and returns their answer or None. `on_notice` gets
-        what mods show or print, which is otherwise logged. `env` and `cwd` are what mods see.
+        what mods show or print, which is otherwise logged. `env` and `cwd` are what mods see;
+        without a `cwd`, only those with a file or process grant see the server's own.
         Sessions with the same `worker` key share a worker, and different keys are spread out.
         """
         supervisor = self._supervisor
@@ -207,22 +220,19 @@ class Host:
             raise ValueError(f"a tenant's name must be printable text, not {tenant!r}")
         for name, function in (provide or {}).items():
             _check_provider(name, function)
-        if sealed := SEALED.keys() & (cores or {}).keys():
+        if sealed := [name for name in cores or () if capability_named(name).sealed]:
             raise ValueError(f"the host serves {min(sealed)} itself; hook it to change that")
-        household = Household(
-            supervisor,
-            *supervisor.place(tenant, worker),
+        settings = SessionSettings(
             id=id or os.urandom(16).hex(),
-            cwd=os.path.abspath(cwd or os.curdir),
+            cwd=os.path.abspath(cwd) if cwd else None,
             env=env or {},
             cores=cores or {},
             providers=provide or {},
             ask=ask,
             on_notice=on_notice,
         )
-        if supervisor.telemetry is not None:
-            household.calls_type = supervisor.telemetry.calls_type
-        return Session(household, self._on_failure, self._bridge)
+        state = supervisor.open_session(tenant, worker, settings)
+        return Session(state, self._on_failure, self._bridge)
 
     async def inspect(
         self,
@@ -236,85 +246,81 @@ class Host:
         The work counts against `tenant`. Raises `LoadError` if the files are no mod at all."""
         check_choice("tier", tier, Tier)
         async with self.session(tenant) as session:
-            return await inspect(session._household, source, tier, grants or Grants())
+            return await inspect(state_of(session), source, tier, grants or Grants())
 
     @property
     def worker_pids(self) -> list[int]:
         """Of the workers that are running now."""
         workers = [] if self._running is None else self._running.workers
-        return [worker.process.pid for worker in workers if worker.state == "serving"]
+        return [each.worker.process.pid for each in workers if each.worker.state == "serving"]
 
     @property
     def lockdown(self) -> dict[str, str]:
         """Each wall around the workers: "applied", or the reason why it is not."""
-        return dict(self._supervisor.workers[0].process.lockdown)
+        return dict(self._supervisor.workers[0].worker.process.lockdown)
 
     async def recover(self) -> None:
         """Forget the strikes and the suspended tenants, and reload the mods that were shut off."""
-        supervisor = self._supervisor
-        for tenant in supervisor.tenants.values():
-            tenant.worker_kills = 0
-        errors: list[StartError] = []
-        async with anyio.create_task_group() as group:
-            for worker in supervisor.workers:
-                try:
-                    await worker.recover()
-                except StartError as error:  # The other workers' mods come back all the same.
-                    errors.append(error)
-                    continue
-                for household in worker.households:
-                    group.start_soon(household.recover)
-        if errors:
-            raise errors[0]
+        await self._supervisor.recover()
 
     async def drain(self, timeout_ms: float = 30_000) -> bool:
         """Refuse new dispatches, and wait for those in flight. Returns whether they all ended."""
         supervisor = self._supervisor
-        supervisor.draining = True
+        supervisor.entrance.draining = True
         with anyio.move_on_after(timeout_ms / 1000):
-            while any(tenant.dispatches for tenant in supervisor.tenants.values()):
+            while any(tenant.dispatches for tenant in supervisor.tenants):
                 await anyio.sleep(0.01)
             return True
         return False
 
     def usage(self, tenant: str) -> Usage:
-        """All that a tenant's mods have used since the host started."""
-        known = self._supervisor.tenants.get(tenant)
+        """All that a tenant's mods have used since the host started. Of the tenants that have no
+        open session, only the 10,000 that went last are remembered."""
+        known = self._supervisor.tenants.find(tenant)
         return Usage() if known is None else known.usage
 
     def status(self) -> dict[str, Any]:
-        """The workers, tenants, sessions and mods, as JSON-shaped data."""
+        """The workers, and each tenant that is present or suspended, as JSON-shaped data."""
         supervisor = self._supervisor
         tenants: dict[str, dict[str, Any]] = {
             name: {
-                "usage": asdict(self.usage(name)),
+                "usage": asdict(tenant.usage),
                 "dispatches": tenant.dispatches,
                 "failures": dict(tenant.failures),
                 "suspended": tenant.suspended,
                 "sessions": {},
             }
-            for name, tenant in supervisor.tenants.items()
+            for name, tenant in supervisor.tenants.present.items()
         }
-        for household in self._households():
-            tenants[household.tenant.name]["sessions"][household.id] = [
-                copy.resident.describe() for copy in household.roster.copies
-            ]
+        for session in supervisor.sessions:
+            mods = [describe(public_mod(session, mod)) for mod in session.mods]
+            tenants[session.tenant.name]["sessions"][session.id] = mods
         workers = [worker.describe() for worker in supervisor.workers]
-        return {"draining": supervisor.draining, "workers": workers, "tenants": tenants}
+        return {"draining": supervisor.entrance.draining, "workers": workers, "tenants": tenants}
 
     async def export_store(self, tenant: str) -> dict[str, dict[str, Any]]:
         """All that a tenant's mods have stored, by mod id and key."""
-        return await self._supervisor.store.export(tenant)
+        return await self._supervisor.services.store.export(tenant)
 
     async def erase_store(self, tenant: str, id: str | None = None) -> None:
         """Delete what a tenant's mods have stored, or only what the mod with this `id` has."""
-        await self._supervisor.store.erase(tenant, id)
+        await self._supervisor.services.store.erase(tenant, id)
+
+
+def supervisor_of(host: Host) -> Supervisor:
+    """For modhost's own tools, such as the test kits and chaos."""
+    return host._supervisor
+
+
+def bridge_of(host: Host) -> Bridge:
+    """For the blocking API."""
+    return host._bridge
 
 
 def _check_provider(name: str, function: object) -> None:
     if not _METHOD.fullmatch(name) or name.startswith("plugin."):
         raise ValueError(f'{name!r} must be a noun and a method, such as "shop.price"')
-    if name in SEALED:
+    if capability_named(name).sealed:
         raise ValueError(f"the host serves {name} itself; hook it to change that")
     if (name in EVENTS and not EVENTS[name].op) or (name in CALLS and name not in EVENTS):
         raise ValueError(f"{name} is an engine event; give it a core with Host.session(cores=...)")

@@ -4,26 +4,24 @@ import copy
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from modhost._base.grants import Grants
 from modhost._base.records import Tier
-from modhost._mods import judging, loading
-from modhost._mods.program import Program
-from modhost._mods.resident import Resident
-from modhost._packages import Package, read_package
+from modhost._instances.program import ModSpec, Program
+from modhost._lifecycle import checks
+from modhost._lifecycle.loaded_mod import LoadedMod
+from modhost._lifecycle.session import SessionState
+from modhost._packages import Package
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.patterns import selects
 from modhost_abi.wire.records import TIERS
 from modhost_abi.wire.scan import Scan
 
-if TYPE_CHECKING:
-    from modhost._mods.household import Household
-
 
 @dataclass(frozen=True, slots=True)
-class Hook:
+class InspectedHook:
     pattern: str
     file: str
     line: int
@@ -51,7 +49,7 @@ class Inspection:
     language: str
     digest: str
     guard: bool  # Otherwise it is an observer.
-    hooks: list[Hook]
+    hooks: list[InspectedHook]
     events: list[str]
     calls: list[str]
     uses: dict[str, Any]  # As policy mods are told: events, calls, and any env and state.
@@ -70,37 +68,38 @@ class Inspection:
 
 
 async def inspect(
-    household: "Household", source: str | os.PathLike[str] | Package, tier: Tier, grants: Grants
+    session: SessionState, source: str | os.PathLike[str] | Package, tier: Tier, grants: Grants
 ) -> Inspection:
     """Raises `LoadError` if the files cannot be read as a mod at all."""
     package = source
     if not isinstance(package, Package):
-        package = await household.tasks.in_thread(read_package, package, household.limits)
-    program, name = Program(package, {}), package.name
-    await household.ready()
-    resident = Resident(
-        household, package, {}, name=name, id=name, tier=tier, grants=grants, strict=True
+        package = await session.services.programs.read(session.tenant.share, package)
+    program, index = Program(package, {}), TIERS.index(tier)
+    spec = ModSpec(
+        program=program, source=package, options={}, id=package.name, tier=index, grants=grants
     )
-    (await loading.scanned_copy(resident, program)).close()
-    return _report(package, program.scan, TIERS.index(tier), grants, household.known_names())
+    await session.ready()
+    (await session.loader.open(spec, LoadedMod(session))).close()
+    return _report(program, index, grants, session.parts.known_names())
 
 
-def _report(package: Package, scan: Scan, tier: int, grants: Grants, known: set[str]) -> Inspection:
+def _report(program: Program, tier: int, grants: Grants, known: set[str]) -> Inspection:
+    package, scan = program.package, program.scan
     problems = [
         *scan.errors,
-        *judging.unknown_events(scan, known),
-        *judging.forbidden_skips(scan, tier),
+        *checks.unknown_events(scan, known),
+        *checks.forbidden_skips(scan, tier),
     ]
     return Inspection(
         name=package.name,
         version=package.version,
         language=package.source.language,
         digest=package.digest,
-        guard=judging.is_guard(package, scan, tier),
+        guard=program.is_guard(tier),
         hooks=list(_hooks(package.name, scan)),
         events=scan.events,
         calls=list(scan.calls),
-        uses=copy.deepcopy(judging.uses(scan)),
+        uses=copy.deepcopy(checks.uses(scan)),
         commands=list(scan.commands),
         tools=list(scan.tools),
         next_to=list(scan.next_to),
@@ -111,20 +110,20 @@ def _report(package: Package, scan: Scan, tier: int, grants: Grants, known: set[
     )
 
 
-def _hooks(name: str, scan: Scan) -> Iterator[Hook]:
+def _hooks(name: str, scan: Scan) -> Iterator[InspectedHook]:
     gates = [event.name for event in EVENTS.values() if event.gate]
     for hook in scan.hooks:
         gating = any(selects(hook.pattern, gate) for gate in gates)
-        gating = gating and not judging.serves_itself(name, scan, hook)
+        gating = gating and not checks.serves_itself(name, scan, hook)
         # The scan is cached and judged again at load, so the caller gets no part of it to edit.
         matcher = copy.deepcopy(hook.matcher)
-        yield Hook(hook.pattern, hook.file, hook.line, matcher, hook.catches, gating)
+        yield InspectedHook(hook.pattern, hook.file, hook.line, matcher, hook.catches, gating)
 
 
 def _needs(scan: Scan, tier: int, grants: Grants) -> list[Need]:
-    own = judging.perhaps_own(scan)
-    missing = dict(judging.missing_grants(scan, grants, tier, own))
-    needed = dict(judging.missing_grants(scan, Grants(), tier, own)) | missing
+    own = checks.perhaps_own(scan)
+    missing = dict(checks.missing_grants(scan, grants, tier, own))
+    needed = dict(checks.missing_grants(scan, Grants(), tier, own)) | missing
     return [Need(reason, grant, reason not in missing) for reason, grant in needed.items()]
 
 

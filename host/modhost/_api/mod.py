@@ -2,82 +2,110 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass
+from typing import Any
 
+from modhost._base.grants import Grants
 from modhost._base.records import Status, Tier, Usage
-
-if TYPE_CHECKING:
-    from modhost._mods.resident import Resident
+from modhost._lifecycle.loaded_mod import LoadedMod
+from modhost._lifecycle.session import SessionState
 
 
 class Mod:
     """Returned by `Session.load`."""
 
-    def __init__(self, resident: "Resident") -> None:
-        self._resident = resident
+    def __init__(self, session: SessionState, loaded: LoadedMod) -> None:
+        self._session = session
+        self._loaded = loaded
 
     def __repr__(self) -> str:
         return f"<Mod {self.name} of {self.tenant!r}, {self.status}>"
 
     @property
     def name(self) -> str:
-        return self._resident.name
+        return self._loaded.spec.name
 
     @property
     def id(self) -> str:
         """Names its `$.store`, within its tenant."""
-        return self._resident.id
+        return self._loaded.spec.id
 
     @property
     def tenant(self) -> str:
-        return self._resident.household.tenant.name
+        return self._session.tenant.name
 
     @property
     def tier(self) -> Tier:
-        return self._resident.tier_name
+        return self._loaded.spec.tier_name
 
     @property
     def environment(self) -> int:
         """The number of its sandbox. Each fresh copy gets a new one."""
-        return self._resident.successor_number or self._resident.copy.number
+        return self._loaded.environment
 
     @property
     def digest(self) -> str:
         """Identifies the content of the version that is loaded."""
-        return self._resident.copy.program.package.digest
+        return self._loaded.spec.program.package.digest
 
     @property
     def status(self) -> Status:
-        return self._resident.status
+        return self._loaded.status
 
     @property
     def guard(self) -> bool:
         """Whether a failure of its hooks refuses the event. Otherwise they are skipped."""
-        return self._resident.copy.permissions.refuses
+        return self._loaded.spec.refuses
 
     @property
     def refusing(self) -> bool:
         """Whether it is a guard that cannot run, and so refuses all that it might have matched."""
-        return self.status != "unloaded" and self.guard and self._resident.copy.down is not None
+        return self._loaded.refusing
 
     @property
     def usage(self) -> Usage:
         """Since it was loaded, over all its copies."""
-        resident = self._resident
-        return Usage.total([resident.past, *(copy.account() for copy in resident.copies)])
+        return self._loaded.tally.usage()
 
     async def reload(
         self,
         source: str | os.PathLike[str] | None = None,
         *,
         options: Mapping[str, Any] | None = None,
+        grants: Grants | None = None,
     ) -> None:
         """Read it again, or from `source`, and swap it in with no gap. This also revives a mod
-        that crashed. If it raises `LoadError`, the old version stays."""
-        await self._resident.reload(source, options)
+        that crashed. If it raises `LoadError`, the old version stays, and so does its store."""
+        path = None if source is None else os.path.abspath(source)
+        await self._session.reload(self._loaded, path, options and dict(options), grants)
 
     async def unload(self) -> None:
         """Take it out of the chain. A guard stops refusing; its `$.store` is kept."""
         if self.status != "unloaded":
-            self._resident.household.check_open()
-            self._resident.unload()
+            self._session.check_open()
+            self._loaded.unload()
+
+
+@dataclass(frozen=True, slots=True)
+class StatusChange:
+    mod: Mod
+    status: Status
+    reason: str
+    restart_in_ms: float | None = None
+
+
+def public_mod(session: SessionState, loaded: LoadedMod) -> Mod:
+    """The same object each time."""
+    if not isinstance(loaded.public, Mod):
+        loaded.public = Mod(session, loaded)
+    return loaded.public
+
+
+def session_of(mod: Mod) -> SessionState:
+    """For modhost's own tools, such as chaos."""
+    return mod._session
+
+
+def describe(mod: Mod) -> dict[str, Any]:
+    facts = ("name", "id", "tier", "environment", "digest", "status", "guard", "refusing")
+    return {fact: getattr(mod, fact) for fact in facts} | {"usage": asdict(mod.usage)}

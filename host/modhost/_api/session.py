@@ -5,32 +5,30 @@ from collections.abc import Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, Self, get_args
 
-import anyio
-
 from modhost._api.bridge import Bridge
-from modhost._api.mod import Mod
+from modhost._api.mod import Mod, public_mod
 from modhost._base.grants import Grants
 from modhost._base.records import OnFailure, Registration, Tier, Trace
-from modhost._dispatch.dispatching import dispatch, observed_dispatch
-from modhost._dispatch.raising import ROOT
-from modhost._mods.household import Household
-from modhost._mods.resident import Resident
-from modhost._mods.sources import ModSource, read_program, reload_on_change
+from modhost._instances.program import ModSource, ModSpec
+from modhost._lifecycle.session import SessionState
+from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool
-from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.wire.records import TIERS
+
+_DEFAULTS, _EVERYTHING = Grants(), Grants.everything()
 
 
 class Session:
     """Made by `Host.session`. It takes any number of dispatches at once."""
 
-    def __init__(self, household: Household, on_failure: OnFailure, bridge: Bridge) -> None:
-        self._household = household
+    def __init__(self, state: SessionState, on_failure: OnFailure, bridge: Bridge) -> None:
+        self._state = state
         self._on_failure = on_failure
         self._bridge = bridge
-        self._dispatch = dispatch if household.supervisor.telemetry is None else observed_dispatch
+        self._dispatch = state.dispatch if state.services.tracer is None else state.traced_dispatch
 
     async def __aenter__(self) -> Self:
-        self._household.check_open()
+        self._state.check_open()
         return self
 
     async def __aexit__(
@@ -43,42 +41,32 @@ class Session:
 
     async def aclose(self) -> None:
         """Raise `session.end`, unless the embedder has, and unload every mod."""
-        household = self._household
-        if household.closed or household.supervisor.pid != os.getpid():
-            return
-        try:
-            heard = household.roster.plan(EVENTS["session.end"], None, ROOT).stops
-            if heard and not household.ended:
-                # Mods save their work here, so it outlasts a cancellation or a respawn, briefly.
-                with anyio.move_on_after(2 * household.limits.hang_ms / 1000, shield=True):
-                    await self._dispatch(household, "session.end", {}, None, None, None)
-        finally:
-            household.close()
+        await self._state.end(self._dispatch)
 
     @property
     def tenant(self) -> str:
-        return self._household.tenant.name
+        return self._state.tenant.name
 
     @property
     def id(self) -> str:
-        return self._household.id
+        return self._state.id
 
     @property
     def mods(self) -> list[Mod]:
         """In the order of the chain, outermost first."""
-        return [copy.resident.mod for copy in self._household.roster.copies]
+        return [public_mod(self._state, mod) for mod in self._state.mods]
 
     @property
     def commands(self) -> list[Registration]:
         """Run one by dispatching `command.run` with its name as `command`."""
-        copies = self._household.roster.copies
-        return [each for copy in copies if not copy.down for each in copy.commands.values()]
+        running = self._state.parts.lineup.chain.running
+        return [each for instance in running for each in instance.commands.values()]
 
     @property
     def tools(self) -> list[Registration]:
         """Run one with `call_tool`."""
-        copies = self._household.roster.copies
-        return [each for copy in copies if not copy.down for each in copy.tools.values()]
+        running = self._state.parts.lineup.chain.running
+        return [each for instance in running for each in instance.tools.values()]
 
     async def load(
         self,
@@ -97,34 +85,34 @@ class Session:
         `source` is a mod's folder, one source or `.wasm` file, or a zip. It may also be a
         `register` function of the embedder's own, which runs unsandboxed, with every grant by
         default, and is called `name`. `id` names the mod's store; set it for uploads, whose names
-        are the tenant's choice. `watch` reloads the mod whenever its files change.
+        are the tenant's choice. `watch` reloads the mod whenever its files change. Loads that
+        overlap take their places in the order in which they were called.
         """
-        household, on_failure = self._household, on_failure or self._on_failure
+        state, on_failure = self._state, on_failure or self._on_failure
         check_choice("tier", tier, Tier)
         check_choice("on_failure", on_failure, OnFailure)
         if name is not None and not callable(source):
             raise ValueError("name= is for a register function; id= names a sandboxed mod's store")
         if isinstance(source, str | os.PathLike):
             source = os.path.abspath(source)
-        options = dict(options or {})
-        await household.ready()
-        program = await read_program(household, source, options, name)
-        resident = Resident(
-            household,
-            source,
-            options,
-            name=program.package.name,
-            id=program.package.name if id is None else id,
-            tier=tier,
-            grants=grants or (Grants.everything() if callable(source) else Grants()),
-            strict=on_failure == "refuse",
-        )
-        async with household.admitting:
-            await household.ready()
-            await resident.load(program)
+        given = dict(options or {})
+
+        async def read() -> ModSpec:
+            program = await state.services.programs.program(state.tenant.share, source, given, name)
+            return ModSpec(
+                program=program,
+                source=source,
+                options=given,
+                id=program.package.name if id is None else id,
+                tier=TIERS.index(tier),
+                grants=grants or (_EVERYTHING if callable(source) else _DEFAULTS),
+                skips=on_failure == "skip",
+            )
+
+        loaded = await state.load(read)
         if watch and isinstance(source, str):
-            household.tasks.spawn(reload_on_change, resident, source)
-        return resident.mod
+            watch_files(state, loaded, source)
+        return public_mod(state, loaded)
 
     async def dispatch(
         self,
@@ -136,20 +124,11 @@ class Session:
     ) -> Any:
         """Send an event through the mods. `core` is the embedder's own behaviour at the bottom:
         it runs in the caller's task, and what it raises comes out here unless a hook handles it."""
-        return await self._dispatch(self._household, event, e, core, trace, None)
+        return await self._dispatch(event, e, core, trace, None)
 
     def hears(self, event: str) -> bool:
         """False only if no hook can run for this event, so that an adapter may skip its work."""
-        household = self._household
-        if household.closed or household.barrier is not None:
-            return True
-        names = (event, "tool.check", "tool.run") if event == "tool.call" else (event,)
-        return any(
-            name in household.cores
-            or (known := household.event_named(name)) is None
-            or household.roster.plan(known, None, ROOT).stops
-            for name in names
-        )
+        return self._state.hears(event)
 
     async def call_tool(
         self,
@@ -200,7 +179,12 @@ class Session:
         """Dispatch a streaming event. `core(e, emit)` awaits `emit(chunk)` for each chunk and
         returns the result. `into` gets what leaves the outermost hook; while it is awaited, the
         hooks and the core wait too."""
-        return await self._dispatch(self._household, event, e, core, trace, into)
+        return await self._dispatch(event, e, core, trace, into)
+
+
+def state_of(session: Session) -> SessionState:
+    """For modhost's own tools, such as the test kits."""
+    return session._state
 
 
 def check_choice(name: str, value: object, choices: object) -> None:

@@ -7,25 +7,18 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter, time_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
-import anyio.lowlevel
 from opentelemetry import context, metrics, trace
 
 from modhost._base.records import Trace, TracedLink
-from modhost._dispatch.calls import Calls
-from modhost_abi.events.calls import CALLS
+from modhost._base.tasks import in_slices
+from modhost._dispatch.tracer import EndCall
+from modhost._lifecycle.supervisor import Supervisor
+from modhost._lifecycle.tenants import TenantState
 from modhost_abi.events.event import Event
 from modhost_abi.events.shapes import is_refusal
-from modhost_abi.wire import frames
-from modhost_abi.wire.records import Outcome, Rejection
-
-if TYPE_CHECKING:
-    from modhost._mods.copy import Copy
-    from modhost._mods.household import Household
-    from modhost._mods.tenant import Tenant
-    from modhost._supervisor import Supervisor
 
 _SAMPLE_SECONDS = 5
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5, 10, 60)
@@ -44,9 +37,8 @@ def telemetry_for(tracers: Any, meters: Any) -> "Telemetry | None":
 
 class Telemetry:
     def __init__(self, tracer: trace.Tracer, meter: metrics.Meter) -> None:
-        self.tracer = tracer
-        self.parents: dict[int, context.Context] = {}  # Of each flight that is being recorded.
-        self.calls_type: type[Calls] = _TracedCalls
+        self._tracer = tracer
+        self._parents: dict[int, context.Context] = {}  # Of each recorded dispatch.
         self._duration = meter.create_histogram(
             "modhost.dispatch.duration",
             "s",
@@ -65,14 +57,15 @@ class Telemetry:
 
     async def dispatch(
         self,
-        household: "Household",
+        tenant: str,
+        session: str,
         event: Event,
         wanted: Trace | None,
         run: Callable[[Trace | None], Awaitable[Any]],
     ) -> Any:
         began, outcome = perf_counter(), "error"
-        where = {"modhost.tenant": household.tenant.name, "modhost.session": household.id}
-        with self.tracer.start_as_current_span(
+        where = {"modhost.tenant": tenant, "modhost.session": session}
+        with self._tracer.start_as_current_span(
             f"dispatch {event.name}",
             attributes={"modhost.event": event.name, **where},
             record_exception=False,
@@ -93,29 +86,42 @@ class Telemetry:
                 self._duration.record(perf_counter() - began, labels)
 
     @contextmanager
-    def flight(self, id: int, links: list[TracedLink]) -> Iterator[None]:
+    def hooks(self, dispatch: int, links: list[TracedLink]) -> Iterator[None]:
         """`links` is filled in by the end. A hook's span is made then, from its accounts, so
         its length is measured but it starts when its event did."""
         if not trace.get_current_span().is_recording():
             yield
             return
         began = time_ns()
-        parent = self.parents[id] = context.get_current()
+        parent = self._parents[dispatch] = context.get_current()
         try:
             yield
         finally:
-            del self.parents[id]
+            del self._parents[dispatch]
             ended = time_ns()
             for link in links:
                 if link.action != "missed" or link.outcome != "returned":
                     parent = self._hook(link, parent, began, ended)
+
+    def call(self, dispatch: int, name: str, mod: str) -> EndCall | None:
+        if (parent := self._parents.get(dispatch)) is None:
+            return None
+        facts = {"modhost.call": name, "modhost.mod": mod}
+        span = self._tracer.start_span(f"call {name}", parent, attributes=facts)
+
+        def end(rejected: bool) -> None:
+            if rejected:
+                _fail(span, "rejected")
+            span.end()
+
+        return end
 
     def _hook(
         self, link: TracedLink, parent: context.Context, began: int, ended: int
     ) -> context.Context:
         names = ("event", "mod", "tier", "action", "outcome", "cpu_ms", "await_ms", "idle_ms")
         facts = {f"modhost.{name}": getattr(link, name) for name in names}
-        span = self.tracer.start_span(
+        span = self._tracer.start_span(
             f"hook {link.event}", parent, attributes=facts, start_time=began
         )
         if link.outcome != "returned":
@@ -123,27 +129,29 @@ class Telemetry:
         span.end(min(ended, began + int((link.cpu_ms + link.await_ms + link.idle_ms) * 1e6)))
         return trace.set_span_in_context(span, parent)
 
-    async def keep_sampling(self, supervisor: "Supervisor") -> None:
+    async def keep_sampling(self, supervisor: Supervisor) -> None:
         """Pushed from the host's loop, since an exporter's thread may not read the host."""
         while True:
             self._sample_workers(supervisor)
-            for tenant in list(supervisor.tenants.values()):
-                self._sample_tenant(tenant)
-                await anyio.lowlevel.checkpoint()
+            await in_slices(supervisor.tenants, self._sample_tenant)
             await anyio.sleep(_SAMPLE_SECONDS)
 
-    def sample_all(self, supervisor: "Supervisor") -> None:
+    def sample_all(self, supervisor: Supervisor) -> None:
         self._sample_workers(supervisor)
-        for tenant in supervisor.tenants.values():
+        for tenant in supervisor.tenants:
             self._sample_tenant(tenant)
 
-    def _sample_workers(self, supervisor: "Supervisor") -> None:
+    def forget(self, tenant: TenantState) -> None:
+        self._sample_tenant(tenant)
+        del self._reported[tenant.name]
+
+    def _sample_workers(self, supervisor: Supervisor) -> None:
         for index, worker in enumerate(supervisor.workers):
             facts, labels = worker.describe(), {"modhost.worker": index}
             self._strikes.set(facts["strikes"], labels)
             self._memory.set(facts.get("private_bytes", 0), labels)
 
-    def _sample_tenant(self, tenant: "Tenant") -> None:
+    def _sample_tenant(self, tenant: TenantState) -> None:
         usage, labels = tenant.usage, {"modhost.tenant": tenant.name}
         times = (usage.cpu_ms, usage.await_ms, usage.idle_ms)
         earlier, failures = self._reported.get(tenant.name) or ((0, 0, 0), Counter())
@@ -153,41 +161,6 @@ class Telemetry:
         for cause, count in (tenant.failures - failures).items():
             self._failures.add(count, {**labels, "modhost.cause": cause})
         self._reported[tenant.name] = (times, tenant.failures.copy())
-
-
-class _TracedCalls(Calls):
-    """Gives a span to each `$` call that is made for a recorded dispatch."""
-
-    def __init__(self, copy: "Copy") -> None:
-        super().__init__(copy)
-        self._spans: dict[int, trace.Span] = {}
-
-    def serve(self, request: frames.Request) -> None:
-        household = self._copy.household
-        telemetry = household.supervisor.telemetry
-        if telemetry and (parent := telemetry.parents.get(request.ancestry.dispatch)):
-            # The name is the guest's to choose, and could carry anything.
-            known = request.name in CALLS or household.provider_of(request.name)
-            name = request.name if known else "other"
-            facts = {"modhost.call": name, "modhost.mod": self._copy.name}
-            span = telemetry.tracer.start_span(f"call {name}", parent, attributes=facts)
-            if request.id:
-                self._spans[request.id] = span
-            else:  # Nobody waits for its answer.
-                span.end()
-        super().serve(request)
-
-    def _answer(self, request: frames.Request, outcome: Outcome) -> None:
-        if span := self._spans.pop(request.id, None):
-            if isinstance(outcome, Rejection):
-                _fail(span, "rejected")
-            span.end()
-        super()._answer(request, outcome)
-
-    def cancel(self, id: int) -> None:
-        if span := self._spans.pop(id, None):
-            span.end()
-        super().cancel(id)
 
 
 def _fail(span: trace.Span, kind: str) -> None:

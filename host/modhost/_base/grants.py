@@ -125,6 +125,11 @@ class Grants:
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
 
+    @property
+    def reaches_files(self) -> bool:
+        """Whether it has any use for the server's real paths."""
+        return bool(self.fs_read or self.fs_write or self.process)
+
     def allows_call(self, name: str) -> bool:
         """Whether `$.<name>` may be called at all. A scope is checked again on each call."""
         if field := _SCOPES.get(name):

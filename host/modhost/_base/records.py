@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
-
-if TYPE_CHECKING:
-    from modhost._api.mod import Mod
+from typing import Any, Literal
 
 Status = Literal["loaded", "crashed", "suspended", "unloaded"]
 Tier = Literal["prepend", "user", "append", "builtin"]
@@ -68,14 +65,6 @@ class Registration:
     description: str
     mod: str
     details: Mapping[str, Any]  # As registered: argumentHint, inputSchema and so on.
-
-
-@dataclass(frozen=True, slots=True)
-class StatusChange:
-    mod: "Mod"
-    status: Status
-    reason: str
-    restart_in_ms: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

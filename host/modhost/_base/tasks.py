@@ -2,9 +2,10 @@
 
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from time import monotonic
 from typing import Any, TypeVar
 
 import anyio
@@ -14,7 +15,10 @@ from anyio.abc import TaskGroup
 from modhost._base.log import log
 
 _Result = TypeVar("_Result")
-_MAX_THREADS = 512
+_Item = TypeVar("_Item")
+
+MAX_THREADS = 512
+_SLICE_SECONDS = 0.002
 
 
 def loop_caller() -> Callable[..., object]:
@@ -33,7 +37,7 @@ class Tasks:
         self._context = contextvars.copy_context()
         self._call_soon = loop_caller()
         # anyio's threads would outlive the host, and a slow provider would use up the embedder's.
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, "modhost")
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "modhost")
         self._blocking: set[Future[Any]] = set()
         self._closed = False
 
@@ -101,3 +105,13 @@ async def _logging_errors(work: Callable[..., Awaitable[object]], *arguments: ob
         await work(*arguments)
     except Exception:
         log.exception("background task failed")
+
+
+async def in_slices(items: Iterable[_Item], action: Callable[[_Item], object]) -> None:
+    """Act on each item, and let the loop run now and then. A short list never waits."""
+    end = monotonic() + _SLICE_SECONDS
+    for item in items:
+        action(item)
+        if monotonic() > end:
+            await anyio.lowlevel.checkpoint()
+            end = monotonic() + _SLICE_SECONDS

@@ -1,1 +1,1 @@
-"""What a mod can reach through `$`."""
+"""What a mod can reach through `$`. Each noun has a file in `nouns/`, found by its name."""

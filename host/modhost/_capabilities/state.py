@@ -1,83 +1,117 @@
-"""`$.state`: versioned values that last as long as the session."""
+"""A session's `$.state`: versioned values, of which each dispatch sees one moment."""
 
-from typing import Any
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
 from weakref import WeakSet
 
 from modhost._base.errors import CallError
-from modhost._capabilities.context import Context
-from modhost_abi.limits import Limits
-from modhost_abi.values import Value, encode
+from modhost._base.shares import Allowance
+from modhost_abi.values import Value
 
-_Address = tuple[str, str, str | float | None]
-_Cell = tuple[Value, int]
+Address = tuple[str, str, str | float | None]  # The mod, the key and the id.
+
 _CELL_BYTES = 64
 _MOST_DRAWN = 10_000
+_FIRST_PRUNE_BYTES = 64 << 10
+
+
+class Cell(NamedTuple):
+    value: Value
+    version: int
+    written: int  # The moment, as a count of the session's writes.
 
 
 class Snapshot:
-    """One dispatch's view: what the cells that others have written since its first read held."""
+    """One dispatch's view: the moment of its first read, and that of each of its own writes."""
 
-    def __init__(self) -> None:
-        self.before: dict[_Address, _Cell | None] = {}
+    def __init__(self, moment: int) -> None:
+        self.moment = moment
+        self.own: dict[Address, int] = {}
 
 
 class State:
-    def __init__(self, limits: Limits) -> None:
-        self._quota = limits.state_bytes
-        self._cells: dict[_Address, _Cell] = {}
+    def __init__(self, quota: int, held: Allowance) -> None:
+        self._quota = quota  # Of each mod.
+        self._held = held
+        self._cells: dict[Address, Cell] = {}
         self._bytes: dict[str, int] = {}
         self._floor = 0  # The highest version forgotten. No write may seem to be an older one.
-        self._snapshots: WeakSet[Snapshot] = WeakSet()
+        self._moment = 0
+        self._snapshots: WeakSet[Snapshot] | None = None
+        self._older: dict[Address, list[Cell]] = {}  # Replaced cells that a snapshot may read.
+        self._older_bytes = 0
+        self._prune_at = _FIRST_PRUNE_BYTES
         self._drawn: set[tuple[str, str]] = set()  # What some drawing has read.
 
-    def current(self, e: dict[str, Any]) -> _Cell | None:
-        return self._cells.get(_address(e))
+    def snapshot(self) -> Snapshot:
+        if self._snapshots is None:
+            self._snapshots = WeakSet()
+        self._snapshots.add(snapshot := Snapshot(self._moment))
+        return snapshot
 
-    def get(self, context: Context, e: dict[str, Any]) -> Value:
-        address, flight = _address(e), context.flight
+    def catch_up(self, snapshot: Snapshot) -> None:
+        snapshot.moment, snapshot.own = self._moment, {}
+
+    def read(self, address: Address, snapshot: Snapshot | None = None) -> Cell | None:
         cell = self._cells.get(address)
-        if flight is not None:
-            if flight.snapshot is None:
-                flight.snapshot = Snapshot()
-                self._snapshots.add(flight.snapshot)
-            cell = flight.snapshot.before.get(address, cell)
-            if flight.event.name == "ui.render" and len(self._drawn) < _MOST_DRAWN:
-                self._drawn.add((address[0][:64], address[1][:256]))
-        return Value(b'{"value":%b,"version":%d}' % cell if cell else b'{"version":0}')
+        if cell is None or snapshot is None:
+            return cell
+        moment = snapshot.own.get(address, snapshot.moment)
+        if cell.written <= moment:
+            return cell
+        older = self._older.get(address, ())
+        place = bisect_right(older, moment, key=lambda each: each.written)
+        return older[place - 1] if place else None
 
-    def set(self, context: Context, e: dict[str, Any]) -> Value:
-        address, flight, owner = _address(e), context.flight, context.copy.name
-        if flight is not None and flight.event.name == "ui.render":
-            raise CallError("state cannot be written while drawing; do it in a handler")
-        own = None if flight is None else flight.snapshot
-        old = self._cells.get(address)
-        version = old[1] if old else 0
-        if e.get("ifVersion") not in (None, version):
-            if own is not None:
-                own.before.clear()  # So that a retry reads what beat it.
-            return encode({"isSet": False, "version": version})
-        value = encode(e["value"])
+    def write(self, address: Address, value: Value, snapshot: Snapshot | None) -> int:
+        """Returns the cell's new version."""
+        owner, old = address[0], self._cells.get(address)
         overhead = 0 if old else _CELL_BYTES + len(address[1]) + len(str(address[2]))
-        size = self._bytes.get(owner, 0) + overhead + len(value) - len(old[0] if old else b"")
-        if size > self._quota:
+        growth = overhead + len(value) - (len(old.value) if old else 0)
+        if (size := self._bytes.get(owner, 0) + growth) > self._quota:
             raise CallError(f"past Limits.state_bytes ({self._quota:,})", "quota")
+        if self._older_bytes > self._prune_at or (self._older and not self._snapshots):
+            self._prune()
+        others = len(self._snapshots or ()) - (snapshot is not None)
+        kept = _CELL_BYTES + len(old.value) if old and others else 0
+        self._held.take(growth + kept)
+        if old and kept:
+            self._older.setdefault(address, []).append(old)
+            self._older_bytes += kept
         self._bytes[owner] = size
-        version = (version or self._floor) + 1
-        self._cells[address] = (value, version)
-        for snapshot in self._snapshots:
-            snapshot.before.setdefault(address, old)
-        if own is not None:
-            del own.before[address]
-        if (address[0][:64], address[1][:256]) in self._drawn:
-            context.copy.household.drawings.invalidate(owner, "ui.render")
-        return encode({"isSet": True, "version": version})
+        self._moment += 1
+        version = (old.version if old else self._floor) + 1
+        self._cells[address] = Cell(value, version, self._moment)
+        if snapshot is not None:
+            snapshot.own[address] = self._moment
+        return version
+
+    def note_drawn(self, address: Address) -> None:
+        if len(self._drawn) < _MOST_DRAWN:
+            self._drawn.add((address[0][:64], address[1][:256]))
+
+    def is_drawn(self, address: Address) -> bool:
+        return (address[0][:64], address[1][:256]) in self._drawn
 
     def forget(self, owner: str) -> None:
         """Another mod may come to bear an unloaded one's name."""
-        if self._bytes.pop(owner, None):
+        if size := self._bytes.pop(owner, None):
+            self._held.take(-size)
             for address in [address for address in self._cells if address[0] == owner]:
-                self._floor = max(self._floor, self._cells.pop(address)[1])
+                self._floor = max(self._floor, self._cells.pop(address).version)
+            self._prune()
 
-
-def _address(e: dict[str, Any]) -> _Address:
-    return (e["plugin"], e["key"], e.get("id"))
+    def _prune(self) -> None:
+        """Drop the replaced cells that no snapshot sees. Doubling keeps the cost linear."""
+        snapshots = list(self._snapshots or ())
+        moments = sorted(m for each in snapshots for m in (each.moment, *each.own.values()))
+        older: dict[Address, list[Cell]] = {}
+        for address, cells in self._older.items():
+            if (newest := self._cells.get(address)) is not None:
+                for cell, later in zip(cells, (*cells[1:], newest), strict=True):
+                    if bisect_left(moments, cell.written) < bisect_left(moments, later.written):
+                        older.setdefault(address, []).append(cell)
+        size = sum(_CELL_BYTES + len(cell.value) for cells in older.values() for cell in cells)
+        self._held.take(size - self._older_bytes)
+        self._older, self._older_bytes = older, size
+        self._prune_at = max(_FIRST_PRUNE_BYTES, 2 * size, _CELL_BYTES * len(moments))

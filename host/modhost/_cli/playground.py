@@ -12,10 +12,11 @@ from rich.panel import Panel
 from rich.text import Text
 
 from modhost._api.host import Host
+from modhost._api.mod import StatusChange
 from modhost._api.session import Session
 from modhost._base.actions import action_on
 from modhost._base.errors import InvalidValue, ModhostError
-from modhost._base.records import Notice, Question, StatusChange, Trace
+from modhost._base.records import Notice, Question, Trace
 from modhost._base.text import printable
 from modhost._cli.common import TENANT, Setup, as_json, describe_link, describe_notice, say
 from modhost._cli.echoing import echo_tool, fire, parse_object

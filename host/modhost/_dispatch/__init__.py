@@ -1,1 +1,1 @@
-"""Raising an event: planning its chain, running it, and serving the `$` calls of its hooks."""
+"""Raising an event: finding who hears it, running their hooks, and running its core."""

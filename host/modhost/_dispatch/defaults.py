@@ -1,22 +1,24 @@
 """The fields that the host fills in where whoever raises an event leaves them out."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from modhost._base.errors import InvalidValue
 
-if TYPE_CHECKING:
-    from modhost._mods.household import Household
+
+class SessionFacts(NamedTuple):
+    tenant: str
+    id: str
+    cwd: str  # As every mod may know it.
+    interactive: bool  # There is a person to ask.
+    tool_use_ids: Iterator[str]
+
 
 # Each value is made afresh, since it may reach a core that changes it.
-_Defaults = dict[str, Callable[["Household"], Any]]
+_Defaults = dict[str, Callable[[SessionFacts], Any]]
 
-_TOOL_USE: _Defaults = {
-    "tool_use_id": lambda household: (
-        f"toolu_{household.supervisor.id_prefix}{next(household.supervisor.ids)}"
-    )
-}
+_TOOL_USE: _Defaults = {"tool_use_id": lambda facts: next(facts.tool_use_ids)}
 _ORIGIN: _Defaults = {"origin": lambda _: {"kind": "sdk"}}
 _ELEMENT: _Defaults = {"surface": lambda _: "terminal", "requestId": lambda _: "main"}
 
@@ -30,14 +32,14 @@ _DEFAULTS: dict[str, _Defaults] = {
         "presentation": lambda _: {"isFullscreen": False, "columns": 80},
     },
     "session.start": {
-        "cwd": lambda household: household.cwd,
+        "cwd": lambda facts: facts.cwd,
         "surface": lambda _: None,
-        "isInteractive": lambda household: household.ask is not None,
+        "isInteractive": lambda facts: facts.interactive,
     },
     "session.end": {
         "reason": lambda _: "other",
-        "sessionId": lambda household: household.id,
-        "resume": lambda household: {"id": household.id},
+        "sessionId": lambda facts: facts.id,
+        "resume": lambda facts: {"id": facts.id},
     },
     "session.append": {**_ORIGIN, "uuid": lambda _: os.urandom(16).hex()},
     "ui.render": {**_ELEMENT, "props": lambda _: {}},
@@ -47,12 +49,18 @@ _DEFAULTS: dict[str, _Defaults] = {
 }
 
 
-def completed(household: "Household", name: str, e: Mapping[str, Any]) -> dict[str, Any]:
+def completed(facts: SessionFacts, name: str, e: Mapping[str, Any]) -> dict[str, Any]:
     if type(e) is not dict and not isinstance(e, Mapping):
         raise InvalidValue(f"a {name} event must be a dict, not {type(e).__name__}")
     whole = {**e}
     if defaults := _DEFAULTS.get(name):
         for field in defaults:
             if field not in whole:
-                whole[field] = defaults[field](household)
+                whole[field] = defaults[field](facts)
     return whole
+
+
+def classic_envelope(facts: SessionFacts, name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """`fields`, with those that every `classic.*` event has."""
+    common = {"session_id": facts.id, "transcript_path": "", "cwd": facts.cwd}
+    return common | fields | {"hook_event_name": name.removeprefix("classic.")}

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from modhost._dispatch.sieve import Sieve
+from modhost._dispatch.host_dispatch import HostDispatch
+from modhost._dispatch.index import MatcherIndex
+from modhost._dispatch.member import Member
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link, NextCall
@@ -23,26 +25,29 @@ from modhost_abi.wire.records import (
     Entry,
     Failure,
     Outcome,
+    Permissions,
     Rejection,
 )
 
-if TYPE_CHECKING:
-    from modhost._dispatch.flight import Flight
-    from modhost._mods.copy import Copy
 
+class Hearer(NamedTuple):
+    """A mod, with those of its hooks that hear one event."""
 
-class Member(NamedTuple):
-    place: int  # In the whole chain.
-    copy: "Copy"
+    place: int  # Among all that hear it.
+    member: Member
     hooks: tuple[ChainHook, ...]
 
+    @property
+    def permissions(self) -> Permissions:
+        return self.member.permissions
+
     def may_want(self, e: Value, bypass: Bypass | None) -> bool:
-        if bypass is not None and bypass.skips(self.copy.permissions.tier):
+        if bypass is not None and bypass.skips(self.permissions.tier):
             return False
-        return Sieve(self.hooks).may_match(e.data)
+        return MatcherIndex(self.hooks).may_match(e.data)
 
     def entry(self, failure: Failure, refused: bool) -> Entry:
-        permissions, word = self.copy.permissions, "refused" if refused else "skipped"
+        permissions, word = self.permissions, "refused" if refused else "skipped"
         action = "refused" if refused else "passed"
         return Entry(
             self.place, permissions.name, permissions.tier, word, str(failure), action=action
@@ -52,17 +57,17 @@ class Member(NamedTuple):
 class Barred(NamedTuple):
     """A guard's hooks that cannot run. Whatever they might have matched is refused."""
 
-    member: Member
+    hearer: Hearer
     failure: Failure
 
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
-        if not self.member.may_want(e, bypass):
+        if not self.hearer.may_want(e, bypass):
             return False
-        dispatch.report(self.member.copy.permissions, self.failure, refused=True)
+        dispatch.report(self.hearer.permissions, self.failure, refused=True)
         if dispatch.traced:
-            dispatch.note(caller, self.member.entry(self.failure, refused=True))
+            dispatch.note(caller, self.hearer.entry(self.failure, refused=True))
         caller.deliver(dispatch.refusal_for(self.failure))
         return True
 
@@ -70,39 +75,41 @@ class Barred(NamedTuple):
 class Segment:
     def __init__(
         self,
-        members: list[Member],
+        hearers: list[Hearer],
         process: Process,
         event: Event,
         origin: dict[str, str],
         ids: Iterator[int],
     ) -> None:
-        self.members = members
+        self.hearers = hearers
         self.process = process
-        self.copies = {member.copy.number: member.copy for member in members}
-        self.managed = any(member.copy.permissions.tier != USER for member in members)
-        self.rewrites = any(member.copy.permissions.rewrites for member in members)
-        self._sieve = Sieve(hook for member in members for hook in member.hooks)
+        self.instances = {each.permissions.number: each.member.instance for each in hearers}
+        self.managed = any(hearer.permissions.tier != USER for hearer in hearers)
+        self.rewrites = any(hearer.permissions.rewrites for hearer in hearers)
+        self._index = MatcherIndex(hook for hearer in hearers for hook in hearer.hooks)
         self._ids = ids
-        stops = [(member.copy.permissions, member.hooks) for member in members]
-        self._route = frames.RouteSpec(event, origin, members[0].place, stops)
+        stops = [(hearer.permissions, hearer.hooks) for hearer in hearers]
+        self._route = frames.RouteSpec(event, origin, hearers[0].place, stops)
         self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
 
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
-        if not (self._sieve.always or dispatch.traced or self._sieve.may_match(e.data)):
+        if not (self._index.always or dispatch.traced or self._index.may_match(e.data)):
             return False
         link = SegmentLink(self, next(self._ids), dispatch, position, e, caller, bypass)
         process = self.process
+        link.dispatch.segments += 1
         if not process.alive:
             link.lose()
             return True
         spec = b"" if self._route_id else msgspec.msgpack.encode(self._route)
         if self._route_id is None:
             self._route_id = next(self._ids)
-        process.passages[link.id] = link
+        process.links[link.id] = link
         ancestry, traced = dispatch.ancestry, dispatch.traced
         process.send(frames.Enter(link.id, self._route_id, spec, e, ancestry, traced, bypass))
+        link.sent_at = process.queued_bytes
         if process.on_work is not None:
             process.on_work()
         return True
@@ -116,9 +123,19 @@ class Segment:
 class SegmentLink(Link):
     """It believes nothing that the worker says without checking what it can."""
 
-    __slots__ = ("_calls", "_chunk", "_first", "_ids", "_left", "_segment", "_tail_callers", "id")
+    __slots__ = (
+        "_calls",
+        "_chunk",
+        "_first",
+        "_ids",
+        "_left",
+        "_segment",
+        "_tail_callers",
+        "id",
+        "sent_at",
+    )
 
-    dispatch: "Flight"
+    dispatch: HostDispatch
 
     def __init__(
         self,
@@ -132,6 +149,7 @@ class SegmentLink(Link):
     ) -> None:
         Link.__init__(self, dispatch, position, e, caller, bypass)
         self.id = id
+        self.sent_at: int | None = None  # Where its event ends, in the frames sent to the worker.
         self.source = _Remote(segment.process, id)
         self._segment = segment
         self._calls: dict[int, NextCall] = {}  # Those that the worker waits for.
@@ -144,7 +162,7 @@ class SegmentLink(Link):
     def accept(self, frame: Any) -> None:
         kind = type(frame)
         if self._left:
-            raise frames.BrokenStream("a frame for a passage that had ended")
+            raise frames.BrokenStream("a frame for a link that had ended")
         if kind is frames.Leave:
             self._left, self._tail_callers = monotonic_ns(), frame.tail_callers
             self.source = call = NextCall(self.dispatch, self, self._rewritten(frame.e))
@@ -190,6 +208,13 @@ class SegmentLink(Link):
             call.pass_on(value, self)
 
     def lose(self) -> None:
+        """An event that reached a worker only after its death waits for the next one."""
+        process, sent_at = self._segment.process, self.sent_at
+        unseen = sent_at is None or not (process.hung or process.has_read(sent_at))
+        if not (unseen and self.dispatch.resend(self, self.fail, process)):
+            self.fail()
+
+    def fail(self) -> None:
         """Settle as if each of the segment's hooks had failed with no handler."""
         if self.caller is None:
             return
@@ -201,12 +226,14 @@ class SegmentLink(Link):
         if self.last is not None and self._chunk is not None and not self.last.wants_chunk:
             self.last.held = self._chunk
         events = [self.e] if self.last is None else [self.e, self.last.e]
-        members = self._segment.members
-        asked = [each for each in members if any(each.may_want(e, self.bypass) for e in events)]
-        guards = [each for each in asked if self.dispatch.refuses_for(each.copy.permissions)]
-        culprit = (guards or asked or members)[0]
-        permissions = culprit.copy.permissions
-        failure = culprit.copy.down or Failure(permissions.name, "lost", "its worker died")
+        hearers = self._segment.hearers
+        asked = [each for each in hearers if any(each.may_want(e, self.bypass) for e in events)]
+        guards = [each for each in asked if self.dispatch.refuses_for(each.permissions)]
+        culprit = (guards or asked or hearers)[0]
+        permissions = culprit.permissions
+        failure = culprit.member.instance.blamed or Failure(
+            permissions.name, "lost", "its worker died"
+        )
         if self.dispatch.traced:
             self.dispatch.note(self.caller, culprit.entry(failure, refused=bool(guards)))
         # If none of them can have matched, none of them has a say.
@@ -215,12 +242,12 @@ class SegmentLink(Link):
     def abort(self) -> None:
         if self.caller is None:
             return
-        self._segment.process.passages.pop(self.id, None)
+        self._segment.process.links.pop(self.id, None)
         if self._tail_callers:
-            awaited, copies = monotonic_ns() - self._left, self._segment.copies
+            awaited, instances = monotonic_ns() - self._left, self._segment.instances
             for number in self._tail_callers:
-                if copy := copies.get(number):
-                    copy.awaited += awaited
+                if instance := instances.get(number):
+                    instance.awaited += awaited
         Link.abort(self)
 
     def _rewritten(self, wire: bytes | None) -> Value:
@@ -262,7 +289,7 @@ class SegmentLink(Link):
 
 
 class _Remote(NamedTuple):
-    """The worker's end of a passage."""
+    """The worker's end of a link."""
 
     process: Process
     link: int

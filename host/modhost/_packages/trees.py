@@ -16,7 +16,7 @@ from modhost._base.confined import open_file, resolve_within
 from modhost._base.errors import LoadError
 from modhost_abi.limits import Limits
 
-_SKIPPED = ("node_modules", ".git", ".venv", "__pycache__", "__MACOSX", "Icon\r")
+SKIPPED = ("node_modules", ".git", ".venv", "__pycache__", "__MACOSX", "Icon\r")
 _LONGEST_PATH = 1024
 # A working folder also holds assets and build output, which only have to be stepped over.
 _ENTRIES_PER_FILE = 16
@@ -48,7 +48,7 @@ def composed(path: str) -> str:
 
 
 def _skipped(name: str) -> bool:
-    return name in _SKIPPED or name.startswith("._")
+    return name in SKIPPED or name.startswith("._")
 
 
 class Folder:

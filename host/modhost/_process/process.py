@@ -4,7 +4,7 @@ import mmap
 import os
 import select
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic_ns
@@ -14,6 +14,7 @@ import anyio
 
 from modhost._base.errors import StartError
 from modhost._base.log import log
+from modhost._base.tasks import in_slices
 from modhost._process.child import reap, start_child
 from modhost._process.ledger import open_ledger
 from modhost_abi.chain.dispatch import Dispatch
@@ -22,7 +23,7 @@ from modhost_abi.wire import frames
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
-_OF_A_PASSAGE = (frames.Leave, frames.Descend, frames.Joint)
+_OF_A_LINK = (frames.Leave, frames.Descend, frames.Joint)
 
 
 class Recipient(Protocol):
@@ -33,14 +34,14 @@ class Recipient(Protocol):
 
 
 class Suspect(Recipient, Protocol):
-    """The copy that stands here for one environment in the worker."""
+    """Stands here for one environment in the worker."""
 
-    def convict(self, what: str) -> None:
+    def blame(self, what: str) -> None:
         """Take the blame for the worker's end."""
 
 
-class PassageLink(Recipient, Protocol):
-    """The link that waits here for one passage in the worker."""
+class WaitingLink(Recipient, Protocol):
+    """The link that waits here while a dispatch passes through a segment in the worker."""
 
     @property
     def dispatch(self) -> Dispatch: ...
@@ -59,14 +60,18 @@ class Process:
         self.ledger = memoryview(self._mapping).cast("q")
         self.lockdown: dict[str, str] = {}
         self.alive = True
+        self.closed = False  # It has been reaped, and blame has been decided.
+        self.hung = False
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
-        self.passages: dict[int, PassageLink] = {}
-        self.invocations = 0  # Scans, loads and invocations that it has not finished.
+        self.links: dict[int, WaitingLink] = {}
+        self.yielded_at = 0  # When a caller that polls last let the loop run.
         self.queued_bytes = self.written_bytes = 0  # Of all the frames sent so far.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
-        # The longest free first: a hook that left by a tail call still adds to its old slot.
-        self.free_slots = deque(range(1, limits.worker_environments + 1))
+        self._invoked: Counter[Suspect] = Counter()  # Unfinished scans, loads and invocations.
+        self._most_environments = limits.worker_environments
+        self._unused_slots = iter(range(1, limits.worker_environments + 1))
+        self._freed_slots: deque[int] = deque()
         self._codec = frames.Codec(frames.FromWorker, limits.message_bytes + _TRACE_BYTES)
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._poller = select.poll()
@@ -75,18 +80,47 @@ class Process:
         self._unsent: deque[memoryview] = deque()  # What the socket has had no room for.
         self._blocked = anyio.Event()
         self._reading = False
-        self._spoke_last = False  # So it is the worker's turn, not that of a task here.
+        self._spoke_last = False  # The last frame was ours, so an answer may be on its way.
         self._pings: dict[int, anyio.Event] = {}
         self._greeting: frames.Ready | frames.CannotStart | None = None
 
     @property
     def awaited(self) -> bool:
         """Whether anything would notice if the worker stood still."""
-        return bool(self.passages or self.invocations or self._pings or self._unsent)
+        return bool(self.links or self._invoked or self._pings or self._unsent)
 
     def is_alive(self) -> bool:
         """Unlike `alive`, this does not wait for the event loop to notice a death."""
         return self.alive and not any(events & select.POLLHUP for _, events in self._poller.poll(0))
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.environments) >= self._most_environments
+
+    def has_read(self, offset: int) -> bool:
+        """Whether the worker got as far as `offset` in the frames sent to it."""
+        return self.ledger[frames.RECEIVED] >= offset
+
+    def attach(self, number: int, environment: Suspect) -> int:
+        """Route an environment's frames to it, and return its slot in the ledger."""
+        # Slots are reused late, since a hook that left by a tail call still adds to its old one.
+        slot = next(self._unused_slots, None) or self._freed_slots.popleft()
+        for index in range(frames.SLOT_WORDS):
+            self.ledger[slot * frames.SLOT_WORDS + index] = 0
+        self.environments[number] = environment
+        return slot
+
+    def detach(self, number: int, slot: int) -> None:
+        del self.environments[number]
+        self._freed_slots.append(slot)
+
+    def begin_invocation(self, environment: Suspect) -> None:
+        self._invoked[environment] += 1
+        self.wake_watchdog()
+
+    def end_invocation(self, environment: Suspect) -> None:
+        if left := self._invoked.pop(environment) - 1:
+            self._invoked[environment] = left
 
     def wake_watchdog(self) -> None:
         if self.on_work is not None:
@@ -122,7 +156,7 @@ class Process:
             if not self._reading:
                 self._flush()
 
-    def linger(self, done: Callable[[], object], nanoseconds: int) -> bool:
+    def poll_briefly(self, done: Callable[[], object], nanoseconds: int) -> bool:
         """Read frames in the caller's task for a moment, sparing it two trips round the loop."""
         end = monotonic_ns() + nanoseconds
         while self.alive and self._spoke_last and monotonic_ns() < end:
@@ -136,13 +170,16 @@ class Process:
                 return True
         return False
 
-    async def drained(self, tenant: str, id: int) -> None:
-        """Return once the worker has run all that this tenant has sent it so far."""
+    def drained(self, tenant: str, id: int) -> anyio.Event:
+        """Set once the worker has run all that this tenant has sent it so far."""
+        answered = anyio.Event()
         if self.alive:
-            self._pings[id] = answered = anyio.Event()
+            self._pings[id] = answered
             self.send(frames.Ping(id, tenant))
             self.wake_watchdog()
-            await answered.wait()
+        else:
+            answered.set()
+        return answered
 
     def kill(self) -> None:
         self.alive = False
@@ -155,18 +192,29 @@ class Process:
         return await reap(self._child)
 
     def close(self) -> None:
-        """Fail whatever still waits for the reaped worker, and free the rest."""
-        for recipient in [*self.environments.values(), *self.passages.values()]:
-            try:
-                recipient.lose()
-            except Exception:  # The others, and the respawn, must not depend on this one.
-                log.exception("loss of the worker not handled", pid=self.pid)
+        """Fail whatever still waits for the reaped worker, and free its descriptors."""
+        if self.closed:
+            return
+        self.closed = True
+        shared, self.ledger = self.ledger, memoryview(bytearray(self._mapping)).cast("q")
+        for recipient in [*self._invoked, *self.links.values()]:
+            self._lose(recipient)
         for answered in self._pings.values():
             answered.set()
         self._unsent.clear()
         self._socket.close()
-        self.ledger.release()
+        shared.release()
         self._mapping.close()
+
+    async def lose_environments(self) -> None:
+        """Tell the rest of the closed worker's environments. There may be very many."""
+        await in_slices(list(self.environments.values()), self._lose)
+
+    def _lose(self, recipient: Recipient) -> None:
+        try:
+            recipient.lose()
+        except Exception:  # The others, and the respawn, must not depend on this one.
+            log.exception("loss of the worker not handled", pid=self.pid)
 
     def _read(self) -> None:
         try:
@@ -197,8 +245,8 @@ class Process:
         recipient: Recipient | None = None
         if isinstance(frame, frames.Addressed):
             recipient = self.environments.get(frame.environment)
-        elif isinstance(frame, _OF_A_PASSAGE):
-            recipient = self.passages.get(frame.link)
+        elif isinstance(frame, _OF_A_LINK):
+            recipient = self.links.get(frame.link)
         elif isinstance(frame, frames.Credit):
             self.send(frame)
         elif isinstance(frame, frames.Ping):
@@ -240,6 +288,6 @@ class Process:
             await self._blocked.wait()
             while self._unsent:
                 await anyio.wait_writable(self._socket)
-                if self._unsent:  # A caller that lingers writes too.
+                if self._unsent:  # A caller that polls writes too.
                     self._write_unsent()
             self._blocked = anyio.Event()

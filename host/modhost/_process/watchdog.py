@@ -10,7 +10,7 @@ from modhost._process.process import Process
 from modhost_abi.wire import frames
 
 _LOOKS = 10  # In `hang_ms`. Counting looks, not time, forgives a machine that stood still.
-_BURNING_SHARE = 0.1  # Of a core. A busy machine may grant little more.
+_BUSY_SHARE = 0.1  # Of a core. A busy machine may grant little more.
 _LONGEST_START_SECONDS = 900  # A first start builds the runtimes.
 
 
@@ -20,13 +20,13 @@ async def kill_if_stuck_starting(process: Process, hang_ms: float) -> None:
     with anyio.move_on_after(_LONGEST_START_SECONDS):
         while stopped < _LOOKS:
             await anyio.sleep(hang_ms / 1000 / _LOOKS)
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError):
                 stopped += psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
     process.kill()
 
 
 async def wait_for_hang(process: Process, hang_ms: float) -> int:
-    """Return the environment that the worker hung in while burning CPU, or 0 for any other hang.
+    """Return the environment that the worker hung in while using CPU, or 0 for any other hang.
     It sleeps while nothing waits for the worker."""
     while True:
         woken = anyio.Event()
@@ -39,8 +39,8 @@ async def wait_for_hang(process: Process, hang_ms: float) -> int:
             continue
         began, cpu = monotonic(), _cpu_seconds(process)
         if not await _answers(process, hang_ms):
-            burning = _cpu_seconds(process) - cpu > (monotonic() - began) * _BURNING_SHARE
-            return process.ledger[frames.RUNNING] if burning else 0
+            busy = _cpu_seconds(process) - cpu > (monotonic() - began) * _BUSY_SHARE
+            return process.ledger[frames.RUNNING] if busy else 0
 
 
 async def _answers(process: Process, hang_ms: float) -> bool:
@@ -56,6 +56,6 @@ async def _answers(process: Process, hang_ms: float) -> bool:
 def _cpu_seconds(process: Process) -> float:
     try:
         times = psutil.Process(process.pid).cpu_times()
-    except psutil.Error:
+    except (psutil.Error, OSError):  # The embedder may be out of descriptors.
         return 0
     return times.user + times.system

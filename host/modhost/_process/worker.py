@@ -1,8 +1,8 @@
-"""A worker through all its lives: blame for each death, strikes, and respawning."""
+"""A worker through all its lives: it notices each death, and starts the next process."""
 
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import anyio
 import psutil
@@ -10,14 +10,10 @@ import psutil
 from modhost._base.errors import StartError
 from modhost._base.log import log
 from modhost._base.tasks import Tasks
-from modhost._process.process import Process
+from modhost._process.process import Process, Suspect
 from modhost._process.watchdog import kill_if_stuck_starting, wait_for_hang
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
-from modhost_abi.wire.records import APPEND, BUILTIN, PREPEND, USER
-
-if TYPE_CHECKING:
-    from modhost._mods.household import Household
 
 State = Literal["starting", "serving", "respawning", "broken", "closed"]
 
@@ -26,13 +22,15 @@ MOVES: dict[tuple[State, str], State] = {
     ("serving", "died"): "respawning",
     ("respawning", "ready"): "serving",
     ("respawning", "failed"): "broken",
-    ("broken", "recover"): "respawning",
+    ("broken", "failed"): "broken",
+    ("broken", "ready"): "serving",
 }
 
-# The tiers whose sandboxed mods are off from this many strikes on.
-SHUT_OFF = {3: {USER}, 6: {PREPEND, USER, APPEND, BUILTIN}}
-
-_RESPAWN_ATTEMPTS = 3  # Whatever killed a worker may kill the next as it starts.
+# Whatever killed a worker may kill the next as it starts. Dispatches wait for the first few
+# attempts; after those the worker counts as broken, and is still tried again.
+_AWAITED_ATTEMPTS = 5
+_FIRST_DELAY_SECONDS = 0.05
+_LONGEST_DELAY_SECONDS = 10
 
 _FAULTS = {
     signal.SIGSEGV,
@@ -45,33 +43,33 @@ _FAULTS = {
 }
 
 
+class WorkerListener(Protocol):
+    async def on_death(self, inside: Suspect | None, what: str) -> None:
+        """`inside` is the environment that it faulted in, or hung in while using CPU."""
+
+    async def on_broken(self) -> None: ...
+
+    async def on_respawn(self) -> None: ...
+
+
 class Worker:
     process: Process  # The latest one that started.
 
-    def __init__(self, limits: Limits, tasks: Tasks) -> None:
+    def __init__(self, limits: Limits, tasks: Tasks, listener: WorkerListener) -> None:
         self.state: State = "starting"
-        self.strikes = 0
-        self.households: set[Household] = set()
-        self.yielded_at = 0  # When a caller that reads its own answers last let the loop run.
         self._limits = limits
         self._tasks = tasks
-        self._settled = anyio.Event()
+        self._listener = listener
+        self._moved = anyio.Event()
+        self._pause = anyio.CancelScope()  # Between two attempts to start.
         self._start_error = ""
 
-    def why_off(self, tier: int) -> str | None:
-        """Why no sandboxed mod of this tier may run here, if that is so."""
-        if self.state in ("broken", "closed"):
-            return "the worker could not be restarted"
-        if any(self.strikes >= strikes and tier in tiers for strikes, tiers in SHUT_OFF.items()):
-            return f"the worker crashed {self.strikes} times with no mod to blame"
-        return None
-
     def describe(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"state": self.state, "strikes": self.strikes, "pid": None}
+        facts: dict[str, Any] = {"state": self.state, "pid": None}
         if self.state == "serving":
             process = self.process
             facts |= {"pid": process.pid, "environments": len(process.environments)}
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError):
                 memory = psutil.Process(process.pid).memory_info()
                 facts["private_bytes"] = memory.rss - memory.shared
         return facts
@@ -86,7 +84,6 @@ class Worker:
 
         self._tasks.spawn(watch_start)
         try:
-            log.bind()  # Imports structlog, which is slow, while the worker starts.
             await process.start()
         except BaseException:
             await process.reap()
@@ -104,42 +101,56 @@ class Worker:
     async def settled(self) -> None:
         """Wait out a respawn."""
         while self.state == "respawning":
-            await self._settled.wait()
+            await self._moved.wait()
 
-    async def recover(self) -> None:
-        """Forget the strikes. Raises `StartError` if the worker still cannot start."""
+    async def mend(self) -> None:
+        """Try a broken worker again now. Raises `StartError` if it still cannot start."""
         await self.settled()
-        self.strikes = 0
-        if self.state == "broken":
-            self._begin_respawn("recover")
-            self._tasks.spawn(self._respawn)  # It must end even if the caller is cancelled.
-            await self.settled()
+        for _ in range(2):  # The first attempt to end may have begun before the cause was removed.
+            if self.state == "broken":
+                self._pause.cancel()
+                await self._moved.wait()
         if self.state == "broken":
             raise StartError(self._start_error)
 
     async def aclose(self) -> None:
         started, self.state = self.state != "starting", "closed"
-        self._settled.set()
+        self._moved.set()
         if started:
             await self.process.reap()
             self.process.close()
+            await self.process.lose_environments()
 
     def _move(self, event: str) -> None:
         self.state = MOVES[self.state, event]
-        self._settled.set()
-        self._settled = anyio.Event()
-
-    def _begin_respawn(self, event: str) -> None:
-        self._move(event)
-        for household in self.households:
-            household.hold()
+        self._moved.set()
+        self._moved = anyio.Event()
 
     async def _supervise(self, process: Process) -> None:
-        hung_in: int | None = None
+        """No error may end this before the respawn, or dispatches would wait for ever."""
+        hung_in = 0
+        try:
+            hung_in = await self._serve(process)
+        except Exception:
+            log.exception("supervision of the worker failed", pid=process.pid)
+        self._move("died")
+        try:
+            await self._account_for(process, hung_in)
+        except Exception:
+            log.exception("death of the worker not handled", pid=process.pid)
+        finally:
+            process.close()
+        self._tasks.spawn(process.lose_environments)
+        await self._respawn()
+
+    async def _serve(self, process: Process) -> int:
+        """Until the worker ends. Returns the environment that it hung in, or 0."""
+        hung_in = 0
 
         async def watch() -> None:
             nonlocal hung_in
             hung_in = await wait_for_hang(process, self._limits.hang_ms)
+            process.hung = True
             process.kill()
             group.cancel_scope.cancel()  # A forked child may have unregistered the reader.
 
@@ -147,37 +158,35 @@ class Worker:
             group.start_soon(watch)
             await process.serve()
             group.cancel_scope.cancel()
-        self._begin_respawn("died")
+        return hung_in
+
+    async def _account_for(self, process: Process, hung_in: int) -> None:
         status = await process.reap()
-        if hung_in is not None:
-            self._blame(hung_in, "hung")
+        if process.hung:
+            inside, what = hung_in, "hung"
         else:
             inside = process.ledger[frames.RUNNING] if -status in _FAULTS else 0
-            self._blame(inside, f"died ({_describe(status)})")
-        process.close()
-        await self._respawn()
-
-    def _blame(self, environment: int, what: str) -> None:
-        if culprit := self.process.environments.get(environment):
-            culprit.convict(what)
-            return
-        self.strikes += 1
-        log.error("worker lost with no mod to blame", what=what, strikes=self.strikes)
-        for household in list(self.households):
-            household.enforce_shut_off()
+            what = f"died ({_describe(status)})"
+        await self._listener.on_death(process.environments.get(inside), what)
 
     async def _respawn(self) -> None:
-        for _ in range(_RESPAWN_ATTEMPTS):
+        attempts, delay = 0, _FIRST_DELAY_SECONDS
+        while True:
             try:
                 await self.start()
                 break
-            except (StartError, OSError) as error:
-                self._start_error = str(error)
-        else:
-            log.error("worker cannot be restarted", reason=self._start_error)
-            self._move("failed")
-        for household in self.households:
-            self._tasks.spawn(household.revive)
+            except Exception as error:
+                attempts, self._start_error = attempts + 1, str(error)
+            self._pause = anyio.CancelScope()
+            if attempts >= _AWAITED_ATTEMPTS:
+                self._move("failed")
+            if attempts == _AWAITED_ATTEMPTS:
+                log.error("worker cannot be restarted", reason=self._start_error)
+                self._tasks.spawn(self._listener.on_broken)
+            with self._pause:
+                await anyio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
+        await self._listener.on_respawn()
 
 
 def _describe(status: int) -> str:

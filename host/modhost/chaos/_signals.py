@@ -7,8 +7,8 @@ import signal
 import anyio
 import psutil
 
-from modhost._api.host import Host
-from modhost._api.mod import Mod
+from modhost._api.host import Host, supervisor_of
+from modhost._api.mod import Mod, session_of
 from modhost._base.errors import ModhostError
 from modhost._process.process import Process
 from modhost._process.worker import Worker
@@ -19,19 +19,19 @@ _LOOK_SECONDS = 0.001
 
 async def kill_worker(host: Host, index: int = 0) -> None:
     """Send SIGKILL, and return once the host has dealt out blame and has respawned the worker."""
-    await _send(host._supervisor.workers[index], signal.SIGKILL)
+    await _send(supervisor_of(host).workers[index].worker, signal.SIGKILL)
 
 
 async def stop_worker(host: Host, index: int = 0) -> None:
     """Send SIGSTOP, and return once the host has replaced the worker. It finds the hang after
     `Limits.hang_ms`, and only while a dispatch or a load is waiting."""
-    await _send(host._supervisor.workers[index], signal.SIGSTOP)
+    await _send(supervisor_of(host).workers[index].worker, signal.SIGSTOP)
 
 
 async def fault_worker_inside(mod: Mod) -> None:
     """Wait until the worker is running this mod's code, send SIGSEGV there, and return once the
     worker is replaced. Keep the mod busy meanwhile, as with a rogue mod's `loop`."""
-    worker = mod._resident.household.worker
+    worker = session_of(mod).worker
     process = await _serving(worker)
     while process.alive:
         if process.ledger[frames.RUNNING] == mod.environment and await _fault_if_inside(

@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 
 from modhost._api.host import Host
+from modhost._api.mod import StatusChange
 from modhost._api.session import Session
-from modhost._base.records import StatusChange
 from modhost.chaos._report import Invariant, Report, Violation
 
 PATIENCE_SECONDS = 30  # Beyond the limits that the host promises to act within.

@@ -15,6 +15,7 @@ from anyio.from_thread import BlockingPortal
 
 from modhost._api.host import Host
 from modhost._api.mod import Mod
+from modhost._api.session import state_of
 from modhost._base.errors import CallError, LoadError, ModhostError
 from modhost._base.grants import Grants
 from modhost._base.records import Notice, OnFailure, Question, Registration, Tier, Trace
@@ -60,7 +61,7 @@ class Kit:
     @property
     def env(self) -> dict[str, str]:
         """What `$.env` reads and writes."""
-        return self._session._household.env
+        return state_of(self._session).parts.env
 
     @property
     def commands(self) -> list[Registration]:
@@ -231,10 +232,10 @@ class Kit:
 
     async def _restub(self, event: str) -> None:
         """A name under a new noun stands for a `$` method that the embedder would provide."""
-        household = self._session._household
-        known = household.event_named(event) or event in household.roster.added
+        parts = state_of(self._session).parts
+        known = parts.gateway.find_event(event) or event in parts.lineup.chain.added
         if not (known or "*" in event or event.partition(".")[0] in NOUNS):
-            household.providers[event] = _unanswered
+            parts.callbacks.providers[event] = _unanswered
         await self._stub_mod.reload()
 
     async def _dispatch(self, event: str, e: _Fields) -> Any:
@@ -242,7 +243,7 @@ class Kit:
         return await self._session.dispatch(event, e, trace=self.trace)
 
     async def _fill_store(self, owner: str, entries: _Fields) -> None:
-        store, most = self._host._supervisor.store, self._host.limits.message_bytes
+        store, most = state_of(self._session).services.store, self._host.limits.message_bytes
         for key, value in entries.items():
             await store.space(self._session.tenant, owner).set(key, checked(value, most))
 
@@ -258,13 +259,13 @@ class Kit:
 
     async def _settle(self) -> None:
         """Wait for a round trip to the worker during which no guest ran and no call was out."""
-        household, before = self._session._household, None
+        state, before = state_of(self._session), None
         for _ in range(_MOST_ROUNDS):
             for _ in range(_TURNS_TO_CROSS):
                 await anyio.lowlevel.checkpoint()
-            await household.catch_up()
+            await state.catch_up()
             spent = self._host.usage(self._session.tenant).cpu_ms
-            if household.tasks.threads_busy:  # A file is being read or written.
+            if state.services.tasks.threads_busy:  # A file is being read or written.
                 before = None
                 await anyio.sleep(0.001)
             elif spent == before:

@@ -121,6 +121,7 @@ class WorkerLoop:
 
     def _read(self) -> bool:
         size = self._connection.recv_into(self._buffer)
+        self._ledger[frames.RECEIVED] += size
         began = monotonic_ns()
         for frame in self._codec.feed(self._buffer[:size]):
             try:

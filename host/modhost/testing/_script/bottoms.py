@@ -1,16 +1,27 @@
 """What lies below a test's stubs. No tool, model, file, process, store or clock does."""
 
-from typing import Any
 from uuid import uuid4
 
-from modhost._dispatch.flight import Emit, Rejected
-from modhost._mods.household import Household
+from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context
+from modhost._capabilities.table import answerer_for
+from modhost._dispatch.host_dispatch import Emit, Rejected
+from modhost_abi.events.event import Event
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.records import Rejection
+
+_REAL = ("state.get", "state.set", "ui.invalidate")
 
 
 def rejected(why: str) -> Rejected:
     return Rejected(Rejection("HooksError", why))
+
+
+def answerer_for_test(
+    capability: Capability, context: Context, call: ApiCall, event: Event
+) -> Answerer:
+    if event.name in _REAL or event.name in call.sender.chain.added:
+        return answerer_for(capability, context, call, event)
+    return lambda context, call, e: bottom(event.name, encode(e), None)
 
 
 async def bottom(name: str, e: Value, emit: Emit | None) -> Value:
@@ -18,8 +29,3 @@ async def bottom(name: str, e: Value, emit: Emit | None) -> Value:
     if name != "session.append":
         raise rejected(f"no implementation for {name}")
     return encode({"message": e.data.get("message"), "uuid": e.data.get("uuid") or str(uuid4())})
-
-
-def classic_envelope(household: Household, name: str, fields: dict[str, Any]) -> dict[str, Any]:
-    facts = {"session_id": household.id, "transcript_path": "", "cwd": household.cwd}
-    return facts | fields | {"hook_event_name": name.removeprefix("classic.")}

@@ -1,65 +1,91 @@
-"""Serves the calls of the mods under test, and the requests of the test file."""
+"""Serves the requests of a test file, which travel as `$` calls."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Protocol
 
 import anyio
 import msgspec
 
-from modhost._base.errors import ModhostError
-from modhost._capabilities.context import Capability, Context
-from modhost._dispatch.calls import Calls
-from modhost._dispatch.flight import Emit, Rejected
-from modhost._dispatch.raising import Cause, raise_event
-from modhost._mods.copy import Copy
-from modhost.testing._script import bottoms, screen
-from modhost.testing._script.records import Declaration
+from modhost._base.errors import LoadError, ModhostError
+from modhost._dispatch.defaults import classic_envelope
+from modhost._dispatch.dispatcher import Sender
+from modhost._dispatch.host_dispatch import Emit, Rejected
+from modhost._instances.instance import CallServer, Instance
+from modhost._lifecycle.parts import SessionParts
+from modhost.testing._script import bottoms
+from modhost.testing._script.records import FileDeclaration
+from modhost.testing._script.screen import Screen, render
+from modhost.testing._script.settling import Settling
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event
 from modhost_abi.values import NOTHING, InvalidShape, Value, encode
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import Outcome, Rejection
 
-if TYPE_CHECKING:
-    from modhost.testing._script.rig import Rig
-
 _KIT = "kit "  # No method of `$` has a space in its name.
-_REAL = ("state.get", "state.set", "ui.invalidate")
 _ACTIONS = ("ui.press", "ui.input", "ui.select")
-_LOOK_NS = 200_000
-_MOST_IN_TURN = 32
 
 
-class KitCalls(Calls):
-    def __init__(self, copy: Copy) -> None:
-        super().__init__(copy)
-        self._rig = cast("Rig", copy.household)
-        self._is_file = copy.program.package.source.test
-        self._scopes: dict[int, anyio.CancelScope] = {}
-        self._demands: dict[int, anyio.Event] = {}
-        self._successor: list[frames.Request] | None = None  # While a task looks for more work.
+class RunningFile(Protocol):
+    """What a test file's requests act on."""
 
-    def capability(self, context: Context, event: Event) -> Capability:
-        if event.name in _REAL or event.name in context.cause.roster.added:
-            return super().capability(context, event)
-        return partial(self._below_the_stubs, event.name)
+    parts: SessionParts
+    screen: Screen
+    settling: Settling
+    declaration: FileDeclaration
+    load_error: LoadError | None
+    loading: anyio.Event | None
+    overdue: anyio.Event
 
-    async def _below_the_stubs(self, name: str, context: Context, e: dict[str, Any]) -> Value:
-        return await bottoms.bottom(name, encode(e), None)
+    async def load(self, done: anyio.Event) -> None: ...
+
+
+class NoticedCalls:
+    """Ordinary `$` calls. Each one shows that the mods have not settled."""
+
+    def __init__(self, calls: CallServer, settling: Settling) -> None:
+        self._calls = calls
+        self._settling = settling
+
+    @property
+    def waits_in_line(self) -> bool:
+        return self._calls.waits_in_line
 
     def serve(self, request: frames.Request) -> None:
-        rig = self._rig
-        if not (self._is_file and request.name.startswith(_KIT)):
-            rig.is_stirred = True
+        self._settling.is_stirred = True
+        self._calls.serve(request)
+
+    def pull(self, id: int) -> None:
+        self._calls.pull(id)
+
+    def cancel(self, id: int) -> None:
+        self._calls.cancel(id)
+
+    def stop_intervals(self) -> None:
+        self._calls.stop_intervals()
+
+    def close(self) -> None:
+        self._calls.close()
+
+
+class FileCalls(NoticedCalls):
+    """The file's stubs make ordinary calls too."""
+
+    def __init__(self, calls: CallServer, instance: Instance, file: RunningFile) -> None:
+        super().__init__(calls, file.settling)
+        self._instance = instance
+        self._file = file
+        self._scopes: dict[int, anyio.CancelScope] = {}
+        self._demands: dict[int, anyio.Event] = {}
+
+    def serve(self, request: frames.Request) -> None:
+        if not request.name.startswith(_KIT):
             super().serve(request)
             return
         if request.name == "kit load":  # Noted at once, for the requests right behind it.
-            rig.loading = anyio.Event()
+            self._file.loading = anyio.Event()
         self._scopes[request.id] = anyio.CancelScope()
-        if self._successor == []:
-            self._successor.append(request)
-        else:
-            rig.tasks.spawn(self._serve_in_turn, request)
+        self._file.parts.callbacks.tasks.spawn(self._serve_kit, request)
 
     def pull(self, id: int) -> None:
         if demand := self._demands.pop(id, None):
@@ -72,23 +98,10 @@ class KitCalls(Calls):
         self._demands.pop(id, None)
         super().cancel(id)
 
-    def cancel_all(self) -> None:
+    def close(self) -> None:
         for id in list(self._scopes):
             self.cancel(id)
-        super().cancel_all()
-
-    async def _serve_in_turn(self, request: frames.Request) -> None:
-        """A test's next request usually comes at once, and a new task would double its cost."""
-        await self._serve_kit(request)
-        for _ in range(_MOST_IN_TURN):
-            if len(self._scopes) > 1:  # More than the deadline is waiting, and came first.
-                return
-            successor = self._successor = list[frames.Request]()
-            self._rig.worker.process.linger(successor.__len__, _LOOK_NS)
-            self._successor = None
-            if not successor:
-                return
-            await self._serve_kit(successor[0])
+        super().close()
 
     async def _serve_kit(self, request: frames.Request) -> None:
         if (scope := self._scopes.get(request.id)) is None:
@@ -102,54 +115,55 @@ class KitCalls(Calls):
             except (ModhostError, InvalidShape, msgspec.MsgspecError) as error:
                 outcome = Rejection("Error", str(error))
         if self._scopes.pop(request.id, None):
-            self._copy.send(frames.Answer(self._copy.number, request.id, outcome))
+            self._instance.send(frames.Answer(self._instance.number, request.id, outcome))
 
     async def _work(self, request: frames.Request) -> Value:
-        rig = self._rig
+        file = self._file
         verb, _, name = request.name.removeprefix(_KIT).partition(" ")
         argument = Value(request.arguments[1:-1])  # The one item of the list.
         if verb == "declare":
-            rig.declaration = msgspec.convert(argument.data, Declaration)
+            file.declaration = msgspec.convert(argument.data, FileDeclaration)
         elif verb == "deadline":
-            await rig.overdue.wait()
-        elif verb == "load" and rig.loading is not None:
-            await rig.load(rig.loading)
+            await file.overdue.wait()
+        elif verb == "load" and file.loading is not None:
+            await file.load(file.loading)
         else:
-            if rig.loading is not None and not rig.loading.is_set():
-                await rig.loading.wait()
+            if file.loading is not None and not file.loading.is_set():
+                await file.loading.wait()
             if verb == "raise":
                 return await self._raise_for_test(request.id, EVENTS[name], argument)
-            if verb == "settle" or rig.is_stirred or rig.flights:
-                await rig.settle()
-            return encode(rig.drawings.epoch)
+            if verb == "settle" or not file.settling.is_quiet:
+                await file.settling.settle()
+            return encode(file.screen.epoch)
         return NOTHING
 
     async def _raise_for_test(self, id: int, event: Event, e: Value) -> Value:
-        rig, name = self._rig, event.name
-        if rig.load_error is not None:
-            raise rig.load_error
+        parts, name = self._file.parts, event.name
+        if self._file.load_error is not None:
+            raise self._file.load_error
         if name.startswith("classic."):
-            e = encode(bottoms.classic_envelope(rig, name, e.data))
-        cause = Cause(rig.roster)
+            e = encode(classic_envelope(parts.facts, name, e.data))
+        dispatcher, sender = parts.dispatcher, Sender(parts.lineup.chain)
         bottom = partial(bottoms.bottom, name)
         into = partial(self._feed_test, id) if event.stream else None
         try:
             if name == "ui.render":
-                return await screen.render(rig, e.data)
+                return await render(parts, e.data)
             if name in _ACTIONS:
-                return await raise_event(rig, event, e, partial(self._act, name), cause)
-            return await raise_event(rig, event, e, bottom, cause, into)
+                bottom = partial(self._act, name)
+            return await dispatcher.raise_event(event, e, bottom, sender, into)
         finally:
-            if rig.is_stirred and id in self._scopes:
-                await rig.linger()
+            if self._settling.is_stirred and id in self._scopes:
+                await self._settling.after_event()
 
     async def _act(self, name: str, e: Value, emit: Emit | None) -> Value:
+        parts = self._file.parts
         try:
-            return await self._rig.drawings.act(name, e.data)
+            return await parts.drawings.act(parts.lineup.chain, name, e.data)
         except ModhostError as error:
             raise bottoms.rejected(str(error)) from None
 
     async def _feed_test(self, id: int, chunk: Value) -> None:
         self._demands[id] = demand = anyio.Event()
-        self._copy.send(frames.Feed(self._copy.number, id, chunk))
+        self._instance.send(frames.Feed(self._instance.number, id, chunk))
         await demand.wait()

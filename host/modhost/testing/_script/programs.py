@@ -4,19 +4,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import msgspec
-
 from modhost._base.errors import LoadError
-from modhost._mods.program import Program
+from modhost._instances.program import Program
+from modhost._lifecycle.supervisor import Supervisor
 from modhost._packages import Manifest, Package, inline_package
 from modhost._packages.reading import SCRIPT_SUFFIXES
 from modhost._packages.trees import Folder
-from modhost._supervisor import Supervisor
 from modhost.testing._script.records import TEST_MOD, InlineMod
 from modhost_abi.events.calls import CALLS
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value, encode
-from modhost_abi.wire.scan import Prepared, Source
+from modhost_abi.wire.scan import Source
 
 _TEST_SUFFIXES = (".test.ts", ".test.tsx")
 
@@ -28,13 +26,13 @@ class FileProgram(Program):
         return encode(super().payload(limits).data | {"test": True, "calls": list(CALLS)})
 
 
-class Programs:
+class TestPrograms:
     def __init__(self, supervisor: Supervisor, package: Package) -> None:
         """This reads the mod's folder, and so blocks."""
         self.package = package
-        self._compiler = supervisor.compiler
-        self._compiled: dict[bytes, Prepared] = {}
-        self._folder = Folder(package.root, supervisor.limits)
+        self._programs = supervisor.services.programs
+        self._share = supervisor.place("test", None)[0].share
+        self._folder = Folder(package.root, supervisor.services.limits)
         paths = sorted(path for path in self._folder.sizes() if path.endswith(SCRIPT_SUFFIXES))
         self.test_files = [path for path in paths if path.endswith(_TEST_SUFFIXES)]
         self._scripts: dict[str, bytes] = {}
@@ -46,7 +44,9 @@ class Programs:
         files = self._scripts | {path: self._folder.read(path, "file_bytes")}
         source = Source("javascript", path, files, test=True)
         package = replace(self.package, manifest=Manifest(TEST_MOD), source=source, types=None)
-        return FileProgram(package, {}, prepared=await self._compiler.prepare(source))
+        return FileProgram(
+            package, {}, prepared=await self._programs.compiled(self._share, package)
+        )
 
     async def of_mod(self, options: dict[str, Any]) -> Program:
         return await self._program(self.package, options)
@@ -58,10 +58,6 @@ class Programs:
         return await self._program(inline_package(mod.name, source), {})
 
     async def _program(self, package: Package, options: dict[str, Any]) -> Program:
-        program = Program(package, package.options(options))
-        if package.source.language != "python":  # That is scanned in its own sandbox.
-            key = msgspec.msgpack.encode(package.source)
-            if key not in self._compiled:
-                self._compiled[key] = await self._compiler.prepare(package.source)
-            program.prepared = self._compiled[key]
+        program = await self._programs.program(self._share, package, options)
+        program.prepared = program.prepared or await self._programs.compiled(self._share, package)
         return program

@@ -23,7 +23,7 @@ class Test(msgspec.Struct, rename="camel"):
     options: dict[str, Any] = {}
 
 
-class Declaration(msgspec.Struct):
+class FileDeclaration(msgspec.Struct):
     handle: int  # Of the function that runs a test, given its index.
     tests: list[Test]
     tier: Tier = "user"

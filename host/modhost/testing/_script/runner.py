@@ -4,14 +4,14 @@ from time import perf_counter
 
 import anyio
 
-from modhost._api.host import Host
+from modhost._api.host import Host, supervisor_of
 from modhost._base.errors import LoadError
-from modhost._mods.program import Program
+from modhost._instances.program import Program
 from modhost._packages import Package
 from modhost.testing._script.journal import Journal
-from modhost.testing._script.programs import Programs
+from modhost.testing._script.programs import TestPrograms
 from modhost.testing._script.records import TEST_MOD, Listener, Test, Verdict
-from modhost.testing._script.rig import Lineup, Rig
+from modhost.testing._script.session import Cast, TestSession
 from modhost_abi.limits import Limits
 from modhost_abi.values import encode
 from modhost_abi.wire.kinds import INVOKE
@@ -39,8 +39,8 @@ _GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sand
 async def run_tests(package: Package, listener: Listener, *, strict: bool = False) -> None:
     """With `strict` a guard that fails refuses, as it does in a host. Otherwise it is skipped."""
     async with Host(limits=_LIMITS, store="sqlite://") as host:
-        supervisor = host._supervisor
-        programs = await supervisor.tasks.in_thread(Programs, supervisor, package)
+        supervisor = supervisor_of(host)
+        programs = await supervisor.services.tasks.in_thread(TestPrograms, supervisor, package)
         for path in programs.test_files:
             listener.on_file(path)
             await _FileRun(host, programs, path, listener, strict).run()
@@ -48,7 +48,7 @@ async def run_tests(package: Package, listener: Listener, *, strict: bool = Fals
 
 class _FileRun:
     def __init__(
-        self, host: Host, programs: Programs, path: str, listener: Listener, strict: bool
+        self, host: Host, programs: TestPrograms, path: str, listener: Listener, strict: bool
     ) -> None:
         self._host = host
         self._programs = programs
@@ -56,43 +56,45 @@ class _FileRun:
         self._listener = listener
         self._strict = strict
         self._journal = Journal(listener)
-        self._rig: Rig | None = None
+        self._session: TestSession | None = None
 
     async def run(self) -> None:
         tell = self._listener.on_verdict
         try:
-            tests = (await self._open_rig()).declaration.tests
+            tests = (await self._open_session()).declaration.tests
             if not tests:
                 tell(Verdict(self._path, ("declares no test(): nothing ran",)))
             for index, test in enumerate(tests):
-                tell(await self._run_test(await self._open_rig(), index, test))
+                tell(await self._run_test(await self._open_session(), index, test))
         except LoadError as error:
             why = str(error).removeprefix(f"{TEST_MOD}: hooks module did not load: ")
             tell(Verdict(self._path, (f"the file did not load: {why}",)))
         finally:
-            if self._rig is not None:
-                self._rig.close()
+            if self._session is not None:
+                self._session.close()
         if unhandled := self._journal.unhandled:
             tell(Verdict("a rejection that nothing handled", tuple(dict.fromkeys(unhandled))))
 
-    async def _open_rig(self) -> Rig:
+    async def _open_session(self) -> TestSession:
         """The file is loaded again only if a test cost it its sandbox."""
-        if self._rig is not None:
-            if self._rig.stubs.death is None:
-                return self._rig
-            self._rig.close()
+        if self._session is not None:
+            if self._session.stubs.death is None:
+                return self._session
+            self._session.close()
         await self._host.recover()
         root = self._programs.package.root
-        self._rig = Rig(self._host._supervisor, root, self._journal.hear, self._strict)
-        await self._rig.open(await self._programs.of_file(self._path))
-        return self._rig
+        self._session = TestSession(
+            supervisor_of(self._host), root, self._journal.hear, self._strict
+        )
+        await self._session.open(await self._programs.of_file(self._path))
+        return self._session
 
-    async def _run_test(self, rig: Rig, index: int, test: Test) -> Verdict:
+    async def _run_test(self, session: TestSession, index: int, test: Test) -> Verdict:
         journal = self._journal
-        await rig.reset(await self._lineup(rig, test))
+        await session.reset(await self._cast(session, test))
         journal.faults, journal.reports = [], []
         began = perf_counter()
-        outcome = await _in_time(rig, index, test.timeout_ms)
+        outcome = await _in_time(session, index, test.timeout_ms)
         ms = (perf_counter() - began) * 1000
         if outcome is None:
             journal.faults.append(f"timed out after {test.timeout_ms:g} ms; see timeoutMs")
@@ -103,30 +105,30 @@ class _FileRun:
         faults, reports = (tuple(dict.fromkeys(each)) for each in (journal.faults, journal.reports))
         return Verdict(test.title, faults, reports, ms)
 
-    async def _lineup(self, rig: Rig, test: Test) -> Lineup | LoadError:
+    async def _cast(self, session: TestSession, test: Test) -> Cast | LoadError:
         """Compiled ahead, so that it takes none of the test's time. An error waits for `$`."""
         try:
             mod: Program = await self._programs.of_mod(test.options)
             inline = [(await self._programs.of_inline(each), each.tier) for each in test.plugins]
         except LoadError as error:
             return error
-        return [(mod, rig.declaration.tier), *inline]
+        return [(mod, session.declaration.tier), *inline]
 
 
-async def _in_time(rig: Rig, index: int, timeout_ms: float) -> Outcome | None:
+async def _in_time(session: TestSession, index: int, timeout_ms: float) -> Outcome | None:
     async def keep_time() -> None:
         seconds, forgiven = timeout_ms / 1000, 0.0
         await anyio.sleep(seconds)
-        while (more := min(rig.settling_seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
+        while (more := min(session.settling.seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
             forgiven += more
             await anyio.sleep(more)
-        rig.overdue.set()
+        session.overdue.set()
         await anyio.sleep(_GRACE_SECONDS)
-        rig.stubs.close()
+        session.stubs.close()
 
     async with anyio.create_task_group() as group:
         group.start_soon(keep_time)
-        handle = rig.declaration.handle
-        outcome = await rig.stubs.invoke(INVOKE, encode([index]), Ancestry(), handle)
+        handle = session.declaration.handle
+        outcome = await session.stubs.invoke(INVOKE, encode([index]), Ancestry(), handle)
         group.cancel_scope.cancel()
-    return None if rig.overdue.is_set() else outcome
+    return None if session.overdue.is_set() else outcome

@@ -1,0 +1,283 @@
+"""Serves one instance's `$` calls. Each is an event, whose bottom is the capability."""
+
+import math
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+
+from modhost._base.errors import CallError
+from modhost._base.log import log
+from modhost._base.shares import Allowance
+from modhost._base.text import printable
+from modhost._calls.backlog import LARGE_BYTES, Backlog
+from modhost._calls.checks import CallChecker, Checked, NoSuchMethod
+from modhost._calls.once import MadeOnce
+from modhost._calls.timers import Timers
+from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context, Delay
+from modhost._capabilities.table import answerer_for, resolution
+from modhost._dispatch.dispatcher import above
+from modhost._dispatch.host_dispatch import Emit, Rejected, public
+from modhost._dispatch.tracer import EndCall, Tracer
+from modhost_abi.events.calls import CALLS
+from modhost_abi.events.event import Event
+from modhost_abi.values import NOTHING, InvalidShape, Value, encode
+from modhost_abi.wire import frames
+from modhost_abi.wire.records import ABORTED, Ancestry, Outcome, Rejection
+
+FindAnswerer = Callable[[Capability, Context, ApiCall, Event], Answerer]
+
+_ABSENT = encode({"value": None, "isAbsent": True})
+_TRACEBACK_BYTES = 4096  # What one takes of the mod's allowance for output.
+# What a pending call holds besides its arguments.
+_TIMER_BYTES = 512
+_TASK_BYTES = 4096
+
+
+class _Pending:
+    __slots__ = ("demand", "end_span", "id", "name", "queues", "scope", "size")
+
+    def __init__(self, request: frames.Request) -> None:
+        self.id = request.id  # 0 if no answer is wanted.
+        self.name = request.name
+        self.size = 0
+        self.queues = False
+        self.scope: anyio.CancelScope | None = None  # Of its task, if it needs one.
+        self.demand: anyio.Event | None = None  # Set when a stream's reader wants more.
+        self.end_span: EndCall | None = None
+
+
+class Calls:
+    __slots__ = (
+        "_allowance",
+        "_backlog",
+        "_checker",
+        "_context",
+        "_find_answerer",
+        "_once",
+        "_pending",
+        "_replaced",
+        "_timers",
+        "_tracer",
+        "_unanswered",
+    )
+
+    def __init__(
+        self,
+        context: Context,
+        backlog: Backlog,
+        once: MadeOnce,
+        tracer: Tracer | None,
+        find_answerer: FindAnswerer = answerer_for,
+    ) -> None:
+        self._context = context
+        self._backlog = backlog
+        self._once = once
+        self._tracer = tracer
+        self._find_answerer = find_answerer
+        self._checker = CallChecker(context)
+        # One mod must not starve the rest of its tenant's.
+        half = context.limits.tenant_pending_bytes // 2
+        self._allowance = Allowance(
+            "one mod's half of Limits.tenant_pending_bytes", half, context.share.pending
+        )
+        self._pending: dict[int, _Pending] = {}
+        self._timers: Timers | None = None
+        self._unanswered = 0  # Counts down, to give keys to the calls that want no answer.
+        self._replaced = False
+
+    @property
+    def waits_in_line(self) -> bool:
+        return any(pending.queues for pending in self._pending.values())
+
+    def serve(self, request: frames.Request) -> None:
+        """Answer at once where no hook listens and nothing blocks; otherwise from a task."""
+        pending = _Pending(request)
+        if self._tracer is not None:
+            pending.end_span = self._trace(self._tracer, request)
+        try:
+            work = self._begin(request, pending)
+        except Exception as error:
+            self._settle(pending, self._rejection(pending.name, error))
+            return
+        if work is None or isinstance(work, Value):
+            self._settle(pending, work or NOTHING)
+            return
+        if not (key := request.id):
+            self._unanswered = key = self._unanswered - 1
+        self.cancel(key)  # Only a worker that was broken into would use an id twice.
+        self._pending[key] = pending
+        tasks = self._context.callbacks.tasks
+        if isinstance(work, Delay):
+            self._hold(pending, _TIMER_BYTES)
+            self._timers = self._timers or Timers(tasks)
+            self._timers.add(key, work, partial(self._finish, key, NOTHING))
+        else:
+            pending.scope = anyio.CancelScope()
+            tasks.spawn(self._work, key, pending, request.ancestry.depth + 1, work)
+
+    def pull(self, id: int) -> None:
+        if (pending := self._pending.get(id)) and pending.demand:
+            pending.demand.set()
+
+    def cancel(self, id: int) -> None:
+        if pending := self._pending.pop(id, None):
+            self._end(pending, rejected=False)
+            if pending.scope is not None:
+                pending.scope.cancel()
+            elif self._timers is not None:
+                self._timers.cancel(id)
+
+    def close(self) -> None:
+        for id in list(self._pending):
+            self.cancel(id)
+        self._context.held.take(-self._context.held.used)
+
+    def stop_intervals(self) -> None:
+        """Its successor has its own by now."""
+        self._replaced = True
+        instance = self._context.instance
+        for id in [id for id, each in self._pending.items() if each.name == "clock.every"]:
+            self.cancel(id)
+            instance.send(frames.Answer(instance.number, id, ABORTED))
+
+    def _trace(self, tracer: Tracer, request: frames.Request) -> EndCall | None:
+        # The name is the guest's to choose, and could carry anything.
+        known = request.name in CALLS or self._context.callbacks.provider_of(request.name)
+        name = request.name if known else "other"
+        return tracer.call(request.ancestry.dispatch, name, self._context.caller.mod)
+
+    def _begin(
+        self, request: frames.Request, pending: _Pending
+    ) -> Value | Awaitable[Value | None] | None:
+        context, limits = self._context, self._context.limits
+        if len(self._pending) >= limits.pending_calls + limits.timers:
+            raise CallError(f"past Limits.pending_calls ({limits.pending_calls:,})", "limit")
+        if self._replaced and request.name == "clock.every":
+            raise CallError("the plugin's environment is unloaded", "unloaded")
+        self._backlog.check()
+        self._hold(pending, _TASK_BYTES + len(request.arguments))
+        call, event, capability, e = checked = self._checker.check(request)
+        pending.queues = capability.queues
+        sender = call.sender
+        route = sender.chain.route(event, sender.origin, sender.ancestry)
+        if event.op and not event.stream and not route.matchers.may_match(e):
+            return self._find_answerer(capability, context, call, event)(context, call, e)
+        if event.stream and not request.id:
+            raise InvalidShape("nobody reads its stream")
+        if capability.once and call.is_from_hook_on("session.start"):
+            return self._once.answer(context, request, partial(self._raise, request.id, checked))
+        return self._raise(request.id, checked)
+
+    def _hold(self, pending: _Pending, size: int) -> None:
+        self._allowance.take(size - pending.size)
+        pending.size = size
+
+    async def _work(
+        self, key: int, pending: _Pending, depth: int, work: Awaitable[Value | None]
+    ) -> None:
+        above.set(Ancestry(depth=depth))
+        assert pending.scope is not None
+        outcome: Outcome
+        with pending.scope:
+            try:
+                outcome = await work or NOTHING
+            except BaseException as error:
+                # A provider's own KeyboardInterrupt or CancelledError ends only its call.
+                if anyio.current_effective_deadline() == -math.inf or _is_closing(error):
+                    raise
+                outcome = self._rejection(pending.name, error)
+            if self._pending.get(key) is pending:
+                self._finish(key, outcome)
+
+    async def _raise(self, id: int, checked: Checked) -> Value | None:
+        context, (call, event, capability, e) = self._context, checked
+        answerer = self._find_answerer(capability, context, call, event)
+        bottom = partial(_bottom, answerer, context, call, event)
+        into = partial(self._feed, id) if event.stream else None
+        whole = e if capability.add_facts is None else await capability.add_facts(context, e)
+        result = await context.dispatcher.raise_event(
+            event, encode(whole), bottom, call.sender, into
+        )
+        return resolution(capability, context, event, e, result)
+
+    async def _feed(self, id: int, chunk: Value) -> None:
+        demand, instance = anyio.Event(), self._context.instance
+        if pending := self._pending.get(id):
+            pending.demand = demand
+            instance.send(frames.Feed(instance.number, id, chunk))
+        await demand.wait()
+
+    def _finish(self, key: int, outcome: Outcome) -> None:
+        self._settle(self._pending.pop(key), outcome)
+
+    def _end(self, pending: _Pending, *, rejected: bool) -> None:
+        self._hold(pending, 0)
+        if pending.end_span is not None:
+            pending.end_span(rejected)
+
+    def _settle(self, pending: _Pending, outcome: Outcome) -> None:
+        instance = self._context.instance
+        process = instance.process if isinstance(outcome, Value) and pending.id else None
+        size = len(outcome) if isinstance(outcome, Value) else 0
+        if process is not None and size > LARGE_BYTES:
+            try:
+                self._backlog.check()
+            except CallError as error:
+                outcome, size = self._rejection(pending.name, error), 0
+        self._end(pending, rejected=isinstance(outcome, Rejection))
+        if pending.id:
+            instance.send(frames.Answer(instance.number, pending.id, outcome))
+            if process is not None and size > LARGE_BYTES:
+                self._backlog.add(process, size)
+        elif isinstance(outcome, Rejection):
+            self._say_dropped(outcome)
+
+    def _say_dropped(self, rejection: Rejection) -> None:
+        """Nothing awaits the call, so its author hears of a mistake in no other way."""
+        reporter = self._context.reporter
+        if reporter.has_room_for(len(rejection.message)):
+            level = "warning" if rejection.code == "invalid" and self._checker.strict else "debug"
+            reporter.say("output", f"{rejection.message} (dropped)", level=level)
+
+    def _rejection(self, call: str, error: BaseException) -> Rejection:
+        name = "HooksError"
+        if isinstance(error, Rejected):
+            why, code = error.rejection.message, error.rejection.code
+        elif isinstance(error, NoSuchMethod):
+            why, code, name = str(error), "unknown", "TypeError"
+        elif isinstance(error, InvalidShape):
+            why, code = str(error).removeprefix(f"$.{call}: "), "invalid"
+        else:
+            rejection = public(error)
+            why, code = rejection.message, rejection.code
+            if not isinstance(error, CallError) or error.__cause__:
+                self._log(call, error)
+        return Rejection(name, f"{self._context.caller.mod}: $.{call}: {why}", code)
+
+    def _log(self, call: str, error: BaseException) -> None:
+        """As text, since the error may quote the call's arguments, sensitive options included."""
+        reporter, caller = self._context.reporter, self._context.caller
+        size = min(_TRACEBACK_BYTES, self._context.limits.log_bytes_per_second // 2)
+        if reporter.has_room_for(size):
+            text = "".join(part[:_TRACEBACK_BYTES] for part in traceback.format_exception(error))
+            where = {"tenant": caller.tenant, "mod": caller.mod, "call": call}
+            log.error("call failed", **where, error=printable(reporter.hide(text)))
+
+
+def _is_closing(error: BaseException) -> bool:
+    """Whether this coroutine itself is being closed. A provider's GeneratorExit has its frames."""
+    stack = error.__traceback__
+    return type(error) is GeneratorExit and (stack is None or stack.tb_next is None)
+
+
+async def _bottom(
+    answerer: Answerer, context: Context, call: ApiCall, event: Event, e: Value, emit: Emit | None
+) -> Value:
+    work = answerer(context, call._replace(emit=emit), e.copy())
+    value = work if work is None or isinstance(work, Value) else await work
+    if not event.op:
+        assert value is not None
+        return value
+    return Value(b'{"value":%b}' % value) if value else _ABSENT

@@ -1,0 +1,81 @@
+"""Holds a `$` call to its mod's scan, grants and limits, and makes an event of its arguments."""
+
+from typing import NamedTuple
+
+from modhost._base.errors import CallError
+from modhost._base.grants import remedy
+from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
+from modhost._capabilities.table import capability_named
+from modhost._dispatch.chain import Chain
+from modhost._dispatch.dispatcher import Sender
+from modhost_abi.events.calls import CALLS, fold
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.event import Event, op
+from modhost_abi.values import InvalidShape, Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.records import Ancestry
+
+
+class NoSuchMethod(Exception):
+    pass
+
+
+class Checked(NamedTuple):
+    call: ApiCall
+    event: Event
+    capability: Capability
+    e: Fields
+
+
+class CallChecker:
+    """One instance's."""
+
+    __slots__ = ("_allowed", "_context", "_managed", "_running", "strict")
+
+    def __init__(self, context: Context) -> None:
+        spec = context.instance.spec
+        # Spare arguments are a mistake in Python, whereas JavaScript ignores them.
+        self.strict = spec.program.package.source.language in ("python", "native")
+        self._managed = spec.managed
+        self._context = context
+        self._running = context.dispatcher.running
+        self._allowed: dict[str, tuple[Event, Capability]] = {}
+
+    def check(self, request: frames.Request) -> Checked:
+        context, name, parent = self._context, request.name, request.ancestry
+        instance = context.instance
+        chain = context.lineup.chain_for(instance)
+        event, capability = self._allowed.get(name) or self._allow(name, chain)
+        if chain.withheld and (noun := name.partition(".")[0]) in chain.withheld:
+            raise CallError(f"a policy mod withholds $.{noun}", "withheld")
+        if parent.depth >= (most := context.limits.dispatch_depth):
+            raise CallError(f"past Limits.dispatch_depth ({most})", "limit")
+        left_out = (*parent.left_out, (instance.number, request.hook))
+        ancestry = Ancestry(0, parent.depth + 1, parent.managed or self._managed, left_out)
+        arguments = Value(request.arguments).data
+        if not isinstance(arguments, list):
+            raise InvalidShape("its arguments must be a list")
+        call = ApiCall(name, Sender(chain, instance, ancestry), self._running.get(parent.dispatch))
+        if name in chain.added and not context.callbacks.provider_of(name) and len(arguments) == 1:
+            # Only an event has to be an object, and there is none if nobody hooks the method.
+            if arguments[0] is not None and not chain.route(event, instance, ancestry).stops:
+                return Checked(call, event, capability, arguments[0])
+        e = fold(name, arguments, strict=self.strict)
+        if capability.complete is not None:
+            e = capability.complete(context, call, e)
+        return Checked(call, event, capability, e)
+
+    def _allow(self, name: str, chain: Chain) -> tuple[Event, Capability]:
+        context, instance = self._context, self._context.instance
+        provided = context.callbacks.provider_of(name)
+        if not (name in CALLS or name in chain.added or provided):
+            raise NoSuchMethod(f"$.{name} is not a function")
+        if context.scan is not None and name not in context.scan.calls:
+            raise CallError("the scan did not list this call; write it out as $.noun.method(...)")
+        own = name in instance.methods and chain.added.get(name, instance) is instance
+        if not context.grants.allows_call(name) and (not own or provided):
+            raise CallError(f"it is not granted; it needs {remedy(name)}", "ungranted")
+        found = EVENTS[CALLS[name].event] if name in CALLS else op(name), capability_named(name)
+        if name not in chain.added:  # Its owner may leave.
+            self._allowed[name] = found
+        return found

@@ -1,0 +1,39 @@
+"""`$.tool`: registering, listing and calling tools."""
+
+from modhost._base.errors import CallError
+from modhost._base.grants import remedy
+from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
+from modhost._capabilities.completing import with_tool_use_id
+from modhost._capabilities.registry import register
+from modhost_abi.values import Value, encode
+
+
+def _register(context: Context, call: ApiCall, e: Fields) -> Value:
+    name = f"mcp__{context.caller.mod}__{e['name']}"
+    register(context, call, e, name, "tools")
+    return encode({"tool": name})
+
+
+def _list(context: Context, call: ApiCall, e: Fields) -> Value | None:
+    return context.value(
+        [
+            {"name": name, "description": each.description, "mcp": True}
+            for instance in call.sender.chain.running
+            for name, each in instance.tools.items()
+        ]
+    )
+
+
+def _granted(context: Context, call: ApiCall, e: Fields) -> Fields:
+    # Not left to the bottom of the chain, since a hook may be the whole of a tool.
+    if not context.grants.allows_tool(e["tool"]):
+        grant = remedy("tool.call", scope=e["tool"][:100])
+        raise CallError(f"that tool is not granted; it needs {grant}", "ungranted")
+    return with_tool_use_id(context, call, e)
+
+
+CAPABILITIES = {
+    "register": Capability(_register, sealed=True),
+    "list": Capability(_list),
+    "call": Capability(complete=_granted),
+}

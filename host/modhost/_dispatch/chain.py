@@ -1,0 +1,234 @@
+"""A session's mods at one moment, and the route that each event takes through them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import msgspec
+
+from modhost._dispatch.index import MatcherIndex
+from modhost._dispatch.member import Member
+from modhost._dispatch.route import HookId, Route
+from modhost._dispatch.segment import Barred, Hearer, Segment
+from modhost._instances.instance import Instance
+from modhost._process.process import Process
+from modhost_abi.chain.dispatch import Stop
+from modhost_abi.chain.mod_link import ModStop
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.event import Event
+from modhost_abi.events.matchers import ABSENT, judge
+from modhost_abi.events.patterns import selects
+from modhost_abi.wire.records import (
+    TIERS,
+    TRACED_WITH_VALUES,
+    UNTRACED,
+    USER,
+    Ancestry,
+    ChainHook,
+    Failure,
+)
+
+ROOT = Ancestry()
+_ENGINE = {"plugin": "engine", "tier": "core"}
+_BEFORE_A_TOOL = ("classic.PreToolUse", "tool.check", "tool.run")
+# The worker keeps a copy of the matchers for each route, so routes are weighed, not counted.
+_CACHE_BYTES = 4 << 20
+_ROUTE_BYTES = 2048
+
+_NOBODY: frozenset[HookId] = frozenset()
+
+
+_NO_ROUTE = Route([], MatcherIndex(()), UNTRACED, _NOBODY, {}, None)
+_EVERY_CALL = MatcherIndex([ChainHook(0, None, False, False)])
+
+
+class StandIn(NamedTuple):
+    """A mod whose `tool.call` hooks play the tool, as a test's stubs do. The tool pipeline then
+    has to come before that mod, as a stop, which `pipeline` makes for a chain and an origin."""
+
+    name: str
+    pipeline: Callable[["Chain", Instance | None], Stop]
+
+
+class Chain:
+    """Its members never change. Their routes are worked out when first needed, and kept."""
+
+    def __init__(
+        self, members: Sequence[Member], ids: Iterator[int], stand_in: StandIn | None = None
+    ) -> None:
+        self.members = tuple(members)  # Outermost first.
+        self.withheld = {noun for member in members for noun in member.instance.withheld}
+        self.added = _added(members)
+        self._ids = ids
+        self._stand_in = stand_in
+        self._routes: dict[tuple[str, str | None, bool, frozenset[HookId]], Route] = {}
+        self._segments: list[Segment] = []
+        self._retired = False
+        self._cached_bytes = 0
+
+    def named(self, name: str) -> Member | None:
+        return next((member for member in self.members if member.name == name), None)
+
+    @property
+    def running(self) -> list[Instance]:
+        return [member.instance for member in self.members if member.failure is None]
+
+    def route(self, event: Event, origin: Instance | None, ancestry: Ancestry) -> Route:
+        route = self._cached(event, origin, ancestry.managed, _NOBODY)
+        if route.hooks and (left_out := route.hooks.intersection(ancestry.left_out)):
+            return self._cached(event, origin, ancestry.managed, left_out)
+        return route
+
+    def hooks_before_tools(self, origin: Instance | None, ancestry: Ancestry) -> bool:
+        """Whether a hook stands between the end of `tool.call`'s chain and the tool."""
+        return any(self.route(EVENTS[name], origin, ancestry).stops for name in _BEFORE_A_TOOL)
+
+    def retire(self) -> None:
+        """Let the worker drop these routes. Dispatches in flight can still use them."""
+        self._retired = True
+        self._forget_segments()
+
+    def _forget_segments(self) -> None:
+        for segment in self._segments:
+            segment.forget()
+        self._segments = []
+
+    def _cached(
+        self, event: Event, origin: Instance | None, managed: bool, left_out: frozenset[HookId]
+    ) -> Route:
+        key = (event.name, None if origin is None else origin.name, managed, left_out)
+        if (route := self._routes.get(key)) is None:
+            if self._cached_bytes >= _CACHE_BYTES:
+                self._forget_segments()
+                self._routes, self._cached_bytes = {}, 0
+            route = self._build(event, origin, managed, left_out)
+            self._routes[key] = route
+        return route
+
+    def _build(
+        self, event: Event, origin: Instance | None, managed: bool, left_out: frozenset[HookId]
+    ) -> Route:
+        members = [each for each in self.members if _hears(each, event, origin, managed)]
+        hooked = [(member, hooks) for member in members if (hooks := _hooks(member, event))]
+        parts = [
+            part
+            for place, (member, hooks) in enumerate(hooked)
+            for part in _parts(Hearer(place, member, hooks), event, origin, left_out)
+        ]
+        self._cached_bytes += _ROUTE_BYTES
+        stand_in = self._stand_in if event.name == "tool.call" else None
+        if stand_in and not self.hooks_before_tools(None, ROOT):
+            stand_in = None
+        if not (parts or stand_in):
+            return _NO_ROUTE
+        hearers = [part if isinstance(part, Hearer) else part.hearer for part in parts]
+        self._cached_bytes += len(msgspec.msgpack.encode([each.hooks for each in hearers]))
+        reads_trace = any(each.permissions.reads_trace for each in hearers)
+        split = len(parts) - bool(stand_in and parts and hearers[-1].member.name == stand_in.name)
+        stops = [
+            *self._stops(parts[:split], event, _described(origin)),
+            *([stand_in.pipeline(self, origin)] if stand_in else []),
+            *self._stops(parts[split:], event, _described(origin)),
+        ]
+        return Route(
+            stops,
+            _EVERY_CALL
+            if stand_in
+            else MatcherIndex(hook for each in hearers for hook in each.hooks),
+            TRACED_WITH_VALUES if reads_trace else UNTRACED,
+            frozenset((each.permissions.number, h.index) for each in hearers for h in each.hooks),
+            {each.permissions.number: each.member.instance for each in hearers},
+            next((stop.process for stop in stops if isinstance(stop, Segment)), None),
+        )
+
+    def _stops(
+        self, parts: list[Hearer | Barred], event: Event, origin: dict[str, str]
+    ) -> Iterator[Stop]:
+        def process_of(part: Hearer | Barred) -> Process | None:
+            return part.member.instance.process if isinstance(part, Hearer) else None
+
+        for process, group in groupby(parts, process_of):
+            hearers: list[Hearer] = []
+            for part in group:
+                if isinstance(part, Barred):
+                    yield part
+                elif (native := part.member.instance.native) is not None:
+                    yield ModStop(part.place, part.permissions, part.hooks, native, event, origin)
+                else:
+                    hearers.append(part)
+            if process is not None:
+                segment = Segment(hearers, process, event, origin, self._ids)
+                if self._retired:
+                    segment.forget()
+                self._segments.append(segment)
+                yield segment
+
+
+def _described(origin: Instance | None) -> dict[str, str]:
+    """A hook's `next.origin`."""
+    if origin is None:
+        return _ENGINE
+    name = origin.name
+    return {"plugin": name, "tier": TIERS[origin.spec.tier], "pluginId": f"{name}@inline"}
+
+
+def _added(members: Sequence[Member]) -> dict[str, Instance]:
+    """Who serves each method that mods added. A managed mod takes a noun from a user's."""
+    builders = sorted((m for m in members if m.instance.methods), key=lambda m: m.tier != USER)
+    owners = {name.partition(".")[0]: each for each in builders for name in each.instance.methods}
+    return {
+        name: member.instance
+        for member in builders
+        for name in member.instance.methods
+        if member.failure is None and owners[name.partition(".")[0]] is member
+    }
+
+
+def _hears(member: Member, event: Event, origin: Instance | None, managed: bool) -> bool:
+    grants, user = member.grants, member.tier == USER
+    if not grants.allows_event(event.name, event.privileged and user):
+        return False
+    if not user or origin is None:
+        return True
+    return not managed and (origin.name == member.name or grants.intercept)
+
+
+def _hooks(member: Member, event: Event) -> tuple[ChainHook, ...]:
+    return tuple(
+        ChainHook(index, _narrowed(spec.matcher, member, event), spec.generator, spec.catches)
+        for index, spec in enumerate(member.hooks)
+        if selects(spec.pattern, event.name)
+    )
+
+
+def _narrowed(
+    matcher: dict[str, Any] | None, member: Member, event: Event
+) -> dict[str, Any] | None:
+    """A hook's matcher, with the conditions that the host adds."""
+    given = matcher or {}
+    if event.name == "tool.check" and "op" not in given:
+        return given | {"op": ABSENT}
+    # What a person presses or types in a mod's drawing is their answer to that mod.
+    overhears = event.owned and (member.tier != USER or member.grants.intercept)
+    if not (event.owned or event.own_only) or (overhears and "plugin" in given):
+        return matcher
+    named = judge({"plugin": given.get("plugin", "*")}, {"plugin": member.name}) is not False
+    return given | {"plugin": member.name if named else []}
+
+
+def _parts(
+    hearer: Hearer, event: Event, origin: Instance | None, left_out: frozenset[HookId]
+) -> Iterator[Hearer | Barred]:
+    """Hooks that cannot run are left out, unless that would let something past a guard."""
+    member, number = hearer.member, hearer.permissions.number
+    guards = member.permissions.refuses and event.guardable
+    if member.failure is not None:
+        if guards:
+            yield Barred(hearer, member.failure)
+        return
+    absent = tuple(hook for hook in hearer.hooks if (number, hook.index) in left_out)
+    if absent and guards and origin is not None and origin.name != member.name:
+        why = f"{origin.name} made this call from beneath one of the hook's own"
+        yield Barred(hearer._replace(hooks=absent), Failure(member.name, "reentry", why))
+    if present := tuple(hook for hook in hearer.hooks if (number, hook.index) not in left_out):
+        yield hearer._replace(hooks=present)

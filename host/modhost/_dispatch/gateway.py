@@ -1,0 +1,177 @@
+"""An event from the embedder: check it, complete it, raise it, and hand back plain data."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from modhost._base.callbacks import Callbacks, Function
+from modhost._base.errors import HookFailed, InvalidValue, LimitExceeded
+from modhost._base.records import Trace
+from modhost._base.text import printable
+from modhost._dispatch.chain import ROOT, Chain
+from modhost._dispatch.cores import Cores, from_embedder
+from modhost._dispatch.defaults import SessionFacts, completed
+from modhost._dispatch.dispatcher import Dispatcher, Sender, above
+from modhost._dispatch.drawings import Drawings
+from modhost._dispatch.ending import Ending
+from modhost._dispatch.host_dispatch import Emit, Findings, Rejected
+from modhost._dispatch.index import MatcherIndex
+from modhost._dispatch.lineup import Lineup
+from modhost_abi.events.catalogue import EVENTS, suggest
+from modhost_abi.events.event import Event, op
+from modhost_abi.events.fields import check_types
+from modhost_abi.events.shapes import check_event
+from modhost_abi.limits import Limits
+from modhost_abi.values import InvalidShape, Value, screened
+
+Into = Callable[[Any], Awaitable[object]]
+
+# The host has more to do for these than to run their core.
+_NO_FAST_PATH = ("ui.render", "session.end", "engine.create", "plugin.register")
+
+
+class _FastPath(NamedTuple):
+    chain: Chain  # It holds for as long as this is the session's.
+    event: Event | None  # None if every such event has to go through the mods.
+    matchers: MatcherIndex | None  # None if no hook hears the event at all.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Gateway:
+    """One session's."""
+
+    limits: Limits
+    facts: SessionFacts
+    declared: Mapping[str, Event]  # The embedder's own events.
+    callbacks: Callbacks
+    lineup: Lineup
+    dispatcher: Dispatcher
+    cores: Cores
+    drawings: Drawings
+    ids: Iterator[int]
+    _fast_paths: dict[str, _FastPath] = field(default_factory=dict)
+
+    def find_event(self, name: str) -> Event | None:
+        if event := EVENTS.get(name) or self.declared.get(name):
+            return event
+        return op(name) if self.callbacks.provider_of(name) else None
+
+    def event_to_raise(self, name: str, streaming: bool) -> Event:
+        event = self.find_event(name)
+        if event is None:
+            hint = f'Did you mean "{close}"?' if (close := suggest(name)) else "See Host.declare()."
+            raise ValueError(f'"{name}" is not an event. {hint}')
+        if name in ("engine.create", "plugin.register"):
+            raise ValueError(f'"{name}" is raised by Session.load(), not by hand')
+        if event.stream != streaming:
+            method = "stream" if event.stream else "dispatch"
+            raise ValueError(f'Use Session.{method}() for "{name}"')
+        return event
+
+    def hears(self, name: str) -> bool:
+        chain, event = self.lineup.chain, self.find_event(name)
+        if event is None or name in self.callbacks.cores or chain.route(event, None, ROOT).stops:
+            return True
+        return name == "tool.call" and self.cores.checks_tools(Sender(chain))
+
+    def unmatched(self, name: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The event for core if no hook can match it. None sends it through the mods, be it
+        only to be refused."""
+        fast = self._fast_paths.get(name)
+        if fast is None or fast.event is None or fast.chain is not self.lineup.chain:
+            return None
+        e, index, limits = completed(self.facts, name, fields), fast.matchers, self.limits
+        if index is not None and index.may_match(e):
+            return None
+        try:
+            plain: dict[str, Any] = screened(e, limits.message_bytes, limits.message_depth)
+            check_types(fast.event.fields, plain)
+        except InvalidShape:
+            return None
+        # A subclass of str or dict may compare in a way of its own, and core gets the plain copy.
+        return None if plain is not e and index is not None and index.may_match(plain) else plain
+
+    def checked_event(self, event: Event, fields: Mapping[str, Any]) -> Value:
+        name = event.name
+        e = from_embedder(self.limits, completed(self.facts, name, fields), name, "event")
+        try:
+            check_event(event, e.data)
+        except InvalidShape as invalid:
+            raise InvalidValue(str(invalid)) from None
+        return e
+
+    async def through_mods(
+        self,
+        event: Event,
+        e: Value,
+        core: Function | None,
+        trace: Trace | None,
+        into: Into | None,
+        recovered: Callable[[], Awaitable[Chain]],
+    ) -> Any:
+        name, chain, findings = event.name, self.lineup.chain, Findings(trace)
+        if (fast := self._fast_paths.get(name)) is None or fast.chain is not chain:
+            self._fast_paths[name] = self._fast_path(chain, event)
+        sender = Sender(chain, None, above.get(), findings, recovered)
+        bottom = self.cores.bottom_for(event, core, sender)
+        try:
+            if name == "session.end":
+                ending = Ending(self.facts, bottom, self.ids)
+                result = await ending.run(self.dispatcher, self.callbacks.tasks, e, sender)
+            else:
+                emit = into and _handing_to(into)
+                result = await self.dispatcher.raise_event(event, e, bottom, sender, emit)
+        except Rejected as rejected:
+            raise _error(chain, event, rejected, findings) from None
+        finally:
+            if trace is not None:
+                trace.core_runs = findings.core_runs
+        if name == "ui.render":
+            return self.drawings.keep(e.data, result.copy())
+        if findings.refusals:
+            return _explained(chain, result.copy(), findings)
+        return result.data
+
+    def _fast_path(self, chain: Chain, event: Event) -> _FastPath:
+        route = chain.route(event, None, ROOT)
+        if event.stream or event.name in _NO_FAST_PATH or route.matchers.always:
+            return _FastPath(chain, None, None)
+        if event.name == "tool.call" and self.cores.checks_tools(Sender(chain)):
+            return _FastPath(chain, None, None)
+        return _FastPath(chain, event, route.matchers if route.stops else None)
+
+
+def _handing_to(into: Into) -> Emit:
+    async def emit(chunk: Value) -> None:
+        await into(chunk.copy())
+
+    return emit
+
+
+def _explained(chain: Chain, result: Any, findings: Findings) -> Any:
+    """Complete a refusal's `failure` with what only the supervisor knows."""
+    stamp = result.get("failure") if isinstance(result, dict) else None
+    for failure in findings.refusals:
+        if isinstance(stamp, dict) and stamp.get("mod") == failure.mod:
+            stamp["coreRan"] = findings.core_runs > 0
+            if not findings.core_runs:  # Afterwards it could quote the result that is withheld.
+                stamp["message"] = _hidden(chain, failure.mod, str(failure))
+    return result
+
+
+def _error(chain: Chain, event: Event, rejected: Rejected, findings: Findings) -> Exception:
+    rejection, ran = rejected.rejection, findings.core_runs > 0
+    if rejection.code == "limit":
+        return LimitExceeded(rejection.message)
+    if (failure := rejection.failure) is None:
+        return HookFailed(
+            f"{event.name} was rejected: {printable(rejection.message)}", core_ran=ran
+        )
+    why = failure.cause if ran else printable(_hidden(chain, failure.mod, str(failure)))
+    message = f"{failure.mod} guards {event.name} and failed: {why}"
+    return HookFailed(message, failure.mod, failure.cause, ran)
+
+
+def _hidden(chain: Chain, mod: str, text: str) -> str:
+    member = chain.named(mod)
+    return "it was unloaded" if member is None else member.instance.reporter.hide(text)

@@ -1,0 +1,31 @@
+"""Adds up the time that a mod's instances, or a tenant's, have used."""
+
+from typing import Protocol
+
+from modhost._base.records import Usage
+
+
+class Metered(Protocol):
+    def account(self) -> list[int]:
+        """CPU, await and idle time, in nanoseconds."""
+
+
+class Tally:
+    __slots__ = ("_open", "_past", "alive")
+
+    def __init__(self) -> None:
+        self.alive = 0  # Of the open ones. A dead one stays open until its account is final.
+        self._open: set[Metered] = set()
+        self._past = [0, 0, 0]
+
+    def add(self, instance: Metered) -> None:
+        self._open.add(instance)
+        self.alive += 1
+
+    def settle(self, instance: Metered, account: list[int]) -> None:
+        self._open.discard(instance)
+        self._past = [before + more for before, more in zip(self._past, account, strict=True)]
+
+    def usage(self, other_cpu_ns: int = 0) -> Usage:
+        accounts = (each.account() for each in self._open)
+        return Usage.total([self._past, (other_cpu_ns, 0, 0), *accounts])

@@ -1,0 +1,305 @@
+"""One numbered environment of a mod, as the supervisor knows it."""
+
+from collections.abc import Mapping
+from time import thread_time_ns
+from types import MappingProxyType
+from typing import Any, Protocol
+
+import anyio
+import msgspec
+
+from modhost._base.records import Caller, Registration
+from modhost._base.tasks import Tasks
+from modhost._instances.accounts import Tally
+from modhost._instances.native import Native
+from modhost._instances.program import ModSpec
+from modhost._instances.reporter import Reporter
+from modhost._process.process import Process
+from modhost._store import Space
+from modhost_abi.limits import Limits
+from modhost_abi.values import Value
+from modhost_abi.wire import frames
+from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.kinds import LOAD
+from modhost_abi.wire.records import UNLOADED, Ancestry, Failure, Outcome, Rejection
+
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+class CallServer(Protocol):
+    """Serves one instance's `$` calls."""
+
+    def serve(self, request: frames.Request) -> None: ...
+
+    def pull(self, id: int) -> None: ...
+
+    def cancel(self, id: int) -> None: ...
+
+    def stop_intervals(self) -> None: ...
+
+    def close(self) -> None:
+        """Cancel every call, and give back all that the instance held."""
+
+    @property
+    def waits_in_line(self) -> bool:
+        """Whether a call is queued for something that all tenants share."""
+
+
+class Owner(Protocol):
+    """Decides what becomes of a mod when something happens to one of its instances."""
+
+    def on_hooks(self, instance: "Instance", hooks: list[HookSpec]) -> None:
+        """It called `on` after `register` had returned. `hooks` is the whole table."""
+
+    def on_death(self, instance: "Instance", failure: Failure) -> None: ...
+
+    def on_blame(self, instance: "Instance", failure: Failure) -> None:
+        """It killed or hung its worker."""
+
+
+class Surroundings(Protocol):
+    """What an instance needs of its session."""
+
+    def call_server(self, instance: "Instance") -> CallServer: ...
+
+    def note_refusal(self, dispatch: int, failure: Failure) -> None: ...
+
+    def forget(self, instance: "Instance") -> None: ...
+
+
+class Instance:
+    __slots__ = (
+        "_calls",
+        "_closed",
+        "_death",
+        "_invocations",
+        "_invoked",
+        "_loading",
+        "_slot",
+        "_surroundings",
+        "_tallies",
+        "awaited",
+        "caller",
+        "commands",
+        "hooks",
+        "host_cpu",
+        "methods",
+        "name",
+        "native",
+        "number",
+        "owner",
+        "process",
+        "registered",
+        "reporter",
+        "spec",
+        "store",
+        "tools",
+        "withheld",
+    )
+
+    def __init__(
+        self,
+        number: int,
+        spec: ModSpec,
+        caller: Caller,
+        reporter: Reporter,
+        store: Space,
+        owner: Owner,
+        surroundings: Surroundings,
+        tallies: tuple[Tally, ...],
+    ) -> None:
+        self.number = number
+        self.spec = spec
+        self.name = spec.name
+        self.caller = caller
+        self.reporter = reporter
+        self.store = store
+        self.owner = owner
+        self.process: Process | None = None
+        self.native: Native | None = None
+        self.registered = False  # Its `register` has run. A policy mod can admit it without.
+        self.hooks: list[HookSpec] = []
+        self.commands: Mapping[str, Registration] = _EMPTY
+        self.tools: Mapping[str, Registration] = _EMPTY
+        self.methods: Mapping[str, int] = _EMPTY  # What it added to `$`, and the handle of each.
+        self.withheld: frozenset[str] = frozenset()  # The nouns that it took away from `$`.
+        self.awaited = 0  # By its tail calls, after the worker has stopped counting.
+        self.host_cpu = 0  # Spent in this process on its `$` calls.
+        self._surroundings = surroundings
+        self._tallies = tallies
+        self._calls: CallServer | None = None
+        self._invocations: dict[int, tuple[anyio.Event, list[Outcome]]] = {}
+        self._death: Failure | None = None
+        self._closed = self._loading = False
+        self._slot = self._invoked = 0
+        for tally in tallies:
+            tally.add(self)
+
+    def open_native(self, limits: Limits, tasks: Tasks) -> None:
+        register = self.spec.program.register
+        assert register is not None
+        self.native = Native(self.number, self.name, register, limits, tasks, self.accept)
+
+    def open_sandbox(self, process: Process) -> None:
+        program = self.spec.program
+        self.process, self._slot = process, process.attach(self.number, self)
+        language = program.package.source.language
+        binary = b"" if program.prepared is None else program.prepared.binary
+        tenant = self.caller.tenant
+        self.send(frames.Open(self.number, self._slot, tenant, self.name, language, binary))
+
+    @property
+    def death(self) -> Failure | None:
+        """Why its environment is gone, if it is."""
+        if self._death is None and self.process is not None and self.process.closed:
+            return self._lost()
+        return self._death
+
+    @property
+    def blamed(self) -> Failure | None:
+        """Its death, if that was its own doing."""
+        return self._death if self._death is not None and self._death.cause == "crash" else None
+
+    @property
+    def calls(self) -> CallServer:
+        """Made at the first call, since most idle instances have made none."""
+        if self._calls is None:
+            self._calls = self._surroundings.call_server(self)
+        return self._calls
+
+    @property
+    def waits_in_line(self) -> bool:
+        return self._calls is not None and self._calls.waits_in_line
+
+    def send(self, frame: frames.Addressed) -> None:
+        if self._closed:
+            return
+        if self.process is not None:
+            self.process.send(frame)
+        elif self.native and isinstance(frame, frames.Send | frames.Answer | frames.Feed):
+            self.native.accept(frame)
+
+    async def load(self, limits: Limits) -> Outcome:
+        """Run the mod's top level and its `register`."""
+        self._loading = True
+        try:
+            return await self.invoke(LOAD, self.spec.program.payload(limits), Ancestry())
+        finally:
+            self._loading, self.registered = False, True
+
+    async def invoke(
+        self, kind: int, payload: Value, ancestry: Ancestry, handle: int = 0
+    ) -> Outcome:
+        """Run something in the guest that is no hook: a scan, a load, one of its functions."""
+        if (death := self.death) is not None:
+            return Rejection("Error", death.message, failure=death)
+        self._invoked = key = self._invoked + 1
+        done, outcomes = self._invocations[key] = (anyio.Event(), [])
+        process = self.process
+        if process is not None:
+            process.begin_invocation(self)
+        try:
+            self.send(frames.Send(self.number, key, kind, handle, payload, ancestry))
+            await done.wait()
+        finally:
+            del self._invocations[key]
+            if process is not None:
+                process.end_invocation(self)
+        return outcomes[0]
+
+    def accept(self, frame: Any) -> None:
+        kind = type(frame)
+        if kind is frames.Request and self._death is None:
+            began = thread_time_ns()
+            self.calls.serve(frame)
+            self.host_cpu += thread_time_ns() - began
+        elif kind is frames.Shut and self._closed:
+            self._release()
+        elif kind is frames.Failed:
+            if frame.refused:
+                self._surroundings.note_refusal(frame.dispatch, frame.failure)
+            self.reporter.report(frame.event, frame.failure, frame.refused)
+        elif self._death is not None:
+            return
+        elif kind is frames.Want:
+            self.calls.pull(frame.id)
+        elif kind is frames.Cancel:
+            self.calls.cancel(frame.id)
+        elif kind is frames.Finished:
+            self._finish_invocation(frame.id, frames.outcome_of(frame.outcome))
+        elif kind is frames.Logged:
+            self.reporter.print(frame.text, frame.level)
+        elif kind is frames.Registered:
+            hooks = msgspec.json.decode(frame.hooks, type=list[HookSpec])
+            if self._loading:
+                self.hooks = hooks
+            else:
+                self.owner.on_hooks(self, hooks)
+        elif kind is frames.Died:
+            self._die(frame.failure)
+            self.owner.on_death(self, frame.failure)
+
+    def account(self) -> list[int]:
+        if self.process is None:
+            return [0, 0, 0] if self.native is None else self.native.totals
+        cpu, awaited, idle = frames.account(self.process.ledger, self._slot).tolist()
+        return [cpu + self.host_cpu, awaited + self.awaited, idle]
+
+    def stop_intervals(self) -> None:
+        if self._death is None:
+            self.calls.stop_intervals()
+
+    def close(self, *, for_good: bool = False) -> None:
+        """`for_good` lets dispatches that have not reached it yet pass it by."""
+        if self._closed:
+            return
+        failure = Failure(self.name, "lost", UNLOADED)
+        self._die(failure)
+        self.send(frames.Shut(self.number, for_good))
+        self._closed = True
+        if self.native is not None:
+            self.native.unloaded = for_good
+            self.native.die(failure)
+        if self.process is None or self.process.closed:  # Otherwise the worker's echo is awaited.
+            self._release()
+
+    def blame(self, what: str) -> None:
+        failure = Failure(self.name, "crash", f"the worker {what} while running it")
+        self._die(failure)
+        self.owner.on_blame(self, failure)
+
+    def lose(self) -> None:
+        self._die(self._lost())
+        self._closed = True
+        self._release()
+
+    def _lost(self) -> Failure:
+        return Failure(self.name, "lost", "its worker died")
+
+    def _die(self, failure: Failure) -> None:
+        """Note that the environment is gone, and end all that waited for it or worked for it."""
+        if self._death is not None:
+            return
+        self._death = failure
+        for tally in self._tallies:
+            tally.alive -= 1
+        if self._calls is not None:
+            self._calls.close()
+        for key in self._invocations:
+            self._finish_invocation(key, Rejection("Error", failure.message, failure=failure))
+
+    def _finish_invocation(self, key: int, outcome: Outcome) -> None:
+        if key in self._invocations:
+            done, outcomes = self._invocations[key]
+            outcomes.append(outcome)
+            done.set()
+
+    def _release(self) -> None:
+        if not self._tallies:
+            return
+        account, tallies, self._tallies = self.account(), self._tallies, ()
+        for tally in tallies:
+            tally.settle(self, account)
+        self._surroundings.forget(self)
+        if self.process is not None:
+            self.process.detach(self.number, self._slot)

@@ -1,0 +1,103 @@
+"""What an instance is made from."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, cast
+
+import anyio
+
+from modhost._base.grants import Grants
+from modhost._base.records import Tier
+from modhost._base.text import Pieces
+from modhost._packages import Package
+from modhost_abi.limits import Limits
+from modhost_abi.values import Value, encode
+from modhost_abi.wire.records import APPEND, PREPEND, TIERS
+from modhost_abi.wire.scan import Prepared, Scan
+
+Register = Callable[..., object]
+ModSource = str | os.PathLike[str] | Register | Package
+
+
+@dataclass(eq=False)
+class Program:
+    """A mod's code with its options. All of a tenant's sessions that load it share one."""
+
+    package: Package
+    options: dict[str, Any] = field(repr=False)  # JSON-shaped. Some are secrets.
+    register: Register | None = None  # Of a native mod.
+    prepared: Prepared | None = None  # Known once it has been scanned.
+    # Held by whoever scans it, so that sessions which open together do that once.
+    preparing: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+
+    @property
+    def scan(self) -> Scan:
+        assert self.prepared is not None
+        return self.prepared.scan
+
+    @property
+    def unscanned(self) -> bool:
+        """Trusted code and test files have no list of uses to be held to."""
+        return self.register is not None or self.package.source.test
+
+    def is_guard(self, tier: int) -> bool:
+        """No scan can tell a logger from a check, so only a mod that says so is an observer."""
+        declared = self.package.manifest.modhost
+        observer = declared.observer or self.scan.observer
+        return declared.guard or tier in (PREPEND, APPEND) or not observer
+
+    @cached_property
+    def secrets(self) -> Pieces:
+        return self.package.secrets(self.options)
+
+    def payload(self, limits: Limits) -> Value:
+        """The `program` of SCAN, or of LOAD once it is prepared."""
+        package, prepared = self.package, self.prepared
+        source = package.source
+        program: dict[str, Any] = {
+            "name": package.name,
+            "root": package.root.encode(errors="replace").decode(),
+            "entry": source.entry,
+            "options": None if prepared is None else self.options,
+            "calls": [] if prepared is None else prepared.scan.calls,
+            "messageBytes": limits.message_bytes,
+            "files": {},
+        }
+        if source.language == "python":
+            program["files"] = {path: text.decode() for path, text in source.files.items()}
+        elif source.language == "javascript" and prepared is not None:
+            program |= {"files": prepared.files, "lines": prepared.lines}
+        return encode(program)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True, eq=False)
+class ModSpec:
+    """A program, and the terms on which it is loaded."""
+
+    program: Program
+    source: ModSource  # These two are as the embedder gave them, to be read again by a reload.
+    options: Mapping[str, Any] = field(repr=False)
+    id: str
+    tier: int
+    grants: Grants
+    skips: bool = False  # on_failure="skip".
+    reference: bool = False  # Its hooks have Claude Code's quirks, which published tests rely on.
+
+    @property
+    def name(self) -> str:
+        return self.program.package.name
+
+    @property
+    def tier_name(self) -> Tier:
+        return cast(Tier, TIERS[self.tier])
+
+    @property
+    def managed(self) -> bool:
+        return self.tier in (PREPEND, APPEND)
+
+    @property
+    def refuses(self) -> bool:
+        """Whether a failure of its hooks refuses the event. Known once it has been scanned."""
+        return not self.skips and self.program.is_guard(self.tier)

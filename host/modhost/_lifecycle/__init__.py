@@ -1,0 +1,1 @@
+"""Sessions and their mods through their lives: loading, admission, crashes, blame and recovery."""

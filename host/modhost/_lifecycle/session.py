@@ -1,0 +1,359 @@
+"""The state behind one session: its mods, and what a worker's death does to them."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from inspect import isawaitable
+from threading import get_ident
+from types import CoroutineType
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+
+from modhost._base.callbacks import Function
+from modhost._base.errors import FORKED, LimitExceeded, LoadError, ModhostError
+from modhost._base.grants import Grants
+from modhost._base.records import Trace
+from modhost._dispatch.chain import ROOT, Chain
+from modhost._dispatch.cores import unsendable
+from modhost._dispatch.gateway import Into
+from modhost._instances.instance import Instance
+from modhost._instances.program import ModSource, ModSpec
+from modhost._lifecycle.blame import SupervisedWorker
+from modhost._lifecycle.loaded_mod import LoadedMod
+from modhost._lifecycle.loading import Loader
+from modhost._lifecycle.parts import Services, SessionParts, SessionSettings
+from modhost._lifecycle.tenants import Tenants, TenantState
+from modhost._process.process import Process
+from modhost._store import Space
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.values import InvalidShape, screened
+from modhost_abi.wire.records import USER, Failure
+
+# Also given the reason, and how soon the mod restarts.
+OnStatus = Callable[["SessionState", LoadedMod, str, float | None], None]
+
+_DISPATCHES_PER_TURN = 256  # Unmatched ones never wait, and must not keep the loop to themselves.
+
+
+class Entrance:
+    """Whether a host takes dispatches, and from where. All its sessions share one."""
+
+    __slots__ = ("check_cancelled", "draining", "pid", "thread", "unmatched")
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.thread = get_ident()
+        self.draining = False
+        self.unmatched = 0
+        # anyio's own function would look up the backend each time.
+        backend = anyio.lowlevel.current_token().backend_class
+        self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled
+
+
+class SessionState:
+    def __init__(
+        self,
+        services: Services,
+        entrance: Entrance,
+        tenants: Tenants,
+        tenant: TenantState,
+        supervised: SupervisedWorker,
+        settings: SessionSettings,
+        on_status: OnStatus,
+    ) -> None:
+        self.services = services
+        self.tenant = tenant
+        self.worker = supervised.worker
+        self.id = settings.id
+        self.parts = SessionParts(services, tenant, settings)
+        self.loader = Loader(services, tenant, self.worker, self.parts)
+        self.closed = False
+        self._entrance = entrance
+        self._tenants = tenants
+        self._supervised = supervised
+        self._on_status = on_status
+        self._gateway = self.parts.gateway
+        self._mods: dict[str, LoadedMod] = {}
+        self._loading = anyio.Lock(fast_acquire=True)  # Each mod is judged by all before it.
+        self._process = self.worker.process  # Its mods run there, or are coming back there.
+        self._reviving: anyio.Event | None = None  # Dispatches and loads wait for it.
+        self._ended = False  # `session.end` has been raised.
+        tenants.arrive(tenant)
+        supervised.sessions[self] = None
+
+    @property
+    def mods(self) -> list[LoadedMod]:
+        """In the order of the chain."""
+        return [self._mods[member.name] for member in self.parts.lineup.chain.members]
+
+    @property
+    def has_suspended_mods(self) -> bool:
+        return any(mod.status == "suspended" for mod in self._mods.values())
+
+    def check_open(self) -> None:
+        entrance = self._entrance
+        if entrance.pid != os.getpid():
+            raise ModhostError(FORKED)
+        if entrance.thread != get_ident():
+            raise ModhostError("This host runs on another thread's loop; use modhost.blocking")
+        if self.closed:
+            raise ModhostError("This session is closed")
+
+    # Dispatching
+
+    async def dispatch(
+        self,
+        name: str,
+        fields: Mapping[str, Any],
+        core: Function | None,
+        trace: Trace | None,
+        into: Into | None,
+    ) -> Any:
+        self.check_open()
+        entrance, gateway, tenant = self._entrance, self._gateway, self.tenant
+        limits = gateway.limits
+        if name != "session.end":  # Mods save their work there, so nothing turns it away.
+            if entrance.draining:
+                raise ModhostError("The host is draining, and takes no more dispatches")
+            if tenant.dispatches >= (most := limits.queued_dispatches):
+                why = f"{tenant.name} has Limits.queued_dispatches ({most:,}) in flight"
+                raise LimitExceeded(why)
+        tenant.dispatches += 1
+        try:
+            await entrance.check_cancelled()
+            if core is None or trace or into or (plain := gateway.unmatched(name, fields)) is None:
+                event = gateway.event_to_raise(name, streaming=into is not None)
+                e = gateway.checked_event(event, fields)
+                if self._reviving is not None or not self._process.alive:
+                    await self.ready()
+                self._ended = self._ended or name == "session.end"
+                return await gateway.through_mods(event, e, core, trace, into, self._ready_chain)
+            entrance.unmatched += 1
+            if not entrance.unmatched % _DISPATCHES_PER_TURN:
+                await anyio.lowlevel.checkpoint()
+            result = core(plain)
+            if type(result) is CoroutineType or isawaitable(result):
+                result = await result
+            try:
+                return screened(result, limits.message_bytes, limits.message_depth)
+            except InvalidShape as invalid:
+                raise unsendable(name, "result", invalid) from None
+        finally:
+            tenant.dispatches -= 1
+
+    async def traced_dispatch(
+        self,
+        name: str,
+        fields: Mapping[str, Any],
+        core: Function | None,
+        trace: Trace | None,
+        into: Into | None,
+    ) -> Any:
+        """Takes the place of `dispatch` on a host that has telemetry."""
+        tracer = self.services.tracer
+        assert tracer is not None
+        return await tracer.dispatch(
+            self.tenant.name,
+            self.id,
+            self._gateway.event_to_raise(name, streaming=into is not None),
+            trace,
+            lambda trace: self.dispatch(name, fields, core, trace, into),
+        )
+
+    def hears(self, name: str) -> bool:
+        """False only if no hook, and no core of the session's, can run for this event."""
+        if self.closed or self._reviving is not None or not self._process.alive:
+            return True
+        return self._gateway.hears(name)
+
+    async def catch_up(self) -> None:
+        """Return once the worker has run all that this tenant has sent it so far."""
+        await self.worker.process.drained(self.tenant.name, next(self.services.ids)).wait()
+
+    # Loading
+
+    async def load(
+        self, read: Callable[[], Awaitable[ModSpec]], store: Space | None = None
+    ) -> LoadedMod:
+        """Loads take their places in the order in which they were asked for."""
+        self.check_open()
+        async with self._loading:
+            spec = await read()
+            while True:
+                await self.ready()
+                process = self.worker.process
+                mod, sent = LoadedMod(self), process.queued_bytes
+                try:
+                    await mod.load(spec, store)
+                except LoadError:
+                    # A load that was asked for between a death and its discovery waits.
+                    if not process.closed or process.hung or process.has_read(sent + 1):
+                        raise
+                    await self.ready()
+                    if self.worker.process is process:
+                        raise
+                else:
+                    return mod
+
+    async def reload(
+        self,
+        mod: LoadedMod,
+        source: ModSource | None = None,
+        options: Mapping[str, Any] | None = None,
+        grants: Grants | None = None,
+    ) -> None:
+        """What is None stays as it was."""
+
+        async def revise(spec: ModSpec) -> ModSpec:
+            spec = replace(
+                spec,
+                source=spec.source if source is None else source,
+                options=spec.options if options is None else options,
+                grants=grants or spec.grants,
+            )
+            programs, share = self.services.programs, self.tenant.share
+            program = await programs.program(share, spec.source, spec.options, spec.name)
+            return replace(spec, program=program)
+
+        await mod.reload(revise)
+
+    def why_no_loads(self, spec: ModSpec) -> str | None:
+        if spec.program.register is not None:
+            return None
+        if self.tenant.suspended:
+            return "this tenant's mods have killed the worker three times; see Host.recover()"
+        if why := self._supervised.why_off(spec.tier):
+            return f"{why}; see Host.recover()"
+        if self.services.safe_mode:
+            return "the host is in safe mode, which runs no sandboxed mod"
+        if self.services.managed_only and spec.tier == USER:
+            return "the host runs managed mods only"
+        return None
+
+    def check_welcome(self, mod: LoadedMod, spec: ModSpec) -> None:
+        others = {name: each for name, each in self._mods.items() if each is not mod}
+        why = self.why_no_loads(spec)
+        if mod.status == "suspended" and not self.tenant.suspended:
+            why = None  # The embedder asked for this very mod back.
+        if spec.name in others:
+            why = "another plugin of that name loads first"
+        elif any(each.spec.id == spec.id for each in others.values()):
+            why = f"another mod here has the id {spec.id!r}, and so its store"
+        elif missing := [name for name in spec.program.package.dependencies if name not in others]:
+            why = f"it depends on {missing[0]!r:.80}; load that first"
+        if why:
+            raise LoadError(f"{spec.name}: {why}")
+
+    async def start(self, instance: Instance, *, is_new: bool) -> Failure | None:
+        return await self.loader.start(instance, is_new=is_new)
+
+    def on_change(self, mod: LoadedMod, reason: str, restart_in_ms: float | None) -> None:
+        if mod.status == "unloaded":
+            del self._mods[mod.spec.name]
+        else:
+            self._mods[mod.spec.name] = mod
+        self._on_status(self, mod, reason, restart_in_ms)
+
+    # A worker's death
+
+    async def ready(self) -> None:
+        """Wait out a respawn, and the return of this session's mods."""
+        worker = self.worker
+        while True:
+            self.check_open()
+            if worker.state == "respawning":
+                await worker.settled()
+            elif worker.state != "serving":
+                self.enforce_shut_off()
+                return
+            elif not worker.process.is_alive():
+                await anyio.sleep(0.001)  # The supervisor is about to notice.
+            elif (back := self.revive()) is not None:
+                await back.wait()
+            else:
+                return
+
+    def revive(self) -> anyio.Event | None:
+        process = self.worker.process
+        if self._process is not process and not self.closed:
+            self._process = process
+            if sandboxed := [mod for mod in self.mods if mod.instance.process is not None]:
+                self._lift(self._reviving)
+                self._reviving = anyio.Event()
+                self.services.tasks.spawn(self._revive, sandboxed, process, self._reviving)
+        return self._reviving
+
+    def enforce_shut_off(self) -> None:
+        for mod in self.mods:
+            if mod.status == "loaded" and mod.instance.process is not None:
+                if why := self._supervised.why_off(mod.spec.tier):
+                    mod.shut_off(why)
+
+    async def recover(self) -> None:
+        for mod in self.mods:
+            if mod.status == "suspended":
+                await mod.bring_back()
+
+    async def _ready_chain(self) -> Chain:
+        await self.ready()
+        return self.parts.lineup.chain
+
+    async def _revive(self, mods: list[LoadedMod], process: Process, back: anyio.Event) -> None:
+        """Give each mod a fresh instance, outermost first, then let dispatches in again."""
+        limits = self.services.limits
+
+        async def lift_when_overdue() -> None:
+            # A `session.start` may wait for a person, or for a dispatch that waits for it.
+            # Guards that are not back by then refuse until they are.
+            await anyio.sleep((2 * limits.hook_ms + limits.hang_ms) / 1000)
+            self._lift(back)
+
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(lift_when_overdue)
+                for mod in mods:
+                    while (
+                        process.alive
+                        and mod.status == "loaded"
+                        and mod.instance.process is not process
+                    ):
+                        await mod.refresh(mod.instance)
+                group.cancel_scope.cancel()
+        finally:
+            self._lift(back)
+        await self.recover()  # Those that were off only because the worker could not start.
+
+    def _lift(self, back: anyio.Event | None) -> None:
+        if back is not None:
+            back.set()
+        if self._reviving is back:
+            self._reviving = None
+
+    # The end
+
+    async def end(self, dispatch: Callable[..., Awaitable[Any]]) -> None:
+        """Raise `session.end` by `dispatch`, unless the embedder has, and close."""
+        if self.closed or self._entrance.pid != os.getpid():
+            return
+        try:
+            heard = self.parts.lineup.chain.route(EVENTS["session.end"], None, ROOT).stops
+            if heard and not self._ended:
+                # Mods save their work here, so it outlasts a cancellation and a respawn.
+                with anyio.CancelScope(shield=True):
+                    await dispatch("session.end", {}, None, None, None)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Dispatches still in flight must not get past a guard, so they see its loss."""
+        if self.closed:
+            return
+        self.closed = True
+        del self._supervised.sessions[self]
+        for mod in reversed(list(self._mods.values())):
+            mod.unload(for_good=False)
+        self.parts.close()
+        self._lift(self._reviving)
+        self._tenants.leave(self.tenant)
