@@ -42,6 +42,7 @@ class Limits:
 
     # Sizes
     message_bytes: int = 8 * _MIB  # One event, result or call, as JSON.
+    message_values: int = 500_000  # Strings, numbers and so on in one value from a mod.
     message_depth: int = MAX_DEPTH  # Nesting of one value.
     file_bytes: int = _MIB  # One source file.
     source_bytes: int = 8 * _MIB  # All source files of one mod.

@@ -29,13 +29,23 @@ class Value(bytes):
     when read. `data` is shared by every reader, so nobody may change it."""
 
     _data: Any = _UNREAD
-    packed: bytes | None = None  # The msgpack form, kept here by the first compiled mod to need it.
+    # The forms that runtimes take, kept here by the first mod to need each.
+    packed: bytes | None = None  # msgpack, for compiled mods.
+    outline: Any = None  # For JavaScript.
 
     @property
     def data(self) -> Any:
         if self._data is _UNREAD:
             self._data = self.copy()
         return self._data
+
+    @property
+    def decoded(self) -> bool:
+        return self._data is not _UNREAD
+
+    def remember(self, data: Any) -> None:
+        """Take what the text decodes to from a caller that has it."""
+        self._data = data
 
     def copy(self) -> Any:
         """Decode a private copy that its holder may change."""

@@ -101,7 +101,8 @@ async def test_a_python_scan_is_held_to_the_same_size(session, write):
 async def test_a_fault_at_the_end_of_a_huge_value_is_not_searched_for(host, session, write):
     await session.load(write("m.py", hook('return {"result": [0] * e["n"] + [2**60]}')))
     assert "[5] is an integer beyond" in (await failure_of(session, n=5))["message"]
-    assert "the value is not JSON" in (await failure_of(session, n=2_000_000))["message"]
+    assert "a part of it is an integer" in (await failure_of(session, n=200_000))["message"]
+    assert "Limits.message_values" in (await failure_of(session, n=2_000_000))["message"]
     assert strikes(host) == [0]
 
 

@@ -1,7 +1,7 @@
 """One mod's side of every chain: it applies a guest's messages to its runs, and queues steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any
 
@@ -13,19 +13,17 @@ from modhost_abi.chain.requests import FREE, PAUSED, Requests
 from modhost_abi.chain.run import Invocation, Run
 from modhost_abi.limits import Limits
 from modhost_abi.values import (
-    MAX_DEPTH,
     NOTHING,
     InvalidShape,
     Value,
-    checked_json,
-    checked_msgpack,
     encode,
 )
-from modhost_abi.wire import frames, guest
+from modhost_abi.wire import frames, guest, large, replies
 from modhost_abi.wire.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
 from modhost_abi.wire.records import ABORTED, Failure, FailureCause, Outcome, Rejection
 
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
+_LIMITS_OF_A_TABLE = Limits()  # However small the limits on events are.
 ID_LIMIT = 1 << 53
 LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
 _ENDINGS = {
@@ -163,6 +161,31 @@ class Environment(ABC):
             raise BrokenGuest(f"it flooded the host with {len(messages):,} messages in one step")
         return messages
 
+    def read_in_slices(self, reply: bytes) -> Iterator[guest.GuestMessage | None]:
+        """`read`, for a reply of any size. None marks where it may be paused."""
+        count = 0
+        try:
+            for message in replies.messages_of(self.dialect, self.limits, reply):
+                if (count := count + (message is not None)) > self._most_messages:
+                    raise BrokenGuest(f"it flooded the host with {count:,} messages in one step")
+                yield message
+        except guest.UNREADABLE as error:
+            raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
+
+    def undecoded_for(self, message: Any) -> list[Value]:
+        """The large values that `handle` would decode, to compare the message's own with them."""
+        kind = type(message)
+        if kind in (guest.NextMessage, guest.TailMessage):
+            compares = bool(message.e)
+        else:
+            compares = kind in (guest.ReturnMessage, guest.YieldMessage)
+        if not compares or not isinstance(run := self.runs.get(message.run), HookRun):
+            return []
+        values: list[Any] = [run.e, run.heard]
+        if kind is guest.ReturnMessage:
+            values += [call.outcome for call in (run.last, run.link.last) if call is not None]
+        return [*filter(large.is_pending, values)]
+
     def handle(self, serving: Run, message: Any) -> None:
         """Act on one message from the step that served `serving`."""
         kind = type(message)
@@ -184,14 +207,16 @@ class Environment(ABC):
         else:
             self._register(message.hooks)
 
-    def _register(self, hooks: list[guest.HookSpec]) -> None:
+    def _register(self, field: Any) -> None:
         limits = self.limits
-        if len(hooks) > limits.hooks:
-            raise BrokenGuest(f"it has more hooks than Limits.hooks ({limits.hooks:,})")
         try:
-            specs = [msgspec.structs.asdict(hook) for hook in hooks]
-            table = checked_msgpack(specs, limits.file_bytes, MAX_DEPTH)
-        except InvalidShape as invalid:
+            if not isinstance(field, InvalidShape) and len(field) > limits.file_bytes:
+                raise InvalidShape(f"they are past Limits.file_bytes ({limits.file_bytes:,})")
+            table = replies.value_of(self.dialect, _LIMITS_OF_A_TABLE, field)
+            if isinstance(table.data, list) and len(table.data) > limits.hooks:
+                raise BrokenGuest(f"it has more hooks than Limits.hooks ({limits.hooks:,})")
+            msgspec.convert(table.data, list[guest.HookSpec])
+        except (InvalidShape, msgspec.ValidationError) as invalid:
             raise BrokenGuest(f"its matchers cannot be read: {invalid}") from None
         self.send(frames.Registered(self.number, table))
 
@@ -313,16 +338,8 @@ class Environment(ABC):
             raise BrokenGuest(f"it used the id {id}, which is out of range or still in use")
         return id
 
-    def _value(self, raw: Any) -> Value:
-        limits = self.limits
-        if len(raw) > limits.message_bytes:
-            raise InvalidShape(f"a value past Limits.message_bytes ({limits.message_bytes:,})")
-        try:
-            data = self.dialect.value(raw)
-        except guest.UNREADABLE as error:
-            raise InvalidShape(f"a value that is not JSON-shaped ({error})") from None
-        check = checked_msgpack if self.dialect is guest.MSGPACK else checked_json
-        return check(data, limits.message_bytes, limits.message_depth)
+    def _value(self, field: Any) -> Value:
+        return replies.value_of(self.dialect, self.limits, field)
 
     def _bad_argument(self, invalid: InvalidShape) -> str:
         return f"{self.name}: next() passed an argument with {invalid}"

@@ -35,7 +35,7 @@ def rewritten(event: Event, permissions: Permissions, before: Value, after: Valu
         raise InvalidShape(NO_REWRITE)
     if not permissions.rewrites:
         return before
-    return after if data is after.data else encode(data)
+    return after if data is after.data else _encoded(data)
 
 
 def answered(
@@ -63,7 +63,13 @@ def answered(
         raise InvalidShape(NO_REWRITE)
     if event.name == "ui.render" and (below is None or not same(data, below.data)):
         data = _signed(data, permissions)
-    return result if data is result.data else encode(data)
+    return result if data is result.data else _encoded(data)
+
+
+def _encoded(data: object) -> Value:
+    value = encode(data)
+    value.remember(data)
+    return value
 
 
 def _signed(tree: Any, permissions: Permissions) -> Any:

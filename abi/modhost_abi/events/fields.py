@@ -10,6 +10,7 @@ literal, `type[]`, or several of these joined by `|`. Fields that are not named 
 from typing import Any
 
 import msgspec
+import orjson
 
 from modhost_abi.values import InvalidShape
 
@@ -34,6 +35,7 @@ def shape(notation: str) -> Shape:
 
 
 _KINDS = {str: "string", dict: "object", int: "number", bool: "boolean"}  # The commonest.
+_ITEM_TYPES: dict[str, type] = {"string[]": str, "object[]": dict}
 
 
 def check_types(expected: Shape, data: dict[str, Any]) -> None:
@@ -63,8 +65,8 @@ def fits(kind: str, value: object) -> bool:
     if "|" in kind:
         return any(fits(choice, value) for choice in kind.split("|"))
     if isinstance(value, list | tuple):
-        if kind in ("string[]", "object[]"):  # One item of each type speaks for a million.
-            value = list(dict(zip(map(type, value), value, strict=True)).values())
+        if kind in _ITEM_TYPES:  # There may be a million, so each type is looked at only once.
+            return all(issubclass(each, _ITEM_TYPES[kind]) for each in set(map(type, value)))
         return kind.endswith("[]") and all(fits(kind[:-2], item) for item in value)
     if isinstance(value, bool):
         return kind == ("true" if value else "false")
@@ -92,11 +94,19 @@ def same(left: Any, right: Any) -> bool:
     kind = kind_of(left)
     if kind != kind_of(right):
         return False
-    if kind == "object":
-        return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
-    if kind == "array":
-        return len(left) == len(right) and all(map(same, left, right))
-    return bool(left == right)
+    if left != right:
+        return False
+    if kind not in ("object", "array"):
+        return True
+    if orjson.dumps(left) == orjson.dumps(right):
+        return True
+    # Python found them equal, so with sorted keys their texts differ only in how a number is
+    # written, or in a number for a boolean. Without the digits, only the latter is left.
+    return _without_numbers(left) == _without_numbers(right)
+
+
+def _without_numbers(data: object) -> bytes:
+    return orjson.dumps(data, option=orjson.OPT_SORT_KEYS).translate(None, b"0123456789.eE+-")
 
 
 def describe(value: object) -> str:

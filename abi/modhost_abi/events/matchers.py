@@ -6,7 +6,7 @@ which only the guest may run, so outside the sandbox the answer can be "cannot t
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 MAX_DEPTH = 8
@@ -15,6 +15,7 @@ MAX_NODES = 1000
 ABSENT = {"$absent": True}
 
 _CHARACTERS_PER_STEP = 4096
+_STEPS_PER_SLICE = 500
 
 
 def holds(matcher: dict[str, Any], e: object) -> bool:
@@ -28,6 +29,41 @@ def judge(matcher: dict[str, Any], e: object, steps: int = 1000) -> bool | None:
         return _Evaluator(steps, on_wire=True).matcher(matcher, e)
     except _OutOfSteps:
         return None
+
+
+def judge_in_slices(matcher: dict[str, Any], e: object) -> Iterator[bool | None]:
+    """`judge` with no limit, for a matcher without regular expressions. Gives None wherever it
+    may be paused, and the verdict last."""
+    yield (yield from _in_slices(_without_any_plugin(matcher), e))
+
+
+def _in_slices(node: Any, value: Any) -> Generator[None, None, bool]:
+    try:
+        return _Evaluator(_STEPS_PER_SLICE, on_wire=True).node(node, value) is True
+    except _OutOfSteps:
+        pass
+    pairs: Iterable[tuple[Any, Any]]
+    if isinstance(value, list):
+        decisive, pairs = True, ((node, item) for item in value)
+    elif isinstance(node, list):
+        decisive, pairs = True, ((choice, value) for choice in node)
+    elif isinstance(node, dict):
+        if any(part != ABSENT for key, part in node.items() if key not in value):
+            return False
+        decisive, pairs = False, ((part, value[key]) for key, part in node.items() if key in value)
+    else:
+        return bool(node == value)
+    for pair in pairs:
+        yield
+        if (yield from _in_slices(*pair)) is decisive:
+            return decisive
+    return not decisive
+
+
+def _without_any_plugin(matcher: dict[str, Any]) -> dict[str, Any]:
+    if matcher.get("plugin") == "*":
+        return {key: node for key, node in matcher.items() if key != "plugin"}
+    return matcher
 
 
 def fault(matcher: object) -> str | None:
@@ -63,19 +99,17 @@ class _Evaluator:
         self._on_wire = on_wire
 
     def matcher(self, matcher: dict[str, Any], e: object) -> bool | None:
-        if matcher.get("plugin") == "*":
-            matcher = {key: node for key, node in matcher.items() if key != "plugin"}
-        return self._every_key(matcher, e if isinstance(e, dict) else {})
+        return self._every_key(_without_any_plugin(matcher), e if isinstance(e, dict) else {})
 
-    def _node(self, node: Any, value: object) -> bool | None:
+    def node(self, node: Any, value: object) -> bool | None:
         self._spend(1)
         if isinstance(node, str) and isinstance(value, str):
             self._spend(len(node) // _CHARACTERS_PER_STEP)
             return node == value
         if isinstance(value, list | tuple):
-            return _any(self._node(node, item) for item in value)
+            return _any(self.node(node, item) for item in value)
         if isinstance(node, list | tuple):
-            return _any(self._node(choice, value) for choice in node)
+            return _any(self.node(choice, value) for choice in node)
         if self._on_wire and _is_wire_regex(node):
             return None
         if isinstance(node, dict):
@@ -88,7 +122,7 @@ class _Evaluator:
         verdict: bool | None = True
         for key, part in node.items():
             if key in value:
-                found = self._node(part, value[key])
+                found = self.node(part, value[key])
             else:
                 found = self._on_wire and part == ABSENT
             if found is False:

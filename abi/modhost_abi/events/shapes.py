@@ -4,7 +4,7 @@ Each raises `InvalidShape`, and none changes its arguments.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import orjson
@@ -15,6 +15,7 @@ from modhost_abi.events.fields import check_fields, check_types, describe, fits,
 from modhost_abi.values import InvalidShape
 
 MAX_REASON = 4096
+MAX_ENTRIES = 4096  # Of a list whose entries the host checks one by one, on a shared thread.
 
 _Fields = dict[str, Any]
 _MISSING = ...  # No JSON value is the same as this.
@@ -137,7 +138,8 @@ def _restamped(event: Event, result: _Fields, below: object) -> _Fields:
             if not same(result.get(name, _MISSING), lower[name]):
                 result = {**result, name: lower[name]}
         elif name in result:
-            result = {key: value for key, value in result.items() if key != name}
+            result = dict(result)
+            del result[name]
     return result
 
 
@@ -151,6 +153,12 @@ def _with_short_reason(event: Event, result: _Fields) -> _Fields:
     return result
 
 
+def _few(entries: Sequence[Any], what: str) -> Sequence[Any]:
+    if len(entries) > MAX_ENTRIES:
+        raise InvalidShape(f"more than {MAX_ENTRIES:,} {what}")
+    return entries
+
+
 def _provides_only_shrinks(before: _Fields, after: _Fields) -> None:
     had, has = before.get("provides", {}), after.get("provides", {})
     for name in ("themes", "bin"):
@@ -159,7 +167,11 @@ def _provides_only_shrinks(before: _Fields, after: _Fields) -> None:
         known = had.get(name, [])
         if same(entries, known):
             continue
-        if not isinstance(entries, list) or any(entry not in known for entry in entries):
+        if (
+            not isinstance(entries, list)
+            or len(entries) > len(known)
+            or any(entry not in known for entry in entries)
+        ):
             raise InvalidShape(f"more in provides.{name[:64]}, where entries can only be removed")
 
 
@@ -167,6 +179,8 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
     had, has = before.get("message", {}), after.get("message", {})
     for name in ("type", "name", "role", "isMeta"):
         _check_pin(name, had, has, "message.")
+    if same(has.get("content"), had.get("content")):
+        return
     if not same(_fixed_blocks(had), _fixed_blocks(has)):
         raise InvalidShape(
             "a changed block; only text, media and a tool result's content may change"
@@ -177,7 +191,8 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
 
 def _blocks(message: _Fields) -> list[_Fields]:
     content = message.get("content")
-    return [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+    blocks = _few(content, "blocks") if isinstance(content, list) else ()
+    return [each for each in blocks if isinstance(each, dict)]
 
 
 def _media(message: _Fields) -> Counter[bytes]:
@@ -200,7 +215,9 @@ def _context_is_kept(result: _Fields, below: _Fields) -> None:
     if "deny" in result:
         return
     context = result.get("context") or ()
-    if "" in context:
+    if not context and not below.get("context"):
+        return
+    if "" in _few(context, "entries in context"):
         raise InvalidShape("an empty entry in context")
     lower = below.get("context")
     if lower and fits("string[]", lower) and Counter(lower) - Counter(context):
@@ -209,7 +226,7 @@ def _context_is_kept(result: _Fields, below: _Fields) -> None:
 
 def _sections_are_ordered(result: _Fields, below: _Fields) -> None:
     ids, in_session = set(), False
-    for section in result["sections"]:
+    for section in _few(result["sections"], "sections"):
         check_fields(_SECTION, section)
         if section["id"] in ids:
             raise InvalidShape(f"two sections with the id {section['id']!r:.64}")
@@ -220,7 +237,7 @@ def _sections_are_ordered(result: _Fields, below: _Fields) -> None:
 
 
 def _blocks_are_named(result: _Fields, below: _Fields) -> None:
-    for block in result["blocks"]:
+    for block in _few(result["blocks"], "blocks"):
         check_fields(_BLOCK, block)
 
 

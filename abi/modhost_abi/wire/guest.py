@@ -44,6 +44,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from modhost_abi.values import Value, checked_json, checked_msgpack
+from modhost_abi.wire.parts import Parts, json_parts, msgpack_parts
+
 Step = tuple[Any, ...]  # Integers and `Value`s, as laid out above.
 PASSED = b"p"
 ABSENT = Raw()
@@ -156,7 +159,7 @@ class HookSpec(msgspec.Struct):
 class HooksMessage(_Message):
     """The whole table, in the order of the `on` calls. Sent again when a hook is added."""
 
-    hooks: list[HookSpec]
+    hooks: Raw  # A list of `HookSpec`.
 
 
 GuestMessage = (
@@ -180,13 +183,20 @@ class Dialect(NamedTuple):
     """How to read a guest's reply, and the values inside it."""
 
     messages: Callable[[bytes], list[GuestMessage]]
+    fields: Callable[[bytes], list[Raw]]
     value: Callable[[Raw], Any]
+    checked: Callable[[Any, int, int], Value]
+    encode: Callable[[Any], bytes]
+    parts: Callable[[bytes], Parts]
 
 
-JSON = Dialect(msgspec.json.Decoder(list[GuestMessage]).decode, msgspec.json.Decoder().decode)
-MSGPACK = Dialect(
-    msgspec.msgpack.Decoder(list[GuestMessage]).decode, msgspec.msgpack.Decoder().decode
-)
+def _dialect(codec: Any, checked: Any, parts: Any) -> Dialect:
+    readers = (codec.Decoder(kind).decode for kind in (list[GuestMessage], list[Raw], Any))
+    return Dialect._make((*readers, checked, codec.encode, parts))
+
+
+JSON = _dialect(msgspec.json, checked_json, json_parts)
+MSGPACK = _dialect(msgspec.msgpack, checked_msgpack, msgpack_parts)
 
 # Indexed by kind.
 _LAYOUTS = [

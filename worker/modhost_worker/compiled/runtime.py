@@ -153,7 +153,7 @@ class _CompiledSandbox:
             raise Trapped(
                 f"its reply to LOAD is not a msgpack array of messages: {error}"
             ) from None
-        return msgpack.encode([HooksMessage(artifact.hooks), *messages])
+        return msgpack.encode([HooksMessage(Raw(msgpack.encode(artifact.hooks))), *messages])
 
     def _instantiate(self, code: bytes) -> _Slices:
         store = self._store

@@ -3,47 +3,91 @@
 QuickJS takes some fifty times longer to build them than msgspec takes to skip them.
 """
 
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
-LARGE_BYTES = 1024
+from modhost_abi.wire.large import Sliced
+
+_LARGE_BYTES = 1024
+_PAUSE_BYTES = 256 << 10  # A pass over more than this is a slice of its own.
 _MOST_LEVELS = 3  # Each is one more pass over the text.
 _MOST_MEMBERS = 64
 _LIST, _OBJECT = b"[{"
 _BLANK = Raw(b"0")
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_all_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+_NOT_ASTRAL = bytes(range(0xF0))
 
 
-class Outline:
+class Outline(NamedTuple):
     """`rest` is the event with blanks for its large members, and `texts` is those, joined.
-    `places` maps a blank's key to `[start, end]` in them, and nests as the event does."""
+    `shape` is 0 for a flat event and 1 for a nested one. For a large one it maps a blank's key
+    to `[start, end]` in `texts`, and nests as the event does."""
 
-    def __init__(self, event: bytes) -> None:
-        self._texts: list[bytes] = []
+    shape: bytes
+    rest: bytes = b""  # Empty for the whole event.
+    texts: bytes = b""
+
+
+def outlining(event: bytes) -> Sliced[Outline]:
+    if event.rfind(_OBJECT) <= 0 and _LIST not in event:
+        return Outline(b"0")
+    if len(event) <= _LARGE_BYTES:
+        return Outline(b"1")
+    splitter = _Splitter()
+    rest, places = yield from splitter.split(Raw(event), _MOST_LEVELS)
+    return Outline(msgspec.json.encode(places), msgspec.json.encode(rest), b"".join(splitter.texts))
+
+
+class _Splitter:
+    def __init__(self) -> None:
+        self.texts: list[bytes] = []
         self._end = 0
-        self.rest, self.places = map(msgspec.json.encode, self._split(Raw(event), _MOST_LEVELS))
-        self.texts = b"".join(self._texts)
 
-    def _split(self, value: Raw, levels: int) -> tuple[Any, dict[str, Any]]:
+    def split(self, value: Raw, levels: int) -> Sliced[tuple[Any, dict[str, Any]]]:
         if not levels or _opening(value) != _OBJECT:
             return value, {}
         members, places = _members(value), dict[str, Any]()
-        if len(members) > _MOST_MEMBERS:
-            return value, {}
         for key, member in members.items():
-            if len(member) >= LARGE_BYTES and _opening(member) in (_LIST, _OBJECT):
-                rest, inner = self._split(member, levels - 1)
+            if len(member) >= _LARGE_BYTES and _opening(member) in (_LIST, _OBJECT):
+                if len(value) > _PAUSE_BYTES:
+                    yield
+                rest, inner = yield from self.split(member, levels - 1)
                 members[key] = rest if inner else _BLANK
                 places[key] = inner or self._set_aside(bytes(member))
-        return members, places
+        return members or value, places
 
     def _set_aside(self, text: bytes) -> tuple[int, int]:
         start = self._end
         self._end += _utf16_length(text)
-        self._texts.append(text)
+        self.texts.append(text)
         return start, self._end
+
+
+class _Key(str):
+    """Has the decoder call a hook for each key, which can stop it early."""
+
+
+def _members(value: Raw) -> dict[str, Any]:
+    """None at all if there are too many: half a million would hold the worker up."""
+    if len(value) <= _PAUSE_BYTES // 8:
+        found: dict[str, Any] = _all_members(value)
+        return found if len(found) <= _MOST_MEMBERS else {}
+    counter = count(1)
+
+    def take(_: type, key: str) -> _Key:
+        if next(counter) > _MOST_MEMBERS:
+            raise ValueError
+        return _Key(key)
+
+    try:
+        members = msgspec.json.decode(value, type=dict[_Key, Raw], dec_hook=take)
+    except msgspec.ValidationError:
+        return {}
+    return {str(key): member for key, member in members.items()}
 
 
 def _opening(value: Raw) -> int:
@@ -51,4 +95,6 @@ def _opening(value: Raw) -> int:
 
 
 def _utf16_length(text: bytes) -> int:
-    return len(text) if text.isascii() else len(text.decode().encode("utf-16-le")) // 2
+    if text.isascii():
+        return len(text)
+    return len(text.translate(None, _CONTINUATIONS)) + len(text.translate(None, _NOT_ASTRAL))

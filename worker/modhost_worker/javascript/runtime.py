@@ -12,8 +12,9 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, encode
 from modhost_abi.wire.guest import JSON, PASSED, LogMessage, ReturnMessage, Step
 from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WAKE
+from modhost_abi.wire.large import Sliced
 from modhost_worker.javascript import image
-from modhost_worker.javascript.outline import LARGE_BYTES, Outline
+from modhost_worker.javascript.outline import Outline, outlining
 from modhost_worker.wasm import bindings
 from modhost_worker.wasm.cache import cached
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
@@ -21,7 +22,6 @@ from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
 _HERE = Path(__file__).parent
 _INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.
-_LIST, _OBJECT = b"[{"
 _WITH_ID = frozenset({RESOLVE, REJECT, CHUNK, WAKE, INVOKE})
 _NO_ROOM, _FAILED = 1, 2**64 - 1
 _OUT_OF_MEMORY = {"name": "InternalError", "message": "out of memory"}  # As QuickJS says it.
@@ -150,6 +150,7 @@ class _JavaScriptSandbox:
         self._step = bindings.CoreCall(store, exports["step"])
         self._reserve = bindings.CoreCall(store, exports["reserve"])
         self._context = b""
+        self._outlining: tuple[Step, Sliced[Outline]] | None = None
         self._undelivered: tuple[bytes, ...] = ()  # A large step, while room is found for it.
         self._subject = (0, 0, 0, 0)  # The kind, run, time spent and id of the step in hand.
 
@@ -158,13 +159,10 @@ class _JavaScriptSandbox:
         It is slow at searching text, so it is told where each part ends."""
         if step[0] == START:
             _, run, _, spent_us, hook, mode, context, e = step
-            shape, second = b"0", b""
-            if e.rfind(_OBJECT) > 0 or _LIST in e:
-                shape = b"1"
-                if len(e) > LARGE_BYTES:
-                    outline = Outline(e)
-                    e, shape, second = outline.rest, outline.places, outline.texts
-            head = b"[0,%d,%d,%d,%d,%b,%b]" % (run, spent_us, hook, mode, shape, e)
+            if e.outline is None:
+                return self._outline(step, outlining(e))
+            shape, rest, second = e.outline
+            head = b"[0,%d,%d,%d,%d,%b,%b]" % (run, spent_us, hook, mode, shape, rest or e)
             first = b"" if context == self._context else context
             self._context = context
             self._subject = START, run, spent_us, 0
@@ -182,6 +180,8 @@ class _JavaScriptSandbox:
         return PASSED if reply == 0 else self._read(reply)
 
     def resume(self) -> bytes | None:
+        if self._outlining is not None:
+            return self._outline(*self._outlining)
         if self._undelivered:
             return self._deliver(self._reserve.resume())
         return self._read(self._step.resume())
@@ -190,6 +190,15 @@ class _JavaScriptSandbox:
         self._step.close()
         self._reserve.close()
         self._store.close()
+
+    def _outline(self, step: Step, steps: Sliced[Outline]) -> bytes | None:
+        try:
+            next(steps)
+        except StopIteration as end:
+            self._outlining, step[-1].outline = None, end.value
+            return self.begin(step)
+        self._outlining = step, steps
+        return None
 
     def _deliver(self, address: int | None) -> bytes | None:
         if address is None:

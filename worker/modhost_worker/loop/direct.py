@@ -6,7 +6,7 @@ other reply, and anything else that concerns such a run, *promotes* it to the `M
 `HookRun` that it would have had. So no rule of the chain is decided here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import monotonic_ns
 from typing import Any
 
@@ -17,11 +17,12 @@ from modhost_abi.chain.link import NextCall
 from modhost_abi.chain.meter import AWAIT, CPU
 from modhost_abi.chain.mod_link import ModLink, ModStop
 from modhost_abi.values import NOTHING, Value
+from modhost_abi.wire import large
 from modhost_abi.wire.guest import PASSED, UNREADABLE, NextMessage, RelayMessage
 from modhost_abi.wire.kinds import RESOLVE, RUN, START
 from modhost_abi.wire.records import TRACED_WITH_VALUES, Bypass
 from modhost_worker.loop.sandboxed import Reply, Sandboxed
-from modhost_worker.loop.scheduler import SLICE_NS
+from modhost_worker.loop.scheduler import SLICE_NS, Job
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
 
 _SHORT_REPLY_BYTES = 64  # Room for a `next` or a `relay` that carries no value.
@@ -36,12 +37,22 @@ class SandboxedStop(ModStop):
 class Descent:
     """An event on its way down a segment, as work for its tenant."""
 
-    __slots__ = ("_bypass", "_caller", "_dispatch", "_e", "_position", "_tenant", "number")
+    __slots__ = (
+        "_bypass",
+        "_caller",
+        "_dispatch",
+        "_e",
+        "_payer",
+        "_position",
+        "_tenant",
+        "number",
+    )
 
     def __init__(
         self, dispatch: Dispatch, payer: Sandboxed, e: Value, bypass: Bypass | None
     ) -> None:
         self._dispatch = dispatch
+        self._payer = payer
         self._tenant = payer.tenant
         self.number = payer.number
         self._e = e
@@ -66,13 +77,15 @@ class Descent:
         stops: Sequence[SandboxedStop] = dispatch.stops  # type: ignore[assignment]
         traced, stopwatch = dispatch.traced, tenant.stopwatch
         plain = bypass is None and traced != TRACED_WITH_VALUES and not dispatch.event.stream
-        now = monotonic_ns()
+        undecoded, now = large.is_pending(e), monotonic_ns()
         end = now + (SLICE_NS if in_turn else UNINTERRUPTED_NS)
         for position in range(start, len(stops)):
             if now > end:
                 return self._queue(position, caller)
             began, stop = now, stops[position]
             environment = stop.environment
+            if undecoded and (stop.selective or environment.compiled):
+                return self._decode_first(position, caller)
             slot, mode = stop.find(0, e) if stop.selective else (0, RUN)
             if slot < 0 or not (plain and environment.is_free) or (mode and environment.compiled):
                 if stop.enter_at(dispatch, position, e, caller, bypass, slot, mode):
@@ -122,6 +135,14 @@ class Descent:
             environment.admit(run, id)
             return environment.take_over(run, reply, spent)
         return dispatch.bottom(e, caller, bypass)
+
+    def _decode_first(self, position: int, caller: Above) -> None:
+        def steps() -> Iterator[None]:
+            yield from large.decoding(self._e)
+            self._tenant.queue(self)
+
+        self._position, self._caller, caller.below = position, caller, self
+        self._tenant.queue(Job(self._tenant, self._payer, steps()))
 
     def _queue(self, position: int, caller: Above) -> None:
         self._position, self._caller, caller.below = position, caller, self
@@ -194,6 +215,8 @@ class LightRun:
             began, stop, call = now, light._stop, light.call
             environment, id = stop.environment, light._id
             if type(outcome) is not Value or not environment.is_free:
+                return light.promote()
+            if environment.compiled and large.is_pending(outcome):
                 return light.promote()
             step = RESOLVE, id, now // 1000, light._cpu // 1000, light._next_id, outcome, NOTHING
             reply = environment.enter(step)

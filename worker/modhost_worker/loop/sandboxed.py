@@ -1,19 +1,19 @@
 """An environment whose guest is in a sandbox: its queue of steps, its budgets and its death."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from time import monotonic_ns
+from time import monotonic_ns, thread_time_ns
 from typing import Any, Protocol
 
 from modhost_abi.chain.environment import BrokenGuest, Environment
 from modhost_abi.chain.hook_run import HookRun
 from modhost_abi.chain.meter import CPU
 from modhost_abi.chain.run import Run
-from modhost_abi.events.matchers import judge
+from modhost_abi.events.matchers import judge_in_slices
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, large
 from modhost_abi.wire.frames import RUNNING
 from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, GuestMessage, Step, TailMessage
 from modhost_abi.wire.kinds import RUN, RUN_IF_MATCHED, START, WAKE
@@ -23,7 +23,6 @@ from modhost_worker.loop.deadlines import Deadlines
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
 from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
-_COMPILED_JUDGING_STEPS = 100_000
 _LONGEST_TIMER_MS = 2**31
 
 Reply = bytes | Trapped | None  # None: the guest was preempted.
@@ -65,7 +64,7 @@ class Sandboxed(Environment):
         self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
         self._step_ns = 0
-        self._reading: Iterator[None] | None = None  # The rest of the work on that reply.
+        self._reading: Iterator[None] | None = None  # Work on that reply, or before a step.
         self._deadlines: Deadlines | None = None
         self.light_runs: dict[int, Light] = {}  # By run id.
         self.light_nexts: dict[int, Light] = {}  # The same, by the id of the `next` they await.
@@ -180,10 +179,15 @@ class Sandboxed(Environment):
         """Run one slice in the guest. Returns the time up to which its CPU has been charged."""
         run, step = self._serving, None
         if run is None:
-            run, kind, fields = self._inbox.popleft()
-            if kind == START and (not run.live or fields[1] == RUN_IF_MATCHED):
-                if not (fields := self._vet(run, fields)):
-                    return now
+            run, kind, fields = self._inbox[0]
+            if kind == START and not run.live:
+                self._inbox.popleft()
+                return now
+            if self.compiled and (work := self._preparation(run, kind, fields)):
+                self._reading = work
+                self._read_on(now)
+                return now
+            self._inbox.popleft()
             if not run.live:  # Work left behind has a whole budget for each step.
                 run.cpu = run.idle = 0
                 run.budget = int(self.hook_ms * 1e6)
@@ -195,6 +199,31 @@ class Sandboxed(Environment):
         self.account[CPU] += spent
         self._after_slice(run, reply, spent)
         return now
+
+    def _preparation(self, run: Run, kind: int, fields: tuple[Any, ...]) -> Iterator[None] | None:
+        """What is left to do before a compiled mod can take the first step in its inbox."""
+        for value in filter(large.is_pending, fields):
+            return large.decoding(value)  # It has to be turned into msgpack.
+        if kind == START and fields[1] == RUN_IF_MATCHED and isinstance(run, HookRun):
+            return self._judge(run, fields)
+        return None
+
+    def _judge(self, run: HookRun, fields: tuple[Any, ...]) -> Iterator[None]:
+        """A compiled mod has no matcher of its own, so the worker tests it on the run's budget."""
+        verdict, began = None, thread_time_ns()
+        for verdict in judge_in_slices(run.hook.matcher or {}, run.e.data):
+            run.cpu += thread_time_ns() - began
+            if verdict is not None or not run.live or run.cpu > run.budget:
+                break
+            yield
+            began = thread_time_ns()
+        self._inbox.popleft()
+        if verdict:
+            self._inbox.appendleft((run, START, (fields[0], RUN, *fields[2:])))
+        elif run.live and verdict is None:
+            run.blame("limit", "the event is too large for its matcher to be tested")
+        elif run.live:
+            run.miss()
 
     def _after_slice(self, run: Run, reply: Reply, spent: int) -> None:
         run.cpu += spent
@@ -208,19 +237,26 @@ class Sandboxed(Environment):
                 self._log(line.level, line.text)
             self.die("crash", str(reply))
         else:
+            if len(reply) > large.LARGE_BYTES:
+                self._reading = self._handle_each(run, self.read_in_slices(reply))
+                return
             messages: list[GuestMessage] = (
                 [TailMessage(run.id)] if reply == PASSED else self.read(reply)
             )
-            if len(messages) == 1:
+            if len(messages) == 1 and not (self.light_runs or self.undecoded_for(messages[0])):
                 self.handle(run, messages[0])
                 self._end_step(run)
             else:
                 self._reading = self._handle_each(run, messages)
                 self._read_on(monotonic_ns())
 
-    def _handle_each(self, run: Run, messages: list[GuestMessage]) -> Iterator[None]:
+    def _handle_each(self, run: Run, messages: Iterable[GuestMessage | None]) -> Iterator[None]:
         for message in messages:
-            self.handle(run, message)
+            if message is not None:
+                self._promote_for(message)
+                while values := self.undecoded_for(message):
+                    yield from large.decoding(values[0])
+                self.handle(run, message)
             yield
         self._end_step(run)
 
@@ -229,13 +265,11 @@ class Sandboxed(Environment):
         if self.tenant.advance(self._reading, began):
             self._reading = None
 
-    def handle(self, serving: Run, message: Any) -> None:
-        if self.light_runs:
-            if light := self.light_runs.get(getattr(message, "run", 0)):
-                light.promote()
-            if light := self.light_nexts.get(getattr(message, "id", 0)):
-                light.promote()
-        Environment.handle(self, serving, message)
+    def _promote_for(self, message: GuestMessage) -> None:
+        if light := self.light_runs.get(getattr(message, "run", 0)):
+            light.promote()
+        if light := self.light_nexts.get(getattr(message, "id", 0)):
+            light.promote()
 
     def _end_step(self, run: Run) -> None:
         self._serving = None
@@ -250,22 +284,6 @@ class Sandboxed(Environment):
                 if self._deadlines is None:
                     self._deadlines = Deadlines(self, self.tenant, self._alarms)
                 self._deadlines.watch(run, now)
-
-    def _vet(self, run: Run, fields: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The fields of a START, or none if the guest need not hear of it."""
-        if not run.live or not isinstance(run, HookRun):
-            return ()
-        if not self.compiled or run.hook.matcher is None:
-            return fields
-        # A compiled mod has no matcher of its own to fall back on.
-        verdict = judge(run.hook.matcher, run.e.data, _COMPILED_JUDGING_STEPS)
-        if verdict:
-            return (fields[0], RUN, *fields[2:])
-        if verdict is None:
-            run.blame("limit", "the event is too large for its matcher to be tested")
-        else:
-            run.miss()
-        return ()
 
     def _open_sandbox(self) -> Sandbox:
         assert self._make_sandbox is not None

@@ -1,0 +1,140 @@
+"""Finds the hooks that may want an event, in a time that does not grow with their number.
+
+Matchers are a tenant's, and this runs on a shared thread. So the strings that matchers name are
+filed in tables, a few of the remaining tests are judged, and past that the answer is "maybe",
+which leaves the matter to the mod's own metered time.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from modhost_abi.events.matchers import judge
+
+_MOST_FIELDS = 16
+_MOST_JUDGED = 8  # Matchers, in one search.
+_STEPS = 100  # For each of those.
+_MOST_MERGED = 512  # Strings that a `Prefilter` copies.
+
+_Matcher = dict[str, Any]
+
+
+class _Field:
+    """A set of hooks is an integer, with one bit for each."""
+
+    __slots__ = ("by_value", "tested")
+
+    def __init__(self) -> None:
+        self.tested = 0  # The hooks that want this field to be one of a few strings.
+        self.by_value: dict[str, int] = {}
+
+
+class MatcherIndex:
+    """The matchers of one mod's hooks on one event. It is shared by all the mod's sessions."""
+
+    __slots__ = ("_all", "_fields", "_matchers", "_rest", "always", "selective")
+
+    def __init__(self, matchers: Iterable[_Matcher | None] = ()) -> None:
+        self.always = False  # Some hook has no matcher.
+        self.selective = False  # Some hook has one.
+        self._all = 0
+        self._fields: dict[str, _Field] = {}
+        self._matchers: list[_Matcher] = []
+        self._rest: list[_Matcher] = []  # Of each matcher, the tests that are not filed.
+        for matcher in matchers:
+            self.add(matcher)
+
+    def add(self, matcher: _Matcher | None) -> None:
+        bit, rest = 1 << len(self._rest), {}
+        for name, node in (matcher or {}).items():
+            choices = node if isinstance(node, list) else [node]
+            if (
+                (name != "plugin" or node != "*")
+                and set(map(type, choices)) == {str}
+                and (name in self._fields or len(self._fields) < _MOST_FIELDS)
+            ):
+                self._file(self._fields.setdefault(name, _Field()), choices, bit)
+            else:
+                rest[name] = node
+        self._all |= bit
+        self._matchers.append(matcher or {})
+        self._rest.append(rest)
+        self.always = self.always or not matcher
+        self.selective = self.selective or bool(matcher)
+
+    def find(self, start: int, e: dict[str, Any], most: int = _MOST_JUDGED) -> tuple[int, bool]:
+        """The first hook from `start` that may want `e`, or -1; and whether it surely does."""
+        hooks, tests = self._all >> start << start, self._rest
+        for name, field in self._fields.items():
+            value = e.get(name)
+            if isinstance(value, str):
+                hooks &= ~field.tested | field.by_value.get(value, 0)
+            elif isinstance(value, list | tuple):
+                tests = self._matchers  # Any of its items may fit.
+            else:
+                hooks &= ~field.tested
+        while hooks:
+            slot = (hooks & -hooks).bit_length() - 1
+            if not tests[slot]:
+                return slot, True
+            if not most or (verdict := judge(tests[slot], e, _STEPS)) is None:
+                return slot, False
+            if verdict:
+                return slot, True
+            hooks, most = hooks & (hooks - 1), most - 1
+        return -1, True
+
+    def gate(self) -> tuple[str, dict[str, int]] | None:
+        """A field that every hook tests, and the strings that it must be among."""
+        gates = [
+            (name, each.by_value) for name, each in self._fields.items() if each.tested == self._all
+        ]
+        return gates[0] if gates else None
+
+    @staticmethod
+    def _file(field: _Field, choices: list[str], bit: int) -> None:
+        by_value, added = field.by_value, dict.fromkeys(choices, bit)
+        for choice in added.keys() & by_value.keys():
+            added[choice] |= by_value[choice]
+        by_value.update(added)
+        field.tested |= bit
+
+
+class Prefilter:
+    """A quick and cautious test of whether any hook of several mods may want an event."""
+
+    __slots__ = ("_gated", "_others", "always")
+
+    def __init__(self, indexes: Iterable[MatcherIndex]) -> None:
+        self.always = False
+        # Most matchers name a tool or a command, so their mods are filed under it.
+        self._gated: dict[str, dict[str, list[MatcherIndex]]] = {}
+        self._others: list[MatcherIndex] = []
+        room = _MOST_MERGED
+        for index in indexes:
+            if index.always or len(self._others) > 4 * _MOST_JUDGED:
+                self.always = True
+                break
+            if (gate := index.gate()) is None or len(gate[1]) > room:
+                self._others.append(index)
+                continue
+            room -= len(gate[1])
+            by_value = self._gated.setdefault(gate[0], {})
+            for value in gate[1]:
+                by_value.setdefault(value, []).append(index)
+
+    def may_match(self, e: dict[str, Any]) -> bool:
+        if self.always:
+            return True
+        for name, by_value in self._gated.items():
+            value = e.get(name)
+            if isinstance(value, str):
+                if value in by_value and _any_may(by_value[value], e):
+                    return True
+            elif isinstance(value, list | tuple):
+                return True
+        return bool(self._others) and _any_may(self._others, e)
+
+
+def _any_may(indexes: list[MatcherIndex], e: dict[str, Any]) -> bool:
+    most = 4 * _MOST_JUDGED // len(indexes)
+    return not most or any(index.find(0, e, most)[0] >= 0 for index in indexes)
