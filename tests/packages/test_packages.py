@@ -69,7 +69,7 @@ def test_a_folder(folder):
     package = read(root)
     assert (package.name, package.version, package.root) == ("m", "1", str(root))
     assert (package.source.language, package.source.entry) == ("javascript", "hooks/register.ts")
-    assert set(package.source.files) == {"hooks/register.ts", "lib/café.js", "index.d.ts"}
+    assert set(package.source.files) == {*files, "index.d.ts", "x.py"}
     assert (package.dependencies, package.manifest.modhost.guard) == (("a", "b", "c"), True)
     assert (package.types, package.warnings) == ("type A = 1", [])
 
@@ -131,7 +131,7 @@ def test_a_plugin_without_modules_is_no_mod(folder):
 def test_files_past_the_limits_are_left_out(folder):
     extra = {"dist/big.js": "x" * 2_001, "hooks/near.js": "x" * 2_000, "bad.js": b"\xff"}
     package = read(folder(plugin() | extra | {f"far/{n}.js": "x" * 1_900 for n in range(2)}))
-    assert set(package.left_out) == {"dist/big.js", "far/1.js", "bad.js"}
+    assert set(package.source.left_out) == {"dist/big.js", "far/1.js", "bad.js"}
     assert sum(map(len, package.source.files.values())) <= LIMITS.source_bytes
 
 
@@ -142,7 +142,7 @@ def test_links_stay_inside_and_fifos_are_not_opened(folder):
     (root / "in.js").symlink_to("lib/café.js")
     (root / "lib/loop").symlink_to("..")
     os.mkfifo(root / "pipe.js")
-    assert set(read(root).source.files) == {"hooks/register.ts", "lib/café.js", "in.js"}
+    assert set(read(root).source.files) == {*plugin(), "in.js"}
     for entry, message in [("../out.js", "links out"), ("../pipe.js", "regular")]:
         with pytest.raises(LoadError, match=message):
             read(folder(plugin(entry)))

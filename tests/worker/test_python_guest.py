@@ -57,7 +57,7 @@ def test_a_call_inside_try_is_no_tail_call(hook):
     assert mod.start() == [["next", 2, 1, None]]
     assert mod.reject(1, "TypeError") == [["return", 2, {"deny": "TypeError"}]]
     mod.start()
-    assert mod.reject(2) == [["throw", 2, "HooksError", "no", "mod.py:6", 2]]
+    assert mod.reject(2) == [["throw", 2, "HooksError", "no", "mod.py:6", 2, ""]]
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_a_value_that_is_not_json_fails_the_hook(hook, value):
 def test_text_for_people_may_hold_anything(hook):
     reply = hook("print('\\ud800')\nraise ValueError('\\udfff')").start()
     assert reply[0] == ["log", "info", "\\ud800"]
-    assert reply[1] == ["throw", 2, "ValueError", "\\udfff", "mod.py:6", 0]
+    assert reply[1][:6] == ["throw", 2, "ValueError", "\\udfff", "mod.py:6", 0]
 
 
 def test_output_is_bounded(hook):
@@ -437,18 +437,15 @@ def test_imports(make):
 @pytest.mark.parametrize(
     ("code", "remedy"),
     [
-        ("open('x')", "api.fs"),
-        ("import pkgutil; pkgutil.get_data('pkg', 'a.txt')", "Python module"),
-        ("import importlib.resources as r; r.files('pkg')", "Python module"),
-        ("import importlib.resources as r; r.read_text('pkg', 'a.txt')", "Python module"),
-        ("import pathlib; pathlib.Path('x').read_text()", "api.fs"),
+        ("open('x', 'w')", "api.fs"),
+        ("import pathlib; pathlib.Path('x').write_text('')", "api.fs"),
         ("import socket; socket.socket()", "api.http"),
         ("import time; time.sleep(1)", "asyncio.sleep"),
         ("import subprocess; subprocess.run(['x'])", "api.process"),
     ],
 )
 def test_what_a_sandbox_lacks_says_what_to_use(hook, code, remedy):
-    [[_, _, name, message, where, _]] = hook(code).start()
+    [[_, _, name, message, where, *_]] = hook(code).start()
     assert (name, where) == ("PermissionError", "mod.py:5")
     assert remedy in message
 
@@ -474,15 +471,6 @@ def test_a_missing_package_says_where_to_put_it(hook):
     [[_, _, name, message, *_]] = hook("import six").start()
     assert name == "ModuleNotFoundError"
     assert "--target MOD/vendor" in message
-
-
-def test_utc_is_the_only_time_zone(hook):
-    mod = hook("""
-        import datetime, zoneinfo
-        return [str(datetime.datetime(2030, 1, 1, tzinfo=zoneinfo.ZoneInfo(e["zone"])))]
-    """)
-    assert mod.start({"zone": "UTC"}) == [["return", 2, ["2030-01-01 00:00:00+00:00"]]]
-    assert "datetime.timezone" in mod.start({"zone": "Europe/Paris"})[0][3]
 
 
 def test_instances_have_their_own_randomness_and_the_real_date(hook):

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from modhost_worker.python.guest.files import Files
 from modhost_worker.python.guest.scan.flags import SourceFlags
 from modhost_worker.python.guest.scan.plan import plan_hook
 from modhost_worker.python.guest.sources import Sources
@@ -127,9 +128,9 @@ def test_a_handler_that_answers_nothing_gets_a_warning(handler, warns):
 def watches(use, head="", files=None):
     """Whether the pump may hand the result back without encoding it again."""
     source = hook_source(f"r = await next(e)\n{use}\nreturn r", head=head)
-    sources = Sources("mod.py", {"mod.py": source, **(files or {})})
+    sources = Sources("mod.py", Files({"files": {"mod.py": source, **(files or {})}}))
     [hook] = [s for s in sources.tree("mod.py").scopes.values() if s.bindings.get("next")]
-    return plan_hook(hook, SourceFlags(sources, sources.files)).relays
+    return plan_hook(hook, SourceFlags(sources, sources.files.texts)).relays
 
 
 @pytest.mark.parametrize(

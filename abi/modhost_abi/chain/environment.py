@@ -25,6 +25,7 @@ from modhost_abi.wire.records import ABORTED, Failure, FailureCause, Outcome, Re
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
 _LIMITS_OF_A_TABLE = Limits()  # However small the limits on events are.
 ID_LIMIT = 1 << 53
+_TRACEBACK_CHARACTERS = 16_000
 LOG_LINE_BYTES = 64  # What a line costs besides its text, so that empty ones are not free.
 _ENDINGS = {
     guest.ReturnMessage,
@@ -254,7 +255,8 @@ class Environment(ABC):
         exhausted = name == "MemoryError" or (name, text) == ("InternalError", "out of memory")
         if exhausted and self.confined:
             text = f"out of memory; Limits.memory_bytes is {self.limits.memory_bytes:,}"
-        return Failure(self.name, "throw", text, name, error.where[:300])
+        traceback = error.traceback[:_TRACEBACK_CHARACTERS]
+        return Failure(self.name, "throw", text, name, error.where[:300], traceback)
 
     def _next(self, run: Run | None, serving: Run, message: guest.NextMessage) -> None:
         id = self._fresh(message.id)

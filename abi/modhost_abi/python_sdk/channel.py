@@ -22,6 +22,8 @@ class Channel:
         self.name = self.root = ""
         self.awaited: dict[int, Any] = {}  # By id: a `Pending`, or a timer's callback.
         self.message_bytes = 8 << 20
+        # Only a sandbox sets it: the frames of a native mod hold the server's paths.
+        self.format_traceback: Callable[[BaseException], str] = lambda error: ""
         self._last_id = 0
 
     def introduce(self, program: Mapping[str, Any]) -> None:
@@ -55,12 +57,14 @@ class Channel:
 
     def throw(self, run: str, error: BaseException, id: int = 0) -> None:
         fields = ",".join(map(wire.quote, describe(error, self.port.locate)))
-        self.emit(f'["throw",{run},{fields},{id}]')
+        traceback = wire.quote("" if id else self.format_traceback(error))
+        self.emit(f'["throw",{run},{fields},{id},{traceback}]')
 
     def report(self, error: BaseException) -> None:
         """Log an exception that has no run to fail."""
         name, message, where = describe(error, self.port.locate)
-        self.log("unhandled", f"{name}: {message} ({where})" if where else f"{name}: {message}")
+        summary = f"{name}: {message} ({where})" if where else f"{name}: {message}"
+        self.log("unhandled", f"{summary}\n{self.format_traceback(error)}".rstrip())
 
 
 async def call(function: Callable[..., Any], *arguments: object) -> Any:

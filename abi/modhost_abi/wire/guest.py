@@ -24,7 +24,8 @@ how much of its budget that run has used.
 
 `context` is {event, origin, budgetMs, op?, stream?}; a handler's adds {error, called}.
 `budgetMs` is 0 when unmetered. `program` is {name, root, entry, files: {path: text}, options,
-calls}, where `calls` is the scanned list of `noun.method`.
+calls}, where `calls` is the scanned list of `noun.method`. Python's adds `packed`, {path: zlib in
+base64}, and `leftOut`, {path: why}; JavaScript's adds the `lines` and `maps` of `Prepared`.
 
 On an op, `{value: undefined}` travels as {"value": null, "isAbsent": true}. On `engine.create`
 the table travels as {noun: {method: true | handle}}: `true` for a method as `next` gave it, and
@@ -98,6 +99,7 @@ class ThrowMessage(_Message):
     message: str
     where: str = ""  # The mod's own "file:line", if known.
     id: int = 0
+    traceback: str = ""
 
 
 class MissMessage(_Message):

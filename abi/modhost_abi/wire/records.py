@@ -32,6 +32,7 @@ class Failure(_Record, frozen=True):
     message: str
     name: str = "Error"  # The class of what was thrown.
     where: str = ""
+    traceback: str = ""  # For the mod's author alone, so no text that a model may see holds it.
 
     def __str__(self) -> str:
         if self.cause == "throw":

@@ -9,6 +9,11 @@ from modhost_abi.limits import Limits
 LENGTH_BYTES = 4  # Of the big-endian length before each message to and from the helper process.
 _MOST_NAMES = 1024  # In each of a scan's lists.
 _MOST_BYTES = 1 << 20
+MANIFEST = ".claude-plugin/plugin.json"
+_ADDED_TO_THE_SCAN = (
+    *("env_reads", "env_writes", "state_reads", "state_writes"),
+    *("commands", "tools", "next_to"),
+)
 
 
 class Problem(msgspec.Struct):
@@ -18,6 +23,8 @@ class Problem(msgspec.Struct):
     line: int
     message: str
     warning: bool = False
+    # The list in the manifest that would make it no problem, as the scan then need not follow it.
+    unless: Literal["", "calls", "events"] = ""
 
     def __str__(self) -> str:
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
@@ -86,15 +93,53 @@ class Declared(msgspec.Struct, forbid_unknown_fields=True, frozen=True, rename="
     next_to: tuple[Literal["user", "append", "builtin", "core"], ...] = ()
     reads_trace: bool = False
 
+    def over(self, scan: Scan) -> Scan:
+        """What the mod is held to: the scan, with the lists that are declared in place of its."""
+        problems = [
+            _with_remedy(problem)
+            for problem in scan.problems
+            if not problem.unless or getattr(self, problem.unless) is None
+        ]
+        added: dict[str, Any] = {
+            name: sorted({*getattr(scan, name), *declared})
+            for name in _ADDED_TO_THE_SCAN
+            if (declared := getattr(self, name))
+        }
+        if self.events is not None:
+            added["hooks"] = [ScannedHook(event, MANIFEST) for event in dict.fromkeys(self.events)]
+            problems += _left_out("events", scan.events, self.events)
+        if self.calls is not None:
+            added["calls"] = sorted(set(self.calls))
+            problems += _left_out("calls", scan.calls, self.calls)
+        reads_trace = scan.reads_trace or self.reads_trace
+        return msgspec.structs.replace(scan, **added, reads_trace=reads_trace, problems=problems)
+
+
+def _with_remedy(problem: Problem) -> Problem:
+    if not problem.unless:
+        return problem
+    remedy = (
+        f'or list its {problem.unless} in the manifest: "modhost": {{"{problem.unless}": [...]}}'
+    )
+    return Problem(problem.file, problem.line, f"{problem.message}; {remedy}")
+
+
+def _left_out(field: str, seen: list[str], declared: tuple[str, ...]) -> list[Problem]:
+    names = ", ".join(sorted(set(seen) - set(declared)))
+    message = f'the code uses {names:.300}, which "{field}" leaves out and the host will refuse'
+    return [Problem(MANIFEST, 0, message, warning=True)] if names else []
+
 
 class Source(msgspec.Struct):
-    """A mod's code as it was read. Paths are relative to its folder, with forward slashes."""
+    """A mod's files as they were read. Paths are relative to its folder, with forward slashes."""
 
     language: str  # "python", "javascript" or "wasm"
     entry: str
     files: dict[str, bytes]
     test: bool = False  # JavaScript: `entry` is a test file, which is compiled but not scanned.
     declared: Declared = Declared()
+    left_out: dict[str, str] = {}  # Why each of its other files is not in `files`.
+    rehearsal: bool = False  # Python: loading also runs the imports that are inside functions.
 
 
 class Prepared(msgspec.Struct):
@@ -105,6 +150,7 @@ class Prepared(msgspec.Struct):
     files: dict[str, str] = {}  # JavaScript: the modules, compiled and with imports resolved.
     binary: bytes = b""  # WASM: the module, compiled by the host's own engine.
     lines: dict[str, list[int]] = {}  # For each of `files`, the author's line of each of its lines.
+    maps: dict[str, str] = {}  # For those of `files` that are bundles, where their code came from.
 
     def within(self, limits: Limits) -> "Prepared":
         """Itself, or only the problem if its scan is too large."""

@@ -17,6 +17,7 @@ from modhost._cli.common import MEMORY_STORE, as_json, grants_option, say
 from modhost._cli.contract import declared_keys
 from modhost._packages import NotAMod, Package, read_package
 from modhost._packages.manifest import MANIFEST
+from modhost._packages.reading import SCRIPT_SUFFIXES
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS, NOUNS, suggest
 from modhost_abi.limits import Limits
@@ -107,7 +108,8 @@ def _place(package: Package, pattern: str) -> str:
     """The scan keeps no positions for names, so give the first line that spells one."""
     source = package.source
     for path, content in source.files.items() if source.language != "wasm" else ():
-        if match := re.search(pattern.encode(), content):
+        is_code = path.endswith((".py", *SCRIPT_SUFFIXES))
+        if is_code and (match := re.search(pattern.encode(), content)):
             line = content.count(b"\n", 0, match.start()) + 1
             return f"{path}:{line}"
     return source.entry

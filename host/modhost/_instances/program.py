@@ -66,9 +66,9 @@ class Program:
             "files": {},
         }
         if source.language == "python":
-            program["files"] = {path: text.decode() for path, text in source.files.items()}
+            program |= package.python_files
         elif source.language == "javascript" and prepared is not None:
-            program |= {"files": prepared.files, "lines": prepared.lines}
+            program |= {"files": prepared.files, "lines": prepared.lines, "maps": prepared.maps}
         return encode(program)
 
 

@@ -87,8 +87,7 @@ class Loader:
         """Raise `LoadError` unless the mod may load. Returns whether its code may run."""
         spec, parts = instance.spec, self._parts
         scan = spec.program.scan
-        if scan.errors:
-            refuse(instance, [*scan.errors, *spec.program.package.left_out.values()])
+        refuse(instance, scan.errors)
         refuse(instance, checks.unknown_events(scan, parts.known_names()))
         refuse(instance, checks.forbidden_skips(scan, spec.tier))
         _check_grants(instance, checks.perhaps_own(scan))
@@ -98,9 +97,7 @@ class Loader:
         program = instance.spec.program
         outcome = await instance.load(self._services.limits)
         if isinstance(outcome, Rejection):
-            # A Python import of a file that was left out fails only now.
-            left_out = program.package.left_out.values()
-            refuse(instance, [outcome.failure or outcome.message, *left_out])
+            refuse(instance, [outcome.failure or outcome.message])
         refuse(instance, registration_faults(instance, instance.hooks))
         if program.unscanned:
             scan = Scan([ScannedHook(hook.pattern, instance.name) for hook in instance.hooks])
@@ -209,7 +206,8 @@ class Loader:
         if isinstance(outcome, Rejection):
             why = f"it could not be scanned: {outcome.failure}"
             return Prepared(Scan(problems=[Problem(entry, 0, why)]))
-        return Prepared(msgspec.json.decode(outcome, type=Scan), entry).within(limits)
+        scan = program.package.source.declared.over(msgspec.json.decode(outcome, type=Scan))
+        return Prepared(scan, entry).within(limits)
 
     async def _raise_start(self, instance: Instance) -> list[str]:
         """Why its hooks failed, if they did."""

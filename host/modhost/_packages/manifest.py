@@ -11,9 +11,9 @@ from modhost._base.text import printable
 from modhost._packages.options import Option
 from modhost._packages.text import decode_utf8
 from modhost_abi.events.patterns import is_glob, well_formed
+from modhost_abi.wire.scan import MANIFEST as MANIFEST
 from modhost_abi.wire.scan import Declared
 
-MANIFEST = ".claude-plugin/plugin.json"
 HOOKS = "hooks/hooks.json"
 
 # Spaces, separators, control characters, bidirectional marks and lone surrogates.

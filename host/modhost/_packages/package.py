@@ -13,6 +13,7 @@ from modhost._base.errors import LoadError
 from modhost._base.text import Pieces, pieces_of, printable
 from modhost._packages.manifest import Manifest, check_name
 from modhost._packages.options import secrets_in
+from modhost._packages.shipping import python_files
 from modhost_abi.wire.scan import Source
 
 _SECRET_BYTES = 16 << 10  # Each copy of a mod keeps an index of them.
@@ -25,8 +26,6 @@ class Package:
     source: Source = field(repr=False)
     types: str | None = field(default=None, repr=False)
     warnings: list[str] = field(default_factory=list)
-    # Why each of these is missing from `source`. That matters only if the mod imports it.
-    left_out: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -49,6 +48,10 @@ class Package:
         """The same for the same content, wherever and whenever it was read."""
         content = (self.source, self.manifest, self.types)
         return hashlib.sha256(msgspec.msgpack.encode(content, order="deterministic")).hexdigest()
+
+    @cached_property
+    def python_files(self) -> dict[str, Any]:
+        return python_files(self.source) if self.source.language == "python" else {}
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options that `register` gets, or `LoadError`. Undeclared keys pass through."""

@@ -1,5 +1,6 @@
 """From a path to a `Package`."""
 
+import codecs
 import os
 import posixpath
 
@@ -22,6 +23,7 @@ from modhost_abi.wire.scan import Source
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(SCRIPT_SUFFIXES, "javascript")}
+_NATIVE_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
 
 
 class NotAMod(LoadError):
@@ -35,8 +37,11 @@ def read_package(path: str | os.PathLike[str], limits: Limits) -> Package:
         package = _read(place, limits)
     except LoadError as error:
         kind = NotAMod if isinstance(error, NotAMod) else LoadError
-        raise kind(printable(f"{os.fspath(path)}: {error}")) from None
-    _ = package.digest  # Hashed here, so that the event loop never has to.
+        # The message may be shown to a tenant, who has no business with the server's folders.
+        refusal = kind(printable(f"{os.path.basename(place)}: {error}"))
+        refusal.add_note(printable(f"It was read from {place}"))
+        raise refusal from None
+    _ = package.digest, package.python_files  # Made here, so that the event loop never has to.
     return package
 
 
@@ -87,9 +92,13 @@ def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
         manifest, warnings = parse_manifest(tree.read(MANIFEST, "file_bytes"))
     except Missing as error:
         raise LoadError(f'{error}; add it, holding at least {{"name": "my-mod"}}') from None
-    source, left_out = _read_source(tree, _find_entry(tree), limits)
+    source = _read_source(tree, _find_entry(tree), limits)
     source.declared = manifest.modhost.uses
-    warnings += [f"{reason} (it is left out of the mod)" for reason in left_out.values()]
+    warnings += [
+        f"{reason} (it is left out of the mod)"
+        for path, reason in source.left_out.items()
+        if _language(path) == source.language and not path.startswith("vendor/")
+    ]
     types = None
     if manifest.types is not None:
         contract = _inside("", manifest.types, f'{MANIFEST}: "types"')
@@ -103,7 +112,6 @@ def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
         source=source,
         types=types,
         warnings=[printable(warning) for warning in warnings],
-        left_out={path: printable(reason) for path, reason in left_out.items()},
     )
 
 
@@ -130,8 +138,8 @@ def _inside(folder: str, written: str, where: str) -> str:
     return composed(path)
 
 
-def _read_source(tree: Tree, entry: str, limits: Limits) -> tuple[Source, dict[str, str]]:
-    """The entry and the files that it might import, and why any of those were left out."""
+def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
+    """The entry, and as many of the files that it might import or read as the limits allow."""
     language = _language(entry)
     try:
         data = tree.read(entry, _size_limit(language))
@@ -139,35 +147,47 @@ def _read_source(tree: Tree, entry: str, limits: Limits) -> tuple[Source, dict[s
         raise LoadError(f'{error}; correct "modules" in {HOOKS}') from None
     source = Source(language, entry, {entry: _decode(entry, data)})
     if language == "wasm":
-        return source, {}
+        return source
     total = len(data)
     check_size(entry, total, limits, "source_bytes")
-    left_out = {}
-    for path, size in _importable(tree, entry, limits):
+    for path, size in _other_files(tree, entry, limits):
         try:
+            if path.endswith(_NATIVE_SUFFIXES):
+                raise LoadError(f"{path}: it is native code")
+            if len(source.files) >= limits.package_files:
+                raise LoadError(f"{path}: the mod has more files than Limits.package_files")
             check_size(path, size, limits, "file_bytes")
             check_size(f"{path}, with the other files", total + size, limits, "source_bytes")
             total += size
-            source.files[path] = _decode(path, tree.read(path, "file_bytes"))
+            content = tree.read(path, "file_bytes")
+            if _language(path) == language:
+                content = _decode(path, content)
+            elif path.endswith(".json"):
+                content = content.removeprefix(codecs.BOM_UTF8)
+            source.files[path] = content
         except LoadError as error:
-            left_out[path] = str(error)
-    return source, left_out
+            if len(source.left_out) < limits.package_files:
+                source.left_out[path] = printable(str(error))
+    return source
 
 
-def _importable(tree: Tree, entry: str, limits: Limits) -> list[tuple[str, int]]:
-    """The other files of the entry's language, the likeliest to be imported first."""
+def _other_files(tree: Tree, entry: str, limits: Limits) -> list[tuple[str, int]]:
+    """With their sizes, the likeliest to be needed first. Hidden files, such as `.env` and the
+    caches of tools, are no part of a mod unless they are its code or its manifest."""
     language, beside = _language(entry), entry.removesuffix(posixpath.basename(entry))
-    files = [
-        (path, size)
-        for path, size in tree.sizes().items()
-        if path != entry and _language(path) == language
-    ]
-    if len(files) >= limits.package_files:
+    sizes = tree.sizes()
+    code = {path for path in sizes if _language(path) == language}
+    if len(code) > limits.package_files:
         raise LoadError(
             f"the mod has over {limits.package_files:,} source files (Limits.package_files); "
             "move out those that it does not use"
         )
-    return sorted(files, key=lambda file: (not file[0].startswith(beside), file[1], file[0]))
+    data = {path for path in sizes if "/." not in f"/{path}" or path == MANIFEST}
+
+    def rank(path: str) -> tuple[object, ...]:
+        return not (path in code and path.startswith(beside)), sizes[path], path
+
+    return [(path, sizes[path]) for path in sorted((code | data) - {entry}, key=rank)]
 
 
 def _language(path: str) -> str:

@@ -7,12 +7,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import orjson
 from wasmtime import wat2wasm
 from wasmtime.component import Component
 
 import modhost_abi
 from modhost_worker.wasm.cache import CacheError, cached
 from modhost_worker.wasm.engine import new_engine
+from modhost_worker.zones import ZONES_VERSION, read_zones
 
 _WORLD = b"""package modhost:guest;
 world guest { export step: func(input: string) -> string; }
@@ -31,7 +33,8 @@ _COMPONENTIZE = (
 def compiled_component() -> Path:
     """Give the file of the compiled component, building it first if need be."""
     files = _guest_files()
-    key = [_builder_version(), *(part for name in files for part in (name.encode(), files[name]))]
+    key = [_builder_version(), ZONES_VERSION]
+    key += (part for name in files for part in (name.encode(), files[name]))
     announce = (
         "modhost: building the Python runtime. This happens once and takes about half a minute."
     )
@@ -61,12 +64,18 @@ def _builder_environment(scratch: Path) -> dict[str, str]:
     # componentize-py adds the packages of any virtual environment that it can find.
     kept = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
     # It unpacks a whole Python, which an interrupted build would leave in /tmp for good.
-    return {**kept, "PATH": "", "TMPDIR": str(scratch), "PYTHONPATH": os.pathsep.join(sys.path)}
+    return {
+        **kept,
+        "PATH": "",
+        "RUST_BACKTRACE": "0",
+        "TMPDIR": str(scratch),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
 
 
 def _build(files: dict[str, bytes], output: Path) -> None:
     stage, wasm = output.with_name("stage"), output.with_name("guest.wasm")
-    for name, content in files.items():
+    for name, content in (files | {"_guest/zones.json": orjson.dumps(read_zones())}).items():
         (stage / name).parent.mkdir(parents=True, exist_ok=True)
         (stage / name).write_bytes(content)
     arguments = ["-d", "guest.wit", "-w", "guest", "componentize", "_guest.app", "-o", str(wasm)]

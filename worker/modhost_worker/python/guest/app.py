@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.machinery import PathFinder
 
 from .snapshot import Library, immortalize_all, plug_gaps
+from .zones import install_zones, read_zones
 
 # In the snapshot a module is shared by all instances. Imported later, it costs each its own copy.
 _COMMON = """
@@ -25,25 +26,28 @@ _BINDINGS = """
 
 
 def _prepare() -> Callable[[str], str]:
+    zones = read_zones()  # First, so that compiling the library reuses the memory that this frees.
     library = Library()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), library)
     gc.collect()
     plug_gaps()
 
     # Imported only now, so that their code is not strewn among what compiling left behind.
-    from .confine import adapt, confine, shorten_seed
+    from . import filesystem
+    from .confine import confine, shorten_seed
     from .importer import install_modhost
     from .port import Guest
     from .warm import warm_up
 
     for name in _BINDINGS.split() + _COMMON.split():
         importlib.import_module(name)
+    install_zones(zones)
     library.drop_imported()
     sys.meta_path.remove(PathFinder)
     sys.path.clear()  # From now on it names folders of the mod's.
-    library.adapt = adapt
     install_modhost()
     confine()
+    filesystem.install()
     shorten_seed()
     immortalize_all()  # Before the warm-up too, as bytecode adapts to which constants are mortal.
     warm_up()

@@ -1,9 +1,11 @@
 """Imports a mod's modules from memory."""
 
+import ast
 import builtins
 import importlib
+import pathlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -11,9 +13,9 @@ from typing import Any
 
 from modhost_abi import python_sdk as python_sdk
 
-from .sources import PACKAGE, Sources, is_package
-
-_VENDORING = "; put pure-Python packages in the mod's folder: pip install --target MOD/vendor NAME"
+from .missing import explain, is_third_party
+from .scan.tree import Tree
+from .sources import PACKAGE, VENDOR, Sources, is_package
 
 
 class ModFinder:
@@ -21,6 +23,7 @@ class ModFinder:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
+        self._files = sources.files
         self._builtins = {**vars(builtins), "__import__": self._import}
 
     def load_register(self) -> Callable[..., object]:
@@ -33,6 +36,17 @@ class ModFinder:
             raise TypeError(f"{self._sources.entry} has no function register(on)")
         return register
 
+    def run_deferred_imports(self) -> None:
+        """Run the imports inside the mod's functions, which a hook would otherwise meet first."""
+        done: set[str] = set()
+        while names := {name for name in sys.modules if name.startswith(PACKAGE)} - done:
+            done |= names
+            for name in sorted(names):
+                if (path := self._sources.paths.get(name, "")).endswith(".py"):
+                    for statement in _deferred_imports(self._sources.tree(path)):
+                        code = compile(ast.Module([statement], []), path, "exec")
+                        exec(code, dict(vars(sys.modules[name])))
+
     def _import(
         self,
         name: str,
@@ -43,51 +57,110 @@ class ModFinder:
     ) -> ModuleType:
         # `import helper` becomes `from . import helper`. Both then give the one module, and a
         # file named like a standard module hides it from this mod's code alone.
-        importer = (globals or {}).get("__file__", "")
-        if not level and (root := self._sources.root_of(name, importer)):
+        if not level and (root := self._sources.root_of(name, self._path_of(globals or {}))):
             globals, level = {"__package__": root}, 1
         try:
             return __import__(name, globals, locals, fromlist, level)
-        except ModuleNotFoundError as error:
-            if error.name and _is_third_party(error.name) and _VENDORING not in error.msg:
-                error.msg += _VENDORING
+        except ImportError as error:
+            explain(error, self._sources)
             raise
 
     def _import_module(self, name: str, package: str | None = None) -> ModuleType:
         """Find what an `import` statement in the caller's file would."""
-        importer = sys._getframe(1).f_globals.get("__file__", "")
-        if importer in self._sources.files and not name.startswith("."):
+        importer = self._path_of(sys._getframe(1).f_globals)
+        if importer and not name.startswith("."):
             name = self._sources.absolute(name, 0, importer)
         return import_module(name, package)
 
+    def _path_of(self, globals: Mapping[str, Any]) -> str:
+        return self._sources.paths.get(globals.get("__name__", ""), "")
+
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        for folder in sys.path if _is_third_party(name) else ():
-            if name not in self._sources.paths:
-                self._sources.mount(str(folder), name)
-        path = self._sources.paths.get(name)
+        sources = self._sources
+        for folder in sys.path if is_third_party(name) else ():
+            if name not in sources.paths:
+                sources.mount(str(folder), name)
+        path = sources.paths.get(name)
         if path is None:
-            return None
-        spec = ModuleSpec(name, self, origin=path, is_package=is_package(path))  # type: ignore[arg-type]
-        spec.has_location = bool(path)
+            # A library that is given the name of one of the mod's modules imports it from here.
+            root = sources.root_of(name, "") if is_third_party(name.partition(".")[0]) else None
+            own = f"{root}.{name}"
+            return ModuleSpec(name, _Alias(own)) if own in sources.paths else None  # type: ignore[arg-type]
+        place = self._files.absolute(path.removesuffix("/"))
+        spec = ModuleSpec(name, self)  # type: ignore[arg-type]
+        if path.endswith(".py"):
+            spec.origin, spec.has_location = place, True
+        if is_package(path):
+            spec.submodule_search_locations = [self._folder_of(name)]
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        if path := self._sources.paths[module.__name__]:
+        if (path := self._sources.paths[module.__name__]).endswith(".py"):
             if module.__name__.startswith(PACKAGE):
                 vars(module)["__builtins__"] = self._builtins
             for code in self._sources.code(path):
                 exec(code, vars(module))
 
     def get_source(self, name: str) -> str | None:
-        path = self._sources.paths.get(name)
-        return self._sources.text(path) if path else None
+        path = self._sources.paths.get(name, "")
+        return self._sources.text(path) if path.endswith(".py") else None
+
+    def get_data(self, path: str) -> bytes:
+        """For `pkgutil`."""
+        return pathlib.Path(path).read_bytes()
+
+    def get_resource_reader(self, name: str) -> "_Resources":
+        """For `importlib.resources`."""
+        return _Resources(self._folder_of(name))
+
+    def find_distributions(self, context: Any) -> Iterable[object]:
+        """For `importlib.metadata`, which by itself would look only along `sys.path`."""
+        from importlib.metadata import MetadataPathFinder
+
+        folders = dict.fromkeys([*context.path, self._files.absolute(VENDOR.rstrip("/"))])
+        everywhere = type(context)(name=context.name, path=list(folders))
+        return MetadataPathFinder.find_distributions(everywhere)
+
+    def _folder_of(self, name: str) -> str:
+        return self._files.absolute(self._sources.paths[name].rpartition("/")[0])
 
 
-def _is_third_party(name: str) -> bool:
-    return name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
+class _Alias:
+    """The loader of a second name for a module."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(self._name)
+
+
+class _Resources:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def files(self) -> pathlib.Path:
+        return pathlib.Path(self._folder)
+
+
+def _deferred_imports(tree: Tree) -> Iterable[ast.stmt]:
+    for statement in dict.fromkeys(tree.parents[alias] for alias in tree.imports):
+        around = list(tree.ancestors(statement, tree.top))
+        if any(isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) for node in around):
+            if not any(map(_makes_optional, around)):
+                yield statement
+
+
+def _makes_optional(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):
+        return any(word in ast.unparse(node.test) for word in ("sys.", "TYPE_CHECKING"))
+    return isinstance(node, ast.Try | ast.With)
 
 
 def install_modhost() -> None:

@@ -18,13 +18,16 @@ from modhost_abi.python_sdk.wire import size_of
 from modhost_abi.wire import kinds
 
 from .bare import BareTask
+from .files import Files
+from .filesystem import mount
 from .importer import ModFinder
 from .loop import FutureWaiter, Loop
 from .output import Output
 from .scan import scan
 from .scan.flags import SourceFlags
 from .scan.plan import plan_hook
-from .sources import Sources
+from .sources import VENDOR, Sources
+from .tracebacks import format_traceback
 
 _SCAN = str(kinds.SCAN)
 _REPLY_SLACK_BYTES = 200 << 10  # A little less than the host allows on top of one value.
@@ -50,7 +53,7 @@ class Guest:
     def __init__(self) -> None:
         self._outbox: list[str] = []
         self.emit: Callable[[str], None] = self._outbox.append
-        self._sources = Sources("", {})
+        self._sources = Sources("", Files({}))
         self._flags = SourceFlags(self._sources, ())
         self._reply_bytes = 1 << 20
         self._wrote = self._resuming = False
@@ -111,8 +114,10 @@ class Guest:
     def _read(self, program: Mapping[str, Any]) -> Sources:
         """Keep the sources of the scan, with their syntax trees, if the load has the same."""
         self._reply_bytes = program.get("messageBytes", 8 << 20) + _REPLY_SLACK_BYTES
-        if (program["entry"], program["files"]) != (self._sources.entry, self._sources.files):
-            self._sources = Sources(program["entry"], program["files"])
+        old, new = self._sources.files, Files(program)
+        read = self._sources.entry, old.root, old.texts, old.packed
+        if (program["entry"], new.root, new.texts, new.packed) != read:
+            self._sources = Sources(program["entry"], new)
         return self._sources
 
     def _note_output(self) -> None:
@@ -137,8 +142,14 @@ class Guest:
         self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
         if not self._sources.uses_asyncio:
             self.spawn = self._spawn_bare
-        self._flags = SourceFlags(self._sources, self._sources.files)
-        register = ModFinder(self._sources).load_register()
+        files = self._sources.files
+        self._flags = SourceFlags(self._sources, files.texts)
+        mount(files)
+        self._channel.format_traceback = partial(format_traceback, files)
+        finder = ModFinder(self._sources)
+        register = finder.load_register()
+        if program.get("rehearsal"):
+            finder.run_deferred_imports()
         self._ready.append(_Inheritance(copy_context()))  # type: ignore[arg-type]
         return register
 
@@ -150,7 +161,8 @@ class Guest:
         return plan_hook(scope, self._flags) if scope else _NO_PLAN
 
     def locate(self, filename: str) -> str | None:
-        return filename if filename in self._sources.files else None
+        is_own = filename in self._sources.files and not filename.startswith(VENDOR)
+        return filename if is_own else None
 
 
 def _run_of(step: str) -> str:

@@ -11,7 +11,6 @@ import marshal
 import os
 import sys
 import zlib
-from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 
@@ -27,7 +26,6 @@ class Library:
 
     def __init__(self) -> None:
         self._modules: dict[str, tuple[bytes, bool]] = {}
-        self.adapt: Callable[[ModuleType], None] = lambda module: None  # Once it is imported.
         skipped = _SKIPPED.split()
         for package in importlib.__path__[0], os.path.dirname(__file__):
             root = os.path.dirname(package)
@@ -59,7 +57,6 @@ class Library:
 
     def exec_module(self, module: ModuleType) -> None:
         exec(marshal.loads(zlib.decompress(self._modules[module.__name__][0])), vars(module))
-        self.adapt(module)
 
 
 def plug_gaps() -> None:

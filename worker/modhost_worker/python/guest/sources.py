@@ -1,21 +1,21 @@
 """A mod's files as Python modules. The scan and the importer both look names up here."""
 
 import gc
-import posixpath
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import CodeType
 
-from .parsing import compile_pieces
+from .files import Files
+from .parsing import compile_pieces, parse_pieces
 from .scan.tree import Tree
 
 PACKAGE = "__mod__"  # The mod's folder is a package, so that relative imports work everywhere.
-_VENDOR = "vendor/"
+VENDOR = "vendor/"
 _STANDARD = sys.stdlib_module_names
 _UNFOLDED_CHARACTERS = 64 << 10  # The source of which whole syntax trees are kept.
 
 
-def _module_name(path: str, library: str = _VENDOR) -> str:
+def _module_name(path: str, library: str = VENDOR) -> str:
     stem = path.removeprefix(library).removesuffix(".py").replace(".", "_")
     name = stem if path.startswith(library) else f"{PACKAGE}/{stem}"
     return name.removesuffix("/__init__").replace("/", ".")
@@ -26,37 +26,54 @@ def is_package(path: str) -> bool:
 
 
 class Sources:
-    def __init__(self, entry: str, files: Mapping[str, str]) -> None:
+    def __init__(self, entry: str, files: Files) -> None:
         self.entry = entry
         self.entry_module = _module_name(entry)
         self.files = files
-        # By module name. A folder without an __init__.py has the empty path.
+        # By module name. The path of a folder without an __init__.py ends in a slash, or is empty.
         self.paths = {PACKAGE: ""}
-        for path in files:
-            if path.endswith(".py"):
-                self._add(path)
+        for path in files.paths():
+            self._add(path)
         self._add(entry)
         self._roots = self.package_of(entry), PACKAGE
+        self.has_packed_code = any(path.endswith(".py") for path in files.packed)
         # Only through that module can code tell what kind of task runs it.
-        self.uses_asyncio = any("asyncio" in text for text in files.values())
+        self.uses_asyncio = self.has_packed_code or any(
+            "asyncio" in text for text in files.texts.values()
+        )
         self.trees: dict[str, Tree] = {}
         self._codes: dict[str, list[CodeType]] = {}
         self._parsed_characters = 0
 
     def mount(self, folder: str, name: str) -> None:
         """Let a top-level module or package be imported from one of the mod's folders."""
-        library = posixpath.normpath(f"/{folder}").lstrip("/")
+        if (library := self.files.relative(folder)) is None:
+            return
         library += "/" if library else ""
-        for path in self.files:
+        for path in self.files.paths():
             if path == f"{library}{name}.py" or path.startswith(f"{library}{name}/"):
                 self._add(path, library)
 
-    def _add(self, path: str, library: str = _VENDOR) -> None:
+    def _add(self, path: str, library: str = VENDOR) -> None:
+        """A data file is no module, but its folder can be a package, for `importlib.resources`."""
         name = _module_name(path, library)
-        if not self.paths.get(name) or is_package(path) or path == self.entry:
-            self.paths[name] = path
+        if path.endswith(".py"):
+            if not self._has_code(name) or is_package(path) or path == self.entry:
+                self.paths[name] = path
+            path = path.removesuffix("/__init__.py")
         while (name := name.rpartition(".")[0]) and name not in self.paths:
-            self.paths[name] = ""
+            path = path.rpartition("/")[0]
+            self.paths[name] = f"{path}/"
+
+    def _has_code(self, name: str) -> bool:
+        return self.paths.get(name, "").endswith(".py")
+
+    def would_provide(self, path: str, name: str) -> bool:
+        """Say whether a file that the mod lacks may be the module of that name."""
+        folder, _, file = path.rpartition("/")
+        stem = f"/{folder}/{file.partition('.')[0]}".removesuffix("/__init__")
+        wanted = name.removeprefix(f"{PACKAGE}.").replace(".", "/")
+        return file.endswith((".py", ".so", ".pyd")) and stem.endswith(f"/{wanted}")
 
     def package_of(self, path: str) -> str:
         name = _module_name(path)
@@ -66,9 +83,11 @@ class Sources:
         """Give the package of the mod's own in which an absolute import finds its module."""
         top = name.partition(".")[0]
         for root in self._roots:
-            path = self.paths.get(f"{root}.{top}")
-            # A bare folder does not hide the standard library; nor does a file, from itself.
-            if path is not None and (path not in ("", importer) or top not in _STANDARD):
+            if (path := self.paths.get(f"{root}.{top}")) is None:
+                continue
+            # A bare folder hides no library, and a file does not hide one from itself.
+            hides = path.endswith(".py") and path != importer
+            if hides or not (top in _STANDARD or top in self.paths):
                 return root
         return None
 
@@ -76,7 +95,7 @@ class Sources:
         if level:
             package = self.package_of(importer).rsplit(".", level - 1)[0]
             return f"{package}.{name}" if name else package
-        root = None if importer.startswith(_VENDOR) else self.root_of(name, importer)
+        root = None if importer.startswith(VENDOR) else self.root_of(name, importer)
         return f"{root}.{name}" if root else name
 
     def own_files(self, name: str) -> Iterator[str]:
@@ -86,12 +105,13 @@ class Sources:
             prefix += part
             if prefix not in self.paths:
                 return
-            if path := self.paths[prefix]:
-                yield path
+            if self._has_code(prefix):
+                yield self.paths[prefix]
             prefix += "."
 
     def text(self, path: str) -> str:
-        return self.files[path].removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        text = self.files.text(path).removeprefix("\ufeff")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
 
     def tree(self, path: str) -> Tree:
         if path not in self.trees:
@@ -99,7 +119,7 @@ class Sources:
             self._parsed_characters += len(text)
             tree = Tree(path, text, fold=self._parsed_characters > _UNFOLDED_CHARACTERS)
             codes = []
-            for module, code in compile_pieces(path, text):
+            for module, code in parse_pieces(path, text):
                 tree.add(module.body)
                 codes.append(code)
             tree.link()
@@ -109,7 +129,7 @@ class Sources:
     def code(self, path: str) -> list[CodeType]:
         if path == self.entry:
             self.tree(path)  # Wanted in any case, to plan its hooks.
-        return self._codes.get(path) or [code for _, code in compile_pieces(path, self.text(path))]
+        return self._codes.get(path) or compile_pieces(path, self.text(path))
 
     def drop_trees(self) -> None:
         self.trees.clear()

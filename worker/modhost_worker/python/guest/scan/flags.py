@@ -30,8 +30,9 @@ class SourceFlags:
 
     def __init__(self, sources: "Sources", own: Iterable[str]) -> None:
         self._sources = sources
-        self._own = [sources.files[path] for path in own]
-        self._all = sources.files.values()
+        self._own = [sources.files.texts[path] for path in own]
+        self._all = sources.files.texts.values()
+        self._unread = sources.has_packed_code  # Too much to search, so it may do anything.
 
     def may_replace(self, name: str) -> bool:
         """Say whether a module's name may be set other than by a statement that binds it."""
@@ -39,7 +40,7 @@ class SourceFlags:
 
     @cached_property
     def _edits_namespaces(self) -> bool:
-        return _mention(self._own, _NAMESPACES)
+        return self._unread or _mention(self._own, _NAMESPACES)
 
     @cached_property
     def _stored_attributes(self) -> set[str]:
@@ -52,16 +53,16 @@ class SourceFlags:
     @cached_property
     def needs_tasks(self) -> bool:
         """It could tell that a hook runs without a task, and so without a context of its own."""
-        return _mention(self._own, _TASKS)
+        return self._unread or _mention(self._own, _TASKS)
 
     @cached_property
     def overloads_operators(self) -> bool:
-        return any(map(_OPERATOR.search, self._all))
+        return self._unread or any(map(_OPERATOR.search, self._all))
 
     @cached_property
     def extends_logging(self) -> bool:
         """A filter that hides secrets, say, edits the arguments of a record in place."""
-        return _mention(self._all, _LOGGING)
+        return self._unread or _mention(self._all, _LOGGING)
 
     def is_standard(self, module: str, importer: str) -> bool:
         found = self._sources.absolute(module, 0, importer)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Visit = Callable[[Tree, ast.Name], None]
 
 _MOST_PROBLEMS = 50
+_PROBLEM_FIELDS = "warning", "unless", "file", "line", "message"  # Sorted so, the gravest lead.
 _LISTS = "calls env_reads env_writes state_reads state_writes commands tools next_to"
 _IN_FULL = "write each call in full, as {0}.noun.method(...)"
 _OWN_FUNCTION = "a function or method defined in this mod's files"
@@ -28,7 +29,7 @@ class Scanner:
         self._sources = sources
         self._values = Values(sources)
         self._found: dict[str, set[Any]] = {name: set() for name in _LISTS.split()}
-        self._problems: dict[tuple[bool, str, int, str], None] = {}
+        self._problems: dict[tuple[bool, str, str, int, str], None] = {}
         self._reads_trace = False
         self._followed: set[tuple[Scope, str, Visit]] = set()
         # By the call of `on`: its tree, what is reported of it, and the hook as it is written.
@@ -50,20 +51,22 @@ class Scanner:
             self._report(self._path, 0, f"the code is too large or too deep to parse; {remedy}")
         trees = self._sources.trees.values()
         return {
-            "hooks": [hook for _, hook, _ in self._hooks.values()],
+            "hooks": [hook for _, hook, _ in self._hooks.values() if hook["pattern"]],
             **{name: sorted(found) for name, found in self._found.items()},
             "reads_trace": self._reads_trace or any("trace" in tree.attributes for tree in trees),
             "problems": [
-                {"file": file, "line": line, "message": message, "warning": warning}
-                for warning, file, line, message in sorted(self._problems)[:_MOST_PROBLEMS]
+                dict(zip(_PROBLEM_FIELDS, problem, strict=True))
+                for problem in sorted(self._problems)[:_MOST_PROBLEMS]
             ],
         }
 
-    def _report(self, path: str, line: int, message: str, warning: bool = False) -> None:
-        self._problems[warning, path, line, message[:500]] = None
+    def _report(
+        self, path: str, line: int, message: str, unless: str = "", warning: bool = False
+    ) -> None:
+        self._problems[warning, unless, path, line, message[:500]] = None
 
-    def _problem(self, tree: Tree, node: Any, message: str) -> None:
-        self._report(tree.path, node.lineno, message)
+    def _problem(self, tree: Tree, node: Any, message: str, unless: str = "") -> None:
+        self._report(tree.path, node.lineno, message, unless)
 
     def _syntax_error(self, error: SyntaxError) -> None:
         message = f"{type(error).__name__}: {error.msg}"
@@ -142,9 +145,8 @@ class Scanner:
         if type(call) is ast.Call and call.func is use:
             self._register(tree, call)
         elif not self._follow_argument(tree, use, self._visit_on):
-            self._problem(
-                tree, use, f'"{use.id}" is used as a value; call it, or pass it to {_OWN_FUNCTION}'
-            )
+            message = f'"{use.id}" is used as a value; call it, or pass it to {_OWN_FUNCTION}'
+            self._problem(tree, use, message, "events")
 
     def _register(self, tree: Tree, call: ast.Call) -> None:
         pattern = string(argument(call, 0, "pattern"))
@@ -158,11 +160,11 @@ class Scanner:
             matcher, function = None, matcher
         if pattern is None:
             remedy = 'spell it out, as in on("tool.call")'
-            self._problem(
-                tree, call, f"the event name passed to on() is not a string literal; {remedy}"
-            )
-        elif function is None:
-            self._problem(tree, call, f'on("{pattern}") has no hook; pass one, or write @on(...)')
+            message = f"the event name passed to on() is not a string literal; {remedy}"
+            self._problem(tree, call, message, "events")
+        if function is None:
+            message = f'on("{pattern or "..."}") has no hook; pass one, or write @on(...)'
+            self._problem(tree, call, message, "events")
         else:
             hook = {"pattern": pattern, "file": tree.path, "line": call.lineno}
             if type(matcher) is ast.Dict:
@@ -188,15 +190,16 @@ class Scanner:
                         )
                     for node in again:
                         message = f'"{name}" is declared again (shadowed); use another name'
-                        self._problem(tree, node, message)
+                        self._problem(tree, node, message, "events")
 
     # Hooks and handlers
 
     def _follow_hook(self, tree: Tree, hook: dict[str, Any], function: ast.AST) -> None:
         targets = self._values.functions(tree, function)
         if not targets:
-            message = f'the hook of on("{hook["pattern"]}") cannot be found; pass {_OWN_FUNCTION}'
-            self._report(tree.path, hook["line"], message)
+            call = f'on("{hook["pattern"] or "..."}")'
+            message = f"the hook of {call} cannot be found; pass {_OWN_FUNCTION}"
+            self._report(tree.path, hook["line"], message, "calls")
         elif not any(map(_takes_three, targets)):
             self._report(tree.path, hook["line"], "a hook takes three parameters: (api, e, next)")
         for target in targets:
@@ -241,14 +244,15 @@ class Scanner:
         if type(noun) is not ast.Attribute:
             if not self._follow_argument(tree, use, self._visit_api):
                 remedy = f"{in_full}, or pass {use.id} to {_OWN_FUNCTION}"
-                self._problem(tree, use, f"{use.id} {_misuse(noun)}; {remedy}")
+                self._problem(tree, use, f"{use.id} {_misuse(noun)}; {remedy}", "calls")
         elif noun.attr == "plugin" and isinstance(method, ast.Attribute | ast.Subscript):
             pass
         elif type(method) is not ast.Attribute:
-            self._problem(tree, use, f"{use.id}.{noun.attr} is used as a value; {in_full}")
+            self._problem(tree, use, f"{use.id}.{noun.attr} is used as a value; {in_full}", "calls")
         elif type(call := tree.parents[method]) is not ast.Call or call.func is not method:
             name = f"{use.id}.{noun.attr}.{method.attr}"
-            self._problem(tree, use, f"{name} is used as a value; call it, in a lambda if need be")
+            message = f"{name} is used as a value; call it, in a lambda if need be"
+            self._problem(tree, use, message, "calls")
         else:
             self._record_call(tree, call, f"{noun.attr}.{method.attr}")
 
@@ -259,14 +263,16 @@ class Scanner:
         access = f"{noun}_reads" if name.endswith(".get") else f"{noun}_writes"
         if name in ("env.get", "env.set"):
             if (variable := string(argument(call, 0, "name"))) is None:
-                self._problem(tree, call, f"api.{name} takes a literal name as its first argument")
+                message = f"api.{name} takes a literal name as its first argument"
+                self._problem(tree, call, message, "calls")
             else:
                 found[access].add(variable)
         elif name in ("state.get", "state.set"):
             reference = tuple(self._values.field(tree, call, key) for key in ("plugin", "key"))
             if None in reference:
                 shape = '{"plugin": "...", "key": "..."}, in place or as a constant'
-                self._problem(tree, call, f"api.{name} takes a literal plugin and key: {shape}")
+                message = f"api.{name} takes a literal plugin and key: {shape}"
+                self._problem(tree, call, message, "calls")
             else:
                 found[access].add(reference)
         elif name in ("command.register", "tool.register"):

@@ -175,8 +175,8 @@ class Values:
         return self._bindings(tree.owner(name) or tree.top, name.id)
 
     def exported(self, module: str, name: str) -> list[Definition]:
-        path = self._sources.paths.get(module)
-        found = self._bindings(self._sources.tree(path).top, name) if path else []
+        path = self._sources.paths.get(module, "")
+        found = self._bindings(self._sources.tree(path).top, name) if path.endswith(".py") else []
         return found or ([f"{module}.{name}"] if f"{module}.{name}" in self._sources.paths else [])
 
     def _bindings(self, scope: Scope, name: str) -> list[Definition]:

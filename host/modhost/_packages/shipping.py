@@ -1,0 +1,30 @@
+"""A Python mod's files as its guest takes them."""
+
+import base64
+import zlib
+from typing import Any
+
+from modhost_abi.wire.scan import Source
+
+# The guest searches this much code for what would spoil its shortcuts, and assumes the worst of
+# the rest. Everything else stays deflated in its memory until it is read.
+_PLAIN_BYTES = 256 << 10
+
+
+def python_files(source: Source) -> dict[str, Any]:
+    """The fields of a `program` that hold them. This takes about 15 ms for each MB."""
+    plain: dict[str, str] = {}
+    packed: dict[str, str] = {}
+    room = _PLAIN_BYTES
+    for path, content in source.files.items():
+        if path == source.entry or (path.endswith(".py") and len(content) <= room):
+            plain[path] = content.decode()
+            room -= len(content)
+        else:
+            packed[path] = base64.b64encode(zlib.compress(content, 1)).decode()
+    return {
+        "files": plain,
+        "packed": packed,
+        "leftOut": source.left_out,
+        "rehearsal": source.rehearsal,
+    }
