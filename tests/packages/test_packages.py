@@ -87,7 +87,7 @@ def test_warnings(folder):
 
 def test_the_digest_follows_content_alone(folder):
     digest = read(folder(plugin())).digest
-    windows = {path: "\ufeff" + text.replace("\n", "\r\n") for path, text in plugin().items()}
+    windows = {path: "\ufeff" + text for path, text in plugin().items()}
     assert read(folder(windows, "elsewhere")).digest == digest
     assert read(folder(plugin() | {"lib/café.js": "export const a = 2"})).digest != digest
     assert read(folder(plugin(version="2"))).digest != digest

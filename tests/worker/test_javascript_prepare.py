@@ -90,7 +90,7 @@ def test_imports_of_types_are_erased_whatever_they_name():
         ("import 'node:path'", 'cannot import "node:path": a mod imports only'),
         ("import '/etc/a.js'", "a mod imports only"),
         ("import '../a.js'", "outside the mod's folder"),
-        ("import './data.json'", "JSON files cannot be imported"),
+        ("import './data.json'", "the mod has no"),
         ("export * from './absent'", 'no script at "absent"'),
         ("import 'claude-code/testing'", "only a test may use the test kit"),
         ("import '\\x1b[2J\\n'", r'"\x1b[2J\n"'),

@@ -98,7 +98,7 @@ def test_load_reports_the_hooks_of_a_mod_with_several_files(load):
 )
 def test_a_load_error_names_the_line_of_the_source(load, source, name):
     guest = load("", "import 'a.ts';", {"a.ts": source}, lines={"a.ts": [1, 40]})
-    [[kind, _, thrown, _, where, _]] = guest.loaded
+    [[kind, _, thrown, _, where, *_]] = guest.loaded
     assert (kind, thrown, where) == ("throw", name, "a.ts:40")
 
 
@@ -142,7 +142,7 @@ def test_a_rejection_that_is_let_through_names_its_call(hook):
     assert guest.start() == [["next", RUN, 1, "core"]]
     error = {"name": "HooksError", "message": "no", "code": None}
     assert guest.send(kinds.REJECT, 1, error, NOTHING) == [
-        ["throw", RUN, "HooksError", "no", "", 1]
+        ["throw", RUN, "HooksError", "no", "", 1, ""]
     ]
 
 
@@ -280,7 +280,8 @@ def test_only_rejections_that_nothing_handles_are_reported(hook):
         "($, e, next) => { const fail = async (why) => { throw new Error(why) };"
         "fail('seen').catch(() => {}); fail('lost'); next(e); return 1 }"
     )
-    assert guest.start()[2:] == [["log", "unhandled", "Error: lost (main.ts:1)"]]
+    [[_, level, text]] = guest.start()[2:]
+    assert (level, text.splitlines()[0]) == ("unhandled", "Error: lost (main.ts:1)")
 
 
 def test_output_is_bounded(hook):

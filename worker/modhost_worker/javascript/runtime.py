@@ -19,6 +19,7 @@ from modhost_worker.wasm import bindings
 from modhost_worker.wasm.cache import cached
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
 from modhost_worker.wasm.sandbox import Sandbox, Trapped
+from modhost_worker.zones import ZONES_VERSION, read_zones
 
 _HERE = Path(__file__).parent
 _INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.
@@ -74,11 +75,10 @@ class JavaScriptRuntime:
         return self._compiled(f"quickjs-{name}", [text], lambda: bytes(wasmtime.wat2wasm(text)))
 
     def _booted_guest(self) -> wasmtime.Module:
-        binary, script = _quickjs(), _boot_script()
+        binary, sources = _quickjs(), _guest_sources()
         recipe = [(_HERE / name).read_bytes() for name in ("glue.wat", "image.py")]
-        return self._compiled(
-            "quickjs", [binary, script, *recipe], lambda: self._boot(binary, script)
-        )
+        key = [binary, orjson.dumps(sources), ZONES_VERSION, *recipe]
+        return self._compiled("quickjs", key, lambda: self._boot(binary, _boot_script(sources)))
 
     def _compiled(self, name: str, key: list[bytes], make: Callable[[], bytes]) -> wasmtime.Module:
         def build(path: Path) -> None:
@@ -129,14 +129,29 @@ def _quickjs() -> bytes:
     return Path(spec.origin).with_name("_guest.wasm").read_bytes()
 
 
-def _boot_script() -> bytes:
+def _guest_sources() -> dict[str, str]:
     folder = _HERE / "guest"
-    sources = {
+    return {
         f"/{path.relative_to(folder).as_posix()}": path.read_text(encoding="utf-8")
         for path in sorted(folder.rglob("*.js"))
     }
-    boot = sources.pop("/boot.js").rstrip().removesuffix(";")
-    return b"%b.bind(null, %b)" % (boot.encode(), orjson.dumps(sources))
+
+
+def _boot_script(sources: dict[str, str]) -> bytes:
+    files = sources | _zone_files()
+    boot = files.pop("/boot.js").rstrip().removesuffix(";")
+    return b"%b.bind(null, %b)" % (boot.encode(), orjson.dumps(files))
+
+
+def _zone_files() -> dict[str, str]:
+    """Two strings, not an object for each zone: a collection writes to every object's page."""
+    zones = read_zones()
+    data = "".join(dict.fromkeys(zones.values()))
+    index = {
+        name.lower(): (name, start := data.index(text), start + len(text))
+        for name, text in zones.items()
+    }
+    return {"/zones": data, "/zones.json": orjson.dumps(index).decode()}
 
 
 class _JavaScriptSandbox:

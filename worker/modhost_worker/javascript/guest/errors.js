@@ -1,9 +1,8 @@
 // Errors from the host, and a mod's errors on their way to it.
-import { mod } from "./wire.js";
+import { locate, tracebackOf } from "./stacks.js";
 
 const MAX_MESSAGE_CHARS = 4096;
 const NULL_THROWN = "null, or out of memory (see Limits.memory_bytes)";
-const FRAME = /^\s+at (?:.*? \((.+):(\d+):\d+\)|(.+):(\d+):\d+)$/gm;
 const CLASSES = new Map([TypeError, RangeError, SyntaxError].map((type) => [type.name, type]));
 
 /** Rejections of work that was called off, which are no fault of whoever ignores them. */
@@ -42,18 +41,10 @@ export function describe(thrown) {
   }
 }
 
+/** One line, and the traceback if there is more to say. */
 export function summarize(thrown) {
   const { name, message, where } = describe(thrown);
-  return `${name}: ${message}${where && ` (${where})`}`;
-}
-
-/** The innermost frame that is in the mod, as "file:line" of its source. */
-function locate(stack) {
-  if (typeof stack !== "string") return "";
-  for (const match of stack.matchAll(FRAME)) {
-    const file = match[1] ?? match[3];
-    const line = match[2] ?? match[4];
-    if (mod.files.has(file)) return `${file}:${mod.lines[file]?.[line - 1] || line}`;
-  }
-  return "";
+  const traceback = tracebackOf(thrown);
+  const hasMore = traceback.split("\n").length > message.split("\n").length + 1;
+  return `${name}: ${message}${where && ` (${where})`}${hasMore ? `\n${traceback}` : ""}`;
 }

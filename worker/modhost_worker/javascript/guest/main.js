@@ -101,9 +101,9 @@ async function invoke(handle, argumentsText) {
 }
 
 async function load(program) {
-  const { name, root, entry, files, lines, messageBytes, calls = [], options = {} } = program;
+  const { name, root, entry, files, lines = {}, maps = {}, messageBytes, calls = [], options = {} } = program;
   const { run } = step;
-  Object.assign(mod, { name, root, lines: lines ?? {}, files: new Set(Object.keys(files)) });
+  Object.assign(mod, { name, root, lines, maps, files: new Set(Object.keys(files)) });
   mod.messageBytes = messageBytes ?? mod.messageBytes;
   for (const path of mod.files) sources.set(path, files[path]);
   individuate();

@@ -18,10 +18,12 @@ export function furnish(files) {
   const globals = { ...timers, console, h, Fragment, performance };
   for (const [name, value] of Object.entries(globals)) define(globalThis, name, value);
   define(Math, "random", random);
+  Error.stackTraceLimit = 50;
 
+  const host = { randomBytes, zoneIndex: files.get("/zones.json"), zoneData: files.get("/zones") };
   const scripts = [...files.keys()].filter((name) => name.startsWith("/globals/"));
   for (const name of scripts.sort()) {
-    (0, eval)(files.get(name))({ randomBytes });
+    (0, eval)(files.get(name))(host);
     files.delete(name);
   }
 

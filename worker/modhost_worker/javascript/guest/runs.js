@@ -6,6 +6,7 @@ import { keepDrawing } from "./handles.js";
 import { hooks } from "./hooks.js";
 import { Run, rejectedCalls } from "./next.js";
 import { monotonic } from "./realm.js";
+import { tracebackOf } from "./stacks.js";
 import { exportTable } from "./tables.js";
 import { admit, decodeFrozen, encode, freezeTree, packEnvelope, serialize } from "./values.js";
 import { mod, outbox, quote, step } from "./wire.js";
@@ -114,7 +115,8 @@ function fail(run, error) {
 
 export function throwMessage(runId, error, nextId = 0) {
   const { name, message, where } = describe(error);
-  return `["throw",${runId},${quote(name)},${quote(message)},${quote(where)},${nextId}]`;
+  const traceback = quote(nextId ? "" : tracebackOf(error));
+  return `["throw",${runId},${quote(name)},${quote(message)},${quote(where)},${nextId},${traceback}]`;
 }
 
 function answer(run, message) {

@@ -1,7 +1,7 @@
 // The step in hand, the messages that answer it, and what the guest is waiting for.
 
-/** Filled in by LOAD. `lines` maps each file to the source line of each compiled line. */
-export const mod = { name: "", root: "", files: new Set(), lines: {}, messageBytes: 8 << 20 };
+/** Filled in by LOAD. `lines` and `maps` say where compiled code came from; see stacks.js. */
+export const mod = { name: "", root: "", files: new Set(), lines: {}, maps: {}, messageBytes: 8 << 20 };
 
 /** `hookRun` is the hook run that the step serves, if that has not settled. */
 export const step = { run: 0, hookRun: undefined, valueBytes: 0, logChars: 0 };

@@ -38,7 +38,7 @@ class Calls:
             self._guess()
 
     def _refuse(self, node: Node, message: str) -> None:
-        self._scan.problems.append(node.problem(message))
+        self._scan.problems.append(node.problem(message, unless="calls"))
 
     def _use_api(self, api: Node) -> None:
         if noun := api.accessed():

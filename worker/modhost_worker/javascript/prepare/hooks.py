@@ -65,7 +65,8 @@ def _faults(registration: Registration) -> Iterator[Problem]:
     if registration.pattern is None:
         yield call.problem(
             "the event name passed to on() is not a string literal; "
-            'write one call for each event, as in on("tool.call", hook)'
+            'write one call for each event, as in on("tool.call", hook)',
+            unless="events",
         )
     elif not registration.hook:
         yield call.problem("on() is given no hook; pass a function after the event name")
@@ -75,7 +76,7 @@ def _faults(registration: Registration) -> Iterator[Problem]:
     if catch and method_call(catch, "catch"):
         yield catch.problem("a hook has more than one .catch; merge the handlers")
     elif value.stored_in() or value.passed_to() or value.accessed() or _is_element(value):
-        yield call.problem(f"the value of on() is kept or read; {_CHAIN_CATCH}")
+        yield call.problem(f"the value of on() is kept or read; {_CHAIN_CATCH}", unless="events")
 
 
 def _is_element(value: Node) -> bool:
@@ -87,7 +88,7 @@ def _shadows(flow: Flow, resolver: Resolver) -> Iterator[Problem]:
         for shadow in resolver.scopes(binding.scope).shadows[binding]:
             if shadow not in flow.holders[Role.ON]:
                 message = f'"{binding.name}" is declared again (shadowed); rename the inner one'
-                yield shadow.declaration.problem(message)
+                yield shadow.declaration.problem(message, unless="events")
 
 
 def _repeats(flow: Flow, resolver: Resolver) -> Iterator[Problem]:

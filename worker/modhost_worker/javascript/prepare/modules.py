@@ -12,7 +12,7 @@ import tree_sitter
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import Problem, Source
-from modhost_worker.javascript.prepare import lines, literals
+from modhost_worker.javascript.prepare import data, lines, literals
 from modhost_worker.javascript.prepare.literals import quoted
 from modhost_worker.javascript.prepare.scopes import MAX_SCOPES, Scopes, TooDeep
 from modhost_worker.javascript.prepare.syntax import Edit, File, Node, parse
@@ -72,7 +72,7 @@ class Loader:
             try:
                 module = self.modules[path] = self._read(path)
             except _Refused as refusal:
-                self.problems.append(Problem(path, refusal.line, str(refusal)))
+                self.problems.append(Problem(_split(path)[0], refusal.line, str(refusal)))
                 if self._bytes > self._limits.source_bytes:
                     return
                 continue
@@ -84,10 +84,15 @@ class Loader:
             paths += fresh
 
     def _read(self, path: str) -> Module:
-        data = self._within_limits(path)
-        text = "" if path.endswith(_DECLARATIONS) else _decode(data)
+        file_path, kind = _split(path)
+        content = self._within_limits(file_path, is_code=not kind)
+        text = "" if path.endswith(_DECLARATIONS) else _decode(content)
         try:
-            code = self._transform.to_javascript(path, text)
+            if kind:
+                code = text = data.module_of(text, kind)
+            else:
+                text = "//" + text[2:] if text.startswith("#!") else text
+                code = self._transform.to_javascript(path, text)
         except CompileError as error:
             raise _Refused(str(error), error.line) from None
         origins = lines.unchanged(text) if code == text else lines.align(text, code)
@@ -99,32 +104,39 @@ class Loader:
             message = f"more than {MAX_SCOPES:,} scopes are nested here; flatten the code"
             raise _Refused(message, error.node.line) from None
 
-    def _within_limits(self, path: str) -> bytes:
-        if (data := self._source.files.get(path)) is None:
+    def _within_limits(self, path: str, *, is_code: bool) -> bytes:
+        if (content := self._source.files.get(path)) is None:
             raise _Refused("there is no such file in the mod's folder")
-        if not path.endswith(_SUFFIXES):
+        if is_code and not path.endswith(_SUFFIXES):
             raise _Refused(f"a module's name must end in one of {' '.join(_SUFFIXES)}")
-        if len(data) > (most := self._limits.file_bytes):
-            raise _Refused(f"the file has {len(data):,} bytes, and the limit is {most:,}; split it")
-        self._bytes += len(data)
+        if len(content) > (most := self._limits.file_bytes):
+            raise _Refused(
+                f"the file has {len(content):,} bytes, and the limit is {most:,}; split it"
+            )
+        self._bytes += len(content)
         if self._bytes > (most := self._limits.source_bytes):
             raise _Refused(f"with this file the mod's code is over {most:,} bytes; import less")
-        return data
+        return content
 
     def _link(self, module: Module) -> None:
         for statement in module.nodes[0].children:
             if specifier := statement.get("source"):
                 written = literals.string(specifier) or ""
+                attributes = [
+                    each for each in statement.children if each.kind == "import_attribute"
+                ]
                 try:
-                    path = module.imports[statement] = self._find(written, module.file.path)
+                    path = self._find(written, module.file.path, _type_in(attributes))
                 except _Refused as refusal:
                     message = f"cannot import {quoted(written)}: {refusal}"
                     self.problems.append(specifier.problem(message))
                 else:
+                    module.imports[statement] = path
+                    module.edits += [Edit(each.start, each.end, b"") for each in attributes]
                     exact = json.dumps(path).encode()
                     module.edits.append(Edit(specifier.start, specifier.end, exact))
 
-    def _find(self, specifier: str, importer: str) -> str:
+    def _find(self, specifier: str, importer: str, attribute: str | None) -> str:
         if specifier == LIBRARY or (specifier == TEST_KIT and self._source.test):
             return specifier
         if specifier == TEST_KIT:
@@ -132,18 +144,36 @@ class Loader:
         if specifier.partition("/")[0] not in (".", ".."):
             raise _Refused(
                 f'a mod imports only "{LIBRARY}" and its own files, by relative path; '
-                "copy the code into the mod's folder"
+                "to bundle a package, list it in package.json and run `modhost pack`"
             )
         path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
         if path.partition("/")[0] == "..":
             raise _Refused("it is outside the mod's folder; move the file inside")
         is_folder = specifier.rpartition("/")[2] in ("", ".", "..")
-        for candidate in _candidates(unicodedata.normalize("NFC", path), is_folder):
+        path = unicodedata.normalize("NFC", path)
+        kind = data.kind_of(path, attribute)
+        for candidate in [path] if kind else _candidates(path, is_folder):
             if candidate in self._paths:
-                return self._paths[candidate]
-        if path.endswith(".json"):
-            raise _Refused("JSON files cannot be imported; export the data from a .js or .ts file")
-        raise _Refused(f"the mod has no script at {quoted(path)}; check the path and its case")
+                return self._paths[candidate] + kind
+            if candidate in self._source.left_out:
+                raise _Refused(self._source.left_out[candidate])
+        if path in self._paths:
+            raise _Refused('it is no script; to read it, add `with { type: "text" }`')
+        what = "file" if kind else "script"
+        raise _Refused(f"the mod has no {what} at {quoted(path)}; check the path and its case")
+
+
+def _split(path: str) -> tuple[str, str]:
+    """A module's file, and the kind of data that it holds, if it is not code."""
+    kind = next(filter(path.endswith, (data.AS_JSON, data.AS_TEXT)), "")
+    return path.removesuffix(kind), kind
+
+
+def _type_in(attributes: list[Node]) -> str | None:
+    """What `with { type: ... }` says."""
+    entries = (entry for each in attributes for entry in each.children[0].children)
+    values = (entry.get("value") for entry in entries if literals.key(entry) == "type")
+    return next((literals.string(value) for value in values if value), None)
 
 
 def _candidates(path: str, is_folder: bool) -> Iterator[str]:
@@ -157,16 +187,15 @@ def _candidates(path: str, is_folder: bool) -> Iterator[str]:
         yield from (stem + suffix for stem in stems for suffix in suffixes)
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise _Refused("the file is saved as UTF-16; save it as UTF-8")
-    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
-        text = data.decode()
+        return content.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = content.count(b"\n", 0, error.start) + 1
         raise _Refused("this is not valid UTF-8; save the file as UTF-8", line) from None
-    return "//" + text[2:] if text.startswith("#!") else text
 
 
 def _exports_of_patterns(module: Module) -> Iterator[Edit]:

@@ -7,7 +7,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import tree_sitter
 
@@ -169,8 +169,8 @@ class Node:
             return node.parent.get("left")
         return None
 
-    def problem(self, message: str) -> Problem:
-        return Problem(self.file.path, self.line, message)
+    def problem(self, message: str, unless: Literal["", "calls", "events"] = "") -> Problem:
+        return Problem(self.file.path, self.line, message, unless=unless)
 
 
 def parse(parser: tree_sitter.Parser, file: File) -> list[Node]:

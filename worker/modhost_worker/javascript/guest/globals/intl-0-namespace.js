@@ -1,5 +1,5 @@
-// Intl, in English. The files after this one each add a class. As the standard prescribes, a
-// locale that is not served falls back to the default, en-US, and resolvedOptions() says so.
+// Intl, in English. The files after this one each add a class. The standard would fall back to
+// en-US for any other locale, which prints a wrong date or amount without a word; this throws.
 (function (host) {
   "use strict";
   const HIDDEN = { writable: true, configurable: true };
@@ -20,16 +20,21 @@
   const getCanonicalLocales = (locales = []) =>
     [...new Set([locales].flat().map((tag) => (tag === "default" ? "en-US" : canonical(tag))))];
 
+  // These extensions ask only for what is done anyway.
+  const withoutDefaults = (tag) => tag.replace(/-u(?:-nu-latn|-ca-gregory)+$/, "");
+
   // What the other intl files share. The last of them takes it away.
   const shared = {
-    locale(locales, others = []) {
-      for (const tag of getCanonicalLocales(locales)) {
-        const candidates = [tag.split("-", 2).join("-"), tag.split("-")[0]];
-        const found = candidates.find((each) => LOCALES.includes(each) || others.includes(each));
-        if (found) return found;
-      }
-      return "en-US";
+    // The first of `locales` that is served, or that `also` accepts.
+    locale(locales, also = () => false) {
+      const tags = getCanonicalLocales(locales).map(withoutDefaults);
+      const found = tags.length ? tags.find((tag) => LOCALES.includes(tag) || also(tag)) : "en-US";
+      if (found) return found;
+      throw new RangeError(`The locale ${tags.join(", ")} is not available here; use one of ${LOCALES.join(", ")}`);
     },
+
+    // For what is the same in every kind of English.
+    isEnglish: (tag) => /^en(?:-[A-Z\d]+)?$/.test(tag),
 
     // The option `name`, which must be one of `allowed`.
     choice(options, name, allowed, fallback) {
@@ -52,7 +57,7 @@
     // These classes may be called without `new`, as in Intl.DateTimeFormat().resolvedOptions().
     install(Class) {
       Class.supportedLocalesOf = (locales) =>
-        getCanonicalLocales(locales).filter((tag) => /^en\b/.test(tag));
+        getCanonicalLocales(locales).filter((tag) => LOCALES.includes(withoutDefaults(tag)));
       const value = new Proxy(Class, { apply: (_, self, args) => new Class(...args) });
       Object.defineProperty(Intl, Class.name, { value, ...HIDDEN });
     },

@@ -1,7 +1,7 @@
 // Intl.Collator: letters first, then accents, then case. Scripts other than Latin go by code point.
 (function (host) {
   "use strict";
-  const { locale, choice, install } = Intl.shared;
+  const { locale, isEnglish, choice, install } = Intl.shared;
 
   // Dictionary order for the ASCII that sorts before digits. Its ranks stay below "0".
   const SYMBOLS = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$";
@@ -29,7 +29,7 @@
 
     constructor(locales, given = {}) {
       this.#options = {
-        locale: locale(locales),
+        locale: locale(locales, isEnglish),
         usage: choice(given, "usage", ["sort", "search"], "sort"),
         sensitivity: choice(given, "sensitivity", ["base", "accent", "case", "variant"], "variant"),
         ignorePunctuation: Boolean(given.ignorePunctuation),

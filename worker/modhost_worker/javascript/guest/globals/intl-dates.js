@@ -1,7 +1,7 @@
-// Intl.DateTimeFormat, for UTC and fixed offsets. A guest's own time zone is UTC.
+// Intl.DateTimeFormat. A guest's own time zone is UTC.
 (function (host) {
   "use strict";
-  const { locale, choice, joined, defined, install } = Intl.shared;
+  const { locale, choice, joined, defined, install, zone } = Intl.shared;
 
   const MONTHS = "January February March April May June July August September October November December".split(" ");
   const WEEKDAYS = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday".split(" ");
@@ -40,22 +40,35 @@
   const two = (number) => `${number % 100}`.padStart(2, "0");
   const named = (name, width) => name.slice(0, { short: 3, narrow: 1 }[width]);
 
-  // Minutes east of UTC.
-  function offsetOf(zone) {
-    if (/^(?:Etc\/)?(?:UTC|GMT|UCT|Universal|Zulu)$/i.test(zone)) return 0;
-    const [, sign, hours, minutes = 0] = /^([+-])([01]\d|2[0-3])(?::?([0-5]\d))?$/.exec(zone) ?? [];
-    if (sign) return (sign === "-" ? -1 : 1) * (60 * hours + Number(minutes));
-    const [, west] = /^Etc\/GMT([+-](?:\d|1[0-4]))$/i.exec(zone) ?? [];
-    if (west) return -60 * west;
-    throw new RangeError(`The time zone ${zone} is not available; use UTC or an offset such as "+09:00"`);
-  }
+  // By abbreviation and hours east, since Cuba and China also write CST. Any other zone is
+  // named by its offset, as the standard allows.
+  const AMERICAN = {
+    AST: [-4, "Atlantic Standard"], ADT: [-3, "Atlantic Daylight"], EST: [-5, "Eastern Standard"],
+    EDT: [-4, "Eastern Daylight"], CST: [-6, "Central Standard"], CDT: [-5, "Central Daylight"],
+    MST: [-7, "Mountain Standard"], MDT: [-6, "Mountain Daylight"], PST: [-8, "Pacific Standard"],
+    PDT: [-7, "Pacific Daylight"], AKST: [-9, "Alaska Standard"], AKDT: [-8, "Alaska Daylight"],
+    HST: [-10, "Hawaii-Aleutian Standard"],
+  };
+  const EUROPEAN = {
+    BST: [1, "British Summer"], WET: [0, "Western European Standard"], WEST: [1, "Western European Summer"],
+    CET: [1, "Central European Standard"], CEST: [2, "Central European Summer"],
+    EET: [2, "Eastern European Standard"], EEST: [3, "Eastern European Summer"],
+  };
+  const UNIVERSAL = { UTC: [0, "Coordinated Universal"], GMT: [0, "Greenwich Mean"] };
 
-  function zoneName(offset, width) {
-    if (!offset && width === "short") return "UTC";
-    if (!offset) return width === "long" ? "Coordinated Universal Time" : "GMT";
-    const [hours, minutes] = [Math.floor(Math.abs(offset) / 60), Math.abs(offset) % 60];
-    const short = minutes ? `${hours}:${two(minutes)}` : hours;
-    return `GMT${offset < 0 ? "-" : "+"}${width.startsWith("long") ? `${two(hours)}:${two(minutes)}` : short}`;
+  function zoneName({ offset, abbreviation }, width, convention) {
+    const nameIn = (table) => table[abbreviation]?.[0] * 3600 === offset && `${table[abbreviation][1]} Time`;
+    const name = nameIn(UNIVERSAL) || nameIn(AMERICAN) || nameIn(EUROPEAN);
+    if (width === "long" && name && convention !== SWEDISH) return name;
+    if (width === "short" && (nameIn(UNIVERSAL) || nameIn(convention.dayFirst ? EUROPEAN : AMERICAN))) {
+      return abbreviation;
+    }
+    if (!offset) return "GMT";
+    const east = Math.abs(offset);
+    const [hours, minutes, seconds] = [Math.floor(east / 3600), Math.floor(east / 60) % 60, east % 60];
+    const isLong = width.startsWith("long");
+    const rest = (isLong || minutes || seconds ? `:${two(minutes)}` : "") + (seconds ? `:${two(seconds)}` : "");
+    return `GMT${offset < 0 ? "-" : "+"}${isLong ? two(hours) : hours}${rest}`;
   }
 
   // Each item is [the literal before it, its type, its text or nothing if it is not shown].
@@ -119,14 +132,15 @@
 
   class DateTimeFormat {
     #options;
-    #offset;
+    #zone;
 
     constructor(locales, given = {}) {
-      const tag = locale(locales, ["sv", "sv-SE"]);
-      const { timeZone = "UTC" } = given;
+      const hasWords = given.weekday || NAMED.includes(given.month) || (given.dateStyle ?? "short") !== "short";
+      const tag = locale(locales, (each) => !hasWords && ["sv", "sv-SE"].includes(each));
+      this.#zone = zone(given.timeZone === undefined ? "UTC" : given.timeZone);
+      const timeZone = this.#zone.name;
       const fields = fieldsOf(given, CONVENTIONS[tag]);
       const clock = fields.hour && clockOf(given, CONVENTIONS[tag]);
-      this.#offset = offsetOf(timeZone);
       this.#options = { locale: tag, calendar: "gregory", numberingSystem: "latn", timeZone, ...clock, ...fields };
     }
 
@@ -136,16 +150,18 @@
     formatToParts(when = Date.now()) {
       const fields = this.#options;
       const convention = CONVENTIONS[fields.locale];
-      const local = new Date(Number(when) + this.#offset * 60_000);
-      if (Number.isNaN(local.getTime())) throw new RangeError("Invalid time value");
+      const ms = new Date(Number(when)).getTime();
+      if (Number.isNaN(ms)) throw new RangeError("Invalid time value");
+      const localTime = this.#zone.at(Math.floor(ms / 1000));
+      const local = new Date(ms + localTime.offset * 1000);
       const [date, time] = [dateParts(local, fields, convention), timeParts(local, fields, convention)];
       const literal = (value) => ({ type: "literal", value });
       const onlyWeekday = date.length === 1 && fields.weekday;
       const between = fields.month === "long" ? " at " : onlyWeekday ? " " : convention.comma;
       const parts = date.length && time.length ? [...date, literal(between), ...time] : [...date, ...time];
       if (!fields.timeZoneName) return parts;
-      const zone = { type: "timeZoneName", value: zoneName(this.#offset, fields.timeZoneName) };
-      return [...parts, literal(time.length ? " " : between), zone];
+      const name = { type: "timeZoneName", value: zoneName(localTime, fields.timeZoneName, convention) };
+      return [...parts, literal(time.length ? " " : between), name];
     }
   }
 

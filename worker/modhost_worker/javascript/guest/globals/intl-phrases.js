@@ -1,7 +1,7 @@
 // Intl.PluralRules, Intl.RelativeTimeFormat and Intl.ListFormat: the grammar of English.
 (function (host) {
   "use strict";
-  const { locale, choice, joined, install } = Intl.shared;
+  const { locale, isEnglish, choice, joined, install } = Intl.shared;
   const { NumberFormat } = Intl;
   const WIDTHS = ["long", "short", "narrow"];
   const literal = (value) => ({ type: "literal", value });
@@ -13,7 +13,7 @@
     constructor(locales, given = {}) {
       const type = choice(given, "type", ["cardinal", "ordinal"], "cardinal");
       const pluralCategories = type === "ordinal" ? ["one", "two", "few", "other"] : ["one", "other"];
-      this.#options = { locale: locale(locales), type, pluralCategories };
+      this.#options = { locale: locale(locales, isEnglish), type, pluralCategories };
       this.#digits = new NumberFormat("en", { ...given, useGrouping: false, signDisplay: "never" });
     }
 

@@ -2,7 +2,7 @@
 // spaces a "word" is a whole run of letters.
 (function (host) {
   "use strict";
-  const { locale, choice, install } = Intl.shared;
+  const { locale, isEnglish, choice, install } = Intl.shared;
   const { raw } = String;
 
   const EXTEND = raw`[\p{Grapheme_Extend}\p{Mc}\p{Emoji_Modifier}\u200d\u0e33\u0eb3]`;
@@ -25,7 +25,7 @@
 
     constructor(locales, given = {}) {
       const granularity = choice(given, "granularity", Object.keys(PATTERNS), "grapheme");
-      this.#options = { locale: locale(locales), granularity };
+      this.#options = { locale: locale(locales, isEnglish), granularity };
     }
 
     resolvedOptions() { return { ...this.#options }; }

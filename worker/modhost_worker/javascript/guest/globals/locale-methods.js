@@ -2,7 +2,11 @@
 (function (host) {
   "use strict";
   const { Collator, DateTimeFormat, NumberFormat } = Intl;
+  const { locale } = Intl.shared;
   delete Intl.shared;
+
+  // Only these languages have rules of their own for case.
+  const checkCasing = (locales) => locale(locales, (tag) => !/^(?:az|el|lt|tr)\b/.test(tag));
 
   const DATE = { year: "numeric", month: "numeric", day: "numeric" };
   const TIME = { hour: "numeric", minute: "numeric", second: "numeric" };
@@ -51,7 +55,16 @@
 
   extend(String.prototype, {
     localeCompare(other, locales, options) {
-      return (options === undefined ? compare : new Collator(locales, options).compare)(this, other);
+      const isPlain = locales === undefined && options === undefined;
+      return (isPlain ? compare : new Collator(locales, options).compare)(this, other);
+    },
+    toLocaleLowerCase(locales) {
+      checkCasing(locales);
+      return `${this}`.toLowerCase();
+    },
+    toLocaleUpperCase(locales) {
+      checkCasing(locales);
+      return `${this}`.toUpperCase();
     },
   });
 })

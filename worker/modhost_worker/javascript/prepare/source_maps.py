@@ -1,0 +1,74 @@
+"""Reads a bundle's source map, so that a traceback can name the author's files and lines."""
+
+import base64
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
+
+import msgspec
+
+_COMMENT = re.compile(rb"^//[#@] sourceMappingURL=(\S+)\s*\Z", re.MULTILINE)
+_DIGITS = {
+    digit: value
+    for value, digit in enumerate(
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+    )
+}
+_LONGEST_NUMBER_BITS = 35
+
+
+class _Map(msgspec.Struct, rename="camel"):
+    sources: list[str | None]
+    mappings: str
+    source_root: str | None = None
+
+
+def origins(path: str, files: Mapping[str, bytes]) -> str | None:
+    """JSON for the guest: `sources`, and for each of the file's `lines` a flat list of column,
+    source and line. None if there is no usable map, which leaves tracebacks to name the bundle."""
+    if not (comment := _COMMENT.search(files[path])):
+        return None
+    url, folder = comment[1].decode(errors="replace"), posixpath.dirname(path)
+    try:
+        if url.startswith("data:"):
+            content = base64.b64decode(url.partition(",")[2])
+        else:
+            place = posixpath.normpath(posixpath.join(folder, unquote(url)))
+            content, folder = files[place], posixpath.dirname(place)
+        found = msgspec.json.decode(content, type=_Map)
+        lines = list(_lines(found.mappings))
+    except (LookupError, ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    root = posixpath.join(folder, found.source_root or "")[:200]
+    sources = [posixpath.normpath(posixpath.join(root, each or "?")) for each in found.sources]
+    return msgspec.json.encode({"sources": sources, "lines": lines}).decode()
+
+
+def _lines(mappings: str) -> Iterator[list[int]]:
+    source = line = 0
+    for group in mappings.split(";"):
+        column, places = 0, list[int]()
+        for segment in filter(None, group.split(",")):
+            steps = _numbers(segment)
+            column += steps[0]
+            if len(steps) > 2:
+                source += steps[1]
+                line += steps[2]
+                if places[-2:] != [source, line + 1]:
+                    places += column, source, line + 1
+        yield places
+
+
+def _numbers(segment: str) -> list[int]:
+    """Decode base64 VLQ: five bits a digit, the lowest first, and the sign lowest of all."""
+    numbers, value, shift = [], 0, 0
+    for digit in map(_DIGITS.__getitem__, segment):
+        value |= (digit & 31) << shift
+        shift += 5
+        if shift > _LONGEST_NUMBER_BITS:
+            raise ValueError("a number is too long")
+        if digit < 32:
+            numbers.append(-(value >> 1) if value & 1 else value >> 1)
+            value = shift = 0
+    return numbers
