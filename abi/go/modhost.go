@@ -55,11 +55,12 @@ type Run struct {
 	// Context is {event, origin, budgetMs}. A catch handler's also has error and called.
 	Context Object
 
-	id    uint64
-	waits map[uint64]chan reply
-	tail  []any // The message that ends the run, if the hook returns Pass or Rewrite.
-	ended bool
-	moves int // How often it has ended or begun to wait.
+	id     uint64
+	waits  map[uint64]chan reply
+	tail   []any // The message that ends the run, if the hook returns Pass or Rewrite.
+	ended  bool
+	passed bool // It ended by Pass.
+	moves  int  // How often it has ended or begun to wait.
 }
 
 // Pass gives the event to the rest of the chain as it came, without any edit made to e, and

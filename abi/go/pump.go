@@ -116,6 +116,7 @@ func (run *Run) perform(hook Func, e Object) {
 		run.end("return", run.id, result)
 	} else if run.tail != nil {
 		run.end(run.tail...)
+		run.passed = len(run.tail) == 2
 	} else {
 		run.end("return", run.id)
 	}
@@ -199,17 +200,25 @@ func reserve(size uint32) unsafe.Pointer {
 func step(size uint32) uint64 {
 	output = nil
 	parts := decode(input[:size]).([]any)
+	passed := false
 	switch kind, id, fields := number(parts[0]), number(parts[1]), parts[4:]; kind {
 	case kindLoad:
 		load(id, fields[0].(Object))
 	case kindStart:
-		start(id, fields).advance(0)
+		run := start(id, fields)
+		run.advance(0)
+		passed = run.passed
 	default:
 		serve(kind, id, fields)
 	}
 	lock.Lock()
 	defer lock.Unlock()
-	header := binary.BigEndian.AppendUint32([]byte{0xdd}, uint32(len(queued)))
-	output, queued = bytes.Join(append([][]byte{header}, queued...), nil), nil
+	if passed && len(queued) == 1 {
+		output = []byte("p")
+	} else {
+		header := binary.BigEndian.AppendUint32([]byte{0xdd}, uint32(len(queued)))
+		output = bytes.Join(append([][]byte{header}, queued...), nil)
+	}
+	queued = nil
 	return uint64(uintptr(unsafe.Pointer(&output[0])))<<32 | uint64(len(output))
 }

@@ -10,7 +10,7 @@ import click
 
 from benchmarks import harness
 from benchmarks.harness import Bench
-from benchmarks.wide import Series, dispatching, interfaces, loading, storing
+from benchmarks.wide import Series, compiled, dispatching, interfaces, loading, storing
 from benchmarks.work import Json
 from modhost._cli.timing import Summary, duration
 
@@ -20,6 +20,7 @@ GROUPS = {
     "hooks": dispatching.hooks,
     "streams": dispatching.streams,
     "mods": loading.mods,
+    "compiled": compiled.guards,
     "stores": storing.stores,
     "interfaces": interfaces.interfaces,
 }
