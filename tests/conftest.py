@@ -7,6 +7,18 @@ import textwrap
 import pytest
 
 from modhost import Host
+from modhost._base import system
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "linux: needs what only the Linux side of `system` has")
+    if not system.is_linux():
+        os.environ["MODHOST_ONE_WALL"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux") and not system.is_linux():
+        pytest.skip("it needs Linux")
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,9 @@
 """Run untrusted plugins as middleware, each in its own WASM sandbox."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from modhost._api.host import Host
-from modhost._api.inspection import Inspection
-from modhost._api.mod import Mod, StatusChange
-from modhost._api.session import Session
 from modhost._base.errors import (
     CallError,
     HookFailed,
@@ -16,6 +16,28 @@ from modhost._base.errors import (
 from modhost._base.grants import Grants
 from modhost._base.records import Caller, Notice, Question, Restart, Trace
 from modhost_abi.limits import Limits
+
+# These stand on the supervisor, which a host imports while its first worker starts.
+if TYPE_CHECKING:
+    from modhost._api.inspection import Inspection
+    from modhost._api.mod import Mod, StatusChange
+    from modhost._api.session import Session
+else:
+    _MODULES = {
+        "Inspection": "inspection",
+        "Mod": "mod",
+        "StatusChange": "mod",
+        "Session": "session",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'modhost' has no attribute {name!r}")
+        return getattr(import_module(f"modhost._api.{_MODULES[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *_MODULES]
+
 
 __all__ = [
     "CallError",

@@ -19,6 +19,7 @@ import modhost
 from modhost._api.bridge import Blocked, Bridge, current_blocked
 from modhost._api.host import bridge_of
 from modhost._api.mod import StatusChange
+from modhost._base.greenlets import own_asyncio_state
 from modhost._base.log import log
 from modhost._base.records import Registration, Status, Tier, Trace, Usage
 from modhost._instances.program import ModSource
@@ -77,7 +78,8 @@ class Host:
 
     def _run(self) -> None:
         try:
-            anyio.run(self._serve)
+            with own_asyncio_state():
+                anyio.run(self._serve)
         except BaseException as error:
             if self._started.done():
                 raise

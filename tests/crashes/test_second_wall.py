@@ -27,6 +27,7 @@ def when_confined(lines):
     )
 
 
+@pytest.mark.linux
 async def test_the_worker_gets_no_variables_and_no_descriptors_of_ours(tmp_path, monkeypatch):
     monkeypatch.setenv("API_KEY", "secret")
     with open(tmp_path / "secret", "w") as secret:
@@ -41,6 +42,7 @@ async def test_the_worker_gets_no_variables_and_no_descriptors_of_ours(tmp_path,
     assert sum(target.startswith("socket:") for target in targets) == 1
 
 
+@pytest.mark.linux
 async def test_the_running_worker_cannot_open_a_file_make_a_socket_or_start_a_process(
     monkeypatch, tmp_path, probe, capfd
 ):
@@ -63,14 +65,16 @@ async def test_the_running_worker_cannot_open_a_file_make_a_socket_or_start_a_pr
     assert capfd.readouterr().err.count("refused ") == len(attempts)
 
 
+@pytest.mark.linux
 async def test_a_wall_that_cannot_be_raised_is_reported(monkeypatch):
     tamper(monkeypatch, "from modhost_worker.system import seccomp; seccomp.LIBRARY = 'absent'")
     with structlog.testing.capture_logs() as logs:
-        async with Host() as host:
+        async with Host(one_wall=True) as host:
             assert "libseccomp" in host.lockdown["seccomp"]
     assert ("warning", "seccomp") in [(line["log_level"], line.get("wall")) for line in logs]
 
 
+@pytest.mark.linux
 async def test_the_worker_cannot_shrink_the_memory_it_shares(monkeypatch, probe):
     shrink = """
         try:

@@ -100,8 +100,10 @@ def strikes(host):
     return [worker["strikes"] for worker in host.status()["workers"]]
 
 
-def tamper(monkeypatch, code):
-    """Run `code` in each worker that is started from now on, just before its `main`."""
-    code = f"if '{{0}}' == 'main': exec(bytes.fromhex('{textwrap.dedent(code).encode().hex()}'))\n"
+def tamper(monkeypatch, code, module="main"):
+    """Run `code` in each worker (or helper) that is started from now on, just before its `main`."""
+    code = (
+        f"if '{{0}}' == '{module}': exec(bytes.fromhex('{textwrap.dedent(code).encode().hex()}'))\n"
+    )
     head, _, last = child._BOOT.replace("{}", "{0}").rpartition("\n")
     monkeypatch.setattr(child, "_BOOT", f"{head}\n{code}{last}")

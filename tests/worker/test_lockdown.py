@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the walls are Linux's")
+pytestmark = pytest.mark.linux
 
 # Each attempt is aimed at a file or a process that the test made.
 PRELUDE = """

@@ -1,7 +1,8 @@
 """The process where tenant code is parsed and compiled, so that it can be killed at any time.
 
 It reads a `Source` from stdin and writes a `Prepared` to stdout until stdin ends. Each is
-msgpack behind a 4-byte big-endian length. Its one argument is `Limits` as JSON.
+msgpack behind a 4-byte big-endian length. Its arguments are `Limits` as JSON, and "one-wall" if it
+may work without seccomp.
 """
 
 import gc
@@ -26,6 +27,7 @@ from modhost_worker.wasm.engine import new_engine
 
 _BASE_MEMORY_BYTES = 1 << 30
 _MEMORY_PER_WASM_BYTE = 32
+_LEAST_MEMORY_BYTES = 256 << 20  # In a small container, it gets half of what a worker does.
 _NICENESS = 5  # Compiling takes every core, and the workers' latency matters more.
 
 
@@ -39,8 +41,10 @@ def main(argv: Sequence[str]) -> None:
     }
     system.restart_if_threaded()
     os.nice(_NICENESS)
-    system.cap_memory(_BASE_MEMORY_BYTES + _MEMORY_PER_WASM_BYTE * limits.wasm_bytes)
-    system.confine()
+    needed = _BASE_MEMORY_BYTES + _MEMORY_PER_WASM_BYTE * limits.wasm_bytes
+    system.cap_memory(min(needed, max(limits.worker_memory_bytes // 2, _LEAST_MEMORY_BYTES)))
+    if (seccomp := system.confine()["seccomp"]) != "applied" and "one-wall" not in argv:
+        preparers = dict.fromkeys(preparers, partial(_cannot_start, seccomp))
     gc.enable()
     threading.Thread(target=_exit_on_hang_up, daemon=True).start()
     for source in _sources(sys.stdin.buffer):
@@ -53,9 +57,12 @@ def _script_preparer(engine: wasmtime.Engine, limits: Limits) -> Callable[[Sourc
     try:
         return Preparer(engine, limits).prepare
     except CacheError as error:
-        # Exiting would pass for a crash on the mod's code.
-        why = f"the compiler cannot start: {error}"
-        return lambda source: Prepared(Scan(problems=[Problem(source.entry, 0, why)]))
+        return partial(_cannot_start, str(error))
+
+
+def _cannot_start(why: str, source: Source) -> Prepared:
+    """Exiting instead would pass for a crash on the mod's code."""
+    return Prepared(Scan(problems=[Problem(source.entry, 0, f"the compiler cannot start: {why}")]))
 
 
 def _sources(stream: BinaryIO) -> Iterator[Source]:

@@ -6,10 +6,10 @@ work back to the waiting thread, which a core needs for its thread-locals and co
 
 import contextvars
 import os
+import queue
 import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import anyio
@@ -96,7 +96,8 @@ class Blocked:
     """A thread that waits for one call into the host, and runs that call's callbacks meanwhile."""
 
     def __init__(self, bridge: Bridge) -> None:
-        self.inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        # Looked up now, since gevent may have replaced the class since this module was imported.
+        self.inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._bridge = bridge
 
     def wait(self, work: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:

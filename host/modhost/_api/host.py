@@ -1,4 +1,10 @@
-"""The host: it owns the workers and the store, and opens sessions."""
+"""The host: it owns the workers and the store, and opens sessions.
+
+The supervisor takes as long to import as a worker takes to start. So a worker is started first,
+and this module imports the supervisor and what stands on it only inside its functions.
+"""
+
+from __future__ import annotations
 
 import os
 import re
@@ -6,30 +12,20 @@ import sys
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict
+from importlib import import_module
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
 from modhost._api.bridge import Bridge
-from modhost._api.inspection import Inspection, inspect
-from modhost._api.mod import StatusChange, describe, public_mod
-from modhost._api.session import Session, check_choice, state_of
+from modhost._base.choices import check_choice
 from modhost._base.errors import FORKED, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
 from modhost._base.records import Notice, OnFailure, Question, Restart, Tier, Usage
 from modhost._base.tasks import Tasks
-from modhost._capabilities.table import capability_named
-from modhost._lifecycle.loaded_mod import LoadedMod
-from modhost._lifecycle.parts import Services, SessionSettings
-from modhost._lifecycle.programs import Programs
-from modhost._lifecycle.session import SessionState
-from modhost._lifecycle.supervisor import Supervisor
-from modhost._process.compiler import Compiler
-from modhost._store import open_store
-from modhost_abi.events.calls import CALLS
-from modhost_abi.events.catalogue import EVENTS
+from modhost._process.launcher import Launcher, fit_to_memory
 from modhost_abi.events.event import Event, custom
 from modhost_abi.limits import Limits
 
@@ -37,7 +33,14 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
+    from modhost._api.inspection import Inspection
+    from modhost._api.mod import StatusChange
+    from modhost._api.session import Session
     from modhost._api.telemetry import Telemetry
+    from modhost._lifecycle.loaded_mod import LoadedMod
+    from modhost._lifecycle.session import SessionState
+    from modhost._lifecycle.supervisor import Supervisor
+    from modhost._process.compiler import Compiler
 
 _METHOD = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _EVENT = re.compile(r"[\w-]+(\.[\w-]+)+", re.ASCII)
@@ -49,6 +52,7 @@ class Host:
     `store` is a `sqlite://` or `postgresql://` URL. `on_failure="skip"` lets an event go on past
     a guard that fails. `on_status` hears every change of a mod's status, and `restart` reloads
     crashed mods. `managed_only` loads no sandboxed `user` mod, and `safe_mode` no sandboxed mod.
+    `one_wall` accepts a worker that seccomp cannot confine; so does `MODHOST_ONE_WALL=1`.
     Spans and metrics go to the providers given, or to OpenTelemetry's global ones at the start.
     """
 
@@ -63,13 +67,17 @@ class Host:
         restart: Restart | None = None,
         managed_only: bool = False,
         safe_mode: bool = False,
-        tracer_provider: "TracerProvider | None" = None,
-        meter_provider: "MeterProvider | None" = None,
+        one_wall: bool | None = None,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
     ) -> None:
         check_choice("on_failure", on_failure, OnFailure)
         if type(workers) is not int or workers < 1:
             raise ValueError(f"workers must be a positive whole number, not {workers!r}")
-        self.limits = limits or Limits()
+        self.limits = fit_to_memory(limits or Limits(), workers)
+        if one_wall is None:
+            one_wall = os.environ.get("MODHOST_ONE_WALL") == "1"
+        self._launcher = Launcher(self.limits, one_wall)
         self._worker_count = workers
         self._store_url = store
         self._on_failure = on_failure
@@ -115,8 +123,17 @@ class Host:
     async def _serving(self) -> AsyncIterator[None]:
         stack = AsyncExitStack()
         try:
+            stack.push_async_callback(self._launcher.aclose)
+            self._launcher.start_ahead(1)
+            from modhost._lifecycle.parts import Services
+            from modhost._lifecycle.programs import Programs
+            from modhost._lifecycle.supervisor import Supervisor
+            from modhost._process.compiler import Compiler
+            from modhost._store import open_store
+
+            import_module("modhost._api.session")  # Now, rather than when the worker is waiting.
             store = await stack.enter_async_context(open_store(self._store_url, self.limits))
-            compiler = Compiler(self.limits)
+            compiler = Compiler(self._launcher)
             # The clean-up is pushed first, so that it runs once the tasks have ended.
             stack.push_async_callback(self._close, compiler)
             tasks = Tasks(await stack.enter_async_context(anyio.create_task_group()))
@@ -136,7 +153,7 @@ class Host:
                 managed_only=self._managed_only,
                 safe_mode=self._safe_mode,
             )
-            self._running = Supervisor(services, self._worker_count, self._announce)
+            self._running = Supervisor(services, self._launcher, self._worker_count, self._announce)
             await self._running.start()
             if telemetry is not None:
                 self._running.on_forgotten.append(telemetry.forget)
@@ -147,7 +164,7 @@ class Host:
             if self._running is None or self._running.entrance.pid == os.getpid():
                 await stack.aclose()
 
-    def _find_telemetry(self) -> "Telemetry | None":
+    def _find_telemetry(self) -> Telemetry | None:
         # Nobody can have set up an SDK without importing its API.
         if not sys.modules.keys() & {"opentelemetry.trace", "opentelemetry.metrics"}:
             return None
@@ -159,6 +176,8 @@ class Host:
         self, session: SessionState, mod: LoadedMod, reason: str, restart_in_ms: float | None
     ) -> None:
         if self._on_status is not None:
+            from modhost._api.mod import StatusChange, public_mod
+
             change = StatusChange(public_mod(session, mod), mod.status, reason, restart_in_ms)
             session.services.tasks.notify(self._on_status, change)
 
@@ -186,6 +205,8 @@ class Host:
     def declare(self, name: str, *, gate: bool = True, pinned: Iterable[str] = ()) -> None:
         """Add an event. Hooks cannot change its `pinned` fields. On a `gate`, a guard that fails
         answers {"deny": why}; otherwise it is skipped."""
+        from modhost_abi.events.catalogue import EVENTS
+
         if not _EVENT.fullmatch(name) or name in EVENTS:
             raise ValueError(f'{name!r} must be a new dotted name, such as "order.place"')
         if isinstance(pinned, str):  # It would pin each letter, and leave the field open.
@@ -215,6 +236,10 @@ class Host:
         without a `cwd`, only those with a file or process grant see the server's own.
         Sessions with the same `worker` key share a worker, and different keys are spread out.
         """
+        from modhost._api.session import Session
+        from modhost._capabilities.table import capability_named
+        from modhost._lifecycle.parts import SessionSettings
+
         supervisor = self._supervisor
         if not isinstance(tenant, str) or not tenant or not tenant.isprintable():
             raise ValueError(f"a tenant's name must be printable text, not {tenant!r}")
@@ -244,6 +269,9 @@ class Host:
     ) -> Inspection:
         """Scan a mod without running it: what it hooks and calls, and the grants that it needs.
         The work counts against `tenant`. Raises `LoadError` if the files are no mod at all."""
+        from modhost._api.inspection import inspect
+        from modhost._api.session import state_of
+
         check_choice("tier", tier, Tier)
         async with self.session(tenant) as session:
             return await inspect(state_of(session), source, tier, grants or Grants())
@@ -281,6 +309,8 @@ class Host:
 
     def status(self) -> dict[str, Any]:
         """The workers, and each tenant that is present or suspended, as JSON-shaped data."""
+        from modhost._api.mod import describe, public_mod
+
         supervisor = self._supervisor
         tenants: dict[str, dict[str, Any]] = {
             name: {
@@ -318,6 +348,10 @@ def bridge_of(host: Host) -> Bridge:
 
 
 def _check_provider(name: str, function: object) -> None:
+    from modhost._capabilities.table import capability_named
+    from modhost_abi.events.calls import CALLS
+    from modhost_abi.events.catalogue import EVENTS
+
     if not _METHOD.fullmatch(name) or name.startswith("plugin."):
         raise ValueError(f'{name!r} must be a noun and a method, such as "shop.price"')
     if capability_named(name).sealed:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from types import TracebackType
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from modhost._api.bridge import Bridge
 from modhost._api.mod import Mod, public_mod
+from modhost._base.choices import check_choice
 from modhost._base.grants import Grants
 from modhost._base.records import OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
@@ -185,8 +186,3 @@ class Session:
 def state_of(session: Session) -> SessionState:
     """For modhost's own tools, such as the test kits."""
     return session._state
-
-
-def check_choice(name: str, value: object, choices: object) -> None:
-    if value not in get_args(choices):
-        raise ValueError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")

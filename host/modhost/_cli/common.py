@@ -18,6 +18,7 @@ from typing import Any
 import click
 import orjson
 import structlog
+from structlog.typing import EventDict
 
 from modhost._api.host import Host
 from modhost._api.mod import Mod
@@ -27,6 +28,7 @@ from modhost._base.grants import Grants
 from modhost._base.records import Notice, TracedLink
 from modhost._base.text import printable
 from modhost._packages import Package, read_package
+from modhost._process.launcher import MISSING_WALL
 from modhost_abi.limits import Limits
 
 MEMORY_STORE = "sqlite://"
@@ -38,9 +40,19 @@ _CANNOT_START, _INTERRUPTED, _PIPE_CLOSED = 3, 130, 141
 
 def configure_logging(verbosity: int = 0) -> None:
     """Logs go to stderr, so that stdout holds only results."""
-    level = (logging.ERROR, logging.INFO, logging.DEBUG)[min(verbosity, 2)]
+    level = (logging.WARNING, logging.INFO, logging.DEBUG)[min(verbosity, 2)]
+
+    def choose(logger: object, method: str, line: EventDict) -> EventDict:
+        """Commands tell of a mod's faults in their own way, so a warning would repeat them."""
+        if line["event"] == MISSING_WALL and line["wall"] == "seccomp":
+            _tell_of_one_wall(line["reason"])
+        if method == "warning" and not verbosity:
+            raise structlog.DropEvent
+        return line
+
     structlog.configure(
         processors=[
+            choose,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False),
             structlog.processors.format_exc_info,
@@ -49,6 +61,12 @@ def configure_logging(verbosity: int = 0) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
+
+
+@functools.cache  # Once, however many workers the command starts.
+def _tell_of_one_wall(reason: str) -> None:
+    text = f"Note: mods have one wall here, their WASM sandbox. There is no seccomp: {reason}."
+    say(text, err=True, fg="yellow")
 
 
 @contextmanager
@@ -122,8 +140,9 @@ class Setup:
     options: Sequence[tuple[str, str, str]]  # The mod's name or "", the key, and the value's text.
     store: str | None
 
-    def host(self, **settings: Any) -> Host:
-        return Host(store=self.store, **settings)
+    def host(self, one_wall: bool | None = True, **settings: Any) -> Host:
+        """Commands that try mods out accept one wall, so that they work on an author's laptop."""
+        return Host(store=self.store, one_wall=one_wall, **settings)
 
     async def load(self, session: Session, **settings: Any) -> list[Mod]:
         """Load the mods, outermost first. `settings` go to `Session.load`."""

@@ -62,7 +62,7 @@ async def _run_tool(e: dict[str, Any]) -> dict[str, Any]:
 
 async def _demo() -> None:
     async with (
-        Host(store=MEMORY_STORE, limits=Limits(hook_ms=_BUDGET_MS)) as host,
+        Host(store=MEMORY_STORE, limits=Limits(hook_ms=_BUDGET_MS), one_wall=True) as host,
         host.session("acme", ask=_say_no) as session,
     ):
         say("1. A customer loads five mods, each into its own WASM sandbox.", bold=True)

@@ -64,7 +64,7 @@ async def _run(setup: Setup, server: Sequence[str], client: Peer) -> int:
         proxy = Proxy(client, upstream, partial(say, err=True))
         try:
             async with (
-                setup.host() as host,
+                setup.host(one_wall=None) as host,
                 host.session(TENANT, ask=proxy.questions.ask, on_notice=show_notice) as session,
             ):
                 await setup.load(session)

@@ -28,7 +28,7 @@ def command(store: str | None) -> None:
 
 async def _prepare(store: str) -> None:
     # Loading a mod builds all that it needs, and proves that the result works.
-    async with Host(store=store) as host, host.session(TENANT) as session:
+    async with Host(store=store, one_wall=True) as host, host.session(TENANT) as session:
         for language, source in _EMPTY_MODS.items():
             await session.load(inline_package(source.language, source))
             say(f"Ready for {language} mods.")

@@ -57,7 +57,7 @@ def command(mod: str, grants: Grants, in_json: bool, strict: bool) -> None:
 
 
 async def _inspect(mod: str, grants: Grants) -> Inspection:
-    async with Host(store=MEMORY_STORE) as host:
+    async with Host(store=MEMORY_STORE, one_wall=True) as host:
         found = await host.inspect(mod, grants=grants)
         # Only a policy mod may skip tiers, so judge it as one.
         return await host.inspect(mod, grants=grants, tier="prepend") if found.next_to else found

@@ -6,9 +6,9 @@ import anyio
 
 from modhost._base.log import log
 from modhost._base.tasks import Tasks, in_slices
+from modhost._process.launcher import Launcher
 from modhost._process.process import Suspect
 from modhost._process.worker import Worker
-from modhost_abi.limits import Limits
 from modhost_abi.wire.records import APPEND, BUILTIN, PREPEND, USER
 
 # The tiers whose sandboxed mods are off from this many strikes on.
@@ -26,8 +26,8 @@ class Revivable(Protocol):
 
 
 class SupervisedWorker:
-    def __init__(self, limits: Limits, tasks: Tasks) -> None:
-        self.worker = Worker(limits, tasks, self)
+    def __init__(self, launcher: Launcher, tasks: Tasks) -> None:
+        self.worker = Worker(launcher, tasks, self)
         self.strikes = 0
         self.sessions: dict[Revivable, None] = {}  # In the order of opening.
 

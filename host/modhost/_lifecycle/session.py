@@ -1,10 +1,10 @@
 """The state behind one session: its mods, and what a worker's death does to them."""
 
 import os
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from inspect import isawaitable
-from threading import get_ident
 from types import CoroutineType
 from typing import Any
 
@@ -44,7 +44,7 @@ class Entrance:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.thread = get_ident()
+        self.thread = threading.get_ident()
         self.draining = False
         self.unmatched = 0
         # anyio's own function would look up the backend each time.
@@ -96,7 +96,7 @@ class SessionState:
         entrance = self._entrance
         if entrance.pid != os.getpid():
             raise ModhostError(FORKED)
-        if entrance.thread != get_ident():
+        if entrance.thread != threading.get_ident():
             raise ModhostError("This host runs on another thread's loop; use modhost.blocking")
         if self.closed:
             raise ModhostError("This session is closed")

@@ -12,16 +12,20 @@ from modhost._lifecycle.blame import SupervisedWorker
 from modhost._lifecycle.parts import Services, SessionSettings
 from modhost._lifecycle.session import Entrance, OnStatus, SessionState
 from modhost._lifecycle.tenants import Tenants, TenantState
+from modhost._process.launcher import Launcher
 
 
 class Supervisor:
-    def __init__(self, services: Services, workers: int, on_status: OnStatus) -> None:
+    def __init__(
+        self, services: Services, launcher: Launcher, workers: int, on_status: OnStatus
+    ) -> None:
         self.services = services
         self.entrance = Entrance()
-        self.workers = [SupervisedWorker(services.limits, services.tasks) for _ in range(workers)]
+        self.workers = [SupervisedWorker(launcher, services.tasks) for _ in range(workers)]
         self.tenants = Tenants(self._forget)
         # Each is handed a tenant that has long gone, with its final usage, as it is forgotten.
         self.on_forgotten: list[Callable[[TenantState], None]] = []
+        self._launcher = launcher
         self._on_status = on_status
         self._pools = Pools()
         self._keys: dict[Hashable, int] = {}
@@ -33,7 +37,10 @@ class Supervisor:
         return [session for session in everyone if isinstance(session, SessionState)]
 
     async def start(self) -> None:
-        for supervised in self.workers:
+        first, *others = self.workers
+        await first.worker.start()  # Alone, since it may have runtimes to build.
+        self._launcher.start_ahead(len(others))
+        for supervised in others:
             await supervised.worker.start()
 
     def open_session(

@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import anyio
@@ -27,15 +26,15 @@ _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY
 
 
 def start_child(
-    module: str, limits: Limits, *descriptors: int
+    module: str, limits: Limits, argument: str, descriptors: tuple[int, ...] = ()
 ) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """The socket is the child's standard input and output."""
     cache = os.environ.get("MODHOST_CACHE") or platformdirs.user_cache_dir("modhost")
     arguments = [
-        "\n".join(_import_paths()),
+        "\n".join(import_paths()),
         os.path.abspath(os.path.expanduser(cache)),
         msgspec.json.encode(limits).decode(),
-        *map(str, descriptors),
+        argument,
     ]
     ours, theirs = socket.socketpair()
     with theirs:
@@ -61,6 +60,8 @@ def find_python() -> str:
     """This Python as a program. In a server that embeds it, `sys.executable` is the server."""
     if os.path.basename(sys.executable or "").lower().startswith("python"):
         return sys.executable
+    import sysconfig
+
     name = "python{}.{}{}".format(*sys.version_info[:2], sys.abiflags)
     for prefix in (sys.exec_prefix, sys.base_exec_prefix, sysconfig.get_config_var("exec_prefix")):
         if os.access(path := os.path.join(prefix, "bin", name), os.X_OK):
@@ -84,7 +85,7 @@ def child_environment() -> dict[str, str]:
     return kept
 
 
-def _import_paths() -> list[str]:
+def import_paths() -> list[str]:
     """A relative entry may mean another folder by now. The one that held modhost is known."""
     paths = [os.fspath(path) for path in sys.path if os.path.isabs(path)]
     installed = str(Path(modhost_abi.__file__).parents[1])

@@ -13,8 +13,8 @@ from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from modhost._base.errors import ModhostError
-from modhost._process.child import reap, start_child
-from modhost_abi.limits import Limits
+from modhost._process.child import reap
+from modhost._process.launcher import Launcher
 from modhost_abi.wire.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
 
 _MOST_HELPERS = 8
@@ -34,8 +34,9 @@ class _Helper:
 class Compiler:
     """Sources take turns at one helper. Another starts only when all are held by slow ones."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._limits = launcher.limits
         self._line = anyio.Lock(fast_acquire=True)  # Its holder gets the next helper.
         self._freed = anyio.Event()
         self._spare: _Helper | None = None
@@ -98,7 +99,7 @@ class Compiler:
             await _end(helper)
 
     async def _start(self) -> _Helper:
-        child, connection = start_child("helper", self._limits)
+        child, connection = self._launcher.helper()
         with anyio.CancelScope(shield=True):
             stream = await UNIXSocketStream.from_socket(connection)
         return _Helper(child, stream)

@@ -1,8 +1,8 @@
 """One life of a worker process: its socket, its ledger, and who waits for its frames."""
 
-import mmap
 import os
 import select
+import signal
 import socket
 from collections import Counter, deque
 from collections.abc import Callable
@@ -15,8 +15,8 @@ import anyio
 from modhost._base.errors import StartError
 from modhost._base.log import log
 from modhost._base.tasks import in_slices
-from modhost._process.child import reap, start_child
-from modhost._process.ledger import open_ledger
+from modhost._process.child import reap
+from modhost._process.launcher import WorkerChild
 from modhost_abi.chain.dispatch import Dispatch
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
@@ -48,14 +48,8 @@ class WaitingLink(Recipient, Protocol):
 
 
 class Process:
-    def __init__(self, limits: Limits) -> None:
-        size = frames.ledger_bytes(limits.worker_environments)
-        shared = open_ledger(size)
-        try:
-            self._mapping = mmap.mmap(shared, size)
-            self._child, self._socket = start_child("main", limits, shared)
-        finally:
-            os.close(shared)
+    def __init__(self, started: WorkerChild, limits: Limits) -> None:
+        self._child, self._socket, self._mapping = started
         self.pid = self._child.pid
         self.ledger = memoryview(self._mapping).cast("q")
         self.lockdown: dict[str, str] = {}
@@ -136,8 +130,7 @@ class Process:
         elif self._greeting is not None:
             raise StartError(f"The worker cannot start: {self._greeting.reason}")
         else:
-            code = await self.reap()
-            raise StartError(f"The worker ended with status {code} as it started; see its stderr")
+            raise StartError(_describe_early_end(await self.reap()))
 
     async def serve(self) -> None:
         """Carry frames until the worker dies or is killed."""
@@ -291,3 +284,15 @@ class Process:
                 if self._unsent:  # A caller that polls writes too.
                     self._write_unsent()
             self._blocked = anyio.Event()
+
+
+def _describe_early_end(status: int) -> str:
+    if status >= 0:
+        return f"The worker ended with status {status} as it started; see its stderr"
+    if status == -signal.SIGKILL:
+        hint = "if memory ran out, run `modhost prepare` beforehand where there is more"
+    else:
+        hint = "if the installed wasmtime is incompatible, upgrade modhost, or install wasmtime 51"
+    return (
+        f"The worker ended with status {status} ({signal.strsignal(-status)}) as it started; {hint}"
+    )

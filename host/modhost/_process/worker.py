@@ -1,18 +1,17 @@
 """A worker through all its lives: it notices each death, and starts the next process."""
 
 import signal
-from contextlib import suppress
 from typing import Any, Literal, Protocol
 
 import anyio
-import psutil
 
+from modhost._base import system
 from modhost._base.errors import StartError
 from modhost._base.log import log
 from modhost._base.tasks import Tasks
+from modhost._process.launcher import Launcher
 from modhost._process.process import Process, Suspect
 from modhost._process.watchdog import kill_if_stuck_starting, wait_for_hang
-from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
 
 State = Literal["starting", "serving", "respawning", "broken", "closed"]
@@ -55,9 +54,10 @@ class WorkerListener(Protocol):
 class Worker:
     process: Process  # The latest one that started.
 
-    def __init__(self, limits: Limits, tasks: Tasks, listener: WorkerListener) -> None:
+    def __init__(self, launcher: Launcher, tasks: Tasks, listener: WorkerListener) -> None:
         self.state: State = "starting"
-        self._limits = limits
+        self._launcher = launcher
+        self._limits = launcher.limits
         self._tasks = tasks
         self._listener = listener
         self._moved = anyio.Event()
@@ -69,13 +69,11 @@ class Worker:
         if self.state == "serving":
             process = self.process
             facts |= {"pid": process.pid, "environments": len(process.environments)}
-            with suppress(psutil.Error, OSError):
-                memory = psutil.Process(process.pid).memory_info()
-                facts["private_bytes"] = memory.rss - memory.shared
+            facts["private_bytes"] = system.private_bytes(process.pid)
         return facts
 
     async def start(self) -> None:
-        process = Process(self._limits)
+        process = Process(self._launcher.worker(), self._limits)
         watch = anyio.CancelScope()
 
         async def watch_start() -> None:
@@ -85,15 +83,13 @@ class Worker:
         self._tasks.spawn(watch_start)
         try:
             await process.start()
+            self._launcher.check_walls(process.lockdown)
         except BaseException:
             await process.reap()
             process.close()
             raise
         finally:
             watch.cancel()
-        for wall, state in process.lockdown.items():
-            if state != "applied":
-                log.warning("worker runs without a wall", wall=wall, reason=state)
         self.process = process
         self._move("ready")
         self._tasks.spawn(self._supervise, process)

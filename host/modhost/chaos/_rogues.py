@@ -2,10 +2,11 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
+
+from modhost._process.child import find_python, import_paths
 
 MODS = Path(__file__).with_name("mods")
 
@@ -37,7 +38,7 @@ def rogue_mod(language: str, folder: str | os.PathLike[str], name: str = "rogue"
     source = MODS / _SOURCES[language]
     code, suffix = source.read_bytes(), source.suffix
     if language == "wasm":
-        command = [sys.executable, "-I", "-c", _ASSEMBLE, *filter(os.path.isabs, sys.path)]
+        command = [find_python(), "-I", "-c", _ASSEMBLE, *import_paths()]
         code = subprocess.run(command, input=code, stdout=subprocess.PIPE, check=True).stdout
         suffix = ".wasm"
     path = Path(folder, name + suffix)

@@ -45,7 +45,9 @@ async def run(
     with TemporaryDirectory(prefix="modhost-chaos-") as folder:
         rogues = {language: rogue_mod(language, folder) for language in MISBEHAVIOURS}
         store = Path(folder, "store.db")
-        async with Host(limits=limits, store=store, on_status=referee.on_status) as host:
+        async with Host(
+            limits=limits, store=store, one_wall=True, on_status=referee.on_status
+        ) as host:
             neighbours = []
             for tenant in _TENANTS:
                 session = host.session(tenant, provide={"chaos.hold": _pass}, on_notice=_pass)

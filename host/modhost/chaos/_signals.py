@@ -1,6 +1,5 @@
 """Real signals. Each is aimed through a host, so it can reach only a worker of that host."""
 
-import ctypes
 import os
 import signal
 
@@ -9,6 +8,7 @@ import psutil
 
 from modhost._api.host import Host, supervisor_of
 from modhost._api.mod import Mod, session_of
+from modhost._base import system
 from modhost._base.errors import ModhostError
 from modhost._process.process import Process
 from modhost._process.worker import Worker
@@ -51,7 +51,7 @@ async def _fault_if_inside(process: Process, environment: int) -> bool:
             await anyio.sleep(0)
         inside = process.alive and process.ledger[frames.RUNNING] == environment
         if inside:  # At the thread that runs guests, as a real fault would be.
-            ctypes.CDLL(None).tgkill(process.pid, process.pid, signal.SIGSEGV)
+            system.signal_main_thread(process.pid, signal.SIGSEGV)
         return inside
     finally:
         if process.alive:

@@ -19,7 +19,7 @@ class Lab:
     """One worker and a store in memory. Use it as `with Lab() as lab`."""
 
     def __init__(self, *, limits: Limits | None = None) -> None:
-        self._host = Host(limits=limits, store="sqlite://")
+        self._host = Host(limits=limits, store="sqlite://", one_wall=True)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:

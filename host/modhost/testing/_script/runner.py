@@ -38,7 +38,7 @@ _GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sand
 
 async def run_tests(package: Package, listener: Listener, *, strict: bool = False) -> None:
     """With `strict` a guard that fails refuses, as it does in a host. Otherwise it is skipped."""
-    async with Host(limits=_LIMITS, store="sqlite://") as host:
+    async with Host(limits=_LIMITS, store="sqlite://", one_wall=True) as host:
         supervisor = supervisor_of(host)
         programs = await supervisor.services.tasks.in_thread(TestPrograms, supervisor, package)
         for path in programs.test_files:
