@@ -27,3 +27,27 @@ jobs:
       - run: bash .ci/run
         env:
           UV_PYTHON: ${{ matrix.python }}
+
+  macos:
+    runs-on: macos-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install uv
+      - run: uv run --no-dev modhost demo
+      - run: bash .ci/posix
+
+  minimal-debian:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install uv
+      - run: sudo apt-get update && sudo apt-get install -y debootstrap debian-archive-keyring
+      - run: sudo env "PATH=$PATH" bash .ci/minimal-debian

@@ -41,6 +41,13 @@ async def test_an_old_landlock_covers_the_whole_worker(monkeypatch, capfd, write
     assert capfd.readouterr().err == "threads: 1\n"
 
 
+async def test_a_kernel_without_landlock_still_has_seccomp(monkeypatch):
+    tamper(monkeypatch, REFUSING.format(name="landlock_create_ruleset"))
+    async with Host(store="sqlite://") as host:
+        assert "does not offer" in host.lockdown["landlock"]
+        assert host.lockdown["seccomp"] == "applied"
+
+
 async def test_a_child_that_had_to_compile_is_confined_with_one_thread(
     monkeypatch, capfd, write, tmp_path
 ):
