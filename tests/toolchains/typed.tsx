@@ -1,6 +1,7 @@
 // Correct uses, and mistakes. `tsc` reports a line that is expected to fail and does not.
 import { atom, derive, read, update } from 'claude-code'
 import type { Register } from 'claude-code'
+import policy from './policy.yaml'
 
 declare module 'claude-code' {
   interface PluginState { typed: { count: number } }
@@ -28,7 +29,7 @@ export const register: Register = (on, options) => {
 
   on('tool.check', (_, e) => ({ decision: e.isReadOnly ? 'allow' : 'ask' }))
   on('prompt.submit', async (_, e, next) => (e.text ? next({ ...e, text: e.text.trim() }) : { drop: 'empty' }))
-  on('store.get', (_, e) => ({ value: e.key }))
+  on('store.get', (_, e) => ({ value: policy.includes(e.key) }))
   on('tool.*', (_, e, next) => next(e))
   on('order.place', (_, e) => ({ total: e.total }))
   on('turn.step', async function* (_, e, next) {

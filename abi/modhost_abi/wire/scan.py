@@ -7,6 +7,8 @@ import msgspec
 from modhost_abi.limits import Limits
 
 LENGTH_BYTES = 4  # Of the big-endian length before each message to and from the helper process.
+# A script that imports one of these files gets its text.
+TEXT_SUFFIXES = (".txt", ".md", ".yaml", ".yml", ".toml", ".csv", ".html", ".xml", ".sql", ".j2")
 _MOST_NAMES = 1024  # In each of a scan's lists.
 _MOST_BYTES = 1 << 20
 MANIFEST = ".claude-plugin/plugin.json"

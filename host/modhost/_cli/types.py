@@ -11,6 +11,7 @@ from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.drawings import ELEMENTS
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import Shape
+from modhost_abi.wire.scan import TEXT_SUFFIXES
 
 _TEMPLATES = Path(__file__).with_name("templates") / "types"
 _KINDS = {"object": "Fields", "array": "any[]"}
@@ -37,6 +38,10 @@ def command(folder: Path) -> None:
 
 def write_types(folder: Path) -> list[Path]:
     declarations = _template("modhost.d.ts").replace("@CATALOGUE@", "\n  ".join(_catalogue()))
+    for suffix in TEXT_SUFFIXES:
+        declarations += (
+            f"declare module '*{suffix}' {{ const text: string; export default text }}\n"
+        )
     files = {folder / "modhost.d.ts": declarations}
     if not (folder / "tsconfig.json").exists():
         files[folder / "tsconfig.json"] = _template("tsconfig.json")

@@ -93,7 +93,7 @@ def check_name(name: str) -> None:
 
 def parse_manifest(data: bytes) -> tuple[Manifest, list[str]]:
     """The manifest, and its warnings."""
-    raw = _parse(MANIFEST, data)
+    raw = parse_object(MANIFEST, data)
     if isinstance(declared := raw.get("userConfig"), dict):
         for key, entry in declared.items():
             _check_option(key, entry)
@@ -117,7 +117,7 @@ def parse_manifest(data: bytes) -> tuple[Manifest, list[str]]:
 
 
 def parse_modules(data: bytes) -> list[str]:
-    return _convert(HOOKS, _parse(HOOKS, data), _Hooks).modules
+    return _convert(HOOKS, parse_object(HOOKS, data), _Hooks).modules
 
 
 def _check_option(key: str, entry: object) -> None:
@@ -128,7 +128,7 @@ def _check_option(key: str, entry: object) -> None:
     _convert(where, entry, Option)
 
 
-def _parse(file: str, data: bytes) -> dict[str, Any]:
+def parse_object(file: str, data: bytes) -> dict[str, Any]:
     try:
         raw = orjson.loads(decode_utf8(file, data))
     except orjson.JSONDecodeError as error:

@@ -23,7 +23,7 @@ from modhost_abi.wire.scan import Source
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(SCRIPT_SUFFIXES, "javascript")}
-_NATIVE_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
+NATIVE_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
 
 
 class NotAMod(LoadError):
@@ -92,7 +92,7 @@ def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
         manifest, warnings = parse_manifest(tree.read(MANIFEST, "file_bytes"))
     except Missing as error:
         raise LoadError(f'{error}; add it, holding at least {{"name": "my-mod"}}') from None
-    source = _read_source(tree, _find_entry(tree), limits)
+    source = _read_source(tree, find_entry(tree), limits)
     source.declared = manifest.modhost.uses
     warnings += [
         f"{reason} (it is left out of the mod)"
@@ -115,7 +115,7 @@ def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
     )
 
 
-def _find_entry(tree: Tree) -> str:
+def find_entry(tree: Tree) -> str:
     advice = 'a mod names its code there, as {"modules": ["./register.js"]}'
     try:
         modules = parse_modules(tree.read(HOOKS, "file_bytes"))
@@ -152,7 +152,7 @@ def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
     check_size(entry, total, limits, "source_bytes")
     for path, size in _other_files(tree, entry, limits):
         try:
-            if path.endswith(_NATIVE_SUFFIXES):
+            if path.endswith(NATIVE_SUFFIXES):
                 raise LoadError(f"{path}: it is native code")
             if len(source.files) >= limits.package_files:
                 raise LoadError(f"{path}: the mod has more files than Limits.package_files")

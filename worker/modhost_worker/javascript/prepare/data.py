@@ -4,9 +4,9 @@ import json
 
 import orjson
 
+from modhost_abi.wire.scan import TEXT_SUFFIXES
 from modhost_worker.javascript.prepare.transform import CompileError
 
-TEXT_SUFFIXES = (".txt", ".md", ".yaml", ".yml", ".toml", ".csv", ".html", ".xml", ".sql", ".j2")
 # A data module is named by its file and its kind, since one file may be imported as both.
 AS_JSON, AS_TEXT = "?json", "?text"
 
