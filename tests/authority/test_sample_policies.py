@@ -18,7 +18,8 @@ async def ran(e):
 
 async def entries(host, session):
     stored = (await host.export_store(session.tenant))["audit-log"]
-    return sorted(stored.values(), key=lambda entry: entry["number"])
+    found = (value for key, value in stored.items() if key.rpartition("/")[2].isdigit())
+    return sorted(found, key=lambda entry: entry["number"])
 
 
 async def test_admission_goes_by_what_a_mod_calls(session, probe):
@@ -65,18 +66,52 @@ async def test_the_audit_log_says_who_did_what_and_no_more(host, session, probe,
     assert "hunter2" not in json.dumps(log)
 
 
+async def numbers_by_session(host, tenant):
+    found = {}
+    for key, entry in (await host.export_store(tenant))["audit-log"].items():
+        if isinstance(entry, dict):
+            found.setdefault(key.partition("/")[0], set()).add(entry["number"])
+    return found
+
+
+async def audited(host, id, calls, **options):
+    session = host.session("acme", id=id)
+    await session.load(MODS / "audit-log", tier="prepend", options=options)
+    for _ in range(calls):
+        assert await session.dispatch("tool.call", CALL, ran) == {"result": "ok"}
+    return session
+
+
 async def test_the_audit_log_is_bounded_and_goes_on_after_a_reload(host, open_session):
-    options = {"entries": 2, "sessions": 2, "contents": True}
-    for id in ("first", "second", "third"):
-        session = open_session(id=id)
-        audit = await session.load(MODS / "audit-log", tier="prepend", options=options)
-        for _ in range(3):
-            await session.dispatch("tool.call", CALL, ran)
-            await audit.reload()
-    stored = (await host.export_store(session.tenant))["audit-log"]
-    numbers = {key: entry["number"] for key, entry in stored.items()}
-    assert numbers == {"second/0": 2, "second/1": 1, "third/0": 2, "third/1": 1}
-    assert "hunter2" in stored["third/0"]["content"]
+    session = open_session(id="first")
+    options = {"entries": 2, "contents": True}
+    audit = await session.load(MODS / "audit-log", tier="prepend", options=options)
+    for _ in range(3):
+        await session.dispatch("tool.call", CALL, ran)
+        await audit.reload()
+    assert await numbers_by_session(host, session.tenant) == {"first": {1, 2}}
+    assert "hunter2" in (await entries(host, session))[0]["content"]
+
+
+async def test_a_full_audit_log_drops_only_conversations_that_have_ended():
+    async with probing_host(limits=Limits(store_bytes=16_000)) as host:
+        for number in range(40):
+            session = await audited(host, f"s{number}", calls=3)
+            if number >= 12:
+                await session.aclose()
+        kept = await numbers_by_session(host, "acme")
+    assert all(kept[f"s{number}"] == {0, 1, 2} for number in (*range(12), 39))
+    assert "s12" not in kept
+
+
+async def test_busy_conversations_leave_room_in_the_audit_log_for_later_ones():
+    async with probing_host(limits=Limits(store_bytes=12_000)) as host:
+        sessions = [await audited(host, f"s{number}", calls=25, shared=20) for number in range(5)]
+        await sessions[0].aclose()
+        await audited(host, "last", calls=10, shared=20)
+        kept = await numbers_by_session(host, "acme")
+    assert [len(kept[id]) for id in ("s0", "s1", "s4", "last")] == [24, 4, 4, 10]
+    assert kept["s4"] == {21, 22, 23, 24}
 
 
 async def test_what_cannot_be_recorded_does_not_happen():

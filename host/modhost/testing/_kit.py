@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,13 +17,15 @@ from anyio.from_thread import BlockingPortal
 from modhost._api.host import Host
 from modhost._api.mod import Mod
 from modhost._api.session import state_of
-from modhost._base.errors import CallError, LoadError, ModhostError
+from modhost._base.errors import CallError, HookFailed, LoadError, ModhostError
 from modhost._base.grants import Grants
+from modhost._base.notices import describe_notice
 from modhost._base.records import Notice, OnFailure, Question, Registration, Tier, Trace
 from modhost._packages import read_package
 from modhost._packages.manifest import MANIFEST
 from modhost.testing._clock import Clock
 from modhost.testing._drawing import Drawing
+from modhost.testing._failures import Failures
 from modhost.testing._stubs import Answer, Stub, closed_doors
 from modhost.types import On
 from modhost_abi.events.catalogue import NOUNS
@@ -39,6 +42,7 @@ class Kit:
     """Each method returns once the mods have done all that they can without the clock moving.
 
     Unstubbed, a tool answers "ok", `$.fs` works in `folder`, and `$.http` and `$.process` reject.
+    A hook that fails, and has no handler to answer for it, raises `AssertionError`.
     """
 
     def __init__(
@@ -54,7 +58,8 @@ class Kit:
         self._near = near
         self._answers: deque[str] = deque()
         self._stubs = closed_doors()
-        self._faults: list[str] = []
+        self._faults: list[str] = []  # Of the stubs.
+        self._failures = Failures()
         self._started: list[Future[Any]] = []
         portal.call(self._open, tenant)
 
@@ -62,6 +67,11 @@ class Kit:
     def env(self) -> dict[str, str]:
         """What `$.env` reads and writes."""
         return state_of(self._session).parts.env
+
+    @property
+    def output(self) -> str:
+        """The notices as text, with the traceback of each failure."""
+        return "\n".join(line for notice in self.notices for line in describe_notice(notice))
 
     @property
     def commands(self) -> list[Registration]:
@@ -132,6 +142,11 @@ class Kit:
     def answer(self, *answers: str) -> None:
         """Queue answers for the next questions. With none left, a question is dismissed."""
         self._answers.extend(answers)
+
+    def expect_failure(self, match: str = "") -> AbstractContextManager[list[Notice]]:
+        """Inside this block a hook must fail, with a text that the pattern `match` is found in.
+        Gives a list that fills with those failures."""
+        return self._failures.expecting(match)
 
     def dispatch(self, event: str, e: _Fields) -> Any:
         """Raise an event, and return its result."""
@@ -204,14 +219,21 @@ class Kit:
         )
 
     def _run(self, work: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
+        __tracebackhide__ = True
         try:
             result = self._portal.call(work, *arguments)
             self._portal.call(self._settle)
-            return result
+        except (LoadError, HookFailed):
+            self._portal.call(self._settle)
+            self._failures.forget()  # The error tells of them.
+            raise
         finally:
             faults, self._faults = self._faults, []
             if faults:
+                self._failures.forget()
                 raise AssertionError(f"a stub failed: {'; '.join(faults)}")
+        self._failures.check()
+        return result
 
     # The rest runs in the host's thread.
 
@@ -256,6 +278,7 @@ class Kit:
             self._faults.append(f"on {notice.details['event']}, it {notice.text}")
         elif notice.kind != "invalidate":
             self.notices.append(notice)
+            self._failures.hear(notice)
 
     async def _settle(self) -> None:
         """Wait for a round trip to the worker during which no guest ran and no call was out."""

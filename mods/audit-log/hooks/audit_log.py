@@ -1,11 +1,11 @@
 """Records each action before it happens, and then how it ended.
 
-It is a guard, so an action that cannot be recorded does not happen. The sessions of a tenant share
-one store, which has no transactions; each therefore writes a ring of its own, "<session>/<slot>".
-An entry takes under 1.5 kB, so the default rings fit the default quota.
+It is a guard, so an action that cannot be recorded does not happen.
 """
 
 import json
+
+from ring import Ring
 
 SUBJECTS = {"tool.call": "tool", "command.run": "command", "plugin.register": "name"}
 REFUSALS = ("deny", "drop", "refuse")
@@ -14,21 +14,20 @@ CONTENT_BYTES = 400
 
 
 def register(on, options):
-    log = {"session": "", "next": 0}
+    # An entry with contents is about three times as large.
+    ring = Ring(options["entries"], options["shared"] // (3 if options["contents"] else 1))
 
     @on("session.start")
     async def start(api, e, next):
-        log["session"] = await api.session.id()
-        keys = await api.store.keys()
-        sessions = list(dict.fromkeys(session_of(key) for key in keys))
-        others = [session for session in sessions if session != log["session"]]
-        dropped = set(others[: max(0, len(others) + 1 - int(options["sessions"]))])
-        for key in keys:
-            if session_of(key) in dropped:
-                await api.store.delete(key)
-            elif session_of(key) == log["session"] and (entry := await api.store.get(key)):
-                log["next"] = max(log["next"], entry["number"] + 1)  # It was reloaded.
+        await ring.open(api)
         return await next(e)
+
+    @on("session.end")
+    async def end(api, e, next):
+        try:
+            return await next(e)  # What other mods do as they end is still recorded.
+        finally:
+            await ring.close(api)
 
     @on("tool.call")
     @on("prompt.submit")
@@ -43,22 +42,14 @@ def register(on, options):
         entry = {"at": await api.clock.now(), **describe(next.event, next.origin.plugin, e)}
         if options["contents"]:
             entry["content"] = cut(json.dumps(e), CONTENT_BYTES)
-        number = entry["number"] = log["next"]
-        log["next"] += 1
-        key = f"{log['session']}/{number % int(options['entries'])}"
-        await api.store.set(key, {**entry, "outcome": "started"})
+        entry = await ring.append(api, {**entry, "outcome": "started"})
         outcome = "failed"
         try:
             result = await next(e)
             outcome = "refused" if any(field in result for field in REFUSALS) else "done"
             return result
         finally:
-            if log["next"] - number <= options["entries"]:  # Else its slot is another's by now.
-                await api.store.set(key, {**entry, "outcome": outcome})
-
-
-def session_of(key):
-    return key.rpartition("/")[0]
+            await ring.amend(api, {**entry, "outcome": outcome})
 
 
 def describe(event, origin, e):
