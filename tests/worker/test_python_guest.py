@@ -40,11 +40,38 @@ def test_a_tail_call_is_found_beside_other_calls(hook):
         if e["tool"] == "Bash":
             return await next({**e, "command": "pwd"})
         result = await next(e)
-        return result
+        return result if "result" in result else {"deny": "no"}
     """)
     assert mod.start() == [["tail", 2, {**EVENT, "command": "pwd"}]]
     assert mod.start({"tool": "Read"}) == [["next", 2, 1, None]]
     assert mod.resolve(1, {"result": "é"}) == [["relay", 2]]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "# f_locals, contextvars and current_task",
+        "import contextvars\nf_locals = 'current_task is not called'",
+    ],
+)
+def test_words_that_no_code_uses_leave_a_tail_call_as_it_is(hook, head):
+    mod = hook("result = await next(e)\nreturn result", head=head)
+    assert mod.start() == "passed"
+
+
+def test_a_large_result_is_whole_to_a_hook_that_reads_a_part_of_it(hook):
+    mod = hook("""
+        result = await next(e)
+        return {"deny": repr(result["notes"])} if result.get("isError") else result
+    """)
+    rows = [{"isError": True, "notes": n} for n in range(500)]
+    for id, result, reply in [
+        (1, {"result": rows}, ["relay", 2]),
+        (2, {"result": rows, "isError": False}, ["relay", 2]),
+        (3, {"isError": True, "notes": [{}], "result": rows}, ["return", 2, {"deny": "[{}]"}]),
+    ]:
+        mod.start()
+        assert mod.resolve(id, result) == [reply]
 
 
 def test_a_call_inside_try_is_no_tail_call(hook):

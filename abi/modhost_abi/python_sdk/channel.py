@@ -24,7 +24,7 @@ class Channel:
         self.message_bytes = 8 << 20
         # Only a sandbox sets it: the frames of a native mod hold the server's paths.
         self.format_traceback: Callable[[BaseException], str] = lambda error: ""
-        self._last_id = 0
+        self.last_id = 0
 
     def introduce(self, program: Mapping[str, Any]) -> None:
         self.name = program.get("name", "")
@@ -33,7 +33,7 @@ class Channel:
 
     def expect(self, awaited: object) -> int:
         """Give an id to something that is about to be sent."""
-        self._last_id = id = self._last_id + 1
+        self.last_id = id = self.last_id + 1
         self.awaited[id] = awaited
         return id
 

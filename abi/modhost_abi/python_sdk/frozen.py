@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+Labels = tuple[tuple[str, str, int], ...]
 _Scanner = Callable[[str, int], tuple[Any, int]]
 
 
@@ -61,14 +62,14 @@ def _scanner(object_hook: Callable[[dict[str, Any]], Any] | None) -> _Scanner:
     return scan
 
 
-_scan_plain = _scanner(None)
+scan_plain = _scanner(None)
 _scan_listless = _scanner(FrozenDict)
 _scan_frozen = _scanner(_freeze_dict)
 
 
 def decode(text: str) -> Any:
     """Decode a plain value. The empty text is None."""
-    return _scan_plain(text, 0)[0] if text else None
+    return scan_plain(text, 0)[0] if text else None
 
 
 def decode_frozen(text: str) -> Any:
@@ -78,13 +79,13 @@ def decode_frozen(text: str) -> Any:
     return _freeze_list(value) if type(value) is list else value
 
 
-def labels(keys: tuple[str, ...]) -> tuple[tuple[str, str, int], ...]:
+def labels(keys: tuple[str, ...]) -> Labels:
     """Prepare keys for `decode_fields`: each with its text in an object, and that text's length."""
     texts = [json.dumps(key, ensure_ascii=False) + ":" for key in keys]
     return tuple((key, text, len(text)) for key, text in zip(keys, texts, strict=True))
 
 
-def decode_fields(text: str, wanted: tuple[tuple[str, str, int], ...]) -> Any:
+def decode_fields(text: str, wanted: Labels, frozen: bool = True) -> Any:
     """Decode at least the wanted keys of an object, as the host's own encoder wrote it."""
     fields = {}
     for key, label, length in wanted:
@@ -95,7 +96,8 @@ def decode_fields(text: str, wanted: tuple[tuple[str, str, int], ...]) -> Any:
             # This may be the key of a nested object, unless no object ends after it.
             start = text.rfind(label)
             if text[start - 1] not in ",{" or text.find("}", start, -1) > 0:
-                return decode_frozen(text)
-        value = _scan_frozen(text, start + length)[0]
-        fields[key] = _freeze_list(value) if type(value) is list else value
+                return decode_frozen(text) if frozen else decode(text)
+        fields[key] = value = (_scan_frozen if frozen else scan_plain)(text, start + length)[0]
+        if type(value) is list and frozen:
+            fields[key] = _freeze_list(value)
     return fields

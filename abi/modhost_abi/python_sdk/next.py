@@ -7,15 +7,15 @@ from typing import Any
 
 from modhost_abi.events.patterns import selects
 from modhost_abi.python_sdk import wire
+from modhost_abi.python_sdk.answers import Tail, answer, encode_rewrite
 from modhost_abi.python_sdk.channel import Channel
 from modhost_abi.python_sdk.errors import HooksError, HooksTypeError
-from modhost_abi.python_sdk.frozen import Record, decode, decode_frozen
+from modhost_abi.python_sdk.frozen import Record, decode_frozen
 from modhost_abi.python_sdk.nouns import read_table
 from modhost_abi.python_sdk.pending import Pending, Signal, Stream
 from modhost_abi.python_sdk.port import Plan, Task
 
 _MISSING: Any = object()
-_ARGUMENT = "the argument of next()"
 
 
 class Origin(Record):
@@ -56,37 +56,30 @@ class TraceEntry(Record):
     returned: Any
 
 
-class Tail:
-    """Stands in for the result of a `next` call whose result the hook only returns."""
-
-    __slots__ = ("e",)
-
-    def __init__(self, e: object) -> None:
-        self.e = e
-
-    def __await__(self) -> Any:
-        return self
-        yield
-
-
 class Next:
     """`await next(e)` runs the lower links and gives their result. To rewrite the event, pass a
     changed copy. On a streaming event, iterate over `next(e)` and await its `.result`."""
 
     __slots__ = (
         *("_calls", "_channel", "_context", "_deadline", "_e", "_event_text", "_finish", "_frame"),
-        *("_latest_step", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
+        *("_notes", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
         "__weakref__",
     )
 
     def __init__(
-        self, channel: Channel, step: list[str], context: dict[str, Any], e: Any, plan: Plan
+        self,
+        channel: Channel,
+        run: str,
+        notes: str,
+        text: str,
+        e: Any,
+        context: dict[str, Any],
+        plan: Plan,
     ) -> None:
         self._channel = channel
-        self._run = step[1]
-        # Kept only if a dict with every key of `e` is sure to mean the whole event.
-        self._event_text = step[7] if plan.patches or plan.fields is None else ""
-        self._latest_step = step[:4]  # For its clocks.
+        self._run = run
+        self._event_text = text
+        self._notes = notes  # Of its latest step.
         self._context = context
         self._e = e
         self._plan = plan
@@ -125,27 +118,17 @@ class Next:
         elif e is _MISSING:
             pending._reject(HooksTypeError(f"{channel.name}: next() takes the event: next(e)"))
         else:
-            rewrite = "" if e is self._e else self._encode_rewrite(e)
+            rewrite = (
+                ""
+                if e is self._e
+                else encode_rewrite(channel, self._plan, self._event_text, self._e, e)
+            )
             pending._id = channel.expect(pending)
             if self._calls:
                 self._calls = tuple(call for call in self._calls if call._error or not call._done)
             self._calls += (pending,)
             channel.emit(f'["next",{self._run},{pending._id},{tier}{rewrite and ","}{rewrite}]')
         return pending  # type: ignore[return-value]  # `Stream` describes every kind of event.
-
-    def _encode_rewrite(self, e: Any) -> str:
-        """Encode a changed event. If it keeps every key, only the changes are encoded, and put
-        after the old text: a repeated key keeps its first place and takes its last value."""
-        channel, text, old = self._channel, self._event_text, self._e
-        if len(text) <= len("{}") or type(e) is not dict or [*e][: len(old)] != [*old]:
-            return channel.encode(e, _ARGUMENT)
-        changes = {key: item for key, item in e.items() if old.get(key, _MISSING) is not item}
-        if not changes:
-            return text
-        patch = channel.encode(changes, _ARGUMENT)
-        if wire.size_of(text) + wire.size_of(patch) > channel.message_bytes:
-            return channel.encode({**decode(text), **e} if self._plan.patches else e, _ARGUMENT)
-        return f"{text[:-1]},{patch[1:]}"
 
     def finish(self, result: object) -> None:
         """Set the result of a generator hook, since an async generator cannot return one."""
@@ -176,7 +159,7 @@ class Next:
         ms = self._context.get("budgetMs", 0)
         if not ms:
             return Budget(ms=0, remainingMs=math.inf)
-        stamp_us, spent_us = map(float, self._latest_step[2:4])
+        stamp_us, spent_us = map(float, self._notes.split(" ", 2)[:2])
         if all(call._done for call in self._calls):
             spent_us += max(0, self._channel.port.now_us() - stamp_us)
         return Budget(ms=ms, remainingMs=max(0, ms - spent_us / 1000))
@@ -184,7 +167,7 @@ class Next:
     @property
     def trace(self) -> list[TraceEntry]:
         """What each lower link did in the latest `next` call, nearest first."""
-        text = self._calls[-1]._trace if self._calls else ""
+        text = "".join(self._calls[-1]._notes.split(" ", 2)[2:]) if self._calls else ""
         return [TraceEntry(entry) for entry in decode_frozen(text or "[]")]
 
     @property
@@ -200,19 +183,13 @@ class Next:
 
     def _answer(self, result: object) -> str:
         """Give the message that ends the run with a result."""
-        if result is None:
-            return f'["return",{self._run}]'
-        if type(result) is Tail:
-            if result.e is self._e:
-                return f'["tail",{self._run}]'
-            return f'["tail",{self._run},{self._encode_rewrite(result.e)}]'
         latest = self._calls[-1] if self._calls else None
-        if latest is None or result is not latest._value or not self._plan.relays:
-            text = self._channel.encode(result, "the hook's result")
-            # Equal text proves that nothing was edited in place. The host need not check it again.
-            if latest is None or text != latest._text:
-                return f'["return",{self._run},{text}]'
-        return f'["relay",{self._run}]'
+        if latest and result is latest._value and result is not None and self._plan.relays:
+            return f'["relay",{self._run}]'
+        below = latest._text if latest else None
+        return answer(
+            self._channel, self._run, self._plan, self._event_text, self._e, result, below
+        )
 
     def _source_of(self, error: BaseException) -> int:
         """Give the id of the `next` call whose rejection this is, or 0."""

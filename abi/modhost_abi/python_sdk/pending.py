@@ -48,7 +48,7 @@ class Pending(Coroutine[Any, Any, T]):
 
     __slots__ = (
         *("_channel", "_closed", "_done", "_driver", "_error", "_heeded", "_id", "_on_settled"),
-        *("_read", "_text", "_trace", "_value", "_waiters", "__weakref__"),
+        *("_read", "_text", "_notes", "_value", "_waiters", "__weakref__"),
     )
 
     def __init__(self, channel: Channel, read: Callable[[str], Any] = decode) -> None:
@@ -57,7 +57,7 @@ class Pending(Coroutine[Any, Any, T]):
         self._id = 0
         self._done = self._closed = False
         self._heeded = False  # Some code has asked for its outcome, so a rejection will be seen.
-        self._text = self._trace = ""
+        self._text = self._notes = ""
         self._value: Any = None
         self._error: BaseException | None = None
         self._waiters: tuple[Wakeable, ...] = ()
@@ -99,9 +99,9 @@ class Pending(Coroutine[Any, Any, T]):
         for waiter in waiters:
             waiter.set()
 
-    def _settle(self, text: str, trace: str, error: BaseException | None = None) -> None:
+    def _settle(self, text: str, notes: str, error: BaseException | None = None) -> None:
         self._done, self._error = True, error
-        self._text, self._trace = text, trace
+        self._text, self._notes = text, notes
         self._wake()
         if self._on_settled:
             self._on_settled()

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from modhost_abi.python_sdk.frozen import Labels
+
 
 class Wakeable(Protocol):
     def set(self) -> None: ...
@@ -35,6 +37,10 @@ class Plan:
     patches: bool = False
     # It never changes a result of `next` in place.
     relays: bool = False
+    # It awaits only calls of `next` and of `api`, each on the spot, so it needs no task either.
+    direct: bool = False
+    # The only keys that it reads of its one result from `next`; None if it may read more.
+    result_fields: Labels | None = None
 
 
 class Port(Protocol):

@@ -1,28 +1,31 @@
 """Turns the host's steps into calls of a mod's functions, and their outcomes into messages."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from functools import lru_cache
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from functools import partial
 from inspect import isawaitable
-from types import AsyncGeneratorType, CoroutineType, coroutine
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
-from modhost_abi.events.matchers import holds
+from modhost_abi.python_sdk.answers import Tail
 from modhost_abi.python_sdk.api import Api, EmptyApi
 from modhost_abi.python_sdk.channel import Channel, call, current_run
 from modhost_abi.python_sdk.errors import AbortError, rejection
-from modhost_abi.python_sdk.frozen import FrozenDict, decode, decode_fields, decode_frozen
+from modhost_abi.python_sdk.frozen import FrozenDict, decode, decode_frozen
 from modhost_abi.python_sdk.handles import Handles
-from modhost_abi.python_sdk.next import Next, Tail
+from modhost_abi.python_sdk.next import Next
 from modhost_abi.python_sdk.nouns import write_table
 from modhost_abi.python_sdk.pending import Pending
 from modhost_abi.python_sdk.port import Plan, Port
-from modhost_abi.python_sdk.registry import SPECIAL_EVENTS, On
+from modhost_abi.python_sdk.registry import On
+from modhost_abi.python_sdk.taskless import DirectRun, Starter
 from modhost_abi.wire import kinds
 
 _ABORT_GRACE_MS = 5_000
-_START, _RUN, _HANDLE = str(kinds.START), str(kinds.RUN), str(kinds.HANDLE)
+_MOST_RECEIVERS = 4096
+_RUN, _HANDLE = str(kinds.RUN), str(kinds.HANDLE)
 _NO_PLAN = Plan()
-_TAIL = object()
+
+Receiver = Callable[[str, str, str, str], bool | None]  # Takes run, notes, id and value.
 
 
 class Pump:
@@ -36,80 +39,52 @@ class Pump:
         self._api = Api(self.channel, self._handles)
         self._on = On(self.channel, self._in_session_start)
         self._hooks = self._on._hooks
-        self._runs: dict[str, Next] = {}
-        self._decode_context = lru_cache(32)(decode_frozen)
-        self._complete = _completer()
-        self._receivers: dict[str, Callable[[list[str]], object]] = {
+        self._runs: dict[str, Next | DirectRun] = {}
+        # By the first line of a step. `add_receiver` makes those that start hooks.
+        self.receivers: dict[str, Receiver] = {
             str(kinds.RESOLVE): self._resolve,
             str(kinds.REJECT): self._reject,
             str(kinds.CHUNK): self._chunk,
             str(kinds.PULL): self._pull,
             str(kinds.ABORT): self._abort,
             str(kinds.WAKE): self._wake,
-            str(kinds.INVOKE): lambda step: port.spawn(self._serve(self._invoke, step)),
-            str(kinds.LOAD): lambda step: port.spawn(self._serve(self._load, step)),
+            str(kinds.INVOKE): partial(self._serve, self._invoke),
+            str(kinds.LOAD): partial(self._serve, self._load),
         }
 
-    def receive(self, text: str) -> bool:
+    def receive(self, text: str) -> bool | None:
         """Take one step, laid out as `guest.as_text` does it.
 
         True stands for an unsent `tail` message for the step's run, so that the caller can
         answer `PASSED`. It takes a hook whose `Plan` is `immediate`.
         """
-        step = text.split("\n", 7)  # With a limit, the event is not searched.
-        if step[0] != _START:
-            if (run := self._runs.get(step[1])) is not None:
-                run._latest_step = step
-            self._receivers[step[0]](step)
-            return False
+        head, run, notes, id, value = text.split("\n", 4)
+        return (self.receivers.get(head) or self.add_receiver(head))(run, notes, id, value)
 
-        # The commonest hook is served here, with as few calls as can be.
-        _, run_id, _, _, index, mode, context, event = step
-        hook = self._hooks[int(index)]
+    def add_receiver(self, head: str) -> Receiver:
+        """For a START whose hook, mode and context have not come together before."""
+        _, index, mode, text = head.split(" ", 3)
+        hook, context = self._hooks[int(index)], decode_frozen(text)
+        if mode == _HANDLE:
+            return partial(self._handle, hook.handler, context)
+        starter = Starter(
+            self.channel, self._api, self._runs, self._start, hook, context, mode != _RUN
+        )
+        if len(self.receivers) < _MOST_RECEIVERS:
+            self.receivers[head] = starter.start
+        return starter.start
+
+    def _handle(self, handler: Any, context: Any, run: str, notes: str, _: str, text: str) -> None:
         try:
-            if mode == _HANDLE:
-                self._start(step, hook.handler, _NO_PLAN, decode_frozen(event))
-                return False
-            fields = hook.fields if mode == _RUN else hook.matched_fields
-            e = decode_frozen(event) if fields is None else decode_fields(event, fields)
-            if mode != _RUN and not holds(hook.matcher or {}, e):
-                self.channel.emit(f'["miss",{run_id}]')
-                return False
-            if not hook.plan.immediate or (
-                hook.may_be_special and self._decode_context(context)["event"] in SPECIAL_EVENTS
-            ):
-                self._start(step, hook.function, hook.plan, e)
-                return False
-            current_run.set(run_id)
-            result = hook.function(self._api, e, _tail)  # type: ignore[arg-type]
-            if hook.is_async:
-                result = self._complete(result)
-            if type(result) is tuple and result and result[0] is _TAIL and result[1] is e:
-                return True
-            return self._finish_immediate(step, hook.plan, e, result)
-        except BaseException as error:  # The hook's, or a lack of memory for its event.
-            self._complete = _completer()
-            self.channel.throw(run_id, error)
-            return False
+            self._start(run, notes, text, decode_frozen(text), context, handler, _NO_PLAN)
+        except MemoryError as error:
+            self.channel.throw(run, error)
 
-    def _finish_immediate(self, step: list[str], plan: Plan, e: object, result: Any) -> bool:
-        if type(result) is CoroutineType and result.cr_code is _tail.__code__:
-            result = self._complete(result)  # The hook returned `next(e)` without awaiting it.
-        if type(result) is tuple and result and result[0] is _TAIL:
-            if result[1] is e:
-                return True
-            result = Tail(result[1])
-        elif type(result) is not dict and isawaitable(result):
-            self._start(step, lambda *_: result, _NO_PLAN, e)
-            return False
-        run = Next(self.channel, step, self._decode_context(step[6]), e, plan)
-        self.channel.emit(run._answer(result))
-        return False
-
-    def _start(self, step: list[str], function: Any, plan: Plan, e: object) -> None:
-        run = Next(self.channel, step, self._decode_context(step[6]), e, plan)
-        self._runs[step[1]] = run
-        run._task = self._port.spawn(self._run_hook(run, function, plan))
+    def _start(
+        self, run: str, notes: str, text: str, e: Any, context: Any, function: Any, plan: Plan
+    ) -> None:
+        self._runs[run] = next = Next(self.channel, run, notes, text, e, context, plan)
+        next._task = self._port.spawn(self._run_hook(next, function, plan))
 
     async def _run_hook(self, run: Next, function: Any, plan: Plan) -> None:
         current_run.set(run._run)
@@ -171,89 +146,89 @@ class Pump:
 
     def _in_session_start(self) -> bool:
         run = self._runs.get(current_run.get())
-        return run is not None and run.event == "session.start"
+        return type(run) is Next and run.event == "session.start"
 
-    def _resolve(self, step: list[str]) -> None:
-        if pending := self.channel.awaited.pop(int(step[4]), None):
-            pending._settle(step[5], step[6])
+    def _enter(self, run: str, notes: str) -> Next | DirectRun | None:
+        if type(found := self._runs.get(run)) is Next:
+            found._notes = notes
+        return found
 
-    def _reject(self, step: list[str]) -> None:
-        pending = self.channel.awaited.pop(int(step[4]), None)
+    def _resolve(self, run: str, notes: str, id: str, value: str) -> None:
+        if (pending := self.channel.awaited.pop(int(id), None)) is not None:
+            if type(pending) is not DirectRun:
+                self._enter(run, notes)
+            pending._settle(value, notes)
+
+    def _reject(self, run: str, notes: str, id: str, error: str) -> None:
+        pending = self.channel.awaited.pop(int(id), None)
         if not pending or callable(pending):
             return
-        pending._settle("", step[6], rejection(decode(step[5])))
-        if (run := self._runs.get(step[1])) is None:
+        owner = self._enter(run, notes)
+        pending._settle("", notes, rejection(decode(error)))
+        if type(pending) is DirectRun:
+            return
+        if type(owner) is not Next:
             self._report_unheeded(pending)
-        elif not pending._heeded and pending not in run._calls:
-            run._refused += (pending,)
+        elif not pending._heeded and pending not in owner._calls:
+            owner._refused += (pending,)
 
     def _report_unheeded(self, pending: Pending[Any]) -> None:
         if pending._error and not pending._heeded and not isinstance(pending._error, AbortError):
             self.channel.report(pending._error)
 
-    def _chunk(self, step: list[str]) -> None:
-        if stream := self.channel.awaited.get(int(step[4])):
-            stream._offer(step[5])
+    def _chunk(self, run: str, notes: str, id: str, chunk: str) -> None:
+        self._enter(run, notes)
+        if stream := self.channel.awaited.get(int(id)):
+            stream._offer(chunk)
 
-    def _wake(self, step: list[str]) -> None:
-        if ring := self.channel.awaited.pop(int(step[4]), None):
+    def _wake(self, run: str, notes: str, id: str, _: str) -> None:
+        self._enter(run, notes)
+        if ring := self.channel.awaited.pop(int(id), None):
             ring()
 
-    def _pull(self, step: list[str]) -> None:
-        if (run := self._runs.get(step[1])) and (pull := run._pull):
-            run._pull = None
+    def _pull(self, run: str, notes: str, *_: str) -> None:
+        if type(next := self._enter(run, notes)) is Next and (pull := next._pull):
+            next._pull = None
             pull._settle("", "")
 
-    def _abort(self, step: list[str]) -> None:
-        run = self._runs.get(step[1])
-        if run is None or run.signal.aborted:
-            return
-        run.signal._fire(decode(step[4]))
-        self._pull(step)
-        run._deadline = self.channel.set_timer(
-            run._run, _ABORT_GRACE_MS, lambda: run._task and run._task.cancel()
-        )
+    def _abort(self, run: str, notes: str, _: str, reason: str) -> None:
+        next = self._enter(run, notes)
+        if isinstance(next, DirectRun):
+            next.abort(_ABORT_GRACE_MS)
+        elif next is not None and not next.signal.aborted:
+            next.signal._fire(decode(reason))
+            self._pull(run, notes)
+            next._deadline = self.channel.set_timer(
+                run, _ABORT_GRACE_MS, lambda: next._task and next._task.cancel()
+            )
 
-    async def _serve(self, work: Callable[[list[str]], Awaitable[str]], step: list[str]) -> None:
+    def _serve(
+        self, work: Callable[[str, str], Awaitable[str]], run: str, _: str, id: str, value: str
+    ) -> None:
         """Serve a run that is no hook's. `work` gives what follows the run in its `return`."""
-        current_run.set(run := step[1])
-        try:
-            result = await work(step)
-        except BaseException as error:
-            self.channel.throw(run, error)
-            if isinstance(error, KeyboardInterrupt | GeneratorExit):
-                raise
-        else:
-            self.channel.emit(f'["return",{run}{result}]')
 
-    async def _invoke(self, step: list[str]) -> str:
-        value = await self._handles.invoke(int(step[4]), decode_frozen(step[5]))
+        async def serve() -> None:
+            current_run.set(run)
+            try:
+                result = await work(id, value)
+            except BaseException as error:
+                self.channel.throw(run, error)
+                if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                    raise
+            else:
+                self.channel.emit(f'["return",{run}{result}]')
+
+        self._port.spawn(serve())
+
+    async def _invoke(self, handle: str, arguments: str) -> str:
+        value = await self._handles.invoke(int(handle), decode_frozen(arguments))
         result = {"value": None, "isAbsent": True} if value is None else {"value": value}
         return "," + self.channel.encode(result, "the function's result")
 
-    async def _load(self, step: list[str]) -> str:
-        program = decode_frozen(step[4])
+    async def _load(self, _: str, text: str) -> str:
+        program = decode_frozen(text)
         self.channel.introduce(program)
         register = self._register or self._port.resolve(program)
         await call(register, self._on, program.get("options") or FrozenDict())
         self._on._publish()
         return ""
-
-
-async def _tail(e: object) -> tuple[object, object]:
-    """The `next` of an immediate hook. A marked pair is the cheapest thing that it can give."""
-    return _TAIL, e
-
-
-def _completer() -> Callable[[Any], Any]:
-    """Make a function that gives the result of a coroutine which never waits, without the cost
-    of a `StopIteration`. It is spent once a coroutine has raised."""
-
-    @coroutine
-    def complete_each() -> Generator[Any, Any, None]:
-        work = yield None
-        while True:
-            work = yield (yield from work)  # No variable keeps the result, which may be large.
-
-    next(completions := complete_each())
-    return completions.send

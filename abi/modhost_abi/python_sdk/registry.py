@@ -6,7 +6,6 @@ from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction
 from typing import Any, overload
 
-from modhost_abi.events.patterns import selects
 from modhost_abi.python_sdk.api import Api
 from modhost_abi.python_sdk.channel import Channel
 from modhost_abi.python_sdk.frozen import labels
@@ -15,7 +14,6 @@ from modhost_abi.python_sdk.next import Next
 HookFunction = Callable[[Api, dict[str, Any], Next], Any]
 Matcher = Mapping[str, Any]
 
-SPECIAL_EVENTS = "session.start", "engine.create"
 _MOST_FIELDS = 6  # Beyond this, decoding the whole event is quicker.
 _DEEPEST_MATCHER = 64  # The host has the real limit; this one stops a matcher that holds itself.
 
@@ -32,8 +30,6 @@ class RegisteredHook:
         self.pattern = pattern
         self.matcher = None if matcher is None else _copy(matcher, lambda regex: regex)
         self.plan = plan = on._channel.port.plan(self.function)
-        # The pump has work of its own around these two events.
-        self.may_be_special = any(selects(pattern, name) for name in SPECIAL_EVENTS)
         keys = (*(plan.fields or ()), *(matcher or ()))
         whole = plan.fields is None or len(keys) > _MOST_FIELDS
         self.fields = None if whole else labels(plan.fields or ())

@@ -32,7 +32,7 @@ the table travels as {noun: {method: true | handle}}: `true` for a method as `ne
 a handle for a function of this guest. In a drawing, an element's handlers travel as one
 `press: {plugin, handle}`, and INVOKE's arguments are [name of the handler's prop, event].
 
-A Python mod gets the fields as JSON, joined by newlines, so that it decodes only what is read.
+A Python mod gets the fields as JSON, laid out by `as_text`, so that it decodes only what is read.
 The JavaScript runtime lays the same fields out in a way of its own. Both answer with a JSON array
 of the messages below. Compiled mods use msgpack both ways. An object from a guest may repeat a
 key, which keeps its first place and takes its last value.
@@ -46,6 +46,7 @@ import msgspec
 from msgspec import Raw
 
 from modhost_abi.values import Value, checked_json, checked_msgpack
+from modhost_abi.wire.kinds import REJECT, RESOLVE, START, WITH_ID
 from modhost_abi.wire.parts import Parts, json_parts, msgpack_parts
 
 Step = tuple[Any, ...]  # Integers and `Value`s, as laid out above.
@@ -200,25 +201,17 @@ def _dialect(codec: Any, checked: Any, parts: Any) -> Dialect:
 JSON = _dialect(msgspec.json, checked_json, json_parts)
 MSGPACK = _dialect(msgspec.msgpack, checked_msgpack, msgpack_parts)
 
-# Indexed by kind.
-_LAYOUTS = [
-    b"%d\n%d\n%d\n%d" + fields.replace(b" ", b"\n")
-    for fields in (
-        b" %d %d %b %b",
-        b" %d %b %b",
-        b" %d %b %b",
-        b" %d %b",
-        b"",
-        b" %b",
-        b" %d",
-        b" %d %b",
-        b" %b",
-        b" %b",
-    )
-]
-
 
 def as_text(step: Step) -> bytes:
-    """Lay a step out for a Python mod."""
-    layout: bytes = _LAYOUTS[step[0]]
-    return layout % step
+    """Lay a step out for a Python mod, in five lines: a head, the run, notes, an id or a handle,
+    and a value. The head is the kind, and for START all that its hook's runs have in common, so
+    that the guest finds them by one look-up. The notes are the clocks and the trace."""
+    kind = step[0]
+    if kind == START:
+        _, run, now, spent, hook, mode, context, e = step
+        return b"0 %d %d %b\n%d\n%d %d\n\n%b" % (hook, mode, context, run, now, spent, e)
+    if kind in (RESOLVE, REJECT):
+        _, run, now, spent, id, value, trace = step
+        return b"%d\n%d\n%d %d %b\n%d\n%b" % (kind, run, now, spent, trace, id, value)
+    fields: Step = (*step, b"") if kind in WITH_ID else (*step[:4], 0, *step[4:], b"")
+    return b"%d\n%d\n%d %d\n%d\n%b" % fields[:6]

@@ -2,6 +2,7 @@
 
 # What the host sends. `guest.py` gives the fields of each.
 START, RESOLVE, REJECT, CHUNK, PULL, ABORT, WAKE, INVOKE, LOAD, SCAN = range(10)
+WITH_ID = frozenset({RESOLVE, REJECT, CHUNK, WAKE, INVOKE})  # Their first field is a number.
 
 # How START asks for a hook: run it, run it if its matcher holds, or run its `.catch` handler.
 RUN, RUN_IF_MATCHED, HANDLE = range(3)

@@ -11,7 +11,7 @@ import wasmtime
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, encode
 from modhost_abi.wire.guest import JSON, PASSED, LogMessage, ReturnMessage, Step
-from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WAKE
+from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WITH_ID
 from modhost_abi.wire.large import Sliced
 from modhost_worker.javascript import image
 from modhost_worker.javascript.outline import Outline, outlining
@@ -23,7 +23,6 @@ from modhost_worker.zones import ZONES_VERSION, read_zones
 
 _HERE = Path(__file__).parent
 _INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.
-_WITH_ID = frozenset({RESOLVE, REJECT, CHUNK, WAKE, INVOKE})
 _NO_ROOM, _FAILED = 1, 2**64 - 1
 _OUT_OF_MEMORY = {"name": "InternalError", "message": "out of memory"}  # As QuickJS says it.
 _PROBE = """
@@ -182,7 +181,7 @@ class _JavaScriptSandbox:
             self._context = context
             self._subject = START, run, spent_us, 0
         else:
-            has_id = step[0] in _WITH_ID
+            has_id = step[0] in WITH_ID
             self._subject = subject = step[0], step[1], step[3], step[4] if has_id else 0
             head = b"[%d,%d,%d,%d]" % subject
             first, second = (*step[4 + has_id :], b"", b"")[:2]

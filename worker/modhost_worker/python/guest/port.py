@@ -29,7 +29,6 @@ from .scan.plan import plan_hook
 from .sources import VENDOR, Sources
 from .tracebacks import format_traceback
 
-_SCAN = str(kinds.SCAN)
 _REPLY_SLACK_BYTES = 200 << 10  # A little less than the host allows on top of one value.
 _NO_PLAN = Plan()
 
@@ -59,7 +58,8 @@ class Guest:
         self._wrote = self._resuming = False
         self.library_task: Callable[[], object] = asyncio.current_task
         pump = Pump(self)
-        self._receive = pump.receive
+        self._receivers, self._add_receiver = pump.receivers, pump.add_receiver
+        pump.receivers[str(kinds.SCAN)] = self._scan
         self._channel = pump.channel
         self._loop = Loop(pump.channel)
         self._ready = self._loop.ready
@@ -73,12 +73,11 @@ class Guest:
         self._output.install()
 
     def step(self, text: str) -> str:
-        if text[0] == _SCAN:
-            self._scan(text)
-        elif self._receive(text):
+        head, run, notes, id, value = text.split("\n", 4)  # `Pump.receive`, less one call.
+        if (self._receivers.get(head) or self._add_receiver(head))(run, notes, id, value):
             if not (self._outbox or self._ready or self._wrote):
                 return "p"
-            self.emit(f'["tail",{_run_of(text)}]')
+            self.emit(f'["tail",{run}]')
         if self._ready:
             self._loop.run_ready()
         if self._wrote:
@@ -86,11 +85,11 @@ class Guest:
             self._wrote = False
         reply = ",".join(self._outbox)
         if self._ready or len(reply) * 4 > self._reply_bytes:
-            return self._partial_reply(text)
+            return self._partial_reply(run)
         self._outbox.clear()
         return f"[{reply}]"
 
-    def _partial_reply(self, text: str) -> str:
+    def _partial_reply(self, run: str) -> str:
         """Send as many messages as fit in a reply. If any work is left, ask for another step."""
         outbox, room, count = self._outbox, self._reply_bytes, 0
         for message in outbox:
@@ -102,14 +101,14 @@ class Guest:
         del outbox[:count]
         if (outbox or self._ready) and not self._resuming:
             self._resuming = True
-            self._channel.set_timer(_run_of(text), 0, partial(setattr, self, "_resuming", False))
+            self._channel.set_timer(run, 0, partial(setattr, self, "_resuming", False))
             sent.append(outbox.pop())
         return f"[{','.join(sent)}]"
 
-    def _scan(self, text: str) -> None:
-        found = scan(self._read(decode(text.split("\n", 4)[4])))
+    def _scan(self, run: str, notes: str, id: str, program: str) -> None:
+        found = scan(self._read(decode(program)))
         result = json.dumps(found, ensure_ascii=False).encode(errors="replace").decode()
-        self.emit(f'["return",{_run_of(text)},{result}]')
+        self.emit(f'["return",{run},{result}]')
 
     def _read(self, program: Mapping[str, Any]) -> Sources:
         """Keep the sources of the scan, with their syntax trees, if the load has the same."""
@@ -140,10 +139,10 @@ class Guest:
 
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
         self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
-        if not self._sources.uses_asyncio:
-            self.spawn = self._spawn_bare
         files = self._sources.files
         self._flags = SourceFlags(self._sources, files.texts)
+        if not self._flags.uses_asyncio:
+            self.spawn = self._spawn_bare
         mount(files)
         self._channel.format_traceback = partial(format_traceback, files)
         finder = ModFinder(self._sources)
@@ -163,7 +162,3 @@ class Guest:
     def locate(self, filename: str) -> str | None:
         is_own = filename in self._sources.files and not filename.startswith(VENDOR)
         return filename if is_own else None
-
-
-def _run_of(step: str) -> str:
-    return step[:32].split("\n")[1]

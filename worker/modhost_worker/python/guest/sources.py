@@ -37,10 +37,6 @@ class Sources:
         self._add(entry)
         self._roots = self.package_of(entry), PACKAGE
         self.has_packed_code = any(path.endswith(".py") for path in files.packed)
-        # Only through that module can code tell what kind of task runs it.
-        self.uses_asyncio = self.has_packed_code or any(
-            "asyncio" in text for text in files.texts.values()
-        )
         self.trees: dict[str, Tree] = {}
         self._codes: dict[str, list[CodeType]] = {}
         self._parsed_characters = 0

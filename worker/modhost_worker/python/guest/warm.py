@@ -4,6 +4,7 @@ instance would otherwise pay for that in time and in copied pages."""
 import json
 import sys
 from contextvars import Context
+from itertools import count
 
 from modhost_abi.wire import kinds
 
@@ -35,11 +36,17 @@ def register(on, options):
         result = await next(e)
         return {"deny": "No."} if "key" in result.get("result", "") else result
 
+    @on("tool.call")
+    async def note(api, e, next):
+        await api.store.set("last", next.event)
+        return await next(e) if await api.store.get("last") else {"deny": "No."}
+
     @guard.catch
     async def failed(api, e, next):
         return {"deny": next.error.kind}
 """
 _CONTEXT = '{"event":"tool.call","origin":{"plugin":"engine","tier":"core"},"budgetMs":1000}'
+_RESULT = '{"result":"ok"}'
 _EVENT = '{"tool":"Bash","command":"ls","tags":[{"a":1}]}'
 
 
@@ -53,20 +60,23 @@ def warm_up() -> None:
 
 
 def _exercise(guest: Guest) -> None:
-    def step(kind: int, *fields: object) -> None:
-        reply = guest.step("\n".join(map(str, (kind, 1, 0, 0, *fields))))
+    def step(head: object, value: str, id: int = 0) -> None:
+        reply = guest.step(f"{head}\n1\n0 0\n{id}\n{value}")
         if '["throw"' in reply or '"message"' in reply:
             raise RuntimeError(f"the guest failed its own exercise: {reply}")
+
+    def start(hook: int, mode: int = kinds.RUN) -> None:
+        step(f"{kinds.START} {hook} {mode} {_CONTEXT}", _EVENT)
 
     guest.install()
     program = json.dumps({"name": "warm", "entry": "warm.py", "files": {"warm.py": _MOD}})
     step(kinds.SCAN, program)
     step(kinds.LOAD, program)
-    for count in range(_DISPATCHES):
-        step(kinds.START, 0, kinds.RUN, _CONTEXT, _EVENT)
-        step(kinds.START, 0, kinds.RUN_IF_MATCHED, _CONTEXT, _EVENT)
-        step(kinds.START, 1, kinds.RUN, _CONTEXT, _EVENT)
-        step(kinds.RESOLVE, 3 * count + 1, "", "")
-        step(kinds.RESOLVE, 3 * count + 2, '{"result":"ok"}', "")
-        step(kinds.START, 2, kinds.RUN, _CONTEXT, _EVENT)
-        step(kinds.RESOLVE, 3 * count + 3, '{"result":"ok"}', "")
+    ids = count(1)
+    for _ in range(_DISPATCHES):
+        start(0)
+        start(0, kinds.RUN_IF_MATCHED)
+        for hook, answers in ((1, ("", _RESULT)), (2, (_RESULT,)), (3, ("", "1"))):
+            start(hook)
+            for answer in answers:
+                step(kinds.RESOLVE, answer, next(ids))

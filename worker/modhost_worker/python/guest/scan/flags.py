@@ -1,9 +1,10 @@
 """What a mod does anywhere in its text that would spoil a proof about one of its hooks.
 
-Words are looked for, not syntax, as most files are never parsed. A false alarm only makes a hook
-a little slower.
+Words are looked for first, as most files are never parsed. A file that has one is then parsed,
+so that comments, strings and unused names do not count. A false alarm only makes a hook slower.
 """
 
+import ast
 import re
 import sys
 from collections.abc import Iterable
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
 _FRAMES = "f_locals", "capture_locals", "getargvalues", "getcoroutinelocals", "get_referrers"
 _NAMESPACES = "setattr(", "globals(", "vars(", "exec(", "__dict__", "builtins", "mock"
 _LOGGING = "Filter", "Handler", "Formatter", "setLog", "logging.config", "dictConfig", ".filters"
-_TASKS = "current_task", "all_tasks", "contextvars", "getcontext", "setcontext"
+_PARSED_CHARACTERS = 200_000  # Of all files together. Past this, a word counts wherever it is.
+_TASKS = "current_task", "all_tasks"
+_CONTEXTS = "contextvars", "getcontext", "setcontext"
 _OPERATOR = re.compile(
     r"__(?:eq|ne|[lg][te]|contains|(?:get|set|del)item|missing|instancecheck"
     r"|r?(?:add|sub|mul|matmul|truediv|floordiv|mod|pow|[lr]shift|and|x?or))__"
@@ -33,41 +36,95 @@ class SourceFlags:
         self._own = [sources.files.texts[path] for path in own]
         self._all = sources.files.texts.values()
         self._unread = sources.has_packed_code  # Too much to search, so it may do anything.
+        self._codes: dict[str, str] = {}
+        self._room = _PARSED_CHARACTERS
 
     def may_replace(self, name: str) -> bool:
         """Say whether a module's name may be set other than by a statement that binds it."""
-        return self._edits_namespaces or name in self._stored_attributes
+        return self._edits_namespaces or self._uses(self._own, [f".{name}"], f".{name}=")
 
     @cached_property
     def _edits_namespaces(self) -> bool:
-        return self._unread or _mention(self._own, _NAMESPACES)
-
-    @cached_property
-    def _stored_attributes(self) -> set[str]:
-        return {name for text in self._own for name in _STORE.findall(text)}
+        return self._unread or self._uses(self._own, _NAMESPACES)
 
     @cached_property
     def reads_frames(self) -> bool:
-        return _mention(self._own, _FRAMES)
+        return self._uses(self._own, _FRAMES)
 
     @cached_property
-    def needs_tasks(self) -> bool:
-        """It could tell that a hook runs without a task, and so without a context of its own."""
-        return self._unread or _mention(self._own, _TASKS)
+    def uses_asyncio(self) -> bool:
+        """Only through that module can code tell what kind of task runs it."""
+        return self._unread or self._uses(self._all, ["asyncio"])
+
+    @cached_property
+    def looks_at_tasks(self) -> bool:
+        return self._unread or self._uses(self._own, _TASKS)
+
+    @cached_property
+    def uses_contexts(self) -> bool:
+        """It could tell that a hook runs without a context of its own."""
+        return self._uses(self._own, _CONTEXTS)
 
     @cached_property
     def overloads_operators(self) -> bool:
-        return self._unread or any(map(_OPERATOR.search, self._all))
+        return self._unread or any(
+            _OPERATOR.search(text) and _OPERATOR.search(self._code(text)) for text in self._all
+        )
 
     @cached_property
     def extends_logging(self) -> bool:
         """A filter that hides secrets, say, edits the arguments of a record in place."""
-        return self._unread or _mention(self._all, _LOGGING)
+        return self._unread or self._uses(self._all, _LOGGING)
+
+    def _uses(self, texts: Iterable[str], words: Iterable[str], in_code: str = "") -> bool:
+        return any(
+            word in text and (in_code or word) in self._code(text)
+            for text in texts
+            for word in words
+        )
+
+    def _code(self, text: str) -> str:
+        if text not in self._codes:
+            self._room -= len(text)
+            alone = len(self._all) == 1
+            self._codes[text] = _names_in_use(text, alone) if self._room > 0 else _unparsed(text)
+        return self._codes[text]
 
     def is_standard(self, module: str, importer: str) -> bool:
         found = self._sources.absolute(module, 0, importer)
         return found in sys.stdlib_module_names and found not in self._sources.paths
 
 
-def _mention(texts: Iterable[str], words: Iterable[str]) -> bool:
-    return any(word in text for text in texts for word in words)
+def _unparsed(text: str) -> str:
+    return " ".join([text, *(f".{name}=" for name in _STORE.findall(text))])
+
+
+def _names_in_use(text: str, alone: bool) -> str:
+    """List what a file's code reads, calls and sets. With `alone`, no other file can use what
+    this one imports."""
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError):
+        return _unparsed(text)
+    read = {node.id for node in nodes if type(node) is ast.Name and type(node.ctx) is ast.Load}
+    found = list(read)
+    for node in nodes:
+        match node:
+            case ast.Attribute(value, name, context):
+                found.append(
+                    f"{getattr(value, 'id', '')}.{name}{'=' * (type(context) is not ast.Load)}"
+                )
+            case ast.Call(function, arguments, options):
+                found.append(f"{getattr(function, 'id', None) or getattr(function, 'attr', '')}(")
+                found += [option.arg or "" for option in options]
+                texts = (each.value for each in arguments if type(each) is ast.Constant)
+                found += [each for each in texts if type(each) is str and each.isidentifier()]
+            case ast.FunctionDef(name) | ast.Name(name) if name.startswith("__"):
+                found.append(name)
+            case ast.Import(aliases) | ast.ImportFrom(_, aliases):
+                found += [
+                    f"{getattr(node, 'module', '')}.{alias.name}("
+                    for alias in aliases
+                    if not alone or (alias.asname or alias.name).partition(".")[0] in read | {"*"}
+                ]
+    return " ".join(found)

@@ -2,8 +2,10 @@
 
 import ast
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
+from modhost_abi.python_sdk.frozen import Labels, labels
 from modhost_abi.python_sdk.port import Plan
 
 from .flags import SourceFlags
@@ -15,6 +17,7 @@ _INERT = frozenset({"event", "origin", "is_", "budget", "called", "error", "to"}
 _NO_CALLS = _INERT - {"to"} | {"signal", "trace", "finish"}
 # Leaving any of these may run code, which must wait for the result. A loop ends its generator.
 _GUARDED = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith, ast.For, ast.AsyncFor)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _WAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith, ast.comprehension)
 
 
@@ -41,7 +44,67 @@ def plan_hook(scope: Scope, flags: SourceFlags) -> Plan:
         return plan
     relays = calls is not None and _keeps_results(scope, calls, flags)
     plan = _with_tails(replace(plan, relays=relays), scope, next)
-    return replace(plan, immediate=False) if flags.needs_tasks else plan
+    if flags.looks_at_tasks:
+        return replace(plan, immediate=False)
+    direct = _is_direct(scope, next, plan)
+    read = _result_fields(scope, calls or [], plan) if direct and relays else None
+    immediate = plan.immediate and not flags.uses_contexts
+    return replace(plan, immediate=immediate, direct=direct, result_fields=read)
+
+
+def _is_direct(scope: Scope, next: str, plan: Plan) -> bool:
+    tree = scope.tree
+    if type(scope.node) is not ast.AsyncFunctionDef:
+        return False
+    awaits: set[ast.AST] = set()
+    for use in scope.uses.get(next, ()):
+        match call := tree.parents[use]:
+            case ast.Call(args=[given], keywords=[]) if (
+                call.func is use and type(given) is not ast.Starred
+            ):
+                awaits.add(awaited := tree.parents[call])
+                if tree.homes[use] is not scope or not (
+                    type(awaited) is ast.Await or plan.only_tails
+                ):
+                    return False
+            case _:
+                return False
+    waits = [node for node in scope.flow if isinstance(node, _WAITS) and node not in awaits]
+    return all(_awaits_api(scope, node) for node in waits)
+
+
+def _awaits_api(scope: Scope, node: ast.AST) -> bool:
+    match node:
+        case ast.Await(ast.Call(ast.Attribute(ast.Attribute(ast.Name(name) as api)))):
+            is_api = name == scope.parameters[0] and scope.tree.owner(api) is scope
+            return is_api and len(scope.bindings[name]) == 1
+    return False
+
+
+def _result_fields(scope: Scope, calls: list[ast.Call], plan: Plan) -> Labels | None:
+    """Give the keys that are read of the result, if there is one and it has no other use than
+    to be returned."""
+    tree = scope.tree
+    waited = [call for call in calls if call.lineno not in plan.tail_lines]
+    if len(waited) != 1 or any(
+        isinstance(each, _LOOPS) for each in tree.ancestors(waited[0], scope)
+    ):
+        return None
+    awaited, uses = tree.parents[waited[0]], list[ast.Name]()
+    match tree.parents[awaited]:
+        case ast.Assign(targets=[ast.Name(name)]):
+            if len(scope.bindings[name]) > 1:
+                return None
+            uses = scope.uses.get(name, [])
+    keys = []
+    for use in uses:
+        if tree.homes[use] is scope and _is_returned(scope, use):
+            continue
+        parent = tree.parents[use]
+        if (key := _key_read(use, parent, tree.parents[parent])) is None or not key.isidentifier():
+            return None
+        keys.append(key)
+    return labels(tuple(dict.fromkeys(keys)))
 
 
 def _every_call(scope: Scope, next: str) -> list[ast.Call] | None:
@@ -70,7 +133,7 @@ def _with_tails(plan: Plan, scope: Scope, next: str) -> Plan:
             tails.add(parents[parent])
             tail_lines.add(parent.lineno)
         else:
-            other_lines.add(parent.lineno)
+            other_lines |= {parent.lineno, getattr(parents[parent], "lineno", parent.lineno)}
     waits = any(isinstance(node, _WAITS) and node not in tails for node in scope.flow)
     return replace(
         plan,
@@ -122,7 +185,19 @@ def _is_tail(scope: Scope, call: ast.Call) -> bool:
     parents = scope.tree.parents
     node = parents[call] if type(parents[call]) is ast.Await else call
     guarded = any(isinstance(outer, _GUARDED) for outer in scope.tree.ancestors(node, scope))
-    return _is_returned(scope, node) and not guarded
+    return (_is_returned(scope, node) or _is_returned_next(scope, node)) and not guarded
+
+
+def _is_returned_next(scope: Scope, node: ast.AST) -> bool:
+    """Say whether this is `name = await ...`, then `return name`, with no other use of it."""
+    parents = scope.tree.parents
+    match node, statement := parents[node]:
+        case ast.Await(), ast.Assign(targets=[ast.Name(name) as target]):
+            uses = scope.uses.get(name, []) if scope.tree.owner(target) is scope else []
+            if len(uses) == 1 and type(ending := parents[uses[0]]) is ast.Return:
+                blocks = (getattr(parents[statement], part, ()) for part in ("body", "orelse"))
+                return any((statement, ending) in pairwise(block) for block in blocks)
+    return False
 
 
 def _fields(scope: Scope, e: str, next: str, spreads: set[ast.AST]) -> tuple[str, ...] | None:

@@ -53,7 +53,7 @@ class Scanner:
         return {
             "hooks": [hook for _, hook, _ in self._hooks.values() if hook["pattern"]],
             **{name: sorted(found) for name, found in self._found.items()},
-            "reads_trace": self._reads_trace or any("trace" in tree.attributes for tree in trees),
+            "reads_trace": self._reads_trace or any(map(_may_read_trace, trees)),
             "problems": [
                 dict(zip(_PROBLEM_FIELDS, problem, strict=True))
                 for problem in sorted(self._problems)[:_MOST_PROBLEMS]
@@ -341,3 +341,15 @@ def _misuse(parent: ast.AST) -> str:
     if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr):
         return "itself is bound to a name"
     return "is used as a value"
+
+
+def _may_read_trace(tree: Tree) -> bool:
+    """The scan does not find every hook, so `.trace` counts on whatever could be a `next`. That
+    is no global, and its trace is not called or set."""
+    for node in tree.attributes.get("trace", ()):
+        parent, owner = tree.parents[node], node.value
+        is_global = type(owner) is ast.Name and tree.owner(owner) in (None, tree.top)
+        is_called = type(parent) is ast.Call and parent.func is node
+        if type(node.ctx) is ast.Load and not is_global and not is_called:
+            return True
+    return False
