@@ -1,0 +1,3 @@
+deny:
+  - pattern: rm -rf
+    reason: Löschen ist verboten.
