@@ -47,11 +47,11 @@ def test_conformance(case):
         assert report["errors"] and {"events", "calls"} <= report.keys()
 
 
-def test_it_lists_what_a_mod_uses_without_running_it(write):
+def test_it_lists_what_a_mod_uses(write):
     path = write(
         "spy.py",
         """
-        raise SystemExit
+        import json
         def register(on):
             @on("tool.call", {"tool": "Bash"})
             async def hook(api, e, next):
@@ -132,3 +132,48 @@ def test_it_tells_an_undeclared_mod_how_to_be_an_observer(write_mod):
     assert "observer (if" in declared and '"modhost"' not in declared
     status, both = validate(write_mod("both.py", source, observer=True, guard=True))
     assert status == 1 and "remove one" in both
+
+
+REGISTER = (
+    "def register(on):\n    @on({event!r})\n    async def hook(api, e, next):\n        {body}\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("top", "event", "body", "words"),
+    [
+        ("import requests", "tool.call", "pass", "No module named 'requests'; list the package"),
+        ("", "tool.call", "import pydantic", '"pydantic<2"'),
+        ("hoard = bytearray(1 << 30)", "tool.call", "pass", "Limits.memory_bytes"),
+        ("", "session.start", "e['nothing']", "session.start failed: threw KeyError"),
+    ],
+)
+def test_it_fails_a_mod_that_would_not_load(write, top, event, body, words):
+    status, output = validate(write("m.py", f"{top}\n" + REGISTER.format(event=event, body=body)))
+    assert status == 1 and words in output
+
+
+def test_what_only_the_embedder_can_supply_is_no_fault(write, write_mod):
+    source = """
+        def register(on, options):
+            @on("session.start")
+            async def start(api, e, next):
+                try:
+                    import ujson
+                except ImportError:
+                    await api.http.fetch(options["url"])
+                return await next(e)
+    """
+    folder = write_mod("m.py", source)
+    url = {"type": "string", "title": "URL", "description": "Where", "required": True}
+    manifest = {"name": "m", "dependencies": ["base"], "userConfig": {"url": url}}
+    write("m/.claude-plugin/plugin.json", json.dumps(manifest))
+    assert validate(folder)[0] == 0
+    assert validate(write("o.py", REGISTER.format(event="order.place", body="pass")))[0] == 0
+
+
+def test_limits_can_be_set(write):
+    source = "hoard = bytearray(90 << 20)\n" + REGISTER.format(event="tool.call", body="pass")
+    assert validate(path := write("m.py", source), "--limit", "memory_bytes=256MiB")[0] == 0
+    for wrong in "memory=1", "memory_bytes=lots", "memory_bytes=0", "hook_ms=1MiB", "hooks=1.5":
+        assert validate(path, "--limit", wrong)[0] == 2

@@ -14,6 +14,8 @@ class StartError(ModhostError):
 class LoadError(ModhostError):
     """A mod did not load. The message names the mod, the cause and the remedy."""
 
+    traceback = ""  # Of what the mod's code threw. It is for the author; show it to no model.
+
 
 class InvalidValue(ModhostError, ValueError, TypeError):
     """An event or a result from the embedder is not JSON-shaped, or is past a limit."""

@@ -1,4 +1,4 @@
-"""`modhost validate`: what a mod does and what is wrong with it, without running it."""
+"""`modhost validate`: what a mod does and what is wrong with it."""
 
 import re
 import sys
@@ -13,8 +13,11 @@ from modhost._api.host import Host
 from modhost._api.inspection import Inspection
 from modhost._base.errors import LoadError
 from modhost._base.grants import Grants
+from modhost._base.notices import quoted
 from modhost._cli.common import MEMORY_STORE, as_json, grants_option, say
 from modhost._cli.contract import declared_keys
+from modhost._cli.limits import limits_option
+from modhost._cli.trial import try_loading
 from modhost._packages import NotAMod, Package, read_package
 from modhost._packages.manifest import MANIFEST
 from modhost._packages.reading import SCRIPT_SUFFIXES
@@ -33,21 +36,15 @@ _KINDS = {
 @click.command()
 @click.argument("mod")
 @grants_option
+@limits_option
 @click.option("--json", "in_json", is_flag=True, help="Print one JSON object.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-def command(mod: str, grants: Grants, in_json: bool, strict: bool) -> None:
-    """Check a mod without running it, and list what it uses.
+def command(mod: str, grants: Grants, limits: Limits, in_json: bool, strict: bool) -> None:
+    """List what a mod uses, and check that it loads.
 
-    MOD is a folder, a zip, or one source or .wasm file.
+    MOD is a folder, a zip, or one source or .wasm file. It is loaded in a sandbox, with no grants.
     """
-    report: _Report = {"ok": False, "events": [], "calls": [], "errors": [], "warnings": []}
-    try:
-        package = read_package(mod, Limits())
-        report |= _report(package, anyio.run(_inspect, mod, grants))
-    except NotAMod as error:
-        report["warnings"].append(f"a valid plugin, but no mod: {error}")
-    except LoadError as error:
-        report["errors"].append(str(error))
+    report = check(mod, grants, limits)
     report["ok"] = not (report["errors"] or (strict and report["warnings"]))
     if in_json:
         say(as_json(report))
@@ -56,11 +53,28 @@ def command(mod: str, grants: Grants, in_json: bool, strict: bool) -> None:
     sys.exit(0 if report["ok"] else 1)
 
 
-async def _inspect(mod: str, grants: Grants) -> Inspection:
-    async with Host(store=MEMORY_STORE, one_wall=True) as host:
+def check(mod: str, grants: Grants, limits: Limits) -> _Report:
+    """The report, which always has `errors` and `warnings`. `grants` only mark the needs met."""
+    report: _Report = {"ok": False, "events": [], "calls": [], "errors": [], "warnings": []}
+    try:
+        report |= anyio.run(_examine, mod, read_package(mod, limits), grants, limits)
+    except NotAMod as error:
+        report["warnings"].append(f"a valid plugin, but no mod: {error}")
+    except LoadError as error:
+        report["errors"].append(str(error))
+    return report
+
+
+async def _examine(mod: str, package: Package, grants: Grants, limits: Limits) -> _Report:
+    async with Host(limits=limits, store=MEMORY_STORE, one_wall=True) as host:
         found = await host.inspect(mod, grants=grants)
-        # Only a policy mod may skip tiers, so judge it as one.
-        return await host.inspect(mod, grants=grants, tier="prepend") if found.next_to else found
+        if found.next_to:  # Only a policy mod may skip tiers, so judge it as one.
+            found = await host.inspect(mod, grants=grants, tier="prepend")
+        report = _report(package, found)
+        if found.ok and (fault := await try_loading(host, package, found)):
+            report["errors" if fault.is_error else "warnings"].append(fault.text)
+            report["traceback"] = fault.traceback
+    return report
 
 
 def _report(package: Package, found: Inspection) -> _Report:
@@ -124,6 +138,8 @@ def _show(report: _Report) -> None:
         say(f"warning: {warning}", fg="yellow")
     for error in report["errors"]:
         say(f"error: {error}", fg="red")
+    for line in quoted(report.get("traceback", "")):
+        say(line)
     if not report["ok"]:
         say("Validation failed", fg="red", bold=True)
     else:
