@@ -1,4 +1,4 @@
-//! Write a mod in Rust. Build it as a `cdylib`, for `wasm32-unknown-unknown` or `wasm32-wasip1`.
+//! Write a mod in Rust. Build it as a `cdylib`, for `wasm32-unknown-unknown`.
 //!
 //! ```ignore
 //! use modhost::{deny, Api, Next, Outcome, Value};

@@ -12,7 +12,7 @@ from modhost_worker.javascript.prepare.flow import Flow, Role
 from modhost_worker.javascript.prepare.hooks import collect_hooks
 from modhost_worker.javascript.prepare.modules import Loader, Module
 from modhost_worker.javascript.prepare.resolver import Resolver
-from modhost_worker.javascript.prepare.source_maps import origins
+from modhost_worker.javascript.prepare.source_maps import origins, relocate
 from modhost_worker.javascript.prepare.tail import add_tail_calls
 from modhost_worker.javascript.prepare.transform import Transform
 
@@ -35,14 +35,16 @@ class Preparer:
         scan = Scan(problems=loader.problems)
         if not source.test and source.entry in modules:
             _scan(scan, modules, source.entry)
-        _tidy(scan := source.declared.over(scan))
         scripts = [path for path in modules if path in source.files]
+        maps = {path: found for path in scripts if (found := origins(path, source.files))}
+        relocate([*scan.hooks, *scan.problems], maps)
+        _tidy(scan := source.declared.over(scan))
         return Prepared(
             scan,
             source.entry,
             files={path: module.file.edited(module.edits) for path, module in modules.items()},
             lines={path: module.file.lines for path, module in modules.items()},
-            maps={path: found for path in scripts if (found := origins(path, source.files))},
+            maps=maps,
         )
 
 

@@ -1,12 +1,15 @@
-"""Reads a bundle's source map, so that a traceback can name the author's files and lines."""
+"""Reads a bundle's source map, so that messages can name the author's files and lines."""
 
 import base64
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from urllib.parse import unquote
 
 import msgspec
+
+from modhost_abi.wire.scan import Problem, ScannedHook
 
 _COMMENT = re.compile(rb"^//[#@] sourceMappingURL=(\S+)\s*\Z", re.MULTILINE)
 _DIGITS = {
@@ -43,6 +46,16 @@ def origins(path: str, files: Mapping[str, bytes]) -> str | None:
     root = posixpath.join(folder, found.source_root or "")[:200]
     sources = [posixpath.normpath(posixpath.join(root, each or "?")) for each in found.sources]
     return msgspec.json.encode({"sources": sources, "lines": lines}).decode()
+
+
+def relocate(findings: Iterable[ScannedHook | Problem], maps: Mapping[str, str]) -> None:
+    """Point what the scan found in a bundle at the place where its line starts in the sources."""
+    decoded = {path: msgspec.json.decode(found) for path, found in maps.items()}
+    for finding in findings:
+        if finding.line and (found := decoded.get(finding.file)):
+            with suppress(IndexError, ValueError):  # The map leaves this line out.
+                _, source, line = found["lines"][finding.line - 1][:3]
+                finding.file, finding.line = found["sources"][source][:200], line
 
 
 def _lines(mappings: str) -> Iterator[list[int]]:
