@@ -61,7 +61,7 @@ async def _load(
     notices: list[Notice] = []
     async with host.session(TENANT, on_notice=notices.append) as session:
         try:
-            await session.load(
+            mod = await session.load(
                 package,  # type: ignore[arg-type]
                 tier="prepend" if found.next_to else "user",
                 options=options,
@@ -73,6 +73,8 @@ async def _load(
                 return None
             text = str(error).removeprefix(f"{package.name}: hooks module did not load: ")
             return Fault(f"it does not load: {text}", error.traceback, is_error=True)
+        if mod.status != "loaded":
+            return Fault("it crashed in session.start", "", is_error=True)
     if any(call.partition(".")[0] not in NOUNS for call in found.calls):
         return None  # Its start may need a method that the embedder or another mod adds.
     for notice in notices:
