@@ -220,7 +220,22 @@ async def test_the_v_flag_matches_unicode_and_its_set_notation_is_refused(sessio
     for regex in ("/[[a-z]--[aeiou]]/v", r"/[\w--\d]/gv", r"/[\w&&\d]/v", "/[[a-c][x-z]]/v"):
         with pytest.raises(LoadError, match="under the v flag"):
             await session.load(source(regex))
-    for regex in (r"/[a-c\[]|--/v", r"/[\p{L}]/v", r"/\u{42}/iv", "/[[b]/u"):
+    for regex, why in [
+        (r"/\p{RGI_Emoji}/v", "matches strings"),
+        (r"/[\q{ab}]/v", "under the v flag"),
+        ("/(?i:a)b/", "a flag for one group"),
+        ("/(?-i:a)b/i", "a flag for one group"),
+        ("/(?<n>a)|(?<n>b)/", "two groups with one name"),
+    ]:
+        with pytest.raises(LoadError, match=f"sets.js:1: .*{why}"):
+            await session.load(source(regex))
+    for regex in (
+        r"/[(?i:)]|(?:b)/",
+        r"/[a-c\[]|--/v",
+        r"/[\p{L}]/v",
+        r"/\u{42}/iv",
+        "/[[b]/u",
+    ):
         mod = await session.load(source(regex))
         assert await session.dispatch("probe.run", {}) == {"found": True}
         await mod.unload()

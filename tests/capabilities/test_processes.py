@@ -55,7 +55,8 @@ async def test_output_and_exit_codes(run):
     }
     assert (await run("sh", "-c", "kill -9 $$", stdin="x" * 500_000))["exitCode"] == 1
     assert (await run("echo", "$HOME; *"))["stdout"] == "$HOME; *\n"
-    assert (await run(shutil.which("env"), env={"A": "1"}))["stdout"] == "A=1\n"
+    variables = (await run(shutil.which("env"), env={"A": "1"}))["stdout"].splitlines()
+    assert [line.partition("=")[0] for line in variables] == ["A", "PATH"]
     long = await run("cat", stdin="é" * 400_000)
     assert (long["stdout"], long["isStdoutTruncated"]) == ("é" * 150_000, True)
 
@@ -71,6 +72,23 @@ async def test_the_folder_cannot_swap_the_program(run, tmp_path, monkeypatch):
     for name in ("./pwd", str(fake)):
         with pytest.raises(Rejected, match="not granted"):
             await run(name, cwd="granted")
+
+
+async def test_a_child_finds_the_granted_programs_and_the_systems(
+    session, probe, write, tmp_path, monkeypatch
+):
+    for name, text in {
+        "scripts/lint": "#!/usr/bin/env runner\n",
+        "runtime/runner": "#!/bin/sh\necho linted | cat; formatter; private\n",
+        "elsewhere/formatter": "#!/bin/sh\necho formatted\n",
+        "unlisted/private": "#!/bin/sh\necho found\n",
+    }.items():
+        write(name, text).chmod(0o755)
+    folders = [str(tmp_path / name) for name in ("unlisted", "scripts", "runtime/")]
+    monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.environ["PATH"]]))
+    grants = Grants(process=["lint", "runner", tmp_path / "elsewhere/formatter"])
+    call = await probe(session, "process.run", grants=grants)
+    assert (await call("process.run", ["lint"]))["stdout"] == "linted\nformatted\n"
 
 
 async def test_refusals(run):

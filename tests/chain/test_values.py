@@ -94,8 +94,8 @@ def deep(depth):
 def register(on):
     loop = []
     loop.append(loop)
-    misfits = [2**53, -2**64, 10**400, 10**5000, float("nan"), float("inf"), chr(0xD800),
-               {chr(0xDC00): 1}, {1: 2}, {None: 2}, b"x", {1}, len, loop, deep(100), deep(2000)]
+    misfits = [2**53, -2**64, 10**400, 10**5000, float("nan"), float("inf"),
+               {1: 2}, {None: 2}, b"x", {1}, len, loop, deep(100), deep(2000)]
 
     @on("tool.call")
     async def hook(api, e, next):
@@ -112,8 +112,7 @@ const deep = (depth) => Array.from({ length: depth }).reduce((inner) => [inner],
 export function register(on) {
   const loop = [];
   loop.push(loop);
-  const misfits = [1n, NaN, -Infinity, "\\ud800", { "\\udc00": 1 }, Symbol(), deep, loop,
-                   deep(100), deep(2000)];
+  const misfits = [1n, NaN, -Infinity, Symbol(), deep, loop, deep(100), deep(2000)];
   on("tool.call", async ($, e, next) => {
     if (e.n === misfits.length) return { result: "done" };
     const value = { v: misfits[e.n] };
@@ -131,7 +130,7 @@ MH_HOOK(hook, "tool.call") {
     mh_value deep = mh_int(0);
     for (int i = 0; i < 100; i++) deep = MH_LIST(deep);
     mh_value misfits[] = {mh_int(1ll << 53), RAW("\xcf\xff\xff\xff\xff\xff\xff\xff\xff"),
-        mh_float(__builtin_nan("")), mh_float(__builtin_inf()), mh_str("\xed\xa0\x80"),
+        mh_float(__builtin_nan("")), mh_float(__builtin_inf()),
         RAW("\x81\x01\x02"), RAW("\x81\x80\x02"), RAW("\xc4\x01x"), RAW("\xd6\xff\0\0\0\0"), deep};
     size_t n = mh_as_int(mh_get(e, "n"));
     if (n == sizeof misfits / sizeof *misfits)
@@ -157,5 +156,62 @@ async def test_a_hook_that_sends_what_cannot_cross_fails_and_its_mod_stays(
             if answer == {"result": "done"}:
                 break
             assert answer["failure"]["cause"] in ("throw", "misreturn"), (way, n)
-        assert n >= 10
+        assert n >= 8
     assert (stage.core.seen, stage.calls, mod.status) == ([], [], "loaded")
+
+
+CUTTERS = {
+    "python": """
+def register(on):
+    @on("tool.call")
+    async def hook(api, e, next):
+        cut = e["pad"] + chr(0xD83D)
+        print(cut[-1:])
+        await api.test.call({cut[-1:]: cut})
+        await next({**e, "v": cut})
+        return {"result": cut, "context": [chr(0xD83D) + chr(0xDE00)]}
+""",
+    "javascript": """
+export function register(on) {
+  on("tool.call", async ($, e, next) => {
+    const cut = (e.pad + "😀").slice(0, -1);
+    console.log(cut.slice(-1));
+    await $.test.call({ [cut.slice(-1)]: cut });
+    await next({ ...e, v: cut });
+    return { result: cut, context: ["😀"] };
+  });
+}
+""",
+    "c": r"""
+#include "modhost.h"
+MH_DECLARE({"calls": ["test.call"]});
+static char text[1 << 20];
+MH_THEN(ran) {
+    mh_answer(run, MH_MAP({"result", mh_str(text)}, {"context", MH_LIST(mh_str("😀"))}));
+}
+MH_THEN(called) { mh_next(run, mh_with(run->saved, "v", mh_str(text)), ran); }
+MH_HOOK(hook, "tool.call") {
+    mh_text pad = mh_as_text(mh_get(e, "pad"));
+    __builtin_memcpy(text, pad.chars, pad.size);
+    __builtin_memcpy(text + pad.size, "😀", 2);
+    run->saved = e;
+    mh_log("info", text + pad.size);
+    mh_call(run, "test.call", MH_LIST(MH_MAP({text + pad.size, mh_str(text)})), called);
+}
+""",
+}
+
+
+@pytest.mark.parametrize("pad", ["a", "é" * 300_000], ids=len)
+async def test_half_an_emoji_is_mended_wherever_it_leaves(stage, runtime, tmp_path, pad):
+    source, cut, called = CUTTERS.get(runtime, CUTTERS["python"]), pad + "\ufffd", []
+    if runtime == "c":
+        source = compile_c(source, tmp_path / "cutter.wasm").read_bytes()
+    await stage.load(runtime, "a", source)
+
+    async def note(e):
+        called.append(e)
+
+    stage.on_call = note
+    assert await stage.run(fields={"pad": pad}) == {"result": cut, "context": ["😀"]}
+    assert (called, stage.core.seen[0]["v"]) == ([{"\ufffd": cut}], cut)

@@ -162,9 +162,7 @@ def test_an_absent_value_crosses_an_op_both_ways(hook):
     ]
 
 
-@pytest.mark.parametrize(
-    "value", ["() => 1", "NaN", "1n", "'\\ud800'", "{'\\udc00': 1}", "(o => o.o = o)({})"]
-)
+@pytest.mark.parametrize("value", ["() => 1", "NaN", "1n", "(o => o.o = o)({})"])
 def test_a_value_that_json_would_alter_is_refused(hook, value):
     [[kind, _, name, message, *_]] = hook(f"() => ({{result: [{value}]}})").start()
     assert (kind, name) == ("throw", "DataCloneError" if value == "() => 1" else "TypeError")

@@ -276,7 +276,6 @@ def test_the_event_is_read_only_and_its_copies_are_not(hook):
         "{1}",
         "{1: 2}",
         "{None: 2}",
-        "'\\ud800'",
         "'x' * 9_000_000",
         "(lambda a: a.append(a) or a)([])",
         "json.loads('[' * 300 + ']' * 300)",

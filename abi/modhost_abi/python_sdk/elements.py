@@ -54,8 +54,8 @@ class Elements:
         handlers = {key: value for key, value in given.items() if callable(value)}
         props = {k: value for k, value in given.items() if value is not None and k not in handlers}
         if kind == "Button":
-            if "label" not in props and len(children) == 1 and isinstance(children[0], str):
-                props["label"], children = children[0], FrozenList()
+            if "label" not in props and children and all(isinstance(c, str) for c in children):
+                props["label"], children = "".join(children), FrozenList()
             if "label" in props:
                 props.setdefault("key", props["label"])
         element: dict[str, Any] = {"type": kind}

@@ -10,6 +10,8 @@ _TEXT_CHARACTERS = 16_384
 _DEEPEST = 256
 # How a key ends that the encoder may have made from a number, a boolean or None.
 _COERCED_KEY = re.compile(r'":(?:(?<=\d":)|(?<=true":)|(?<=false":)|(?<=null":))')
+_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -26,19 +28,29 @@ def quote(text: str) -> str:
     return _string(text[:_TEXT_CHARACTERS].encode(errors="backslashreplace").decode())
 
 
+def _mended(text: str) -> str:
+    """As in JavaScript, two surrogates that pair up are one character, and any other is U+FFFD."""
+    text = _PAIR.sub(lambda pair: _joined(*map(ord, pair[0])), text)
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _joined(high: int, low: int) -> str:
+    return chr(0x10000 + (high - 0xD800 << 10) + low - 0xDC00)
+
+
 def size_of(text: str) -> int:
     """Count the bytes of a text as UTF-8."""
     return len(text) if text.isascii() else len(text.encode())
 
 
 def encode(value: object, max_bytes: int) -> str:
-    """Encode a value unaltered, or raise TypeError or ValueError."""
+    """Encode a value, mending only its text, or raise TypeError or ValueError."""
     encoder = _make_encoder({}, _refuse, _string, None, ":", ",", False, False, False)
     try:
         text = "".join(encoder(value, 0))
         size = size_of(text)
     except UnicodeEncodeError:
-        raise ValueError("a string holds a lone surrogate") from None
+        size = size_of(text := _mended(text))
     except RecursionError:
         raise ValueError("the value is nested deeper than Limits.message_depth") from None
     if size > max_bytes:

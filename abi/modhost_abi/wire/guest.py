@@ -42,6 +42,7 @@ Any guest may answer with just `PASSED`, short for `[["tail", run]]`.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgpack
 import msgspec
 from msgspec import Raw
 
@@ -193,13 +194,32 @@ class Dialect(NamedTuple):
     parts: Callable[[bytes], Parts]
 
 
-def _dialect(codec: Any, checked: Any, parts: Any) -> Dialect:
-    readers = (codec.Decoder(kind).decode for kind in (list[GuestMessage], list[Raw], Any))
+def _json_reader(kind: Any) -> Callable[[Any], Any]:
+    return msgspec.json.Decoder(kind).decode
+
+
+def _msgpack_reader(kind: Any) -> Callable[[Any], Any]:
+    """C and Go cut strings by bytes, so a character that was cut is mended, as U+FFFD."""
+    decode = msgspec.msgpack.Decoder(kind).decode
+
+    def read(data: Any) -> Any:
+        try:
+            return decode(data)
+        except (UnicodeDecodeError, msgspec.DecodeError) as error:
+            if "utf-8" not in str(error).lower():
+                raise
+            return decode(msgpack.packb(msgpack.unpackb(data, unicode_errors="replace")))
+
+    return read
+
+
+def _dialect(codec: Any, reader: Any, checked: Any, parts: Any) -> Dialect:
+    readers = map(reader, (list[GuestMessage], list[Raw], Any))
     return Dialect._make((*readers, checked, codec.encode, parts))
 
 
-JSON = _dialect(msgspec.json, checked_json, json_parts)
-MSGPACK = _dialect(msgspec.msgpack, checked_msgpack, msgpack_parts)
+JSON = _dialect(msgspec.json, _json_reader, checked_json, json_parts)
+MSGPACK = _dialect(msgspec.msgpack, _msgpack_reader, checked_msgpack, msgpack_parts)
 
 
 def as_text(step: Step) -> bytes:

@@ -21,8 +21,7 @@ def register(
     own: dict[str, Registration] = dict(getattr(instance, kind))
     if not _NAME.fullmatch(e["name"]):
         raise CallError("a name is 1 to 64 letters, digits, _ and -", "invalid")
-    if len(encode(e)) > _REGISTRATION_BYTES:
-        raise CallError(f"a registration is at most {_REGISTRATION_BYTES:,} bytes", "limit")
+    check_size(e)
     if name not in own and len(instance.commands) + len(instance.tools) >= most:
         raise CallError(f"past Limits.registrations ({most})", "limit")
     for other in call.sender.chain.members:
@@ -34,6 +33,11 @@ def register(
     setattr(instance, kind, own | {name: added})
     if not context.grants.rewrite:  # Such a mod may answer only for what it has registered.
         context.lineup.update(instance)
+
+
+def check_size(e: Fields) -> None:
+    if len(encode(e)) > _REGISTRATION_BYTES:
+        raise CallError(f"a registration is at most {_REGISTRATION_BYTES:,} bytes", "limit")
 
 
 def _size(registration: Registration) -> int:

@@ -28,7 +28,8 @@ _UNUSED_KEYS = (
     *("$schema", "author", "displayName", "repository", "license", "keywords", "metadata"),
     *("defaultEnabled", "engines", "network", "skills", "commands", "agents", "hooks"),
     *("mcpServers", "lspServers", "outputStyles", "workflows", "settings", "channels"),
-    *("experimental", "monitors", "themes"),
+    *("experimental", "monitors", "themes", "icon"),
+    *("documentationUrl", "supportUrl", "privacyPolicyUrl", "termsOfServiceUrl"),
 )
 
 _Shape = TypeVar("_Shape")

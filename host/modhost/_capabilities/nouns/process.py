@@ -1,4 +1,4 @@
-"""`$.process`: granted programs, with no shell and an empty environment."""
+"""`$.process`: granted programs, with no shell and none of the host's environment."""
 
 import codecs
 import errno
@@ -27,6 +27,7 @@ from modhost_abi.values import Value, encode
 
 _DEFAULT_MS = 30_000
 _CHUNK_BYTES = 64 << 10
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _STREAMS = ("stdout", "stderr")
 # Each makes a granted program, or the interpreter on its `#!` line, run code of the mod's choice.
 _LOADER_VARIABLE = re.compile(
@@ -130,7 +131,22 @@ def _command(argv: list[str], place: _Place, grants: Grants, session_cwd: str) -
         if not grants.allows_env(name):
             grant = remedy("env.set", scope=name[:80])
             raise CallError(f"the variable {name!r:.80} is not granted; it needs {grant}")
-    return _Command(argv[0], [program, *argv[1:]], _folder(place.cwd, grants, session_cwd), env)
+    folder = _folder(place.cwd, grants, session_cwd)
+    return _Command(argv[0], [program, *argv[1:]], folder, env | {"PATH": _child_path(grants)})
+
+
+def _child_path(grants: Grants) -> str:
+    """The folders of the granted programs and the system's, so that `#!/usr/bin/env` works.
+
+    The host's order is kept, so that a name means the same file to the child as to the mod.
+    """
+    granted = [os.fspath(entry) for entry in grants.process]
+    named = [_on_path(entry) for entry in granted if "/" not in entry]
+    wanted = {os.path.dirname(found) for found in named if found}
+    folders = [os.path.dirname(entry) for entry in granted if "/" in entry]
+    folders += [folder for folder in _host_path() if folder in wanted or "*" in granted]
+    usable = (folder for folder in (*folders, *_SYSTEM_PATH) if os.pathsep not in folder)
+    return os.pathsep.join(dict.fromkeys(usable))
 
 
 def _program(name: str, grants: Grants) -> str:
@@ -156,8 +172,12 @@ def _locate(entry: str, name: str) -> str:
 
 
 def _on_path(name: str) -> str | None:
-    # A relative entry of PATH would be looked up in a folder that the mod may choose.
-    return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+    return shutil.which(name, path=os.pathsep.join(_host_path()))
+
+
+def _host_path() -> list[str]:
+    # A relative entry would be looked up in a folder that the mod may choose.
+    return [folder.rstrip("/") or "/" for folder in os.get_exec_path() if os.path.isabs(folder)]
 
 
 def _folder(asked: str | None, grants: Grants, session_cwd: str) -> str:

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from modhost._base.errors import CallError
-from modhost._capabilities.capability import AskEmbedder, Capability, Context, Fields
+from modhost._capabilities.capability import ApiCall, AskEmbedder, Capability, Context, Fields
 from modhost._capabilities.completing import signed
 from modhost._capabilities.embedder import embedder_for
 from modhost_abi.events.calls import plain_note
@@ -34,6 +34,12 @@ async def _with_transcript(context: Context, e: Fields) -> Fields:
     return e | {"messages": await transcript({}) if transcript else []}
 
 
+def _as_note(context: Context, call: ApiCall, e: Fields) -> Fields:
+    if e["message"]["type"] == "user":  # The model reads it, though no person wrote it.
+        e["message"] = e["message"] | {"role": "user", "isMeta": True}
+    return signed(context, call, e | {"door": "note"})
+
+
 _FOLDER = Capability(lambda context, call, e: encode(context.cwd))
 
 CAPABILITIES = {
@@ -45,10 +51,7 @@ CAPABILITIES = {
     "surface": Capability(lambda context, call, e: Value(b"null")),
     "messages": Capability(provided=_latest_messages),
     "send": Capability(complete=signed),
-    "append": Capability(
-        complete=lambda context, call, e: signed(context, call, e | {"door": "note"}),
-        recheck=plain_note,
-    ),
+    "append": Capability(complete=_as_note, recheck=plain_note),
     "compact": Capability(
         complete=lambda context, call, e: e | {"trigger": "plugin"}, add_facts=_with_transcript
     ),

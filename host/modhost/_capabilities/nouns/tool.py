@@ -4,13 +4,20 @@ from modhost._base.errors import CallError
 from modhost._base.grants import remedy
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost._capabilities.completing import with_tool_use_id
-from modhost._capabilities.registry import register
+from modhost._capabilities.registry import check_size, register
+from modhost._capabilities.tool_checks import check_schema, full_name, name_fault
 from modhost_abi.values import Value, encode
 
 
 def _register(context: Context, call: ApiCall, e: Fields) -> Value:
-    name = f"mcp__{context.caller.mod}__{e['name']}"
-    register(context, call, e, name, "tools")
+    mod = context.caller.mod
+    if fault := name_fault(mod, e["name"]):
+        raise CallError(fault, "invalid")
+    check_size(e)
+    check_schema(e.get("inputSchema") or {})
+    register(context, call, e, name := full_name(mod, e["name"]), "tools")
+    if (member := context.lineup.chain.named(mod)) and member.instance is context.instance:
+        context.redraws.invalidate(mod, "tool.list")  # A load is announced by its status.
     return encode({"tool": name})
 
 

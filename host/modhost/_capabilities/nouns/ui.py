@@ -88,7 +88,8 @@ def _answer_in(context: Context, e: Fields, result: Fields) -> Value:
 
 
 def _own_element(context: Context, call: ApiCall, e: Fields) -> Fields:
-    return signed(context, call, e | {"element": e["key"], "plugin": context.caller.mod})
+    element = {"component": "Pane", "element": e.pop("key"), "plugin": context.caller.mod}
+    return signed(context, call, e | element)
 
 
 CAPABILITIES = {

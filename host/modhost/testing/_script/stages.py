@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from modhost._base.records import Trace
 from modhost._base.tasks import Tasks
 from modhost._dispatch.cores import Cores
 from modhost._dispatch.dispatcher import Sender
-from modhost._dispatch.host_dispatch import Emit, Rejected
+from modhost._dispatch.host_dispatch import Emit, Findings, Rejected
 from modhost._dispatch.tools import Denial
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link, NextCall
@@ -33,7 +34,9 @@ class _PipelineLink(Link):
     def __init__(self, stop: PipelineStop, *place: Any) -> None:
         super().__init__(*place)
         self._cores = stop.cores
-        self._sender = stop.sender._replace(ancestry=self.dispatch.ancestry)
+        self._trace = Trace()
+        findings = Findings(self._trace)
+        self._sender = stop.sender._replace(ancestry=self.dispatch.ancestry, findings=findings)
         self._scope = anyio.CancelScope()
         self._answers: dict[NextCall, anyio.Event] = {}
 
@@ -57,7 +60,12 @@ class _PipelineLink(Link):
         """Claude Code gives its own calls a denial as the model would hear it."""
         if self._sender.origin is not None:
             return denial.answer()
-        return encode({"result": denial.why, "text": denial.why, "isError": True})
+        text = denial.why
+        for link in self._trace.links:  # The innermost refusal is the one that the others relayed.
+            if (link.event, link.action) == ("tool.check", "refused"):
+                tool = self.e.data.get("tool")
+                text = f"Permission to use {tool} denied by plugin {link.mod}: {denial.why}"
+        return encode({"result": f"Error: {text}", "text": text, "isError": True})
 
     async def _below(self, e: Value, emit: Emit | None) -> Value:
         call = NextCall(self.dispatch, self, e)

@@ -59,7 +59,7 @@ function dropAbsent(items) {
   return items;
 }
 
-const argumentsText = (name, items) => encode(dropAbsent(items), name.startsWith("ui."));
+const argumentsText = (items) => encode(dropAbsent(items));
 
 function send(id, name, text) {
   if (!quotedNames.has(name)) quotedNames.set(name, quote(name));
@@ -68,7 +68,7 @@ function send(id, name, text) {
 
 function tell(name, items) {
   try {
-    send(0, name, argumentsText(name, items));
+    send(0, name, argumentsText(items));
   } catch (error) {
     log("warning", `$.${name} dropped: ${describe(error).message}`);
   }
@@ -89,7 +89,7 @@ export function call(name, items, { answer, feed } = openPromise()) {
   try {
     const signal = takeSignal(items);
     if (signal?.aborted) throw aborted(name, signal);
-    const text = argumentsText(name, items);
+    const text = argumentsText(items);
     feed.id = expect(new Answer(signal ? abortable(feed, name, signal) : feed));
     send(feed.id, name, text);
   } catch (error) {

@@ -32,8 +32,9 @@ function element(type, given, extraChildren) {
     else if (value !== undefined && name !== "children") props[name] = value;
   }
   if (type === "Button") {
-    if (props.label === undefined && children.length === 1 && typeof children[0] === "string") {
-      [props.label] = children;
+    const isText = children.length && children.every((child) => typeof child === "string");
+    if (props.label === undefined && isText) {
+      props.label = children.join("");
       children = [];
     }
     if (props.label !== undefined) props.key ??= props.label;

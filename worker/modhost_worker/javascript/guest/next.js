@@ -111,7 +111,7 @@ export class Run {
       outbox.push(PASS);
     } else {
       try {
-        outbox.push(`["tail",${this.id},${encode(e, this.context.draws)}]`);
+        outbox.push(`["tail",${this.id},${encode(e)}]`);
       } catch (error) {
         return Promise.reject(error);
       }
@@ -126,7 +126,7 @@ export class Run {
     try {
       if (this.isOver) throw new Error(`${mod.name}: next() was called after its hook had ended`);
       if (e === undefined) throw new TypeError(`${mod.name}: next() needs the event: next(e)`);
-      const rewritten = e === this.e ? "" : `,${encode(e, this.context.draws)}`;
+      const rewritten = e === this.e ? "" : `,${encode(e)}`;
       this.latest = new NextCall(this, feed);
       const to = tier === undefined ? "null" : quote(tier);
       outbox.push(`["next",${this.id},${feed.id},${to}${rewritten}]`);

@@ -95,11 +95,11 @@ function returnMessage(run, result) {
   return isUnedited ? `["relay",${run.id}]` : `["return",${run.id},${admit(text)}]`;
 }
 
-function resultText({ creates, op, draws, runsTool }, result) {
+function resultText({ creates, op, runsTool }, result) {
   if (creates) return serialize(exportTable(result));
   if (op) return serialize(packEnvelope(result));
   const lacksOutput = runsTool && result?.result === undefined;
-  return serialize(lacksOutput ? withoutOutput(result) : result, draws);
+  return serialize(lacksOutput ? withoutOutput(result) : result);
 }
 
 /** `{result: undefined}` is a tool's answer, which dropping the field would spoil. */

@@ -1,4 +1,4 @@
-// Values on their way in and out. Only plain data crosses, and none is silently altered.
+// Values on their way in and out. Only plain data crosses, and only half an emoji is altered.
 import { mod, step } from "./wire.js";
 
 const { freeze, keys, values } = Object;
@@ -48,10 +48,10 @@ class InvalidValue {
   }
 }
 
-/** JSON text, or a TypeError. With `isText`, which is for people, lone surrogates are replaced. */
-export function serialize(value, isText = false) {
+/** JSON text, or a TypeError. A lone surrogate, which `slice` leaves behind, becomes U+FFFD. */
+export function serialize(value) {
   try {
-    return (vet(value, MAX_DEPTH, isText) ?? stringify(value)) || "null";
+    return (vet(value, MAX_DEPTH) ?? stringify(value)) || "null";
   } catch (error) {
     if (!(error instanceof InvalidValue)) throw error;
     const where = `the value${error.path.slice(0, 100)}`;
@@ -63,22 +63,20 @@ export function serialize(value, isText = false) {
  * Check a value. `stringify` is much faster than we are, so this gives undefined for whatever
  * that would write correctly, and the text only for the rest.
  */
-function vet(value, depthLeft, isText) {
+function vet(value, depthLeft) {
   switch (typeof value) {
     case "string":
-      if (value.isWellFormed()) return undefined;
-      if (isText) return stringify(value.toWellFormed());
-      throw new InvalidValue("holds a lone surrogate", "mend it with toWellFormed()");
+      return value.isWellFormed() ? undefined : stringify(value.toWellFormed());
     case "object": {
       if (value === null) return undefined;
       if (depthLeft === 0) throw new InvalidValue("is nested too deeply, or holds itself", "flatten it");
       const text = knownTexts.get(value);
       if (text !== undefined) return text;
       if (typeof value.toJSON !== "function") {
-        return (isArray(value) ? vetArray : vetObject)(value, depthLeft - 1, isText);
+        return (isArray(value) ? vetArray : vetObject)(value, depthLeft - 1);
       }
       const standIn = value.toJSON();
-      return vet(standIn, depthLeft - 1, isText) ?? stringify(standIn) ?? OMITTED;
+      return vet(standIn, depthLeft - 1) ?? stringify(standIn) ?? OMITTED;
     }
     case "number":
       if (value <= 9007199254740991 && value >= -9007199254740991) return undefined;
@@ -93,13 +91,13 @@ function vet(value, depthLeft, isText) {
   }
 }
 
-function vetArray(array, depthLeft, isText) {
+function vetArray(array, depthLeft) {
   const { length } = array;
   let texts;
   let index = 0;
   try {
     for (; index < length; index++) {
-      const text = vet(array[index], depthLeft, isText);
+      const text = vet(array[index], depthLeft);
       if (text !== undefined) (texts ??= new Map()).set(index, text);
     }
   } catch (error) {
@@ -113,16 +111,16 @@ function vetArray(array, depthLeft, isText) {
   return "[" + parts.join() + "]";
 }
 
-function vetObject(object, depthLeft, isText) {
+function vetObject(object, depthLeft) {
   const names = keys(object);
   let texts;
   let name;
   try {
     for (let index = 0; index < names.length; index++) {
       name = names[index];
-      const text = vet(object[name], depthLeft, isText);
+      const text = vet(object[name], depthLeft);
       if (text !== undefined || !name.isWellFormed()) {
-        (texts ??= new Map()).set(name, memberText(object, name, text, isText));
+        (texts ??= new Map()).set(name, memberText(object, name, text));
       }
     }
   } catch (error) {
@@ -133,9 +131,9 @@ function vetObject(object, depthLeft, isText) {
   return "{" + parts.filter(Boolean).join() + "}";
 }
 
-function memberText(object, name, vetted, isText) {
+function memberText(object, name, vetted) {
   const text = vetted ?? stringify(object[name]);
-  return text ? (vet(name, 0, isText) ?? stringify(name)) + ":" + text : OMITTED;
+  return text ? (vet(name, 0) ?? stringify(name)) + ":" + text : OMITTED;
 }
 
 function within(place, error) {
@@ -164,7 +162,7 @@ export function admit(text) {
 /** A text is copied on its way out, where a lack of memory would be a crash. Here it throws. */
 const checkRoom = (chars) => new ArrayBuffer(3 * chars);
 
-export const encode = (value, isText) => admit(serialize(value, isText));
+export const encode = (value) => admit(serialize(value));
 
 /** An op's `{value: undefined}`, in the form that travels. */
 export function packEnvelope(result) {

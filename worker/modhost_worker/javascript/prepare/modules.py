@@ -3,7 +3,6 @@
 import codecs
 import json
 import posixpath
-import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import Problem, Source
 from modhost_worker.javascript.prepare import data, lines, literals
 from modhost_worker.javascript.prepare.literals import quoted
+from modhost_worker.javascript.prepare.regexes import regex_fault
 from modhost_worker.javascript.prepare.scopes import MAX_SCOPES, Scopes, TooDeep
 from modhost_worker.javascript.prepare.syntax import Edit, File, Node, parse
 from modhost_worker.javascript.prepare.transform import CompileError, Transform
@@ -229,20 +229,10 @@ def _unsupported(module: Module) -> Iterator[Problem]:
             yield node.problem("a `using` declaration is not supported; use try and finally")
         elif node.kind == "decorator":
             yield node.problem("a decorator is not supported; call the function yourself")
-        elif node.kind == "regex" and _uses_sets(node):
-            yield node.problem(
-                "nested classes, -- and && are not supported under the v flag; use a lookahead"
-            )
+        elif node.kind == "regex" and (why := regex_fault(node.text)):
+            yield node.problem(why)
         elif node.kind == "import" and node.called():
             yield node.problem("a dynamic import(); use an import declaration at the file's top")
         elif node.kind == "identifier" and not node.binding and node.text == "require":
             message = "require() does not exist in a mod; use an import declaration"
             yield Problem(module.file.path, node.line, message, warning=True)
-
-
-def _uses_sets(regex: Node) -> bool:
-    """Under `u`, the `v` flag's set notation would be read as plain characters."""
-    pattern, _, flags = regex.text.rpartition("/")
-    if "v" not in flags:
-        return False
-    return re.search(r"\[[^][]*(\[|--|&&)", re.sub(r"\\.", "_", pattern)) is not None

@@ -139,3 +139,17 @@ test('a hook on the list arranges the rows', {
 }, async ($) => {
   expect((await (await mount($, { component: 'AbovePrompt' })).find({})).text).toBe('otherform')
 })
+
+test("texts make a label, a Link shows its address, and a Text's key is no prop", {
+  plugins: [mod('list', (on) => {
+    on('ui.render', ($, e) => {
+      const { Box, Button, Link, Text } = $.ui.resolve(e)
+      return <Box><Text key="a">x</Text><Button onPress={() => {}}>Top {5}</Button><Link href="https://a.test">!</Link><Link href="https://b.test" label="B" /></Box>
+    })
+  })],
+}, async ($) => {
+  const ui = await mount($, { plugin: 'list' })
+  expect((await ui.drawn()).children[0]).toEqual({ type: 'Text', children: ['x'] })
+  expect((await ui.find({ type: 'Button' })).props).toEqual({ key: 'Top 5', label: 'Top 5' })
+  expect((await ui.findAll({ type: 'Link' })).map(({ text }) => text)).toEqual(['https://a.test!', 'B'])
+})

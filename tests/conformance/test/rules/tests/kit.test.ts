@@ -153,3 +153,32 @@ test('a failed check shows both sides after the message', async () => {
   await expect(Promise.reject({ code: 1 })).rejects.toMatchObject({ code: 1 })
   await expect(Promise.resolve(1)).resolves.not.toBe(2)
 })
+
+test('the host completes a note, a spawn and a move of the focus', {
+  plugins: [mod('busy', (on) => {
+    on('command.run', async ($) => {
+      await $.session.append({ message: { type: 'user', content: 'note' } })
+      await $.agent.spawn({ prompt: 'go' })
+      return $.ui.focus({ requestId: 'side', key: 'box' })
+    })
+  })],
+}, async ($, on) => {
+  const [session, seen] = [mock.session(on), []]
+  on('agent.spawn', (_, e) => (seen.push(e), { model: 'm' }))
+  on('ui.focus', (_, e) => (seen.push(e), {}))
+  await run($)
+  expect(session.appended()).toMatchObject([{ message: { role: 'user', isMeta: true } }])
+  expect(seen).toMatchObject([
+    { tool: 'Agent', subagent_type: 'general-purpose', subagentType: 'general-purpose' },
+    { component: 'Pane', requestId: 'side', element: 'box', plugin: 'busy' },
+  ])
+})
+
+test('a denied check names the mod that denied it', {
+  plugins: [
+    mod('relay', (on) => { on('tool.check', (_, e, next) => next(e)) }),
+    mod('strict', (on) => { on('tool.check', () => ({ decision: 'deny', reason: 'never' })) }),
+  ],
+}, async ($) => {
+  expect((await $.tool.call({ tool: 'T' })).result).toBe('Error: Permission to use T denied by plugin strict: never')
+})

@@ -2,7 +2,7 @@
 import { hooks } from "../hooks.js";
 import { hasWaitingRuns } from "../runs.js";
 import { mod } from "../wire.js";
-import { elementsOf, search, withoutProgress } from "./trees.js";
+import { elementsOf, search, withoutListKeys, withoutProgress } from "./trees.js";
 
 const CLIENT_SURFACES = ["terminal", "desktop"];
 const CLIENT_ACTS = ["key", "pointer", "post", "advance", "resize"];
@@ -50,7 +50,7 @@ export class Screen {
   }
 
   async render(e) {
-    return this.#open(e).tree();
+    return withoutListKeys(await this.#open(e).tree());
   }
 
   async mount({ plugin, surface, component, props = {}, requestId, viewport }) {
@@ -98,7 +98,7 @@ export class Screen {
     return Object.freeze({
       ...Object.fromEntries(clientActs.map((name) => [name, refuseClients])),
       surface,
-      drawn,
+      drawn: async (scope) => withoutListKeys(await drawn(scope)),
       find: async (query) => search(await drawn(query), query)[0],
       findAll: async (query) => search(await drawn(query), query),
       press: act("press"),

@@ -2,6 +2,7 @@
 import { fits } from "./equality.js";
 
 const SHOWN_PROPS = { Markdown: "text", Code: "source", Input: "value" };
+const KEYLESS = new Set(["Text", "Link", "Code", "Progress", "Svg", "Shader"]);
 const BAR_CELLS = 20;
 
 /** The elements, in document order. */
@@ -15,6 +16,7 @@ export function elementsOf(node, found = []) {
 function shownText(node) {
   if (typeof node === "string") return node;
   const { type, props = {}, children = [] } = node;
+  if (type === "Link") return (props.label ?? props.href) + children.map(shownText).join("");
   if (children.length) return children.map(shownText).join("");
   if (type === "Progress") return [props.label, figureOf(props)].filter(Boolean).join(" ");
   return props[SHOWN_PROPS[type] ?? "label"] ?? "";
@@ -24,14 +26,24 @@ export function search(tree, { type, key, text } = {}) {
   return elementsOf(tree)
     .filter((node) => type === undefined || node.type === type)
     .filter((node) => key === undefined || node.props?.key === key)
-    .map((node) => ({
-      type: node.type,
-      key: node.props?.key,
-      props: node.props ?? {},
-      text: shownText(node),
-      children: node.children ?? [],
-    }))
+    .map((node) => {
+      const { props = {}, children = [] } = withoutListKeys(node);
+      return { type: node.type, key: node.props?.key, props, text: shownText(node), children };
+    })
     .filter((match) => text === undefined || fits(match.text, text));
+}
+
+/** The tree as Claude Code gives it, where some elements keep no key. A query still finds one. */
+export function withoutListKeys(node) {
+  if (typeof node === "string") return node;
+  const copy = { ...node };
+  if (node.children) copy.children = node.children.map(withoutListKeys);
+  if (KEYLESS.has(node.type) && node.props) {
+    copy.props = { ...node.props };
+    delete copy.props.key;
+    if (!Object.keys(copy.props).length) delete copy.props;
+  }
+  return copy;
 }
 
 const shareOf = ({ value = 0, max = 1 }) => Math.min(Math.max(value / max || 0, 0), 1);
