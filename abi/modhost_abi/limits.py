@@ -18,13 +18,14 @@ class Limits:
     handler_ms: float = 1_000  # The same for a `.catch` handler.
     hang_ms: float = 5_000  # A worker silent for this long is killed.
     compile_ms: float = 60_000  # Parsing or compiling one mod in the helper process.
+    idle_ms: float = 10_000  # An environment that has run nothing for this long has been parked.
 
     # Memory and environments
-    memory_bytes: int = 64 * _MIB  # Linear memory of one environment.
-    tenant_memory_bytes: int = 4096 * _MIB  # Private pages of one tenant's environments.
-    worker_memory_bytes: int = 16384 * _MIB  # Private pages of one worker.
-    tenant_environments: int = 1_024  # Copies of mods, over all of one tenant's sessions.
-    worker_environments: int = 8_000  # Copies of mods in one worker.
+    memory_bytes: int = 64 * _MIB  # Memory of one environment, beyond its interpreter's image.
+    tenant_memory_bytes: int = 4096 * _MIB  # One tenant's environments and templates.
+    worker_memory_bytes: int = 16384 * _MIB  # Those of all tenants in one worker.
+    tenant_environments: int = 128_000  # Copies of mods, over all of one tenant's sessions.
+    worker_environments: int = 512_000  # Copies of mods in one worker.
 
     # Traffic
     core_runs: int = 8  # Runs of core in one dispatch.

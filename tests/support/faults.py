@@ -107,3 +107,7 @@ def tamper(monkeypatch, code, module="main"):
     )
     head, _, last = child._BOOT.replace("{}", "{0}").rpartition("\n")
     monkeypatch.setattr(child, "_BOOT", f"{head}\n{code}{last}")
+
+
+def gauges(host):
+    return host.status()["workers"][0]

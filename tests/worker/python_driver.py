@@ -44,7 +44,7 @@ class Mod:
 
     def load(self):
         reply = self.step(kinds.LOAD, 1, self.program)
-        assert reply[-1] == ["return", 1], reply
+        assert reply[-1][:2] == ["return", 1], reply
         return self
 
     def start(self, e=EVENT, *, run=2, hook=0, mode=kinds.RUN, event="tool.call", **context):

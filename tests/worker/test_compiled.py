@@ -13,10 +13,13 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import MAX_INTEGER, NOTHING, encode
 from modhost_abi.wire.guest import PASSED
 from modhost_abi.wire.kinds import ABORT, HANDLE, LOAD, REJECT, RESOLVE, RUN, START
+from modhost_abi.wire.large import finish
 from modhost_abi.wire.scan import Source
 from modhost_worker.compiled import CompiledRuntime, prepare
 from modhost_worker.wasm.engine import new_engine
+from modhost_worker.wasm.patches import Patcher
 from modhost_worker.wasm.sandbox import Trapped
+from modhost_worker.wasm.snapshots import Snapshot
 from support.cc import ABI, compile_c
 
 LIMITS = Limits()
@@ -43,7 +46,9 @@ class Mod:
         prepared = scan(engine, wasm, limits)
         assert prepared.scan.problems == []
         self.scan = prepared.scan
-        self.sandbox = CompiledRuntime(engine, limits).sandbox(prepared.binary)
+        code = finish(CompiledRuntime(engine, limits).load(bytearray(prepared.binary)))
+        self.sandbox = code.sandbox()
+        finish(Snapshot(Patcher(engine), code).fill(self.sandbox))
 
     def send(self, kind, run, *fields):
         reply = self.sandbox.begin((kind, run, 0, 0, *fields))

@@ -11,7 +11,7 @@ import resource
 import select
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import BinaryIO
 
@@ -20,8 +20,8 @@ import wasmtime
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import LENGTH_BYTES, Prepared, Problem, Scan, Source
-from modhost_worker import compiled, system
-from modhost_worker.javascript.prepare import Preparer
+from modhost_worker import system
+from modhost_worker.languages import LANGUAGES, Language, Prepare
 from modhost_worker.wasm.cache import CacheError
 from modhost_worker.wasm.engine import new_engine
 
@@ -35,9 +35,10 @@ def main(argv: Sequence[str]) -> None:
     limits = msgspec.json.decode(argv[0], type=Limits)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would hold a tenant's code.
     engine = new_engine()  # Its threads start at the first compile, which is inside the walls.
-    preparers: dict[str, Callable[[Source], Prepared]] = {
-        "javascript": _script_preparer(engine, limits),
-        "wasm": partial(compiled.prepare, engine, limits=limits),
+    preparers = {
+        name: _preparer(language, engine, limits)
+        for name, language in LANGUAGES.items()
+        if language.preparer is not None
     }
     system.restart_if_threaded()
     os.nice(_NICENESS)
@@ -53,9 +54,9 @@ def main(argv: Sequence[str]) -> None:
         sys.stdout.buffer.flush()
 
 
-def _script_preparer(engine: wasmtime.Engine, limits: Limits) -> Callable[[Source], Prepared]:
+def _preparer(language: Language, engine: wasmtime.Engine, limits: Limits) -> Prepare:
     try:
-        return Preparer(engine, limits).prepare
+        return language.new_preparer(engine, limits)
     except CacheError as error:
         return partial(_cannot_start, str(error))
 

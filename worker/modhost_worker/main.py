@@ -81,14 +81,9 @@ def _start(
         bindings.self_test(engine)
 
     with blaming_wasmtime(AttributeError, TypeError):
-        from modhost_worker.compiled import CompiledRuntime
-        from modhost_worker.javascript.runtime import JavaScriptRuntime
-        from modhost_worker.loop.worker import Runtime, WorkerLoop
-        from modhost_worker.python import PythonRuntime
+        from modhost_worker.languages import LANGUAGES
+        from modhost_worker.loop.worker import WorkerLoop
+        from modhost_worker.wasm.patches import Patcher
 
-        runtimes: dict[str, Runtime] = {
-            "python": PythonRuntime(engine, limits),
-            "javascript": JavaScriptRuntime(engine, limits),
-            "wasm": CompiledRuntime(engine, limits),
-        }
-        return engine, WorkerLoop(connection, ledger, limits, runtimes)
+        runtimes = {name: each.new_runtime(engine, limits) for name, each in LANGUAGES.items()}
+        return engine, WorkerLoop(connection, ledger, limits, runtimes, Patcher(engine))

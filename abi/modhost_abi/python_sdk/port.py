@@ -65,6 +65,9 @@ class Port(Protocol):
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
         """Run the mod's top level and return its `register`."""
 
+    def files_run(self) -> list[str]:
+        """The files that loading ran, besides the entry."""
+
     def plan(self, hook: Callable[..., object]) -> Plan:
         """Say what is known of a hook. `Plan()` is always right."""
 

@@ -231,4 +231,5 @@ class Pump:
         register = self._register or self._port.resolve(program)
         await call(register, self._on, program.get("options") or FrozenDict())
         self._on._publish()
-        return ""
+        files = self._port.files_run()
+        return "," + self.channel.encode(files, "the list of its files") if files else ""

@@ -27,10 +27,13 @@ from modhost_abi.wire.records import (
 RUNNING = 0  # The word for the environment whose guest is running, or 0.
 RECEIVED = 1  # The word for how many bytes of frames the worker has read.
 SLOT_WORDS = 3
+# Its last words describe the worker: environments that have a sandbox, how often a parked one was
+# woken, the bytes of templates that sandboxes share, and those of all tenants' accounts.
+AWAKE, WAKINGS, TEMPLATE_BYTES, ACCOUNTED_BYTES = _GAUGES = range(-4, 0)
 
 
 def ledger_bytes(environments: int) -> int:
-    return (environments + 1) * SLOT_WORDS * 8
+    return ((environments + 1) * SLOT_WORDS + len(_GAUGES)) * 8
 
 
 def account(ledger: memoryview, slot: int) -> memoryview:
@@ -68,6 +71,30 @@ class Credit(Frame):
     tenant: str
 
 
+# One template: a program of one tenant, from which its environments start
+
+
+class Define(Frame):
+    template: int
+    tenant: str
+    language: str
+
+
+class Part(Frame):
+    """A piece of its binary, or of the `program` of LOAD. Both are whole before any LOAD."""
+
+    template: int
+    of_binary: bool
+    offset: int
+    data: bytes
+
+
+class Drop(Frame):
+    """Sent once all of its environments have been shut."""
+
+    template: int
+
+
 # One environment
 
 
@@ -76,11 +103,11 @@ class Addressed(Frame):
 
 
 class Open(Addressed):
+    """It gets a sandbox at its first step. If that is not SCAN or LOAD, it is a clone."""
+
     slot: int
-    tenant: str
     name: str
-    language: str
-    binary: bytes
+    template: int
 
 
 class Succeed(Addressed):
@@ -100,7 +127,7 @@ class Died(Addressed):
 
 
 class Send(Addressed):
-    """Start a run outside any chain: SCAN, LOAD or INVOKE."""
+    """Start a run outside any chain: SCAN, INVOKE, or LOAD, whose payload is its template's."""
 
     id: int
     kind: int
@@ -116,6 +143,13 @@ class Finished(Addressed):
 
 class Registered(Addressed):
     hooks: bytes  # The JSON of a list of `HookSpec`.
+
+
+class Loaded(Addressed):
+    """The first step of its LOAD is over."""
+
+    cloneable: bool  # Other environments of its template need no LOAD.
+    bytes: int  # Roughly what its template holds, apart from the program.
 
 
 class Logged(Addressed):
@@ -231,7 +265,7 @@ class Abort(Joint):
 
 class ToWorker(msgspec.Struct, array_like=True):
     frames: list[
-        Ping | Credit | Open | Succeed | Shut | Send | Answer | Feed
+        Ping | Credit | Define | Part | Drop | Open | Succeed | Shut | Send | Answer | Feed
         | Enter | Forget | Settle | Chunk | Pull | Abort
     ]  # fmt: skip
 
@@ -239,7 +273,7 @@ class ToWorker(msgspec.Struct, array_like=True):
 class FromWorker(msgspec.Struct, array_like=True):
     frames: list[
         Ready | CannotStart | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
-        | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
+        | Loaded | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
     ]  # fmt: skip
 
 

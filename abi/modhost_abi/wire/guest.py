@@ -21,6 +21,9 @@ how much of its budget that run has used.
     INVOKE   handle, arguments        call a function that the guest gave out; return {value}
     LOAD     program                  run the module and `register`; send `hooks`, then `return`
     SCAN     program                  return a `Scan`, running none of the mod (Python only)
+    AHEAD    {program, imports, files}   do what LOAD does before the mod's own code runs, and
+                                      return the `program` for the rest (not compiled mods).
+                                      `files` is what an earlier LOAD returned, to be compiled
 
 `context` is {event, origin, budgetMs, op?, stream?}; a handler's adds {error, called}.
 `budgetMs` is 0 when unmetered. `program` is {name, root, entry, files: {path: text}, options,

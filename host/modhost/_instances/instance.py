@@ -15,9 +15,10 @@ from modhost._instances.native import Native
 from modhost._instances.program import ModSpec
 from modhost._instances.reporter import Reporter
 from modhost._process.process import Process
+from modhost._process.templates import Template
 from modhost._store import Space
 from modhost_abi.limits import Limits
-from modhost_abi.values import Value
+from modhost_abi.values import NOTHING, Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.kinds import LOAD
@@ -78,6 +79,7 @@ class Instance:
         "_slot",
         "_surroundings",
         "_tallies",
+        "_template",
         "awaited",
         "caller",
         "commands",
@@ -127,6 +129,7 @@ class Instance:
         self.host_cpu = 0  # Spent in this process on its `$` calls.
         self._surroundings = surroundings
         self._tallies = tallies
+        self._template: Template | None = None
         self._calls: CallServer | None = None
         self._invocations: dict[int, tuple[anyio.Event, list[Outcome]]] = {}
         self._death: Failure | None = None
@@ -144,9 +147,8 @@ class Instance:
         program = self.spec.program
         self.process, self._slot = process, process.attach(self.number, self)
         language = program.package.source.language
-        binary = b"" if program.prepared is None else program.prepared.binary
-        tenant = self.caller.tenant
-        self.send(frames.Open(self.number, self._slot, tenant, self.name, language, binary))
+        self._template = process.templates.acquire(self.caller.tenant, program, language)
+        self.send(frames.Open(self.number, self._slot, self.name, self._template.id))
 
     @property
     def death(self) -> Failure | None:
@@ -180,12 +182,36 @@ class Instance:
             self.native.accept(frame)
 
     async def load(self, limits: Limits) -> Outcome:
-        """Run the mod's top level and its `register`."""
+        """Run the mod's top level and its `register`, unless it can be cloned."""
         self._loading = True
         try:
-            return await self.invoke(LOAD, self.spec.program.payload(limits), Ancestry())
+            if self.process is None or self._template is None:
+                return await self.invoke(LOAD, self.spec.program.payload(limits), Ancestry())
+            return await self._load_in(self.process, self._template, limits)
         finally:
             self._loading, self.registered = False, True
+
+    async def _load_in(self, process: Process, template: Template, limits: Limits) -> Outcome:
+        if not template.was_loaded:
+            async with template.first_load:  # The others may then have nothing to do.
+                if not template.was_loaded:
+                    if not template.is_sent:
+                        program = self.spec.program
+                        binary = b"" if program.prepared is None else program.prepared.binary
+                        await process.templates.send(template, binary, program.payload(limits))
+                    outcome = await self._run_load(template)
+                    template.was_loaded = not self._closed
+                    return outcome
+        if template.hooks is None or self._invoked or self.death is not None:
+            return await self._run_load(template)
+        self.hooks = template.hooks
+        return NOTHING
+
+    async def _run_load(self, template: Template) -> Outcome:
+        outcome = await self.invoke(LOAD, NOTHING, Ancestry())
+        if template.cloneable and isinstance(outcome, Value):
+            template.hooks = self.hooks
+        return outcome
 
     async def invoke(
         self, kind: int, payload: Value, ancestry: Ancestry, handle: int = 0
@@ -235,6 +261,9 @@ class Instance:
                 self.hooks = hooks
             else:
                 self.owner.on_hooks(self, hooks)
+        elif kind is frames.Loaded and self._template is not None:
+            self._template.loaded_bytes = max(0, frame.bytes)
+            self._template.cloneable |= frame.cloneable
         elif kind is frames.Died:
             self._die(frame.failure)
             self.owner.on_death(self, frame.failure)
@@ -301,5 +330,7 @@ class Instance:
         for tally in tallies:
             tally.settle(self, account)
         self._surroundings.forget(self)
-        if self.process is not None:
+        if self.process is not None and self._template is not None:
             self.process.detach(self.number, self._slot)
+            self.process.templates.release(self._template)
+            self._template = None

@@ -76,6 +76,9 @@ class NativePump:
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
         return self._register
 
+    def files_run(self) -> list[str]:
+        return []
+
     def plan(self, hook: Callable[..., object]) -> Plan:
         self._claim_file_of(hook)
         return Plan()

@@ -17,12 +17,14 @@ from modhost._base.log import log
 from modhost._base.tasks import in_slices
 from modhost._process.child import reap
 from modhost._process.launcher import WorkerChild
+from modhost._process.templates import Templates
 from modhost_abi.chain.dispatch import Dispatch
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
+_RESTING_SLOTS = 8192
 _OF_A_LINK = (frames.Leave, frames.Descend, frames.Joint)
 
 
@@ -58,13 +60,14 @@ class Process:
         self.hung = False
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
+        self.templates = Templates(limits, self.send, self._catch_up)
         self.links: dict[int, WaitingLink] = {}
         self.yielded_at = 0  # When a caller that polls last let the loop run.
         self.queued_bytes = self.written_bytes = 0  # Of all the frames sent so far.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
         self._invoked: Counter[Suspect] = Counter()  # Unfinished scans, loads and invocations.
         self._most_environments = limits.worker_environments
-        self._unused_slots = iter(range(1, limits.worker_environments + 1))
+        self._last_slot = 0
         self._freed_slots: deque[int] = deque()
         self._codec = frames.Codec(frames.FromWorker, limits.message_bytes + _TRACE_BYTES)
         self._buffer = memoryview(bytearray(_READ_BYTES))
@@ -98,7 +101,10 @@ class Process:
     def attach(self, number: int, environment: Suspect) -> int:
         """Route an environment's frames to it, and return its slot in the ledger."""
         # Slots are reused late, since a hook that left by a tail call still adds to its old one.
-        slot = next(self._unused_slots, None) or self._freed_slots.popleft()
+        if len(self._freed_slots) < _RESTING_SLOTS and self._last_slot < self._most_environments:
+            slot = self._last_slot = self._last_slot + 1
+        else:
+            slot = self._freed_slots.popleft()
         for index in range(frames.SLOT_WORDS):
             self.ledger[slot * frames.SLOT_WORDS + index] = 0
         self.environments[number] = environment
@@ -163,7 +169,7 @@ class Process:
                 return True
         return False
 
-    def drained(self, tenant: str, id: int) -> anyio.Event:
+    def drained(self, tenant: str | None, id: int) -> anyio.Event:
         """Set once the worker has run all that this tenant has sent it so far."""
         answered = anyio.Event()
         if self.alive:
@@ -173,6 +179,9 @@ class Process:
         else:
             answered.set()
         return answered
+
+    async def _catch_up(self) -> None:
+        await self.drained(None, -self.queued_bytes).wait()  # No other ping has that id.
 
     def kill(self) -> None:
         self.alive = False
@@ -189,7 +198,8 @@ class Process:
         if self.closed:
             return
         self.closed = True
-        shared, self.ledger = self.ledger, memoryview(bytearray(self._mapping)).cast("q")
+        used = bytearray(self._mapping[: frames.ledger_bytes(self._last_slot)])
+        shared, self.ledger = self.ledger, memoryview(used).cast("q")
         for recipient in [*self._invoked, *self.links.values()]:
             self._lose(recipient)
         for answered in self._pings.values():

@@ -40,6 +40,12 @@ _FAULTS = {
     signal.SIGTRAP,
     signal.SIGSYS,
 }
+_GAUGES = {
+    "awake": frames.AWAKE,
+    "wakings": frames.WAKINGS,
+    "template_bytes": frames.TEMPLATE_BYTES,
+    "accounted_bytes": frames.ACCOUNTED_BYTES,
+}
 
 
 class WorkerListener(Protocol):
@@ -69,6 +75,7 @@ class Worker:
         if self.state == "serving":
             process = self.process
             facts |= {"pid": process.pid, "environments": len(process.environments)}
+            facts |= {name: process.ledger[word] for name, word in _GAUGES.items()}
             facts["private_bytes"] = system.private_bytes(process.pid)
         return facts
 

@@ -1,6 +1,7 @@
 """Checks and compiles a tenant's module. Runs in the helper process, and runs none of its code."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 import wasmtime
@@ -8,10 +9,10 @@ import wasmtime
 from modhost_abi.limits import Limits
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.scan import Prepared, Problem, Scan, Source
-from modhost_worker.compiled import declaration, wasi
+from modhost_worker.compiled import declaration, state, wasi
 from modhost_worker.compiled.declaration import Unfit
 from modhost_worker.compiled.runtime import INITIALIZE, RESERVE, STEP, Artifact
-from modhost_worker.wasm import bindings, imports
+from modhost_worker.wasm import binary, bindings, imports, patches
 from modhost_worker.wasm.binary import read_leb128
 from modhost_worker.wasm.engine import new_store
 from modhost_worker.wasm.sandbox import Trapped
@@ -26,24 +27,32 @@ _MAX_PROBLEMS = 20
 _EXPORTS = {STEP: "i32 -> i64", RESERVE: "i32 -> i32", INITIALIZE: "->"}
 
 
+class Preparer:
+    def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
+        self.prepare = partial(prepare, engine, limits=limits)
+
+
 def prepare(engine: wasmtime.Engine, source: Source, limits: Limits) -> Prepared:
     """Compile `source`, or say in the scan's problems why it cannot be a mod."""
     try:
         wasm = source.files[source.entry]
         _check_format(engine, wasm, limits)
         declared = declaration.read(_declaration_section(wasm), source.declared, limits)
-        with wasmtime.Module(engine, wasm) as module:
-            _check_module(engine, module, limits)
-            registers = not declared.hooks and source.declared.events
-            hooks = None if registers else list[HookSpec](declared.hooks)
-            artifact = Artifact(hooks, bytes(module.serialize()))
+        bare, data = binary.split_data(wasm)
+        bare, names = state.expose(bare)
+        with wasmtime.Module(engine, bare) as module:
+            _check_module(engine, module, names or [], limits)
+            code = memoryview(module.serialize())
+        registers = not declared.hooks and source.declared.events
+        hooks = None if registers else list[HookSpec](declared.hooks)
+        artifact = Artifact(hooks, code, _initial_memory(wasm, data), names)
     except Unfit as error:
         reasons = error.args[:_MAX_PROBLEMS]
     except wasmtime.WasmtimeError as error:
         reasons = (f"it is not WebAssembly that this host runs: {bindings.root_cause(error)}",)
     else:
-        binary = msgspec.msgpack.encode(artifact)
-        return Prepared(declared.scan(source.entry, source.declared), source.entry, binary=binary)
+        packed = msgspec.msgpack.encode(artifact)
+        return Prepared(declared.scan(source.entry, source.declared), source.entry, binary=packed)
     return Prepared(Scan(problems=[Problem(source.entry, 0, reason) for reason in reasons]))
 
 
@@ -78,9 +87,19 @@ def _declaration_section(wasm: bytes) -> bytes:
     raise Unfit(f"it has {_MAX_SECTIONS:,} sections or more")
 
 
-def _check_module(engine: wasmtime.Engine, module: wasmtime.Module, limits: Limits) -> None:
+def _initial_memory(wasm: bytes, data: list[tuple[int, bytes]]) -> list[tuple[bytes, memoryview]]:
+    try:
+        memory = binary.flatten(binary.initial_memory_bytes(wasm), data)
+    except ValueError as error:
+        raise Unfit(f"it cannot be instantiated: {error}") from None
+    return [(pages, memoryview(content)) for pages, content in patches.from_zeros(memory)]
+
+
+def _check_module(
+    engine: wasmtime.Engine, module: wasmtime.Module, added_exports: list[str], limits: Limits
+) -> None:
     wanted, offered = module.imports, module.exports
-    if len(wanted) + len(offered) > _MAX_EXTERNALS:
+    if len(wanted) + len(offered) - len(added_exports) > _MAX_EXTERNALS:
         raise Unfit(f"it has over {_MAX_EXTERNALS} imports and exports; export only the ABI's")
     # Its runtime would be started and stopped by `_start`, which is never called.
     names = {item.name for item in wanted} | {item.name for item in offered}
@@ -91,7 +110,7 @@ def _check_module(engine: wasmtime.Engine, module: wasmtime.Module, limits: Limi
         )
     if faults := [*_import_faults(wanted), *_export_faults(offered, limits)]:
         raise Unfit(*faults)
-    # With no start function this runs nothing, and it finds tables and data that do not fit.
+    # With no start function this runs nothing, and it finds tables that do not fit.
     with wasi.Wasi(engine).linker as linker, new_store(engine, limits) as store:
         try:
             bindings.instantiate(store, linker, module)

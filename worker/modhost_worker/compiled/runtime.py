@@ -1,8 +1,9 @@
 """Runs compiled mods: one call of `modhost_step` for each step."""
 
 import contextlib
-import resource
-from collections.abc import Generator
+import threading
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,24 +14,31 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 from modhost_abi.wire.guest import MSGPACK, HooksMessage, HookSpec, Step, ThrowMessage
 from modhost_abi.wire.kinds import LOAD
+from modhost_abi.wire.large import Sliced
 from modhost_worker.compiled.wasi import Process, Wasi
 from modhost_worker.wasm import bindings
-from modhost_worker.wasm.bindings import CoreCall, GuestMemory, Instantiation
-from modhost_worker.wasm.engine import max_reply_bytes, new_store
-from modhost_worker.wasm.sandbox import Sandbox, Trapped
+from modhost_worker.wasm.bindings import CoreCall, GuestMemory
+from modhost_worker.wasm.engine import MAX_TABLE_ELEMENTS, MAX_TABLES, max_reply_bytes, new_store
+from modhost_worker.wasm.regions import Image, Regions
+from modhost_worker.wasm.sandbox import Code, Sandbox, Trapped
 
 STEP, RESERVE, INITIALIZE = "modhost_step", "modhost_reserve", "_initialize"
 _SMALLEST_INPUT_BYTES = 4096
+_QUICK_CODE_BYTES = 2 << 20  # More than this is loaded and freed in a thread.
+_TABLES_BYTES = MAX_TABLES * MAX_TABLE_ELEMENTS * 8
 _NO_MESSAGES = msgpack.encode([])
 
 _Slices = Generator[None, None, Any]  # Yields each time that the guest is preempted.
+_Saved = tuple[bytes, int, int, Process]
 
 
 class Artifact(msgspec.Struct, array_like=True):
     """What `Prepared.binary` holds. `code` is native, so it may come only from `prepare`."""
 
     hooks: list[HookSpec] | None  # None if the mod sends its own table in its reply to LOAD.
-    code: bytes
+    code: memoryview
+    patch: list[tuple[bytes, memoryview]]  # Its data, which `code` no longer has.
+    globals: list[str] | None  # As `state.expose` gives them.
 
 
 def _packed(value: Value) -> Raw:
@@ -42,39 +50,43 @@ def _packed(value: Value) -> Raw:
 _pack_step = msgpack.Encoder(enc_hook=_packed).encode
 
 
-class CompiledRuntime:
-    def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
-        self._engine = engine
-        self._limits = limits
-        self._wasi = Wasi(engine)
-        # wasmtime keeps each module's initial memory in a memfd, and the usual limit is 1,024.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = max(soft, limits.worker_environments + 1024)
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard), hard))
-
-    def sandbox(self, binary: bytes = b"") -> Sandbox:
-        store = new_store(self._engine, self._limits)
-        return _CompiledSandbox(store, self._wasi, binary, max_reply_bytes(self._limits))
-
-
 class _CompiledSandbox:
-    """The first step is LOAD, which also instantiates, so the mod pays for its own size."""
+    """The first step is LOAD, which also runs `_initialize`."""
 
     dialect = MSGPACK
-    _memory: GuestMemory
-    _step: CoreCall
-    _reserve: CoreCall
 
-    def __init__(self, store: wasmtime.Store, wasi: Wasi, binary: bytes, max_reply: int) -> None:
+    def __init__(self, code: "_CompiledCode", store: wasmtime.Store, regions: Regions) -> None:
+        with regions:
+            instance = bindings.instantiate(store, code.wasi.linker, code.module)
+            # A Store gets its stack at its first call, which must be inside this block.
+            bindings.instantiate(store, code.wasi.linker, code.one_call)
+        export = partial(bindings.export, store, instance)
+        self.regions = regions
+        self._code = code
         self._store = store
-        self._wasi = wasi
+        self._instance = instance
+        self._memory = GuestMemory.of(store, export("memory"))
+        self._step = CoreCall(store, export(STEP))
+        self._reserve = CoreCall(store, export(RESERVE))
+        self._wasi = code.wasi
         self._process = Process()
         self._run = 0  # The one that the current step serves.
-        self._binary = binary
-        self._max_reply = max_reply
+        self._max_reply = code.max_reply
         self._input = self._capacity = 0
         self._work: _Slices | None = None  # A step that takes more than one uninterrupted call.
+
+    @property
+    def draws(self) -> int:
+        return self._process.draws
+
+    def save(self) -> _Saved:
+        values = bindings.read_globals(self._store, self._instance, self._code.globals)
+        return values, self._input, self._capacity, self._process
+
+    def restore(self, saved: _Saved | None, opened_ns: int) -> None:
+        if saved is not None:
+            values, self._input, self._capacity, self._process = saved
+            bindings.write_globals(self._store, self._instance, self._code.globals, values)
 
     def begin(self, step: Step | None = None) -> bytes | None:
         process = self._process
@@ -117,8 +129,7 @@ class _CompiledSandbox:
     def close(self) -> None:
         if self._work is not None:
             self._work.close()
-        if self._capacity:
-            self._step.close()
+        self._step.close()
         self._store.close()
 
     def _reply(self, span: int) -> bytes:
@@ -139,36 +150,83 @@ class _CompiledSandbox:
         return self._reply((yield from _slices(self._step, len(data))))
 
     def _load(self, step: Step) -> _Slices:
-        artifact = msgpack.decode(self._binary, type=Artifact)
-        self._binary = b""
-        yield from self._instantiate(artifact.code)
+        if (initialize := bindings.export(self._store, self._instance, INITIALIZE)) is not None:
+            yield from _slices(CoreCall(self._store, initialize))
         program = {key: step[4].data.get(key) for key in ("name", "root", "options")}
         reply = yield from self._deliver(_pack_step((*step[:4], program)))
         try:
             messages = msgpack.decode(reply, type=list[Raw])
-            if artifact.hooks is None:
+            if self._code.hooks is None:
                 _check_registered(reply)
                 return reply
         except (msgspec.DecodeError, RecursionError) as error:
             raise Trapped(
                 f"its reply to LOAD is not a msgpack array of messages: {error}"
             ) from None
-        return msgpack.encode([HooksMessage(Raw(msgpack.encode(artifact.hooks))), *messages])
+        return msgpack.encode([HooksMessage(Raw(msgpack.encode(self._code.hooks))), *messages])
 
-    def _instantiate(self, code: bytes) -> _Slices:
-        store = self._store
+
+class CompiledRuntime:
+    dialect = MSGPACK
+
+    def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
+        self.engine = engine
+        self.limits = limits
+        self.wasi = Wasi(engine)
+        self.zeros = Image(0)
+        self.one_call = wasmtime.Module(engine, "(module (func) (start 0))")
+
+    def load(self, binary: bytearray) -> Sliced[Code]:
+        artifact, patch = msgpack.decode(binary, type=Artifact), []
+        for pages, content in artifact.patch:
+            patch.append((pages, bytes(content)))
+            yield
+        outcome: list[wasmtime.Module | Exception] = []
+
+        def deserialize() -> None:
+            try:
+                outcome.append(bindings.deserialize(self.engine, artifact.code))
+            except Exception as error:
+                outcome.append(error)
+
+        _run_aside(deserialize, len(artifact.code))
+        while not outcome:
+            yield  # So its tenant is charged for the time.
+        if isinstance(module := outcome[0], Exception):
+            raise Trapped(f"its code cannot be loaded: {bindings.root_cause(module)}")
+        code = _CompiledCode(self, module, artifact)
+        code.patch = tuple(patch)
+        return code
+
+
+class _CompiledCode(Code):
+    state_is_memory = False
+    mappings = 3
+
+    def __init__(self, runtime: CompiledRuntime, module: wasmtime.Module, artifact: Artifact):
+        self.image = runtime.zeros
+        self.parkable = artifact.globals is not None
+        self.bytes = len(artifact.code)
+        # A sandbox has a slot for each function, and may fill its tables.
+        self.sandbox_bytes = (48 << 10) + self.bytes // 16 + (0 if self.parkable else _TABLES_BYTES)
+        self.module = module
+        self.hooks = artifact.hooks
+        self.globals = artifact.globals or []
+        self.wasi = runtime.wasi
+        self.one_call = runtime.one_call
+        self.max_reply = max_reply_bytes(runtime.limits)
+        self._runtime = runtime
+
+    def sandbox(self, image: Image | None = None, size: int = 0) -> Sandbox:
+        store = new_store(self._runtime.engine, self._runtime.limits)
         try:
-            module = wasmtime.Module.deserialize(store.engine, code)
-        except wasmtime.WasmtimeError as error:
-            raise Trapped(f"its code cannot be loaded: {bindings.root_cause(error)}") from None
-        with module:
-            instance = yield from _slices(Instantiation(store, self._wasi.linker, module))
-        exports = instance.exports(store)
-        self._memory = GuestMemory.of(store, exports["memory"])
-        self._step = CoreCall(store, exports[STEP])
-        self._reserve = CoreCall(store, exports[RESERVE])
-        if INITIALIZE in exports:
-            yield from _slices(CoreCall(store, exports[INITIALIZE]))
+            return _CompiledSandbox(self, store, Regions(image or self.image, size))
+        except BaseException:
+            store.close()
+            raise
+
+    def close(self) -> None:
+        _run_aside(self.module.close, self.bytes)
 
 
 def _check_registered(reply: bytes) -> None:
@@ -177,7 +235,14 @@ def _check_registered(reply: bytes) -> None:
         raise Trapped('its manifest declares events, but its reply to LOAD has no "hooks" message')
 
 
-def _slices(call: CoreCall | Instantiation, *arguments: int) -> _Slices:
+def _run_aside(work: Callable[[], None], code_bytes: int) -> None:
+    if code_bytes > _QUICK_CODE_BYTES:
+        threading.Thread(target=work, name="module", daemon=True).start()
+    else:
+        work()
+
+
+def _slices(call: CoreCall, *arguments: int) -> _Slices:
     with contextlib.closing(call):
         result = call.begin(*arguments)
         while result is None:

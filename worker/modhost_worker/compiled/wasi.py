@@ -38,14 +38,16 @@ _FILESTAT = struct.pack("<16xB47x", _CHARACTER_DEVICE)
 class Process:
     """All that WASI remembers of one sandbox."""
 
-    __slots__ = ("calls", "output", "skipped_ns")
+    __slots__ = ("calls", "draws", "output", "skipped_ns")
 
     def __init__(self) -> None:
         self.calls = 0  # In this slice.
+        self.draws = 0  # Readings of a clock, and requests for random bytes.
         self.output: Output | None = None  # Of this step.
         self.skipped_ns = 0  # How far its sleeps have moved its monotonic clock ahead.
 
     def now(self, clock: int) -> int:
+        self.draws += 1
         return time.time_ns() if clock == _REALTIME else time.monotonic_ns() + self.skipped_ns
 
 
@@ -91,6 +93,7 @@ def _clock_res_get(process: Process, caller: int, clock: int, out: int) -> int:
 
 
 def _random_get(process: Process, caller: int, out: int, count: int) -> int:
+    process.draws += 1
     caller_memory(caller).write(out, random_bytes(count))
     return _OK
 

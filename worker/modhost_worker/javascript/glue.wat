@@ -6,12 +6,17 @@
 ;;    40  what a call gives back
 ;;    48  the arguments of a call, read before it starts, so that calls may nest
 ;;    64  three borrowed handles, 24 bytes each
+;;   144  what to add to WASI's monotonic clock, so that it counts from the mod's load
+;;   152  how often a clock was read or random bytes were asked for
+;;   156  1 while booting
 ;;   256  the inbox, up to 64 KiB
 ;; Keeping it all in the guest's memory makes it part of the booted image.
 (module
   (import "guest" "memory" (memory 0))
   (import "guest" "functions" (table $functions 0 funcref))
-  (import "env" "callbacks" (table $callbacks 3 funcref))
+  (import "env" "callbacks" (table $callbacks 4 funcref))
+  (import "wasi_snapshot_preview1" "clock_time_get"
+    (func $clock_time_get (param i32 i64 i32) (result i32)))
   (import "wasi_snapshot_preview1" "random_get" (func $random_get (param i32 i32) (result i32)))
   (import "guest" "qjs_alloc" (func $alloc (param i32) (result i32)))
   (import "guest" "qjs_free" (func $free (param i32 i32)))
@@ -36,7 +41,7 @@
 
   ;; image.py adds these two slots to the 609 that QuickJS has.
   (elem (table $functions) (i32.const 609) func $block_size $track_rejection)
-  (elem (table $callbacks) (i32.const 0) func $host_function $resolve_module $load_module)
+  (elem (table $callbacks) (i32.const 0) func $host_function $resolve_module $load_module $clock)
 
   ;; Call the function whose handle is at `$slot`. Gives a handle, or 0 if it threw.
   (func $call (param $slot i32) (param $count i32) (result i32)
@@ -123,6 +128,7 @@
 
   ;; Run guest/boot.js, and give its verdict as a `$reply`.
   (func (export "boot") (param $address i32) (param $length i32) (result i64) (local $exports i32)
+    (i32.store (i32.const 156) (i32.const 1))
     (i32.store (i32.const 36) (call $new_undefined))
     (call $adjust_engine (i32.load offset=16 (i32.load (i32.const 36))))
     (drop (call $eval (local.get $address) (local.get $length) (i32.const 16)))
@@ -141,6 +147,8 @@
     (drop (call $get_index (local.get $exports) (i32.const 5) (i32.const 40)))
     (call $collect)
     (call $fill_gaps)
+    ;; Room in the heap, so that a small mod never grows its memory: a grown one is not reused.
+    (call $free (call $alloc (i32.const 0x100000)) (i32.const 0x100000))
     (call $expect_garbage (i32.load offset=16 (i32.load (i32.const 36))))
     (call $reply (i32.load (i32.const 40))))
 
@@ -205,9 +213,23 @@
     (drop (call $get_number (local.get $number) (i32.const 40)))
     (local.set $count (i32.trunc_f64_u (f64.load (i32.const 40))))
     (if (i32.gt_u (local.get $count) (i32.const 65280)) (then (return (i32.const -1))))
+    (call $count_draw)
     (if (call $random_get (i32.const 256) (local.get $count)) (then (unreachable)))
     (drop (call $new_bytes (i32.const 256) (local.get $count) (i32.const 40)))
     (i32.load (i32.const 40)))
+
+  ;; Clock 1 is the monotonic one. It stands at 0 while booting, so the image holds no reading.
+  (func $clock (param $id i32) (param $precision i64) (param $out i32) (result i32)
+    (call $count_draw)
+    (call $clock_time_get (local.get $id) (local.get $precision) (local.get $out))
+    (if (i32.eq (local.get $id) (i32.const 1))
+      (then (i64.store (local.get $out) (select
+        (i64.const 0)
+        (i64.add (i64.load (local.get $out)) (i64.load (i32.const 144)))
+        (i32.load (i32.const 156)))))))
+
+  (func $count_draw
+    (i32.store (i32.const 152) (i32.add (i32.load (i32.const 152)) (i32.const 1))))
 
   (func $resolve_module (param i32 i32 i32 i32) (param $length_out i32) (result i32)
     (call $hand_over (local.get $length_out) (call $apply (i32.const 16)

@@ -1,8 +1,9 @@
 """QuickJS sandboxes, each a copy-on-write clone of one booted image."""
 
 import importlib.util
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from time import monotonic_ns
 from typing import Any
 
 import orjson
@@ -13,16 +14,18 @@ from modhost_abi.values import NOTHING, encode
 from modhost_abi.wire.guest import JSON, PASSED, LogMessage, ReturnMessage, Step
 from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, WITH_ID
 from modhost_abi.wire.large import Sliced
-from modhost_worker.javascript import image
+from modhost_worker.javascript.image import fitted_to_glue, split_memory, without_v_flag
 from modhost_worker.javascript.outline import Outline, outlining
 from modhost_worker.wasm import bindings
 from modhost_worker.wasm.cache import cached
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
-from modhost_worker.wasm.sandbox import Sandbox, Trapped
+from modhost_worker.wasm.images import open_image, write_with_image
+from modhost_worker.wasm.regions import Image, Regions
+from modhost_worker.wasm.sandbox import Interpreter, Sandbox, Trapped
 from modhost_worker.zones import ZONES_VERSION, read_zones
 
 _HERE = Path(__file__).parent
-_INBOX, _INBOX_END = 256, 1 << 16  # As laid out in glue.wat.
+_CLOCK_OFFSET, _DRAWS, _INBOX, _INBOX_END = 144, 152, 256, 1 << 16  # As laid out in glue.wat.
 _NO_ROOM, _FAILED = 1, 2**64 - 1
 _OUT_OF_MEMORY = {"name": "InternalError", "message": "out of memory"}  # As QuickJS says it.
 _PROBE = """
@@ -32,8 +35,8 @@ export function register() {
 }"""
 
 
-class JavaScriptRuntime:
-    """Reads all the files it needs when it is made."""
+class JavaScriptRuntime(Interpreter):
+    sandbox_bytes = 64 << 10
 
     def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
         self._engine = engine
@@ -43,17 +46,21 @@ class JavaScriptRuntime:
         self._linker.allow_shadowing = True
         self._stubs = self._helper("stubs")
         self._glue = self._helper("glue")
-        self._guest = self._booted_guest()
+        self._guest = self._deserialize(path := self._booted_guest())
+        self.image = open_image(path)
         self._self_test()
 
-    def sandbox(self, binary: bytes = b"") -> Sandbox:
-        """A fresh environment, ready for LOAD. The mod comes as source, so `binary` is unused."""
-        return self._sandbox(self._limits)
+    def sandbox(self, image: Image | None = None, size: int = 0) -> Sandbox:
+        return self._sandbox(self._limits, Regions(image or self.image, size))
 
-    def _sandbox(self, limits: Limits) -> "_JavaScriptSandbox":
-        store = new_store(self._engine, limits)
+    def _sandbox(self, limits: Limits, regions: Regions) -> "_JavaScriptSandbox":
+        store = new_store(self._engine, limits, image_bytes=self.image.size)
         try:
-            return _JavaScriptSandbox(store, self._link(store, self._guest), limits)
+            store.set_wasi(wasmtime.WasiConfig())
+            clock_zero_ns = monotonic_ns()  # WASI's monotonic clock starts anew in each Store.
+            with regions:
+                exports = self._link(store, self._guest)
+            return _JavaScriptSandbox(store, exports, regions, limits, clock_zero_ns)
         except BaseException:
             store.close()
             raise
@@ -61,7 +68,6 @@ class JavaScriptRuntime:
     def _link(self, store: wasmtime.Store, guest: wasmtime.Module) -> Mapping[str, Any]:
         """Instantiate the three modules, and return the glue's exports."""
         linker = self._linker
-        store.set_wasi(wasmtime.WasiConfig())
         stubs = bindings.instantiate(store, linker, self._stubs)
         linker.define_instance(store, "env", stubs)
         linker.define_instance(store, "wasi_snapshot_preview1", stubs)
@@ -71,25 +77,27 @@ class JavaScriptRuntime:
 
     def _helper(self, name: str) -> wasmtime.Module:
         text = (_HERE / f"{name}.wat").read_bytes()
-        return self._compiled(f"quickjs-{name}", [text], lambda: bytes(wasmtime.wat2wasm(text)))
 
-    def _booted_guest(self) -> wasmtime.Module:
+        def build(path: Path) -> None:
+            with wasmtime.Module(self._engine, text.decode()) as module:
+                path.write_bytes(module.serialize())
+
+        return self._deserialize(cached(f"quickjs-{name}", [text], build))
+
+    def _booted_guest(self) -> Path:
         binary, sources = _quickjs(), _guest_sources()
         recipe = [(_HERE / name).read_bytes() for name in ("glue.wat", "image.py")]
         key = [binary, orjson.dumps(sources), ZONES_VERSION, *recipe]
-        return self._compiled("quickjs", key, lambda: self._boot(binary, _boot_script(sources)))
+        return cached("quickjs", key, lambda path: self._boot(binary, _boot_script(sources), path))
 
-    def _compiled(self, name: str, key: list[bytes], make: Callable[[], bytes]) -> wasmtime.Module:
-        def build(path: Path) -> None:
-            with wasmtime.Module(self._engine, make()) as module:
-                path.write_bytes(module.serialize())
+    def _deserialize(self, path: Path) -> wasmtime.Module:
+        return wasmtime.Module.deserialize_file(self._engine, str(path))
 
-        return wasmtime.Module.deserialize_file(self._engine, str(cached(name, key, build)))
-
-    def _boot(self, binary: bytes, script: bytes) -> bytes:
-        """Run the guest's own code once, and return a binary that starts where it ended."""
-        binary = image.without_v_flag(image.with_open_table(binary))
+    def _boot(self, binary: bytes, script: bytes, output: Path) -> None:
+        """Run the guest's own code once, and save a module that starts where it ended."""
+        binary = without_v_flag(fitted_to_glue(binary))
         with new_store(self._engine, Limits()) as store:
+            store.set_wasi(wasmtime.WasiConfig())
             exports = self._link(store, wasmtime.Module(self._engine, binary))
             memory = bindings.GuestMemory.of(store, exports["memory"])
             address = bindings.CoreCall(store, exports["reserve"]).run(len(script), 0)
@@ -98,12 +106,14 @@ class JavaScriptRuntime:
             verdict = b"no answer" if reply == _FAILED else memory.read(*divmod(reply, 1 << 32))
             if verdict != b"ready":
                 raise bindings.BindingsError(f"QuickJS did not boot: {verdict.decode()}")
-            return image.with_memory(binary, memory.read(0, memory.size()))
+            binary, image = split_memory(binary, memory.read(0, memory.size()))
+        with wasmtime.Module(self._engine, binary) as module:
+            write_with_image(output, bytes(module.serialize()), image)
 
     def _self_test(self) -> None:
         """Deep recursion must throw, and a rejection that nothing handles must be seen."""
         program = {"name": "probe", "entry": "probe.js", "files": {"probe.js": _PROBE}}
-        sandbox = self._sandbox(Limits())
+        sandbox = self._sandbox(Limits(), Regions(self.image))
         try:
             reply = sandbox.begin((LOAD, 1, 0, 0, encode(program)))
             while reply is None:
@@ -156,7 +166,16 @@ def _zone_files() -> dict[str, str]:
 class _JavaScriptSandbox:
     dialect = JSON
 
-    def __init__(self, store: wasmtime.Store, exports: Mapping[str, Any], limits: Limits) -> None:
+    def __init__(
+        self,
+        store: wasmtime.Store,
+        exports: Mapping[str, Any],
+        regions: Regions,
+        limits: Limits,
+        clock_zero_ns: int,
+    ) -> None:
+        self.regions = regions
+        self._clock_zero_ns = clock_zero_ns
         self._store = store
         self._limits = limits
         self._max_reply_bytes = max_reply_bytes(limits)
@@ -199,6 +218,18 @@ class _JavaScriptSandbox:
         if self._undelivered:
             return self._deliver(self._reserve.resume())
         return self._read(self._step.resume())
+
+    @property
+    def draws(self) -> int:
+        return int.from_bytes(self._memory.read(_DRAWS, 4), "little")
+
+    def save(self) -> None:
+        pass
+
+    def restore(self, saved: None, opened_ns: int) -> None:
+        offset = self._clock_zero_ns - opened_ns
+        self._memory.write(_CLOCK_OFFSET, offset.to_bytes(8, "little", signed=True))
+        self._context = b""
 
     def close(self) -> None:
         self._step.close()

@@ -105,7 +105,6 @@ class Descent:
             now = monotonic_ns()
             if (spent := now - began) > UNINTERRUPTED_NS:
                 spent = stopwatch.cpu_since(began)
-                tenant.latest = environment
             environment.account[CPU] += spent
 
             if spent < stop.budget and (stop.single or stop.is_last(slot, e)):
@@ -223,7 +222,6 @@ class LightRun:
             now = monotonic_ns()
             if (spent := now - began) > UNINTERRUPTED_NS:
                 spent = environment.tenant.stopwatch.cpu_since(began)
-                environment.tenant.latest = environment
             account, awaited = environment.account, began - light._since
             account[CPU] += spent
             account[AWAIT] += awaited

@@ -1,7 +1,7 @@
 """An environment whose guest is in a sandbox: its queue of steps, its budgets and its death."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from time import monotonic_ns, thread_time_ns
 from typing import Any, Protocol
@@ -11,17 +11,19 @@ from modhost_abi.chain.hook_run import HookRun
 from modhost_abi.chain.meter import CPU
 from modhost_abi.chain.run import Run
 from modhost_abi.events.matchers import judge_in_slices
-from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 from modhost_abi.wire import frames, large
 from modhost_abi.wire.frames import RUNNING
 from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, GuestMessage, Step, TailMessage
-from modhost_abi.wire.kinds import RUN, RUN_IF_MATCHED, START, WAKE
+from modhost_abi.wire.kinds import LOAD, RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.wire.records import Failure, FailureCause, Rejection
-from modhost_worker.loop.alarms import Alarm, Alarms
+from modhost_worker.loop.alarms import Alarm
 from modhost_worker.loop.deadlines import Deadlines
+from modhost_worker.loop.loading import FIRST_RUN
+from modhost_worker.loop.parking import Residence
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
-from modhost_worker.wasm.sandbox import Sandbox, Trapped
+from modhost_worker.loop.templates import Context, Template
+from modhost_worker.wasm.sandbox import Steps, Trapped
 
 _LONGEST_TIMER_MS = 2**31
 
@@ -37,29 +39,25 @@ class Light(Protocol):
 
 class Sandboxed(Environment):
     def __init__(
-        self,
-        spec: frames.Open,
-        limits: Limits,
-        tenant: TenantQueue,
-        alarms: Alarms,
-        ledger: memoryview,
-        make_sandbox: Callable[[], Sandbox],
+        self, spec: frames.Open, context: Context, tenant: TenantQueue, template: Template | None
     ) -> None:
-        self.compiled = spec.language == "wasm"
-        dialect = MSGPACK if self.compiled else JSON
+        """Without a template it stands for one that is gone, and must be told to die."""
+        limits, ledger = context.limits, context.ledger
+        dialect = JSON if template is None else template.runtime.dialect
+        self.compiled = dialect is MSGPACK
         account = frames.account(ledger, spec.slot)
         super().__init__(
             spec.environment, spec.name, limits, dialect, account, tenant.send, tenant.call_rate
         )
         self.tenant = tenant
-        self.private_bytes = 0
+        self.last_run_id = FIRST_RUN
         self.death: Failure | None = None
         self.successor: Sandboxed | None = None
-        self._alarms = alarms
+        self._alarms = context.alarms
         self._ledger = ledger
         self._cpu_since = tenant.stopwatch.cpu_since
-        self._make_sandbox: Callable[[], Sandbox] | None = make_sandbox
-        self._sandbox: Sandbox | None = None
+        self.sandbox: Steps | None = None  # See `parking.py`.
+        self._residence = None if template is None else Residence(self, template)
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
         self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
@@ -82,7 +80,12 @@ class Sandboxed(Environment):
     @property
     def is_free(self) -> bool:
         """Whether its guest can take a step at once."""
-        return not self.busy and self._sandbox is not None
+        return not self.busy and self.sandbox is not None
+
+    @property
+    def queued_bytes(self) -> int:
+        values = {id(each): each for step in self._inbox for each in step[2]}
+        return sum(len(each) for each in values.values() if isinstance(each, bytes))
 
     def start(self, run: HookRun, mode: int, context: Value) -> None:
         if self.death is not None:
@@ -98,6 +101,8 @@ class Sandboxed(Environment):
 
     def invoke(self, frame: frames.Send) -> None:
         if (death := self.death) is None:
+            if frame.kind == LOAD:
+                self.last_run_id = FIRST_RUN - 1
             super().invoke(frame)
         else:
             outcome = Rejection("Error", death.message, failure=death)
@@ -134,8 +139,8 @@ class Sandboxed(Environment):
     def enter(self, step: Step | None) -> Reply:
         """Run one slice in the guest: the first of `step`, or the next of the preempted one."""
         self._ledger[RUNNING] = self.number
+        sandbox: Steps = self.sandbox  # type: ignore[assignment]
         try:
-            sandbox = self._sandbox or self._open_sandbox()
             return sandbox.resume() if step is None else sandbox.begin(step)
         except Trapped as trapped:
             return trapped
@@ -153,7 +158,6 @@ class Sandboxed(Environment):
 
     def _work(self, begun: tuple[Run, Reply, int] | None) -> None:
         began = monotonic_ns()
-        self.tenant.latest = self
         if self.death is None:
             try:
                 if begun is not None:
@@ -166,7 +170,8 @@ class Sandboxed(Environment):
                 self.die("crash", str(error))
         if self.death is not None:
             self.busy = False
-            self._close_sandbox()
+            if self._residence is not None:
+                self._residence.close()
         elif self._serving is not None or self._reading is not None:
             self.tenant.queue(self, slow=self._step_ns > SLICE_NS or self._reading is not None)
         elif self._inbox:
@@ -182,6 +187,10 @@ class Sandboxed(Environment):
             run, kind, fields = self._inbox[0]
             if kind == START and not run.live:
                 self._inbox.popleft()
+                return now
+            if self.sandbox is None:  # The time that this takes is in no run's budget.
+                assert self._residence is not None
+                self._residence.wake(kind)
                 return now
             if self.compiled and (work := self._preparation(run, kind, fields)):
                 self._reading = work
@@ -285,17 +294,6 @@ class Sandboxed(Environment):
                     self._deadlines = Deadlines(self, self.tenant, self._alarms)
                 self._deadlines.watch(run, now)
 
-    def _open_sandbox(self) -> Sandbox:
-        assert self._make_sandbox is not None
-        self._sandbox, self._make_sandbox = self._make_sandbox(), None
-        return self._sandbox
-
-    def _close_sandbox(self) -> None:
-        # A trap can stop the guest's allocator halfway, so its Store is never entered again.
-        sandbox, self._sandbox, self._make_sandbox = self._sandbox, None, None
-        if sandbox is not None:
-            sandbox.close()
-
     # Death
 
     def _overrun(self, run: Run) -> None:
@@ -318,6 +316,8 @@ class Sandboxed(Environment):
             return
         self.death = failure = Failure(self.name, cause, message)
         culprit, self._serving = self._serving, None
+        if self._residence is not None and (culprit is not None or cause != "lost"):
+            self._residence.reusable = False  # Its guest may have stopped in the middle of a step.
         self._inbox.clear()
         self._reading = None
         self.requests.clear()

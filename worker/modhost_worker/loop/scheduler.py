@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
 from time import monotonic_ns, thread_time_ns
-from typing import Any, Protocol
+from typing import Protocol
 
 from modhost_abi.chain.dispatch import Payer
 from modhost_abi.chain.meter import CPU, Bucket
@@ -52,8 +52,7 @@ class TenantQueue:
         self.name = name
         self.call_rate = Bucket(limits.calls_per_second)
         self.stopwatch = scheduler.stopwatch
-        self.environments = 0
-        self.latest: Any = None  # The environment whose guest ran last.
+        self.templates = 0
         self.fresh: deque[Work] = deque()
         self.slow: deque[Work] = deque()  # Steps that have already had a whole slice.
         self.urgent: deque[Work] = deque()  # Must be finished before anything else of its own.

@@ -4,9 +4,8 @@ import os
 import select
 import socket
 from collections.abc import Callable, Mapping
-from functools import partial
 from time import monotonic_ns, thread_time_ns
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -17,21 +16,19 @@ from modhost_abi.wire.records import UNLOADED, USER, Permissions
 from modhost_worker.loop.alarms import NEVER, Alarms
 from modhost_worker.loop.direct import SandboxedStop
 from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
-from modhost_worker.loop.memory import MemoryWatch
+from modhost_worker.loop.memory import Accounts
 from modhost_worker.loop.sandboxed import Sandboxed
 from modhost_worker.loop.scheduler import Scheduler, TenantQueue
+from modhost_worker.loop.templates import Context, Template
 from modhost_worker.loop.ticker import Ticker
-from modhost_worker.wasm.sandbox import Sandbox
+from modhost_worker.wasm.patches import Patcher
+from modhost_worker.wasm.sandbox import Runtime
 
 # Waking from sleep takes longer than most answers do, so the worker looks a little while first.
 _POLL_NS = 150_000
 _STALL_NS = 50_000_000  # Later than this, and it is the machine that stood still.
 _READ_BYTES = 256 << 10
 _BULKY_BYTES = 16 << 10
-
-
-class Runtime(Protocol):
-    def sandbox(self, binary: bytes = b"") -> Sandbox: ...
 
 
 class WorkerLoop:
@@ -41,6 +38,7 @@ class WorkerLoop:
         ledger: memoryview,
         limits: Limits,
         runtimes: Mapping[str, Runtime],
+        patcher: Patcher,
     ) -> None:
         self._connection = connection
         self._ledger = ledger
@@ -54,14 +52,19 @@ class WorkerLoop:
         self._outbox: list[bytes] = []
         self._scheduler = Scheduler(self._ledger)
         self._tenants: dict[str, TenantQueue] = {}
+        self._templates: dict[int, Template] = {}
         self._environments: dict[int, Sandboxed] = {}
         self._routes: dict[int, WorkerRoute] = {}
         self._dispatches: dict[int, WorkerDispatch] = {}
         self._alarms = Alarms()
-        self._memory = MemoryWatch(limits, self._environments.values())
+        self._memory = Accounts(limits, self._alarms, ledger)
+        self._context = Context(limits, self._alarms, ledger, self._memory, patcher)
         self._handlers: dict[type, Callable[[Any], Sandboxed | None]] = {
             frames.Enter: self._enter,
             frames.Forget: self._forget,
+            frames.Define: self._define,
+            frames.Part: self._part,
+            frames.Drop: self._drop,
             frames.Open: self._open,
             frames.Succeed: self._succeed,
             frames.Shut: self._shut,
@@ -91,9 +94,7 @@ class WorkerLoop:
                 self._outbox += map(self._codec.encode, tenant.pings)
                 tenant.pings = []
             self.flush()
-            if tenant.latest is not None:
-                self._memory.charge(tenant.latest)
-                tenant.latest = None
+            self._memory.note(tenant)
             span = monotonic_ns() - began
             if span > _STALL_NS and (stall := span - (thread_time_ns() - cpu)) > _STALL_NS:
                 alarms.forgive(stall)
@@ -133,9 +134,8 @@ class WorkerLoop:
                 spent = self._scheduler.stopwatch.cpu_since(began)
                 payer.account[CPU] += spent
                 payer.tenant.used_ns += spent
-                # Otherwise what piles up for a slow mod would be put down to whichever runs next.
-                if size > _BULKY_BYTES:
-                    self._memory.charge(payer)
+                if size > _BULKY_BYTES:  # It may be piling up for a slow mod.
+                    self._memory.note(payer.tenant, size)
             began = monotonic_ns()
         return size > 0
 
@@ -181,9 +181,8 @@ class WorkerLoop:
             return environment
         # It was shut while this dispatch was on its way here.
         nobody = TenantQueue("", self._limits, Scheduler(self._ledger), self.send)
-        gone = self._new_environment(
-            frames.Open(permissions.number, 0, "", permissions.name, "", b""), nobody
-        )
+        spec = frames.Open(permissions.number, 0, permissions.name, 0)
+        gone = Sandboxed(spec, self._context, nobody, None)
         gone.die("lost", UNLOADED)
         return gone
 
@@ -197,18 +196,33 @@ class WorkerLoop:
         dispatch.accept(frame)
         return dispatch.payer
 
-    def _open(self, frame: frames.Open) -> None:
+    def _define(self, frame: frames.Define) -> None:
         if frame.tenant not in self._tenants:
             tenant = TenantQueue(frame.tenant, self._limits, self._scheduler, self.send)
             self._tenants[frame.tenant] = tenant
         tenant = self._tenants[frame.tenant]
-        tenant.environments += 1
-        self._environments[frame.environment] = self._new_environment(frame, tenant)
+        tenant.templates += 1
+        runtime = self._runtimes[frame.language]
+        self._templates[frame.template] = Template(self._context, runtime, tenant)
 
-    def _new_environment(self, frame: frames.Open, tenant: TenantQueue) -> Sandboxed:
-        runtime = self._runtimes[frame.language or "wasm"]
-        make_sandbox = partial(runtime.sandbox, frame.binary)
-        return Sandboxed(frame, self._limits, tenant, self._alarms, self._ledger, make_sandbox)
+    def _part(self, frame: frames.Part) -> None:
+        template = self._templates[frame.template]
+        (template.binary if frame.of_binary else template.program)[frame.offset :] = frame.data
+        template.recount()
+
+    def _drop(self, frame: frames.Drop) -> None:
+        template = self._templates.pop(frame.template)
+        template.let_go()
+        tenant = template.account.queue
+        tenant.templates -= 1
+        if not tenant.templates:
+            del self._tenants[tenant.name]
+            tenant.credit(forever=True)
+
+    def _open(self, frame: frames.Open) -> None:
+        template = self._templates[frame.template]
+        environment = Sandboxed(frame, self._context, template.account.queue, template)
+        self._environments[frame.environment] = environment
 
     def _to_environment(self, frame: frames.Send | frames.Answer | frames.Feed) -> Sandboxed:
         environment = self._environments[frame.environment]
@@ -224,12 +238,6 @@ class WorkerLoop:
         environment.die("lost", UNLOADED)
         environment.succeed(None)
         environment.account = [0, 0, 0]  # Its slot is about to be someone else's.
-        self._memory.closed(environment)
-        tenant = environment.tenant
-        tenant.environments -= 1
-        if not tenant.environments:
-            del self._tenants[tenant.name]
-            tenant.credit(forever=True)
         self.send(frame)
 
     def _ping(self, frame: frames.Ping) -> None:

@@ -12,10 +12,13 @@ from wasmtime import wat2wasm
 from wasmtime.component import Component
 
 import modhost_abi
+from modhost_worker.wasm import binary
 from modhost_worker.wasm.cache import CacheError, cached
 from modhost_worker.wasm.engine import new_engine
+from modhost_worker.wasm.images import write_with_image
 from modhost_worker.zones import ZONES_VERSION, read_zones
 
+_CORE_MODULE = 1  # A section of a component.
 _WORLD = b"""package modhost:guest;
 world guest { export step: func(input: string) -> string; }
 """
@@ -31,7 +34,7 @@ _COMPONENTIZE = (
 
 
 def compiled_component() -> Path:
-    """Give the file of the compiled component, building it first if need be."""
+    """Give the file of the compiled component and its image, building it first if need be."""
     files = _guest_files()
     key = [_builder_version(), ZONES_VERSION]
     key += (part for name in files for part in (name.encode(), files[name]))
@@ -90,5 +93,19 @@ def _build(files: dict[str, bytes], output: Path) -> None:
     )
     if built.returncode:
         raise CacheError(f"componentize-py could not build the runtime:\n{built.stderr[-3000:]}")
-    with new_engine() as engine, Component(engine, wasm.read_bytes()) as component:
-        output.write_bytes(component.serialize())
+    code, memory = _split_memory(wasm.read_bytes())
+    with new_engine() as engine, Component(engine, code) as component:
+        write_with_image(output, bytes(component.serialize()), memory)
+
+
+def _split_memory(component: bytes) -> tuple[bytes, bytes]:
+    """Take the snapshot out of the one core module that has a memory."""
+    parts = list(binary.sections(component))
+    [(index, size)] = [
+        (index, size)
+        for index, (kind, content) in enumerate(parts)
+        if kind == _CORE_MODULE and (size := binary.initial_memory_bytes(content))
+    ]
+    module, data = binary.split_data(parts[index][1])
+    parts[index] = _CORE_MODULE, module
+    return binary.with_sections(component, parts), bytes(binary.flatten(size, data))

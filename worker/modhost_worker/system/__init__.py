@@ -10,31 +10,36 @@ import sys
 
 if sys.platform == "linux" and os.environ.get("MODHOST_SYSTEM") != "posix":
     from modhost_worker.system.linux import (
+        MADV_NOHUGEPAGE,
         MAP_NORESERVE,
         cap_memory,
         confine,
         exit_with_parent,
         has_acl,
         memory_file,
-        private_bytes_reader,
+        most_mappings,
+        private_runs,
         restart_if_threaded,
         trim_heap,
     )
 else:
     from modhost_worker.system.posix import (
+        MADV_NOHUGEPAGE,
         MAP_NORESERVE,
         cap_memory,
         confine,
         exit_with_parent,
         has_acl,
         memory_file,
-        private_bytes_reader,
+        most_mappings,
+        private_runs,
         restart_if_threaded,
         trim_heap,
     )
 
 __all__ = [
     "ADDRESS_SPACE_REMEDY",
+    "MADV_NOHUGEPAGE",
     "MAP_NORESERVE",
     "address_space_limit",
     "cap_memory",
@@ -42,7 +47,8 @@ __all__ = [
     "exit_with_parent",
     "has_acl",
     "memory_file",
-    "private_bytes_reader",
+    "most_mappings",
+    "private_runs",
     "restart_if_threaded",
     "trim_heap",
 ]

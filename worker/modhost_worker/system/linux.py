@@ -1,21 +1,21 @@
 """The Linux side of `system`."""
 
 import codecs
-import mmap
 import os
 import resource
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from modhost_worker.system import landlock, libc, seccomp
+from modhost_worker.system import landlock, libc, pagemap, seccomp
 
 MAP_NORESERVE = 0x4000
+MADV_NOHUGEPAGE: int | None = 15
 
 _PR_SET_PDEATHSIG = 1
 _MFD_CLOEXEC = 1
+_USUAL_MAPPINGS = 65_530
 _APPLIED = "applied"
 _RESTARTED = "modhost_restarted"
 # Python reads a codec from disk when it is first used, which would be too late.
@@ -29,6 +29,7 @@ def confine() -> dict[str, str]:
     """
     for name in _CODECS:
         codecs.lookup(name)
+    pagemap.descriptor()
     # Each wall would stop the other from being built: libseccomp is a file, and Landlock's
     # system calls are not on the list. So the filter is built first and loaded last.
     try:
@@ -92,15 +93,17 @@ def memory_file(name: str) -> int:
     return libc.call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
-def private_bytes_reader() -> Callable[[], int]:
-    """A function for this process's resident memory that no file backs. Get it before `confine`."""
-    statm = os.open("/proc/self/statm", os.O_RDONLY)
+def private_runs(address: int, size: int) -> list[tuple[int, int]] | None:
+    """The stretches of pages that this process has written to, or None if it cannot tell."""
+    return pagemap.private_runs(address, size)
 
-    def read() -> int:
-        _, resident, shared, _ = os.pread(statm, 128, 0).split(None, 3)
-        return (int(resident) - int(shared)) * mmap.PAGESIZE
 
-    return read
+def most_mappings() -> int:
+    """How many mappings a process may have. Ask before `confine`."""
+    try:
+        return int(Path("/proc/sys/vm/max_map_count").read_text())
+    except OSError:
+        return _USUAL_MAPPINGS
 
 
 def trim_heap() -> None:

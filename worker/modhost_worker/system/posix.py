@@ -4,12 +4,10 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-import psutil
-
 MAP_NORESERVE = 0
+MADV_NOHUGEPAGE: int | None = None
 
 _PARENT_POLL_SECONDS = 0.5
 
@@ -40,10 +38,14 @@ def memory_file(name: str) -> int:
         return os.dup(file.fileno())
 
 
-def private_bytes_reader() -> Callable[[], int]:
-    """Resident memory is the nearest figure that every system has."""
-    process = psutil.Process()
-    return lambda: process.memory_info().rss
+def private_runs(address: int, size: int) -> list[tuple[int, int]] | None:
+    """Only Linux tells. Callers then compare every page with what it was."""
+    return None
+
+
+def most_mappings() -> int:
+    """Other systems state no limit, so Linux's usual one stands in."""
+    return 65_530
 
 
 def trim_heap() -> None:

@@ -50,17 +50,18 @@ def new_engine(*, parallel: bool = True) -> wasmtime.Engine:
     config.parallel_compilation = parallel
     config.memory_may_move = False  # `GuestMemory` keeps the address.
     config.native_unwind_info = False  # Only for native debuggers, and slow to deregister.
+    bindings.use_regions(config)
     bindings.configure_async(config, _WASM_STACK_BYTES + _IMPORT_STACK_BYTES)
     config.max_wasm_stack = _WASM_STACK_BYTES
     return wasmtime.Engine(config)
 
 
-def new_store(engine: wasmtime.Engine, limits: Limits, *, memories: int = 1) -> wasmtime.Store:
-    """A Store whose calls yield at each tick. The memory cap holds for each of its `memories`."""
+def new_store(engine: wasmtime.Engine, limits: Limits, *, image_bytes: int = 0) -> wasmtime.Store:
+    """A Store whose calls yield at each tick. Its memory may be `image_bytes` over the limit."""
     store = wasmtime.Store(engine)
     store.set_limits(
-        memory_size=limits.memory_bytes,
-        memories=memories,
+        memory_size=image_bytes + limits.memory_bytes,
+        memories=1,
         tables=MAX_TABLES,
         table_elements=MAX_TABLE_ELEMENTS,
         instances=_MAX_INSTANCES,

@@ -4,6 +4,7 @@
   const PACKAGES = new Map([
     ["claude-code", "/claude-code.js"],
     ["claude-code/testing", "/testing/index.js"],
+    ["modhost:gate", "/gate.js"],
   ]);
   const files = new Map(Object.entries(sources));
 

@@ -1,29 +1,19 @@
 // The message pump. For each step the glue calls `receive`, runs the promise jobs, and `flush`es.
-import { buildApi } from "./api.js";
 import { rejections, reportRejections } from "./console.js";
 import { rejectionOf } from "./errors.js";
 import { functionOf } from "./handles.js";
-import { closeTable, on, openTable } from "./hooks.js";
+import { load, runAhead, useSources } from "./loading.js";
 import { PASS } from "./next.js";
 import { useRandomSource } from "./random.js";
-import { furnish, individuate } from "./realm.js";
+import { furnish } from "./realm.js";
 import { abort, enter, pull, start, throwMessage } from "./runs.js";
-import {
-  decode,
-  decodeFrozen,
-  encode,
-  freezeTree,
-  packEnvelope,
-  useByteCounter,
-} from "./values.js";
-import { close, forget, mod, outbox, step, waiterOf } from "./wire.js";
+import { decode, decodeFrozen, encode, packEnvelope, useByteCounter } from "./values.js";
+import { close, forget, outbox, step, waiterOf } from "./wire.js";
 
 export { noteRejection } from "./console.js";
 
-let sources; // The modules that boot.js serves.
-
 export function setUp(files, randomSource, byteCounter) {
-  sources = files;
+  useSources(files);
   useRandomSource(randomSource);
   useByteCounter(byteCounter);
   furnish(files);
@@ -59,6 +49,8 @@ const RECEIVERS = [
   (id) => forget(id)?.resolve(),
   (handle, items) => answerWith(step.run, invoke(handle, items)),
   (_, program) => answerWith(step.run, load(decode(program))),
+  undefined, // SCAN is for Python.
+  (_, order) => answerWith(step.run, runAhead(decode(order).program)),
 ];
 
 /**
@@ -98,26 +90,4 @@ function answerWith(run, work) {
 async function invoke(handle, argumentsText) {
   const value = await functionOf(handle)(...decodeFrozen(argumentsText));
   return encode(packEnvelope({ value }));
-}
-
-async function load(program) {
-  const { name, root, entry, files, lines = {}, maps = {}, messageBytes, calls = [], options = {} } = program;
-  const { run } = step;
-  Object.assign(mod, { name, root, lines, maps, files: new Set(Object.keys(files)) });
-  mod.messageBytes = messageBytes ?? mod.messageBytes;
-  for (const path of mod.files) sources.set(path, files[path]);
-  individuate();
-  buildApi(calls);
-  freezeTree(options);
-  const { register } = await import(entry).catch((error) => {
-    rejections.clear(); // The engine leaves the failed module's own promise unhandled.
-    throw error;
-  });
-  if (program.test) return void (await (await import("/testing/runner.js")).declare(run));
-  if (typeof register !== "function") {
-    throw new TypeError(`${entry} must export a function named register`);
-  }
-  openTable();
-  await register(on, options);
-  closeTable();
 }

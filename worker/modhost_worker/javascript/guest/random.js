@@ -1,4 +1,5 @@
-// Randomness comes from the host: every instance starts as a copy of the same heap.
+// Randomness comes from the host: every instance starts as a copy of the same heap,
+// so nothing may be drawn while the runtime boots.
 
 const HOST_BYTES = 32768; // The most that the glue is asked for at once.
 const POOL_BYTES = 2048;
@@ -28,8 +29,3 @@ export function randomInteger() {
 }
 
 export const random = () => randomInteger() / 2 ** 53;
-
-/** Forget what was drawn before the heap was copied. */
-export function reseed() {
-  left = 0;
-}

@@ -1,20 +1,27 @@
 // The globals that a mod finds, and those that it does not.
 import { console } from "./console.js";
 import { Fragment, h } from "./elements.js";
-import { random, randomBytes, reseed } from "./random.js";
+import { random, randomBytes } from "./random.js";
 import { timers } from "./timers.js";
 
 const MISSING = ["queueMicrotask", "WeakRef", "FinalizationRegistry", "SharedArrayBuffer"];
 const HIDDEN = { writable: true, configurable: true, enumerable: false };
 
-/** Milliseconds, from an origin that means nothing. */
+/** Milliseconds since the mod was loaded. */
 export const monotonic = performance.now.bind(performance);
-let origin = 0;
+const wallClock = Date.now;
+let timeOrigin;
 
 const define = (target, name, value) => Object.defineProperty(target, name, { ...HIDDEN, value });
 
 export function furnish(files) {
-  const performance = { now: () => monotonic() - origin, timeOrigin: 0 };
+  const performance = {
+    now: monotonic,
+    // Found on first use, since a load that reads a clock cannot be cloned.
+    get timeOrigin() {
+      return (timeOrigin ??= Math.round(wallClock() - monotonic()));
+    },
+  };
   const globals = { ...timers, console, h, Fragment, performance };
   for (const [name, value] of Object.entries(globals)) define(globalThis, name, value);
   define(Math, "random", random);
@@ -30,13 +37,6 @@ export function furnish(files) {
   for (const name of MISSING) delete globalThis[name];
   forbidCodeFromStrings();
   defuseProtoSetter();
-}
-
-/** Make the copy of the image a realm of its own. */
-export function individuate() {
-  reseed();
-  origin = monotonic();
-  performance.timeOrigin = Date.now();
 }
 
 function forbidCodeFromStrings() {

@@ -23,6 +23,8 @@ _BINDINGS = """
     componentize_py_types componentize_py_async_support.futures
     componentize_py_async_support.streams wit_world
 """
+# Left free in the heap, so that a small mod never grows its memory: a grown one is not reused.
+_HEADROOM_BYTES = 2 << 20
 
 
 def _prepare() -> Callable[[str], str]:
@@ -34,11 +36,13 @@ def _prepare() -> Callable[[str], str]:
 
     # Imported only now, so that their code is not strewn among what compiling left behind.
     from . import filesystem
-    from .confine import confine, shorten_seed
+    from .confine import confine
     from .importer import install_modhost
     from .port import Guest
+    from .seeding import seed_on_first_use
     from .warm import warm_up
 
+    seed_on_first_use()  # Before any module takes one of its functions by name.
     for name in _BINDINGS.split() + _COMMON.split():
         importlib.import_module(name)
     install_zones(zones)
@@ -48,13 +52,13 @@ def _prepare() -> Callable[[str], str]:
     install_modhost()
     confine()
     filesystem.install()
-    shorten_seed()
     immortalize_all()  # Before the warm-up too, as bytecode adapts to which constants are mortal.
     warm_up()
     immortalize_all()
     plug_gaps()
     guest = Guest()
     guest.install()
+    bytearray(_HEADROOM_BYTES)
     gc.freeze()  # A collection would otherwise write to, and so copy, every page of the snapshot.
     return guest.step
 

@@ -5,13 +5,12 @@ import asyncio
 import builtins
 import os
 import posix
-import random
 import select
 import socket
 import subprocess
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .filesystem import READ_ONLY
 
@@ -51,14 +50,3 @@ def confine() -> None:
         for owner in owners:
             for name in names.split():
                 setattr(owner, name, _refusal(message))
-
-
-def shorten_seed() -> None:
-    """componentize-py calls `random.seed()` in each new instance. Left alone, that asks the host
-    for 2,496 bytes in ten calls, which is a good part of loading a mod."""
-    seed = random.seed
-
-    def seed_briefly(a: Any = None, version: int = 2) -> None:
-        seed(int.from_bytes(os.urandom(32)) if a is None else a, version)
-
-    random.seed = seed_briefly

@@ -26,9 +26,11 @@ class ModFinder:
         self._files = sources.files
         self._builtins = {**vars(builtins), "__import__": self._import}
 
-    def load_register(self) -> Callable[..., object]:
+    def install(self) -> None:
         sys.meta_path.insert(0, self)
         importlib.import_module = self._import_module
+
+    def load_register(self) -> Callable[..., object]:
         name = self._sources.entry_module
         __import__(name)
         register: Callable[..., object] | None = getattr(sys.modules[name], "register", None)

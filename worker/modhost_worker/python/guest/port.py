@@ -1,6 +1,7 @@
 """One instance of the guest: the pump's `Port`, and the step that the component exports."""
 
 import asyncio
+import gc
 import json
 import sys
 import time
@@ -17,6 +18,7 @@ from modhost_abi.python_sdk.port import Plan, Task
 from modhost_abi.python_sdk.wire import size_of
 from modhost_abi.wire import kinds
 
+from .ahead import compile_patterns, import_leading
 from .bare import BareTask
 from .files import Files
 from .filesystem import mount
@@ -60,6 +62,8 @@ class Guest:
         pump = Pump(self)
         self._receivers, self._add_receiver = pump.receivers, pump.add_receiver
         pump.receivers[str(kinds.SCAN)] = self._scan
+        pump.receivers[str(kinds.AHEAD)] = self._run_ahead
+        self._finder: ModFinder | None = None
         self._channel = pump.channel
         self._loop = Loop(pump.channel)
         self._ready = self._loop.ready
@@ -110,6 +114,25 @@ class Guest:
         result = json.dumps(found, ensure_ascii=False).encode(errors="replace").decode()
         self.emit(f'["return",{run},{result}]')
 
+    def _run_ahead(self, run: str, notes: str, id: str, text: str) -> None:
+        """If it raises, the guest traps, and the host loads the mod in the plain way."""
+        order = decode(text)
+        self._install_finder(program := order["program"])
+        if order["imports"]:
+            import_leading(self._sources)
+        self._sources.compile_ahead(order["files"])
+        rest = {key: value for key, value in program.items() if key not in ("files", "packed")}
+        self.emit(f'["return",{run},{json.dumps(rest)}]')
+        gc.collect()
+        gc.freeze()  # Or a collection in each clone would write to all of the libraries' pages.
+
+    def _install_finder(self, program: Mapping[str, Any]) -> ModFinder:
+        if self._finder is None:
+            mount(self._read(program).files)
+            self._finder = ModFinder(self._sources)
+            self._finder.install()
+        return self._finder
+
     def _read(self, program: Mapping[str, Any]) -> Sources:
         """Keep the sources of the scan, with their syntax trees, if the load has the same."""
         self._reply_bytes = program.get("messageBytes", 8 << 20) + _REPLY_SLACK_BYTES
@@ -138,19 +161,22 @@ class Guest:
         return time.monotonic() * 1e6
 
     def resolve(self, program: Mapping[str, Any]) -> Callable[..., object]:
-        self._loop.call_soon(self._read(program).drop_trees)  # By then the hooks have their plans.
+        finder = self._install_finder(program)
+        self._loop.call_soon(self._sources.drop_trees)  # By then the hooks have their plans.
         files = self._sources.files
         self._flags = SourceFlags(self._sources, files.texts)
         if not self._flags.uses_asyncio:
             self.spawn = self._spawn_bare
-        mount(files)
         self._channel.format_traceback = partial(format_traceback, files)
-        finder = ModFinder(self._sources)
         register = finder.load_register()
+        compile_patterns(self._sources)
         if program.get("rehearsal"):
             finder.run_deferred_imports()
         self._ready.append(_Inheritance(copy_context()))  # type: ignore[arg-type]
         return register
+
+    def files_run(self) -> list[str]:
+        return self._sources.run
 
     def plan(self, hook: Callable[..., object]) -> Plan:
         if type(hook) is not FunctionType:

@@ -38,6 +38,7 @@ class Sources:
         self._roots = self.package_of(entry), PACKAGE
         self.has_packed_code = any(path.endswith(".py") for path in files.packed)
         self.trees: dict[str, Tree] = {}
+        self.run: list[str] = []  # The files that have been imported, apart from the entry.
         self._codes: dict[str, list[CodeType]] = {}
         self._parsed_characters = 0
 
@@ -125,7 +126,15 @@ class Sources:
     def code(self, path: str) -> list[CodeType]:
         if path == self.entry:
             self.tree(path)  # Wanted in any case, to plan its hooks.
+        else:
+            self.run.append(path)
         return self._codes.get(path) or compile_pieces(path, self.text(path))
+
+    def compile_ahead(self, paths: list[str]) -> None:
+        self.tree(self.entry)
+        for path in set(paths) - {*self.run, *self._codes}:
+            self._codes[path] = compile_pieces(path, self.text(path))
+        self._parsed_characters = 0
 
     def drop_trees(self) -> None:
         self.trees.clear()

@@ -2,6 +2,7 @@
 instance would otherwise pay for that in time and in copied pages."""
 
 import json
+import re
 import sys
 from contextvars import Context
 from itertools import count
@@ -19,7 +20,7 @@ import re
 def register(on, options):
     @on("tool.call", {"tool": re.compile("Bash")})
     async def guard(api, e, next):
-        if "--force" in e["command"]:
+        if "--force" in re.sub(r"(?i)[^a-z;]+\\s*(x|y\\d{2})?$", r"\\1!", e["command"]):
             return {"deny": "No."}
         return await next(e)
 
@@ -54,6 +55,7 @@ def warm_up() -> None:
     finders = sys.meta_path[:]
     for _ in range(_LOADS):
         Context().run(_exercise, Guest())
+        re.purge()
         sys.meta_path[:] = finders
         for name in [name for name in sys.modules if name.startswith(PACKAGE)]:
             del sys.modules[name]

@@ -31,6 +31,7 @@ def _bind(library: ctypes.CDLL, name: str, result: Any = None, *parameters: Any)
 
 try:
     ffi: Any = wasmtime._ffi
+    wrap_extern: Any = wasmtime._extern.wrap_extern
     _held = ctypes.PyDLL(str(ffi.filename))  # Keeps the GIL, which is cheaper for a short call.
     set_deadline = _bind(_held, "context_set_epoch_deadline")
     yield_on_deadline = _bind(_held, "context_epoch_deadline_async_yield_and_update")

@@ -1,0 +1,120 @@
+"""The templates that one worker process holds: one for each program that a tenant runs there."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from itertools import count
+
+import anyio
+
+from modhost_abi.limits import Limits
+from modhost_abi.wire import frames
+from modhost_abi.wire.guest import HookSpec
+
+_PART_BYTES = 256 << 10
+_BASE_BYTES = 128 << 10  # What loading even the smallest mod changes.
+# Templates that no environment uses are kept up to these counts, and shares of the memory limits.
+_MOST_UNUSED, _MOST_UNUSED_OF_TENANT = 6000, 64
+_WORKER_SHARE, _TENANT_SHARE = 8, 4
+
+
+class Template:
+    def __init__(self, id: int, tenant: str, key: Hashable) -> None:
+        self.id = id
+        self.tenant = tenant
+        self.key = key
+        self.users = 0
+        self.sent_bytes = self.loaded_bytes = 0
+        self.is_sent = False
+        self.was_loaded = False  # A LOAD has ended, well or not.
+        self.cloneable = False  # Its environments need no LOAD, once `hooks` is known.
+        self.hooks: list[HookSpec] | None = None
+        self.first_load = anyio.Lock(fast_acquire=True)
+
+    @property
+    def bytes(self) -> int:
+        """An estimate, for both processes."""
+        return _BASE_BYTES + 2 * self.sent_bytes + self.loaded_bytes
+
+
+class _Unused:
+    """Templates in the order of their last use."""
+
+    __slots__ = ("bytes", "templates")
+
+    def __init__(self) -> None:
+        self.templates: dict[Template, int] = {}
+        self.bytes = 0
+
+    def add(self, template: Template) -> None:
+        self.templates[template] = template.bytes
+        self.bytes += template.bytes
+
+    def remove(self, template: Template) -> None:
+        self.bytes -= self.templates.pop(template)
+
+    def oldest_past(self, most: int, most_bytes: int) -> Template | None:
+        is_past = len(self.templates) > most or self.bytes > most_bytes
+        return next(iter(self.templates)) if is_past else None
+
+
+class Templates:
+    def __init__(
+        self,
+        limits: Limits,
+        send: Callable[[frames.Frame], None],
+        catch_up: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`catch_up` returns once the worker has read all that was sent."""
+        self._limits = limits
+        self._send = send
+        self._catch_up = catch_up
+        self._ids = count(1)
+        self._all: dict[tuple[str, Hashable], Template] = {}
+        self._unused = _Unused()
+        self._unused_of: dict[str, _Unused] = {}
+
+    def acquire(self, tenant: str, key: Hashable, language: str) -> Template:
+        """`key` stands for the code and for everything else that LOAD is given."""
+        if (template := self._all.get((tenant, key))) is None:
+            template = self._all[tenant, key] = Template(next(self._ids), tenant, key)
+            self._send(frames.Define(template.id, tenant, language))
+        elif not template.users:
+            self._take_out(template)
+        template.users += 1
+        return template
+
+    async def send(self, template: Template, binary: bytes, program: bytes) -> None:
+        """A part at a time, so that other tenants' frames do not queue behind a large mod."""
+        for of_binary, whole in (True, binary), (False, program):
+            for offset in range(0, len(whole), _PART_BYTES):
+                if offset:
+                    await self._catch_up()
+                part = whole[offset : offset + _PART_BYTES]
+                self._send(frames.Part(template.id, of_binary, offset, part))
+        template.is_sent, template.sent_bytes = True, len(binary) + len(program)
+
+    def release(self, template: Template) -> None:
+        template.users -= 1
+        if template.users:
+            return
+        own, limits = self._unused_of.setdefault(template.tenant, _Unused()), self._limits
+        own.add(template)
+        self._unused.add(template)
+        if not template.was_loaded:
+            self._drop(template)
+        while oldest := (
+            own.oldest_past(_MOST_UNUSED_OF_TENANT, limits.tenant_memory_bytes // _TENANT_SHARE)
+            or self._unused.oldest_past(_MOST_UNUSED, limits.worker_memory_bytes // _WORKER_SHARE)
+        ):
+            self._drop(oldest)
+
+    def _take_out(self, template: Template) -> None:
+        own = self._unused_of[template.tenant]
+        own.remove(template)
+        self._unused.remove(template)
+        if not own.templates:
+            del self._unused_of[template.tenant]
+
+    def _drop(self, template: Template) -> None:
+        self._take_out(template)
+        del self._all[template.tenant, template.key]
+        self._send(frames.Drop(template.id))
