@@ -55,6 +55,15 @@ class Limits:
     state_bytes: int = 4 * _MIB  # One mod's `$.state`.
     tenant_state_bytes: int = 256 * _MIB  # `$.state`, variables and registrations of one tenant.
 
+    # Installed mods
+    installed_mods: int = 32  # Ids of one tenant.
+    kept_versions: int = 10  # Of one id, though never fewer than its active one and its shadow.
+    installed_bytes: int = 256 * _MIB  # The uploads of all of one tenant's kept versions.
+    kept_records: int = 500  # The latest records of one tenant.
+    shadow_events_per_second: int = 100  # Heard by one tenant's shadows, on one host.
+    cpu_quota_ms: float = 3_600_000_000  # CPU of one tenant in one period, over all hosts.
+    cpu_quota_period_ms: float = 3_600_000  # The length of that period.
+
     # Capabilities
     fs_bytes: int = 4 * _MIB  # One read, write or listing.
     http_ms: float = 30_000  # One fetch, with its redirects.

@@ -1,8 +1,9 @@
-"""All that the server keeps of a tenant, in one folder. These functions block.
+"""What the server keeps of a tenant, in one folder. Its installed mods are in modhost's store.
 
-    token.sha256   grants.toml   transcript.jsonl   workspace/   mods/ID.json   uploads/X/FILE
+    token.sha256   grants.toml   workspace/   conversations/NAME/{transcript.jsonl, mods/}
 
-Every file is replaced in one step, so replicas that share the folder never read half of one.
+These functions block. Every file is replaced in one step, so replicas that share the folder never
+read half of one.
 """
 
 import hashlib
@@ -10,13 +11,12 @@ import hmac
 import os
 import re
 import secrets
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from modhost import Grants
 
@@ -25,16 +25,6 @@ from .messages import Message
 _TENANT = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 _TRANSCRIPT_BYTES = 256 << 10
 _TURN = TypeAdapter(list[Message])
-
-
-class Upload(BaseModel, frozen=True):
-    """A mod that a tenant has installed."""
-
-    id: str  # Names its `$.store`. The server picks it, and a new version keeps it.
-    name: str
-    file: str  # Within the tenant's `uploads`.
-    guard: bool  # Noted at upload, so that it is known even if the file can no longer be read.
-    added_ns: int  # Mods load in this order.
 
 
 @dataclass(frozen=True)
@@ -60,7 +50,7 @@ class Account:
     def create(self) -> str | None:
         """Returns the new token, of which only a hash is kept, or None if there is one already."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for part in ("workspace", "mods", "uploads"):
+        for part in ("workspace", "conversations"):
             (self.folder / part).mkdir(exist_ok=True)
         if (self.folder / "token.sha256").exists():
             return None
@@ -79,30 +69,28 @@ class Account:
         except FileNotFoundError:
             return Grants()
 
-    def uploads(self) -> list[Upload]:
-        # A record that cannot be read raises: skipping it might drop a guard.
-        records = [path for path in (self.folder / "mods").iterdir() if path.suffix == ".json"]
-        found = [Upload.model_validate_json(path.read_bytes()) for path in records]
-        return sorted(found, key=lambda upload: upload.added_ns)
+    def history(self, conversation: str) -> "History":
+        return History(self.folder / "conversations" / conversation)
 
-    def path_of(self, file: str) -> Path:
-        return self.folder / "uploads" / file
+    def conversations(self) -> list[str]:
+        return sorted(path.name for path in (self.folder / "conversations").iterdir())
 
-    def save_file(self, name: str, content: bytes) -> str:
-        file = f"{secrets.token_hex(8)}/{name}"
-        self.path_of(file).parent.mkdir()
-        _replace(self.path_of(file), content)
-        return file
 
-    def discard_file(self, file: str) -> None:
-        shutil.rmtree(self.path_of(file).parent, ignore_errors=True)
+@dataclass(frozen=True)
+class History:
+    """What lasts of one conversation."""
 
-    def record(self, upload: Upload) -> None:
-        _replace(self.folder / "mods" / f"{upload.id}.json", upload.model_dump_json().encode())
+    folder: Path
 
-    def forget(self, upload: Upload) -> None:
-        (self.folder / "mods" / f"{upload.id}.json").unlink()
-        self.discard_file(upload.file)
+    def create(self) -> None:
+        (self.folder / "mods").mkdir(parents=True, exist_ok=True)
+
+    def mods(self) -> list[Path]:
+        """Those that its model wrote and its person approved, oldest first."""
+        return sorted((self.folder / "mods").glob("*.py"), key=lambda path: path.stat().st_mtime_ns)
+
+    def add_mod(self, name: str, source: str) -> None:
+        _replace(self.folder / "mods" / f"{name}.py", source.encode())
 
     def transcript(self) -> list[Message]:
         return [message for turn in self._turns() for message in _TURN.validate_json(turn)]

@@ -16,7 +16,7 @@ _ROUTER = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
 
 
 async def check_routing(request: Request, response: Response, account: TheAccount) -> None:
-    """Any other key would spread a tenant over the replicas, past its limits and its questions."""
+    """Any other key would spread a tenant over the replicas, and part an answer from its turn."""
     headers = request.headers.items()
     # Serve reads both spellings of the header.
     keys = {value for name, value in headers if name.replace("_", "-") == "x-session-id"}

@@ -12,9 +12,9 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="AGENT_", use_attribute_docstrings=True)
 
     data: Path = Path("agent-data")
-    """The folder of tenants: their uploads, workspaces and transcripts."""
+    """The folder of tenants: their tokens, workspaces and conversations."""
     store: SecretStr | None = None
-    """The URL of the mods' store. The default is a SQLite file in the data folder."""
+    """Where mods and their data are kept. The default is a SQLite file in the data folder."""
     tenants: list[str] = ["demo"]
     """Each of these that is missing is created, and its token printed."""
     port: int = Field(default=8000, ge=0, le=65535)
@@ -31,6 +31,9 @@ class Settings(BaseSettings):
 
     workers: PositiveInt = 1
     mods_per_tenant: PositiveInt = 8
+    mods_per_conversation: PositiveInt = 4
+    conversations_per_tenant: PositiveInt = 1_000
+    turns_per_tenant: PositiveInt = 16
     upload_bytes: PositiveInt = 2 << 20
     hook_ms: PositiveFloat = 1_000
     question_seconds: PositiveFloat = 60
@@ -44,8 +47,8 @@ class Settings(BaseSettings):
         return Limits(
             hook_ms=self.hook_ms,
             memory_bytes=32 << 20,
-            # A replacement starts while the old version still serves, so there is room for both.
-            tenant_environments=2 * self.mods_per_tenant + 4,
+            installed_mods=self.mods_per_tenant,
+            installed_bytes=4 * self.mods_per_tenant * self.upload_bytes,
             calls_per_hook=1_000,
             calls_per_second=2_000,
             message_bytes=1 << 20,

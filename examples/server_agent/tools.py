@@ -1,4 +1,4 @@
-"""The agent's own tools. They reach one flat folder, so a name has no way out of it."""
+"""The agent's own tools. Those on files reach one flat folder, which no name can leave."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,19 +18,19 @@ class ToolError(Exception):
     """Its message goes to the model."""
 
 
-class Tool(BaseModel, extra="forbid"):
+class FileTool(BaseModel, extra="forbid"):
     def run(self, workspace: Path) -> str:
         raise NotImplementedError
 
 
-class ListFiles(Tool):
+class ListFiles(FileTool):
     """List the files in the workspace."""
 
     def run(self, workspace: Path) -> str:
         return "\n".join(sorted(path.name for path in workspace.iterdir()))
 
 
-class ReadFile(Tool):
+class ReadFile(FileTool):
     """Read a text file in the workspace."""
 
     path: FileName
@@ -43,7 +43,7 @@ class ReadFile(Tool):
         return text
 
 
-class WriteFile(Tool):
+class WriteFile(FileTool):
     """Create or replace a text file in the workspace."""
 
     path: FileName
@@ -57,10 +57,24 @@ class WriteFile(Tool):
         return f"Wrote {self.path}."
 
 
-_TOOLS: dict[str, type[Tool]] = {
+class WriteMod(BaseModel, extra="forbid"):
+    """Write a Python mod for this conversation: a rule on tool calls, or a new tool. It is checked,
+    and loaded if the person approves. It defines `register(on)`, with hooks such as
+
+        @on("tool.call", {"tool": "write_file"})
+        async def guard(api, e, next):
+            return {"deny": "why"} if e["path"] == "a.txt" else await next(e)
+    """
+
+    name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]*$", max_length=30)]
+    source: Annotated[str, StringConstraints(max_length=8_000)]
+
+
+_TOOLS: dict[str, type[BaseModel]] = {
     "list_files": ListFiles,
     "read_file": ReadFile,
     "write_file": WriteFile,
+    "write_mod": WriteMod,
 }
 SPECS = tuple(
     ToolSpec(name=name, description=tool.__doc__ or "", input_schema=tool.model_json_schema())
@@ -68,14 +82,20 @@ SPECS = tuple(
 )
 
 
-def run_tool(workspace: Path, name: str, arguments: dict[str, Any]) -> str:
-    """This blocks. The arguments are checked here, below the mods, which may have changed them."""
+def parse(name: str, arguments: dict[str, Any]) -> BaseModel:
+    """The arguments are checked here, below the mods, which may have changed them."""
     if name not in _TOOLS:
         raise ToolError(f"there is no tool named {name!r:.80}")
     try:
-        return _TOOLS[name].model_validate(arguments).run(workspace)
+        return _TOOLS[name].model_validate(arguments)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise ToolError("; ".join(faults)) from None
+
+
+def run_file_tool(tool: FileTool, workspace: Path) -> str:
+    """This blocks."""
+    try:
+        return tool.run(workspace)
     except OSError as error:
         raise ToolError(error.strerror) from None  # Its full text would show the server's paths.

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import anyio
@@ -15,11 +16,11 @@ from pydantic import ValidationError
 
 from modhost import Session
 
-from .accounts import Account
+from .accounts import History
 from .channel import Channel
 from .messages import Block, Message, Text, ToolResult, ToolSpec, ToolUse
 from .models import Chunk, Model
-from .tools import SPECS, ToolError, run_tool
+from .tools import SPECS, ToolError
 
 _MOST_STEPS = 16
 _MOST_BLOCKS = 32
@@ -34,7 +35,8 @@ class TurnError(Exception):
 @dataclass
 class Turn:
     session: Session
-    account: Account
+    history: History
+    run_tool: Callable[[str, dict[str, Any]], Awaitable[str]]
     channel: Channel
     model: Model
     model_name: str
@@ -48,7 +50,7 @@ class Turn:
         prompt = await self.session.dispatch("prompt.submit", {"text": text})
         if "drop" in prompt:
             raise TurnError(f"The prompt was dropped: {prompt['drop']}")
-        self._earlier = await run_sync(self.account.transcript)
+        self._earlier = await run_sync(self.history.transcript)
         await self.session.dispatch("turn.start", {"text": prompt["text"], "turnId": self.id})
         texts = [Text(text=each) for each in (prompt["text"], *(prompt.get("context") or ()))]
         self._rows.append(await self._row("prompt", Message(role="user", content=[*texts])))
@@ -57,7 +59,7 @@ class Turn:
         finally:
             # Tools may have run, so even a turn that fails is kept, up to its last whole step.
             with anyio.CancelScope(shield=True):
-                await run_sync(self.account.add_turn, self._rows)
+                await run_sync(self.history.add_turn, self._rows)
         e = {"answer": answer, "turnId": self.id, "reason": "answer", "isAborted": False}
         ended = await self.session.dispatch(
             "turn.complete", e | {"durationMs": (time.monotonic() - began) * 1000}
@@ -116,12 +118,17 @@ class Turn:
         return [*SPECS, *added]
 
     async def _use(self, use: ToolUse) -> ToolResult:
-        async def run(arguments: dict[str, Any]) -> str:
-            return await run_sync(run_tool, self.account.workspace, use.name, arguments)
-
+        schema = next((each.input_schema for each in self._tools() if each.name == use.name), None)
         await self.channel.send(**use.model_dump())
         try:
-            answer = await self.session.call_tool(use.name, use.input, run, id=use.id)
+            answer = await self.session.call_tool(
+                use.name,
+                use.input,
+                partial(self.run_tool, use.name),
+                id=use.id,
+                schema=schema,
+                shown_errors=(ToolError,),
+            )
         except ToolError as error:
             answer = {"deny": str(error)}
         denied = "deny" in answer

@@ -14,7 +14,7 @@ from modhost._base.errors import (
     StartError,
 )
 from modhost._base.grants import Grants
-from modhost._base.records import Caller, Notice, Question, Restart, Trace
+from modhost._base.records import Caller, Notice, Question, Record, Restart, Trace
 from modhost_abi.limits import Limits
 
 # These stand on the supervisor, which a host imports while its first worker starts.
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from modhost._api.inspection import Inspection
     from modhost._api.mod import Mod, StatusChange
     from modhost._api.session import Session
+    from modhost._api.tenant import InstalledMod, Tenant
 else:
     _MODULES = {
         "Inspection": "inspection",
         "Mod": "mod",
         "StatusChange": "mod",
         "Session": "session",
+        "InstalledMod": "tenant",
+        "Tenant": "tenant",
     }
 
     def __getattr__(name):
@@ -46,6 +49,7 @@ __all__ = [
     "HookFailed",
     "Host",
     "Inspection",
+    "InstalledMod",
     "InvalidValue",
     "LimitExceeded",
     "Limits",
@@ -54,9 +58,11 @@ __all__ = [
     "ModhostError",
     "Notice",
     "Question",
+    "Record",
     "Restart",
     "Session",
     "StartError",
     "StatusChange",
+    "Tenant",
     "Trace",
 ]

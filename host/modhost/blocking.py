@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 import anyio
 
 import modhost
+from modhost._api.blocking_tenant import Tenant
 from modhost._api.bridge import Blocked, Bridge, current_blocked
 from modhost._api.host import bridge_of
 from modhost._api.mod import StatusChange
@@ -24,7 +25,7 @@ from modhost._base.log import log
 from modhost._base.records import Registration, Status, Tier, Trace, Usage
 from modhost._instances.program import ModSource
 
-__all__ = ["Host", "Mod", "Session", "on_loop"]
+__all__ = ["Host", "Mod", "Session", "Tenant", "on_loop"]
 
 _Function = Callable[..., Any]
 _Result = TypeVar("_Result")
@@ -34,11 +35,18 @@ _LAST_NEWS_SECONDS = 1
 class Host:
     """Use it as `with Host() as host`, or call `start()` once in each process of a server."""
 
-    def __init__(self, *, on_status: _Function | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        *,
+        on_status: _Function | None = None,
+        on_record: _Function | None = None,
+        **settings: Any,
+    ) -> None:
         def changed(change: StatusChange) -> None:
             assert on_status is not None
             on_status(replace(change, mod=Mod(change.mod, self._bridge)))  # type: ignore[arg-type]
 
+        settings["on_record"] = on_record and self._listener(on_record)
         self._host = modhost.Host(on_status=on_status and self._listener(changed), **settings)
         self.limits = self._host.limits
         self._thread: threading.Thread | None = None
@@ -102,20 +110,26 @@ class Host:
 
     def _listener(self, callback: _Function) -> _Function:
         """Delivers news in order, from a thread, so that a slow listener holds up only itself."""
-        turn = anyio.Lock(fast_acquire=True)
+        waiting: list[object] = []  # Until they have been delivered.
 
-        async def deliver(news: object) -> None:
-            try:
-                async with turn:
-                    await self._bridge.tasks.in_thread(callback, news)
-            except Exception:
-                log.exception("callback failed", callback=repr(callback))
-            finally:
-                self._undelivered -= 1
+        def call_each(batch: list[object]) -> None:
+            for news in batch:
+                try:
+                    callback(news)
+                except Exception:
+                    log.exception("callback failed", callback=repr(callback))
+
+        async def deliver() -> None:
+            while batch := list(waiting):
+                await self._bridge.tasks.in_thread(call_each, batch)
+                del waiting[: len(batch)]
+                self._undelivered -= len(batch)
 
         def listen(news: object) -> None:
             self._undelivered += 1
-            self._bridge.tasks.spawn(deliver, news)
+            waiting.append(news)
+            if len(waiting) == 1:
+                self._bridge.tasks.spawn(deliver)
 
         return listen
 
@@ -141,7 +155,12 @@ class Host:
         settings["on_notice"] = on_notice and self._listener(on_notice)
         return Session(bridge.read(partial(self._host.session, tenant, **settings)), bridge)
 
-    def inspect(self, source: str | os.PathLike[str], **settings: Any) -> modhost.Inspection:
+    def tenant(self, name: str, **settings: Any) -> Tenant:
+        return Tenant(self._host.tenant(name, **settings), self._bridge)
+
+    def inspect(
+        self, source: str | os.PathLike[str] | bytes, **settings: Any
+    ) -> modhost.Inspection:
         return self._bridge.call(partial(self._host.inspect, source, **settings))
 
     @property
@@ -209,6 +228,9 @@ class Session:
     @property
     def tools(self) -> list[Registration]:
         return self._bridge.read(lambda: self._session.tools)
+
+    def refresh(self) -> bool:
+        return self._bridge.call(self._session.refresh)
 
     def load(self, source: ModSource, **settings: Any) -> "Mod":
         return Mod(self._bridge.call(partial(self._session.load, source, **settings)), self._bridge)
@@ -315,6 +337,7 @@ class Mod:
 
     name: str
     id: str
+    version: int | None
     tenant: str
     tier: Tier
     environment: int

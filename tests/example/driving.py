@@ -45,7 +45,8 @@ def eventually(check, seconds=30):
 
 
 class Client(httpx.Client):
-    def __init__(self, url, token):
+    def __init__(self, url, token, conversation="first"):
+        self.conversation = f"/conversations/{conversation}"
         headers = {"Authorization": f"Bearer {token}", "X-Session-Id": token.partition(".")[0]}
         super().__init__(base_url=url, headers=headers, timeout=120, trust_env=False)
 
@@ -59,12 +60,17 @@ class Client(httpx.Client):
         return response.json()
 
     def events(self, text):
-        with self.stream("POST", "/turns", json={"text": text}) as response:
+        with self.stream("POST", f"{self.conversation}/turns", json={"text": text}) as response:
             assert response.status_code == 200, response.read()
             yield from map(json.loads, response.iter_lines())
 
     def answer(self, question, text):
-        return self.post(f"/answers/{question['id']}", json={"text": text}).status_code
+        return self.post(
+            f"{self.conversation}/answers/{question['id']}", json={"text": text}
+        ).status_code
+
+    def transcript(self):
+        return self.get(f"{self.conversation}/transcript")
 
     def result(self, text, answer=None):
         """The one tool result of a turn that ends well."""
@@ -117,8 +123,8 @@ class Server:
     def output(self):
         return self.log.read_text()
 
-    def client(self, tenant):
-        self._clients.append(Client(self.url, self.tokens[tenant]))
+    def client(self, tenant, conversation="first"):
+        self._clients.append(Client(self.url, self.tokens[tenant], conversation))
         return self._clients[-1]
 
     def folder(self, tenant):

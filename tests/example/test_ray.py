@@ -142,7 +142,7 @@ def fail_over(cluster, store, tmp_path):
         for each in (client, neighbour):
             assert each.result(writing("secret.txt")) == "refusal 2"
             assert each.result("list_files") == "asked.txt"
-            assert each.get("/transcript").text.count("Wrote asked.txt.") == 8
+            assert each.transcript().text.count("Wrote asked.txt.") == 8
 
         # The replacement takes over some tenants, and finds all that they have.
         eventually(lambda: len({replica_of(client) for client in clients} - {None}) == 2, 120)

@@ -2,14 +2,13 @@
 
 import io
 import json
-import shutil
 import subprocess
 import sys
+import textwrap
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import httpx
 import pytest
@@ -98,16 +97,13 @@ def test_tools_stay_in_the_tenants_workspace(server, name, client, neighbour):
 
 def test_a_mod_applies_to_its_tenant_until_it_is_deleted(client, neighbour):
     installed = client.install("guard.py", GUARD)
-    scan = installed["scan"]
-    assert (scan["events"], scan["calls"]) == (["tool.call"], ["store.get", "store.set"])
-    assert scan["guard"] and scan["needs"] == []
-    assert client.get("/mods").json() == [installed["mod"]]
+    assert client.get("/mods").json() == [installed]
     assert client.result(writing("secret.txt")) == "refusal 1"
     assert neighbour.result(writing("secret.txt")) == "Wrote secret.txt."
     assert neighbour.delete("/mods/guard").status_code == 404
     assert client.delete("/mods/guard").status_code == 204
     assert client.result(writing("secret.txt")) == "Wrote secret.txt."
-    assert client.install("guard.py", GUARD)["mod"]["id"] != installed["mod"]["id"]
+    client.install("guard.py", GUARD)
     assert client.result(writing("secret.txt")) == "refusal 1"
 
 
@@ -126,7 +122,7 @@ def test_a_zipped_mod_adds_a_tool(client):
         archive.writestr(".claude-plugin/plugin.json", '{"name": "maths"}')
         archive.writestr("hooks/hooks.json", '{"modules": ["./register.js"]}')
         archive.writestr("hooks/register.js", code)
-    assert client.install("upload.zip", packed.getvalue())["mod"]["name"] == "maths"
+    assert client.install("upload.zip", packed.getvalue())["name"] == "maths"
     assert client.result('mcp__maths__double {"n": 21}') == "42"
 
 
@@ -134,21 +130,49 @@ def test_only_the_operator_grants(server, name, client):
     refused = client.upload("redactor.py", REDACTOR)
     grant = 'Grants(events=["session.append"])'
     assert refused.status_code == 422
-    assert refused.json()["scan"]["needs"] == [
-        {"reason": "hooks session.append", "grant": grant, "granted": False}
-    ]
+    assert grant in refused.json()["detail"]
     assert client.get("/mods").json() == []
     grants = server.folder(name) / "grants.toml"
     grants.write_text('events = ["session.append"]')
-    assert client.install("redactor.py", REDACTOR)["scan"]["needs"][0]["granted"]
+    client.install("redactor.py", REDACTOR)
     grants.unlink()
-    assert grant in client.post("/turns", json={"text": "4111"}).json()["detail"].replace("\\", "")
+    client.install("redactor.py", OBSERVER)
+    assert client.put("/mods/redactor/active", json={"version": 1}).status_code == 409
+
+
+def test_a_shadow_is_tried_promoted_and_rolled_back(client):
+    client.install("guard.py", OBSERVER)
+    assert client.install("guard.py?shadow=true", GUARD)["shadow"]
+    assert client.result(writing("secret.txt")) == "Wrote secret.txt."
+    eventually(lambda: "disagreement" in [each["kind"] for each in client.get("/records").json()])
+    for version, result in [(2, "refusal 1"), (1, "Wrote secret.txt.")]:
+        assert client.put("/mods/guard/active", json={"version": version}).json()["active"]
+        assert client.result(writing("secret.txt")) == result
+    assert [each["active"] for each in client.get("/mods/guard/versions").json()] == [True, False]
+
+
+def write_mod_call(source):
+    return f"write_mod {json.dumps({'name': 'rule', 'source': textwrap.dedent(source)})}"
+
+
+def test_the_model_writes_a_mod_for_its_conversation_alone(server, name, client):
+    other = server.client(name, "second")
+    assert "rule.py" in client.result(write_mod_call("def register(on:"))
+    assert "fs.write" in client.result(write_mod_call(LEAVER))
+    assert client.result(write_mod_call(GUARD), "No") == "the person did not approve it"
+    assert client.result(writing("secret.txt")) == "Wrote secret.txt."
+    assert client.result(write_mod_call(GUARD), "Yes") == "Loaded rule for this conversation."
+    assert client.result(writing("secret.txt")) == "refusal 1"
+    assert other.result(writing("secret.txt")) == "Wrote secret.txt."
+    assert client.get("/mods").json() == []
+    assert client.get("/conversations").json() == ["first", "second"]
+    assert "write_mod" not in other.transcript().text
 
 
 @pytest.mark.parametrize("body", ['{"text": "\\ud800"}', '{"text": NaN}', '{"text": ""}', "{"])
 def test_a_malformed_prompt_is_refused(client, body):
     headers = {"Content-Type": "application/json"}
-    assert client.post("/turns", content=body, headers=headers).status_code == 422
+    assert client.post("/conversations/a/turns", content=body, headers=headers).status_code == 422
 
 
 def test_a_bad_upload_changes_nothing(server, name, client):
@@ -166,9 +190,9 @@ def test_a_bad_upload_changes_nothing(server, name, client):
         assert response.status_code == status, response.text
         assert str(server.data) not in response.text
     client.install("second.py", OBSERVER)
-    assert client.upload("third.py", OBSERVER).status_code == 409
+    assert client.upload("third.py", OBSERVER).status_code == 422
     assert client.result(writing("secret.txt")) == "refusal 1"
-    assert len(list((server.folder(name) / "uploads").iterdir())) == 2
+    assert [each["version"] for each in client.get("/mods").json()] == [1, 1]
 
 
 def test_a_replaced_guard_leaves_no_gap_and_keeps_its_store(server, name, client):
@@ -182,17 +206,18 @@ def test_a_replaced_guard_leaves_no_gap_and_keeps_its_store(server, name, client
         while not (results and replacing.done()):
             events = client.events("\n".join([writing("secret.txt")] * 20))
             results += [event["content"] for event in events if event["type"] == "tool_result"]
-    assert len({each["mod"]["id"] for each in replacing.result()}) == 1
+    assert [each["version"] for each in replacing.result()] == list(range(2, 12))
     assert results == [f"refusal {number + 1}" for number in range(len(results))]
     assert client.result("list_files") == ""
 
 
-def test_a_question_is_answered_by_its_tenant_alone(client, neighbour):
+def test_a_question_is_answered_by_its_tenant_alone(server, name, client, neighbour):
     client.install("asker.py", ASKER)
     events = client.events(writing("asked.txt"))
     question = next(event for event in events if event["type"] == "question")
     assert (question["mod"], question["text"]) == ("asker", "Write it?")
-    assert client.post("/turns", json={"text": "another"}).status_code == 409
+    assert client.post(f"{client.conversation}/turns", json={"text": "a"}).status_code == 409
+    assert server.client(name, "second").result("list_files") == ""
     assert neighbour.answer(question, "Yes") == 404
     assert client.answer(question, "No") == 204
     assert client.answer(question, "Yes") == 404
@@ -207,34 +232,32 @@ def test_rewritten_records_are_read_back_after_a_restart(tmp_path):
         client = server.client("acme")
         client.install("redactor.py", REDACTOR)
         client.result("My card is 4111\n" + writing("note.txt", "quiet"))
+        client.result(write_mod_call(GUARD), "Yes")
     with server:
         assert "Token" not in server.output
         client = server.client("acme")
-        transcript = client.get("/transcript")
+        transcript = client.transcript()
         assert transcript.json()[0]["content"][0]["text"].startswith("My card is ****")
         assert "My card is 4111" not in transcript.text
         assert client.result('read_file {"path": "note.txt"}') == "QUIET"
-
-
-def test_a_guard_that_no_longer_loads_stops_turns(tmp_path, write_mod):
-    folder = write_mod("observer.py", OBSERVER, observer=True)
-    observer = Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
-    with (server := Server(tmp_path, ["acme"])):
-        client = server.client("acme")
-        client.install("guard.py", GUARD)
-        client.install("observer.zip", observer)
         assert client.result(writing("secret.txt")) == "refusal 1"
-    for file in server.folder("acme").glob("uploads/*/*"):
-        file.unlink()
-    with server:
-        client = server.client("acme")
-        refused = client.post("/turns", json={"text": writing("secret.txt")})
-        assert refused.status_code == 409 and "guard" in refused.json()["detail"]
-        listed = [(mod["status"], mod["refusing"]) for mod in client.get("/mods").json()]
-        assert listed == [("failed", True), ("failed", False)]
-        client.install("guard.py", GUARD)
-        assert client.result(writing("secret.txt")) == "refusal 2"
-        assert next(client.events("hello"))["mod"] == "observer"
+
+
+def test_a_guard_that_no_longer_loads_stops_turns(client, server, name):
+    once = """
+        def register(on):
+            @on("session.start")
+            async def start(api, e, next):
+                assert await api.store.increment("starts") == 1
+                return await next(e)
+    """
+    client.install("guard.py", once)
+    assert client.result("list_files") == ""
+    second = server.client(name, "second")
+    [*_, refused] = second.events(writing("secret.txt"))
+    assert refused["type"] == "error" and "guard" in refused["text"]
+    client.install("guard.py", GUARD)
+    assert second.result(writing("secret.txt")) == "refusal 1"
 
 
 def test_silence_refuses_and_an_idle_session_is_reopened(tmp_path):
@@ -243,6 +266,7 @@ def test_silence_refuses_and_an_idle_session_is_reopened(tmp_path):
         client, workspace = server.client("acme"), server.folder("acme") / "workspace"
         client.install("asker.py", ASKER)
         client.install("leaver.py", LEAVER)
+        client.result("list_files")
         eventually((workspace / "ended.txt").exists)
         assert "asker" in client.result(writing("asked.txt"))
         assert not (workspace / "asked.txt").exists()

@@ -10,10 +10,11 @@ import modhost.integrations
 
 PUBLIC = {
     "modhost": """
-        CallError Caller Grants HookFailed Host Inspection InvalidValue LimitExceeded Limits
-        LoadError Mod ModhostError Notice Question Restart Session StartError StatusChange Trace
+        CallError Caller Grants HookFailed Host Inspection InstalledMod InvalidValue LimitExceeded
+        Limits LoadError Mod ModhostError Notice Question Record Restart Session StartError
+        StatusChange Tenant Trace
     """,
-    "modhost.blocking": "Host Mod Session on_loop",
+    "modhost.blocking": "Host Mod Session Tenant on_loop",
     "modhost.chaos": """
         Incident MISBEHAVIOURS Report Violation fault_worker_inside kill_worker rogue_mod run
         stop_worker
@@ -55,4 +56,4 @@ def test_no_other_module_is_public():
 
 
 def test_the_top_level_is_small():
-    assert len(modhost.__all__) < 20
+    assert len(modhost.__all__) < 24

@@ -13,7 +13,9 @@ from modhost_abi.events.event import Event
 from modhost_abi.events.shapes import refusal
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.records import (
+    TRACED_CHANGES,
     TRACED_WITH_VALUES,
+    UNCHANGED,
     Ancestry,
     Bypass,
     Entry,
@@ -114,7 +116,9 @@ class Dispatch(ABC):
         self.core_ran = False
         self._traced_bytes = 0
         self.calls = 0  # Of `next`, by all its hooks: each may multiply those below it.
-        self.log: list[Entry] = []  # The latest links to settle, if traced; without values.
+        self.log: list[
+            Entry
+        ] = []  # The latest links to settle, if traced. Only changes have values.
         self._later: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
 
     @abstractmethod
@@ -160,13 +164,20 @@ class Dispatch(ABC):
 
     def note(self, caller: Above, entry: Entry) -> None:
         caller.trace.append(entry)
-        self.log.append(replace(entry, received=b"", returned=b"") if self._traced_bytes else entry)
+        if self._traced_bytes and (size := len(entry.received) + len(entry.returned)):
+            if entry.action in UNCHANGED or self._traced_bytes + size > _TRACED_BYTES:
+                entry = replace(entry, received=b"", returned=b"")
+            else:
+                self._traced_bytes += size
+        self.log.append(entry)
         if len(self.log) > 2 * _LOGGED_ENTRIES:
             del self.log[:-_LOGGED_ENTRIES]
 
-    def traced_value(self, value: Outcome) -> bytes:
-        """What an entry keeps of a value."""
-        if self.traced != TRACED_WITH_VALUES or isinstance(value, Rejection):
+    def traced_value(self, value: Outcome, changed: bool = False) -> bytes:
+        """What an entry keeps of a value. `changed` is whether its mod changed anything."""
+        if self.traced < (TRACED_CHANGES if changed else TRACED_WITH_VALUES) or isinstance(
+            value, Rejection
+        ):
             return b""
         if len(value) > min(_TRACED_VALUE_BYTES, _TRACED_BYTES - self._traced_bytes):
             return b""

@@ -14,6 +14,7 @@ from modhost_abi.events.shapes import is_refusal
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.kinds import HANDLE, RUN, RUN_IF_MATCHED
 from modhost_abi.wire.records import (
+    TRACED_CHANGES,
     TRACED_WITH_VALUES,
     Bypass,
     ChainHook,
@@ -175,6 +176,7 @@ class ModLink(Link):
         if (
             caller is None
             or self.dispatch.traced == TRACED_WITH_VALUES
+            or (self.dispatch.traced == TRACED_CHANGES and e != self.e)
             or len(self.runs) > 1
             or (run.catches and stop.permissions.reference)
             or not stop.is_last(run.slot, e)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from modhost_abi.events.shapes import is_refusal
-from modhost_abi.wire.records import Entry, Outcome, Rejection
+from modhost_abi.wire.records import UNCHANGED, Entry, Outcome, Rejection
 
 if TYPE_CHECKING:
     from modhost_abi.chain.mod_link import ModLink
@@ -16,6 +16,7 @@ def entry_of(link: "ModLink", outcome: Outcome) -> Entry:
     awaited = sum(run.awaited for run in runs if run.outer is None)
     # While one of its hooks waits for another, the mod is not waiting.
     awaited -= sum(run.cpu + run.idle for run in runs if run.outer is not None)
+    action = _action(link, outcome)
     return Entry(
         link.stop.index,
         permissions.name,
@@ -25,9 +26,9 @@ def entry_of(link: "ModLink", outcome: Outcome) -> Entry:
         cpu=sum(run.cpu for run in runs),
         awaited=max(0, awaited),
         idle=sum(run.idle for run in runs),
-        action=_action(link, outcome),
-        received=dispatch.traced_value(link.e),
-        returned=dispatch.traced_value(outcome),
+        action=action,
+        received=dispatch.traced_value(link.e, action not in UNCHANGED),
+        returned=dispatch.traced_value(outcome, action not in UNCHANGED),
         chunks=link.chunks,
     )
 

@@ -336,6 +336,7 @@ _SERVED_OPS = (
     _op("tool.list", await_ms=30_000),
     _op("command.register", "name description argumentHint? immediate?:boolean"),
     _op("command.list"),
+    _op("session.context"),
     *(_op(f"session.{fact}") for fact in ("id", "cwd", "root", "model", "turns", "version")),
     _op("session.surfaces"),
     _op("session.surface"),

@@ -117,5 +117,6 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     chunks: int = 0
 
 
-# How much of a dispatch is recorded.
-UNTRACED, TRACED, TRACED_WITH_VALUES = range(3)
+# How much of a dispatch is recorded. The third keeps values only where a mod changed something.
+UNTRACED, TRACED, TRACED_CHANGES, TRACED_WITH_VALUES = range(4)
+UNCHANGED = ("passed", "missed")  # The actions of a mod that changed nothing.

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import asdict
 from importlib import import_module
 from types import TracebackType
@@ -20,27 +20,32 @@ import anyio
 
 from modhost._api.bridge import Bridge
 from modhost._base.choices import check_choice
-from modhost._base.errors import FORKED, ModhostError, StartError
+from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
-from modhost._base.records import Notice, OnFailure, Question, Restart, Tier, Usage
+from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Tier, Usage
 from modhost._base.tasks import Tasks
 from modhost._process.launcher import Launcher, fit_to_memory
+from modhost._tenants.sealing import Sealer, SecretKey
 from modhost_abi.events.event import Event, custom
 from modhost_abi.limits import Limits
+from modhost_abi.values import InvalidShape, Value, checked
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
+    from modhost._api.host_mods import GivenMod
     from modhost._api.inspection import Inspection
     from modhost._api.mod import StatusChange
     from modhost._api.session import Session
     from modhost._api.telemetry import Telemetry
+    from modhost._api.tenant import Tenant
     from modhost._lifecycle.loaded_mod import LoadedMod
     from modhost._lifecycle.session import SessionState
     from modhost._lifecycle.supervisor import Supervisor
     from modhost._process.compiler import Compiler
+    from modhost._tenants.registry import Registry
 
 _METHOD = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _EVENT = re.compile(r"[\w-]+(\.[\w-]+)+", re.ASCII)
@@ -54,6 +59,10 @@ class Host:
     crashed mods. `managed_only` loads no sandboxed `user` mod, and `safe_mode` no sandboxed mod.
     `one_wall` accepts a worker that seccomp cannot confine; so does `MODHOST_ONE_WALL=1`.
     Spans and metrics go to the providers given, or to OpenTelemetry's global ones at the start.
+
+    Every session loads `mods` before its tenant's: paths, `register` functions, or dicts of
+    `Session.load`'s arguments. `secret_key` encrypts installed mods' sensitive options.
+    `on_record` gets each decision, failure and log line, and with `record_contents` the events.
     """
 
     def __init__(
@@ -62,6 +71,10 @@ class Host:
         limits: Limits | None = None,
         workers: int = 1,
         store: str | os.PathLike[str] | None = None,
+        mods: Iterable[GivenMod] = (),
+        secret_key: SecretKey | Sequence[SecretKey] | None = None,
+        on_record: Callable[[Record], object] | None = None,
+        record_contents: bool = False,
         on_failure: OnFailure = "refuse",
         on_status: Callable[[StatusChange], object] | None = None,
         restart: Restart | None = None,
@@ -80,6 +93,12 @@ class Host:
         self._launcher = Launcher(self.limits, one_wall)
         self._worker_count = workers
         self._store_url = store
+        if isinstance(mods, str | os.PathLike | Mapping):
+            raise TypeError(f"mods must be a list, such as [{mods!r}]")
+        self._mods = list(mods)
+        self._sealer = Sealer(secret_key)
+        self._on_record = on_record
+        self._record_contents = record_contents
         self._on_failure = on_failure
         self._events: dict[str, Event] = {}
         self._providers: dict[str, Callable[..., Any]] = {}
@@ -91,6 +110,7 @@ class Host:
         self._otel = (tracer_provider, meter_provider)
         self._lifetime: Lifetime | None = None
         self._running: Supervisor | None = None
+        self._registry: Registry | None = None
 
     async def __aenter__(self) -> Self:
         if self._running is not None or self._lifetime is not None:
@@ -154,6 +174,7 @@ class Host:
                 safe_mode=self._safe_mode,
             )
             self._running = Supervisor(services, self._launcher, self._worker_count, self._announce)
+            self._registry = await self._open_registry(self._running)
             await self._running.start()
             if telemetry is not None:
                 self._running.on_forgotten.append(telemetry.forget)
@@ -163,6 +184,19 @@ class Host:
             # The task group is not told of an error, which it would wrap in a group.
             if self._running is None or self._running.entrance.pid == os.getpid():
                 await stack.aclose()
+
+    async def _open_registry(self, supervisor: Supervisor) -> Registry:
+        from modhost._api.host_mods import read_host_mods
+        from modhost._tenants.records import Audit
+        from modhost._tenants.registry import Registry
+
+        tasks, mods = supervisor.services.tasks, []
+        if self._mods:
+            mods = await tasks.in_thread(read_host_mods, self._mods, self._on_failure, self.limits)
+        audit = Audit(tasks, self._on_record, self._record_contents)
+        registry = Registry(supervisor, mods, self._sealer, self._on_failure == "skip", audit)
+        await registry.start()
+        return registry
 
     def _find_telemetry(self) -> Telemetry | None:
         # Nobody can have set up an SDK without importing its API.
@@ -185,6 +219,8 @@ class Host:
         if self._running is not None:
             with anyio.CancelScope(shield=True):
                 await self._running.aclose()
+                if self._registry is not None:
+                    await self._registry.metering.aclose()
                 await compiler.aclose()
                 await self._running.services.tasks.end_threads()
 
@@ -195,6 +231,17 @@ class Host:
         if self._running.entrance.pid != os.getpid():
             raise ModhostError(FORKED)
         return self._running
+
+    def _tenants(self) -> Registry:
+        assert self._supervisor and self._registry
+        return self._registry
+
+    def tenant(self, name: str, *, worker: Hashable | None = None) -> Tenant:
+        """A tenant's installed mods. Their trial loads run on `worker`, as for `session`."""
+        from modhost._api.tenant import Tenant
+
+        _check_tenant(name)
+        return Tenant(name, worker, self._tenants)
 
     def provide(self, name: str, function: Callable[..., Any]) -> None:
         """Serve `$.noun.method` with `function(caller, e)`, which may be async or blocking.
@@ -227,22 +274,23 @@ class Host:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         id: str | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Session:
-        """Open a session, to be used with `async with`.
+        """Open a session, to be used with `async with`. It has the host's mods and its tenant's.
 
         `cores` answer the events that mods raise, and `provide` is `Host.provide` for this
         session alone. `ask` reaches a person, and returns their answer or None. `on_notice` gets
         what mods show or print, which is otherwise logged. `env` and `cwd` are what mods see;
         without a `cwd`, only those with a file or process grant see the server's own.
         Sessions with the same `worker` key share a worker, and different keys are spread out.
+        `context` says whose conversation it is; mods read it with `$.session.context`.
         """
         from modhost._api.session import Session
         from modhost._capabilities.table import capability_named
         from modhost._lifecycle.parts import SessionSettings
 
         supervisor = self._supervisor
-        if not isinstance(tenant, str) or not tenant or not tenant.isprintable():
-            raise ValueError(f"a tenant's name must be printable text, not {tenant!r}")
+        _check_tenant(tenant)
         for name, function in (provide or {}).items():
             _check_provider(name, function)
         if sealed := [name for name in cores or () if capability_named(name).sealed]:
@@ -255,26 +303,32 @@ class Host:
             providers=provide or {},
             ask=ask,
             on_notice=on_notice,
+            context=_checked_context(context or {}, self.limits),
         )
         state = supervisor.open_session(tenant, worker, settings)
+        self._tenants().follow(state)
         return Session(state, self._on_failure, self._bridge)
 
     async def inspect(
         self,
-        source: str | os.PathLike[str],
+        source: str | os.PathLike[str] | bytes,
         *,
+        filename: str | None = None,
         tenant: str = "inspection",
         tier: Tier = "user",
         grants: Grants | None = None,
     ) -> Inspection:
         """Scan a mod without running it: what it hooks and calls, and the grants that it needs.
-        The work counts against `tenant`. Raises `LoadError` if the files are no mod at all."""
+        Bytes need a `filename`. The work counts against `tenant`. Raises `LoadError` if the files
+        are no mod at all."""
         from modhost._api.inspection import inspect
-        from modhost._api.session import state_of
+        from modhost._lifecycle.parts import SessionSettings
 
         check_choice("tier", tier, Tier)
-        async with self.session(tenant) as session:
-            return await inspect(state_of(session), source, tier, grants or Grants())
+        _check_tenant(tenant)
+        # Unlike a real session, this one is not given the tenant's mods.
+        with closing(self._supervisor.open_session(tenant, None, SessionSettings(id=""))) as state:
+            return await inspect(state, source, tier, grants or Grants(), filename)
 
     @property
     def worker_pids(self) -> list[int]:
@@ -321,10 +375,12 @@ class Host:
                 "sessions": {},
             }
             for name, tenant in supervisor.tenants.present.items()
+            if name.isprintable()  # The others are where shadows run.
         }
         for session in supervisor.sessions:
-            mods = [describe(public_mod(session, mod)) for mod in session.mods]
-            tenants[session.tenant.name]["sessions"][session.id] = mods
+            if session.keeper is not None:  # Otherwise it is a trial's, a shadow's or a scan's.
+                mods = [describe(public_mod(session, mod)) for mod in session.mods]
+                tenants[session.tenant.name]["sessions"][session.id] = mods
         workers = [worker.describe() for worker in supervisor.workers]
         return {"draining": supervisor.entrance.draining, "workers": workers, "tenants": tenants}
 
@@ -334,7 +390,7 @@ class Host:
 
     async def erase_store(self, tenant: str, id: str | None = None) -> None:
         """Delete what a tenant's mods have stored, or only what the mod with this `id` has."""
-        await self._supervisor.services.store.erase(tenant, id)
+        await self._supervisor.services.store.erase(tenant, None if id is None else [id])
 
 
 def supervisor_of(host: Host) -> Supervisor:
@@ -345,6 +401,18 @@ def supervisor_of(host: Host) -> Supervisor:
 def bridge_of(host: Host) -> Bridge:
     """For the blocking API."""
     return host._bridge
+
+
+def _check_tenant(name: object) -> None:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise ValueError(f"a tenant's name must be printable text, not {name!r}")
+
+
+def _checked_context(context: Mapping[str, Any], limits: Limits) -> Value:
+    try:
+        return checked(dict(context), limits.message_bytes, limits.message_depth)
+    except InvalidShape as invalid:
+        raise InvalidValue(f"context: {invalid}") from None
 
 
 def _check_provider(name: str, function: object) -> None:

@@ -13,6 +13,7 @@ from modhost._lifecycle import checks
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.session import SessionState
 from modhost._packages import Package
+from modhost._packages.uploads import read_upload, upload_of_bytes
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.patterns import selects
@@ -56,6 +57,7 @@ class Inspection:
     commands: list[str]
     tools: list[str]
     next_to: list[str]  # The tiers that it skips to, which only a policy mod may.
+    options: dict[str, dict[str, Any]]  # As its manifest declares them, for a settings form.
     needs: list[Need]
     unserved: list[str]  # Events and calls that are left to the embedder to raise or answer.
     problems: list[str]  # Each stops it from loading, whatever it is granted.
@@ -68,11 +70,18 @@ class Inspection:
 
 
 async def inspect(
-    session: SessionState, source: str | os.PathLike[str] | Package, tier: Tier, grants: Grants
+    session: SessionState,
+    source: str | os.PathLike[str] | Package | bytes,
+    tier: Tier,
+    grants: Grants,
+    filename: str | None = None,
 ) -> Inspection:
     """Raises `LoadError` if the files cannot be read as a mod at all."""
     package = source
-    if not isinstance(package, Package):
+    if isinstance(package, bytes):
+        upload, limits = upload_of_bytes(filename, package), session.services.limits
+        package = await session.tenant.share.in_thread(read_upload, upload, limits)
+    elif not isinstance(package, Package):
         package = await session.services.programs.read(session.tenant.share, package)
     program, index = Program(package, {}), TIERS.index(tier)
     spec = ModSpec(
@@ -103,6 +112,7 @@ def _report(program: Program, tier: int, grants: Grants, known: set[str]) -> Ins
         commands=list(scan.commands),
         tools=list(scan.tools),
         next_to=list(scan.next_to),
+        options={key: each.schema() for key, each in package.manifest.user_config.items()},
         needs=_needs(scan, tier, grants),
         unserved=_unserved(scan, known),
         problems=[str(problem) for problem in problems],

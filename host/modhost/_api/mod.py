@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from modhost._base.errors import ModhostError
 from modhost._base.grants import Grants
 from modhost._base.records import Status, Tier, Usage
 from modhost._lifecycle.loaded_mod import LoadedMod
@@ -29,6 +30,11 @@ class Mod:
     def id(self) -> str:
         """Names its `$.store`, within its tenant."""
         return self._loaded.spec.id
+
+    @property
+    def version(self) -> int | None:
+        """None unless its tenant has installed it."""
+        return self._loaded.spec.version
 
     @property
     def tenant(self) -> str:
@@ -76,6 +82,8 @@ class Mod:
     ) -> None:
         """Read it again, or from `source`, and swap it in with no gap. This also revives a mod
         that crashed. If it raises `LoadError`, the old version stays, and so does its store."""
+        if (source, options, grants) != (None, None, None):
+            self._check_not_standing()
         path = None if source is None else os.path.abspath(source)
         await self._session.reload(self._loaded, path, options and dict(options), grants)
 
@@ -83,7 +91,14 @@ class Mod:
         """Take it out of the chain. A guard stops refusing; its `$.store` is kept."""
         if self.status != "unloaded":
             self._session.check_open()
+            self._check_not_standing()
             self._loaded.unload()
+
+    def _check_not_standing(self) -> None:
+        if self._loaded.spec.standing:
+            raise ModhostError(
+                f"{self.name} is in every session; change it with Host.tenant() or Host(mods=)"
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,5 +122,15 @@ def session_of(mod: Mod) -> SessionState:
 
 
 def describe(mod: Mod) -> dict[str, Any]:
-    facts = ("name", "id", "tier", "environment", "digest", "status", "guard", "refusing")
+    facts = (
+        "name",
+        "id",
+        "version",
+        "tier",
+        "environment",
+        "digest",
+        "status",
+        "guard",
+        "refusing",
+    )
     return {fact: getattr(mod, fact) for fact in facts} | {"usage": asdict(mod.usage)}

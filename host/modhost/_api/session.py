@@ -30,6 +30,12 @@ class Session:
 
     async def __aenter__(self) -> Self:
         self._state.check_open()
+        if self._state.is_behind:
+            try:
+                await self._state.update()
+            except BaseException:
+                self._state.close()
+                raise
         return self
 
     async def __aexit__(
@@ -68,6 +74,11 @@ class Session:
         """Run one with `call_tool`."""
         running = self._state.parts.lineup.chain.running
         return [each for instance in running for each in instance.tools.values()]
+
+    async def refresh(self) -> bool:
+        """Take on the host's and the tenant's mods as they are now, which any dispatch does first.
+        Returns whether it has them all. Until it has, it refuses."""
+        return await self._state.update() is None
 
     async def load(
         self,
@@ -155,6 +166,8 @@ class Session:
         or a client will read: mods get one as a result with `isError`, and it is then raised with
         their edits. `signals` are a framework's control flow, which no hook may catch or retry.
         """
+        if self._state.is_behind:
+            await self._state.update()
         if any(tool.name == name for tool in self.tools):
             run = schema = None  # A hook is the tool, and reads what the guards above it read.
         return await call_tool(

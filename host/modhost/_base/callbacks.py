@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from modhost._base.records import Notice, Question
+from modhost._base.records import Caller, Notice, Question
 from modhost._base.shares import Share
 from modhost._base.tasks import Tasks
 
 Function = Callable[..., Any]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class Callbacks:
     cores: dict[str, Function]
     providers: dict[str, Function]
@@ -21,6 +21,7 @@ class Callbacks:
     on_notice: Callable[[Notice], object] | None
     tasks: Tasks
     share: Share
+    on_say: Callable[[Caller, str, str], None] | None = None  # For records: a kind, and the text.
 
     def provider_of(self, name: str) -> Function | None:
         return self.providers.get(name) or self.host_providers.get(name)

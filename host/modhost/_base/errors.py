@@ -15,6 +15,7 @@ class LoadError(ModhostError):
     """A mod did not load. The message names the mod, the cause and the remedy."""
 
     traceback = ""  # Of what the mod's code threw. It is for the author; show it to no model.
+    mod = ""  # Where several mods were loaded together, the name of the one at fault.
 
 
 class InvalidValue(ModhostError, ValueError, TypeError):

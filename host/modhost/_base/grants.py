@@ -11,7 +11,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-_SESSION_FACTS = ("id", "cwd", "root", "model", "turns", "usage", "version", "surface", "surfaces")
+_SESSION_FACTS = (
+    *("id", "context", "cwd", "root", "model", "turns", "usage"),
+    *("version", "surface", "surfaces"),
+)
 _DEFAULT_CALLS = (
     *("store.*", "state.*", "clock.*", "ui.*"),
     *("command.register", "command.list", "tool.register", "tool.list"),

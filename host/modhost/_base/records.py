@@ -31,6 +31,7 @@ class Caller:
     mod: str
     mod_id: str
     tier: Tier
+    version: int | None = None  # Of an installed mod.
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,3 +104,29 @@ class Trace:
 
     links: list[TracedLink] = field(default_factory=list)
     core_runs: int = 0
+
+
+RecordKind = Literal["decision", "failure", "log", "disagreement", "blocked"]
+
+
+@dataclass(slots=True)
+class Record:
+    """Something that a mod did. `text` is as the mod wrote it, so escape it for where it goes."""
+
+    time: float  # Seconds since the epoch.
+    kind: RecordKind
+    tenant: str
+    session: str
+    mod: str  # Empty if it is about the session's mods as a whole.
+    mod_id: str
+    version: int | None  # None unless the mod is an installed one.
+    shadow: bool
+    text: str
+    # Of a hook's run:
+    event: str = ""
+    call: str = ""  # A tool's `tool_use_id`, or else the dispatch's number on its host.
+    action: str = ""  # As in `TracedLink`.
+    cpu_ms: float = 0
+    # The dispatch's event and result, with `Host(record_contents=True)`.
+    e: Any = None
+    result: Any = None

@@ -19,6 +19,7 @@ from modhost._capabilities.capability import Answerer, ApiCall, Capability, Cont
 from modhost._capabilities.table import answerer_for, resolution
 from modhost._dispatch.dispatcher import above
 from modhost._dispatch.host_dispatch import Emit, Rejected, public
+from modhost._dispatch.lineup import Hold
 from modhost._dispatch.tracer import EndCall, Tracer
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.event import Event
@@ -158,6 +159,26 @@ class Calls:
             raise CallError("the plugin's environment is unloaded", "unloaded")
         self._backlog.check()
         self._hold(pending, _TASK_BYTES + len(request.arguments))
+        hold = context.lineup.hold
+        # The update that ends a hold may itself be waiting for a dispatch or an invocation.
+        if hold is not None and not context.instance.is_invoked:
+            if request.ancestry.dispatch not in context.dispatcher.running:
+                return self._start_later(hold, request, pending)
+        return self._start(request, pending)
+
+    async def _start_later(
+        self, hold: Hold, request: frames.Request, pending: _Pending
+    ) -> Value | None:
+        await hold.release(self._context.instance.spec)
+        if self._replaced or self._context.instance.death is not None:
+            raise CallError("the plugin's environment is unloaded", "unloaded")
+        work = self._start(request, pending)
+        return work if work is None or isinstance(work, Value) else await work
+
+    def _start(
+        self, request: frames.Request, pending: _Pending
+    ) -> Value | Awaitable[Value | None] | None:
+        context = self._context
         call, event, capability, e = checked = self._checker.check(request)
         pending.queues = capability.queues
         sender = call.sender

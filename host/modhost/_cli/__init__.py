@@ -11,7 +11,7 @@ from modhost._cli.common import configure_logging, plain_errors
 
 _COMMANDS = (
     *("demo", "run", "new", "types", "validate", "test", "dev"),
-    *("mcp", "chaos", "bench", "prepare"),
+    *("tenant", "mcp", "chaos", "bench", "prepare"),
 )
 
 

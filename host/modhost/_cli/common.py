@@ -165,11 +165,11 @@ class Setup:
             takers = [each for each in named if key in each.manifest.user_config] or named
             for package, options in zip(packages, chosen, strict=False):
                 if package in takers:
-                    options[key] = _option_value(package, key, text)
+                    options[key] = option_value(package, key, text)
         return chosen
 
 
-def _option_value(package: Package, key: str, text: str) -> object:
+def option_value(package: Package, key: str, text: str) -> object:
     declared = package.manifest.user_config.get(key)
     textual = declared is not None and declared.type not in ("number", "boolean")
     try:
@@ -181,14 +181,14 @@ def _option_value(package: Package, key: str, text: str) -> object:
     return text if textual else value
 
 
-def _read_grants(context: click.Context, parameter: click.Parameter, path: str | None) -> Grants:
+def read_grants(context: click.Context, parameter: click.Parameter, path: str | None) -> Grants:
     try:
         return Grants() if path is None else Grants.from_toml(path)
     except (OSError, ValueError) as error:
         raise click.BadParameter(printable(str(error))) from None
 
 
-def _split_options(
+def split_options(
     context: click.Context, parameter: click.Parameter, given: Sequence[str]
 ) -> list[tuple[str, str, str]]:
     options = []
@@ -204,7 +204,7 @@ def _split_options(
 grants_option = click.option(
     "--grants",
     metavar="FILE.toml",
-    callback=_read_grants,
+    callback=read_grants,
     help="What the mods may do besides the defaults.",
 )
 
@@ -219,7 +219,7 @@ def mod_options(function: Callable[..., None]) -> Callable[..., None]:
         "options",
         metavar="[MOD.]KEY=VALUE",
         multiple=True,
-        callback=_split_options,
+        callback=split_options,
         help="An option for the mods. May be repeated.",
     )
     @click.option(

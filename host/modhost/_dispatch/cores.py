@@ -60,7 +60,9 @@ class Cores:
 
     def checks_tools(self, sender: Sender) -> bool:
         """Whether anything stands between the end of `tool.call`'s chain and the tool."""
-        if "tool.check" in self._callbacks.cores:
+        if "tool.check" in self._callbacks.cores or self._tools.dispatcher.is_witnessed(
+            "tool.check"
+        ):
             return True
         return sender.chain.hooks_before_tools(sender.origin, sender.ancestry)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from modhost._base.errors import InvalidValue
+from modhost_abi.values import Value
 
 
 class SessionFacts(NamedTuple):
@@ -13,6 +14,7 @@ class SessionFacts(NamedTuple):
     cwd: str  # As every mod may know it.
     interactive: bool  # There is a person to ask.
     tool_use_ids: Iterator[str]
+    context: Value  # Whose conversation it is, in the embedder's own terms.
 
 
 # Each value is made afresh, since it may reach a core that changes it.

@@ -14,11 +14,12 @@ from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, HostDispatch
 from modhost._dispatch.member import Member
 from modhost._dispatch.route import Route
 from modhost._dispatch.tracer import Tracer
+from modhost._dispatch.witness import Witness
 from modhost._instances.instance import Instance
 from modhost_abi.events.event import Event
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
-from modhost_abi.wire.records import TIERS, TRACED, Ancestry, Entry, Failure
+from modhost_abi.wire.records import TIERS, TRACED, TRACED_CHANGES, Ancestry, Entry, Failure
 
 # A provider may dispatch an event of its own. This carries the depth through the embedder's code.
 above: ContextVar[Ancestry] = ContextVar("modhost_above", default=ROOT)
@@ -38,10 +39,11 @@ class Sender(NamedTuple):
 class Dispatcher:
     """One session's."""
 
-    __slots__ = ("_ids", "_limits", "_tracer", "running")
+    __slots__ = ("_ids", "_limits", "_tracer", "running", "witness")
 
     def __init__(self, limits: Limits, ids: Iterator[int], tracer: Tracer | None) -> None:
         self.running: dict[int, HostDispatch] = {}
+        self.witness: Witness | None = None
         self._limits = limits
         self._ids = ids
         self._tracer = tracer
@@ -53,25 +55,37 @@ class Dispatcher:
         chain, origin, ancestry, findings, recovered = sender
         route = chain.route(event, origin, ancestry)
         trace = None if findings is None else findings.trace
+        witness, tap, traced = self.witness, None, route.traced
+        if witness is not None and origin is None and (tap := witness.tap(event, e, bottom)):
+            bottom, traced = tap, traced or TRACED_CHANGES
         if not route.stops or (trace is None and not route.matchers.may_match(e.data)):
-            return await bottom(e, into)
+            try:
+                return await bottom(e, into)
+            finally:
+                if tap is not None:
+                    tap.end(None)
         id = next(self._ids)
         self.running[id] = dispatch = HostDispatch(
             event,
             route,
             Ancestry(id, ancestry.depth, ancestry.managed, ancestry.left_out),
-            route.traced if trace is None else route.traced or TRACED,
+            traced if trace is None and witness is None else traced or TRACED,
             findings or Findings(),
             self._limits.core_runs,
             recovered and partial(_route_after_respawn, event, sender),
         )
         abortable = origin is not None or (findings is not None and findings.checks_first)
+        result = None
         try:
-            if trace is None:
-                return await dispatch.run(e, bottom, into, abortable)
-            return await self._traced(dispatch, trace, dispatch.run(e, bottom, into, abortable))
+            run = dispatch.run(e, bottom, into, abortable)
+            result = await (run if trace is None else self._traced(dispatch, trace, run))
+            return result
         finally:
             del self.running[id]
+            if witness is not None:
+                witness.record(dispatch, e, result)
+                if tap is not None:
+                    tap.end(dispatch)
             if dispatch.ended is not None:
                 dispatch.ended.set()
 
@@ -90,6 +104,10 @@ class Dispatcher:
             return await self.raise_event(event, e, bottom, sender)
         finally:
             chain.retire()
+
+    def is_witnessed(self, name: str) -> bool:
+        """Whether an event has to be raised even if no hook hears it."""
+        return self.witness is not None and self.witness.wants(name)
 
     def is_raising(self, name: str) -> bool:
         return any(dispatch.event.name == name for dispatch in self.running.values())

@@ -20,9 +20,10 @@ from modhost._dispatch.lineup import Lineup
 from modhost_abi.events.catalogue import EVENTS, suggest
 from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
-from modhost_abi.events.shapes import check_event
+from modhost_abi.events.shapes import check_event, refusal
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, screened
+from modhost_abi.wire.records import Failure
 
 Into = Callable[[Any], Awaitable[object]]
 
@@ -71,6 +72,8 @@ class Gateway:
     def hears(self, name: str) -> bool:
         chain, event = self.lineup.chain, self.find_event(name)
         if event is None or name in self.callbacks.cores or chain.route(event, None, ROOT).stops:
+            return True
+        if self.dispatcher.is_witnessed(name):
             return True
         return name == "tool.call" and self.cores.checks_tools(Sender(chain))
 
@@ -136,9 +139,20 @@ class Gateway:
         route = chain.route(event, None, ROOT)
         if event.stream or event.name in _NO_FAST_PATH or route.matchers.always:
             return _FastPath(chain, None, None)
+        if self.dispatcher.is_witnessed(event.name):
+            return _FastPath(chain, None, None)
         if event.name == "tool.call" and self.cores.checks_tools(Sender(chain)):
             return _FastPath(chain, None, None)
         return _FastPath(chain, event, route.matchers if route.stops else None)
+
+
+def refusal_without(event: Event, failure: Failure) -> dict[str, Any]:
+    """The answer of a session that lacks a mod, or `HookFailed` if the event cannot be refused."""
+    why = f"{failure.mod or 'a mod'} did not load, so the session refuses"
+    if not event.gate:
+        raise HookFailed(f"{why}: {failure.message}", failure.mod, failure.cause)
+    stamp = {"mod": failure.mod, "cause": failure.cause, "coreRan": False}
+    return refusal(event, why) | {"failure": stamp | {"message": failure.message}}
 
 
 def _handing_to(into: Into) -> Emit:

@@ -1,19 +1,41 @@
 """The order of a session's mods."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 from modhost._dispatch.chain import Chain, StandIn
 from modhost._dispatch.member import Member, member_of
 from modhost._instances.instance import Instance
+from modhost._instances.program import ModSpec
+from modhost_abi.wire.records import Failure
+
+_Mod = TypeVar("_Mod")
+
+
+class Hold(Protocol):
+    async def release(self, spec: ModSpec) -> None:
+        """Return once the mod may make a call outside any dispatch, as from a timer."""
 
 
 class Lineup:
     """Each change makes a new `Chain`, so a dispatch sees the mods as they were before it or
     after it, never a gap between the two."""
 
-    __slots__ = ("_chain", "_ids", "_members", "_stand_in", "_starting")
+    __slots__ = (
+        "_chain",
+        "_first",
+        "_ids",
+        "_members",
+        "_paused",
+        "_stand_in",
+        "_starting",
+        "hold",
+    )
 
     def __init__(self, ids: Iterator[int], stand_in: StandIn | None = None) -> None:
+        self.hold: Hold | None = None  # Set while these may not be the mods that should run.
+        self._first: Sequence[str] = ()
+        self._paused: str | None = None
         self._ids = ids
         self._stand_in = stand_in
         self._members: dict[str, Member] = {}  # In the order of loading.
@@ -23,7 +45,7 @@ class Lineup:
     @property
     def chain(self) -> Chain:
         if self._chain is None:
-            self._chain = Chain(_in_chain_order(self._members.values()), self._ids, self._stand_in)
+            self._chain = Chain(self._ordered(self._members), self._ids, self._stand_in)
         return self._chain
 
     def chain_for(self, instance: Instance) -> Chain:
@@ -36,11 +58,21 @@ class Lineup:
 
     def members_with(self, newcomer: Instance) -> list[Member]:
         """The chain as it will be once this instance has its place."""
-        return _in_chain_order((self._members | {newcomer.name: member_of(newcomer)}).values())
+        return self._ordered(self._members | {newcomer.name: member_of(newcomer)}, newcomer)
 
     def loaded_before(self, name: str) -> list[str]:
-        names = list(self._members)
-        return names[: names.index(name)] if name in self._members else names
+        names = list(dict.fromkeys([*self._first, *self._members, name]))
+        return names[: names.index(name)]
+
+    def put_first(self, names: Sequence[str]) -> None:
+        """Mods of these names count as loaded before all others, in this order."""
+        self._first = names
+        self.reset()
+
+    def pause(self, why: str | None) -> None:
+        """Treat the hooks of all but the host's own mods as failed, or with None no longer."""
+        self._paused = why
+        self.reset()
 
     def put(self, member: Member) -> None:
         """A mod that is there already keeps its place."""
@@ -72,22 +104,40 @@ class Lineup:
                 chain.retire()
         self._chain, self._starting = None, dict.fromkeys(self._starting)
 
+    def _ordered(
+        self, members: dict[str, Member], newcomer: Instance | None = None
+    ) -> list[Member]:
+        names = dict.fromkeys([*self._first, *members]) if self._first else members
+        loaded = [members[name] for name in names if name in members]
+        if why := self._paused:
+            loaded = [
+                each
+                if each.failure or each.instance is newcomer or each.instance.spec.is_the_hosts
+                else each._replace(failure=Failure(each.name, "limit", why))
+                for each in loaded
+            ]
+        return in_chain_order(loaded, lambda m: (m.name, m.tier, m.instance.spec.dependencies))
 
-def _in_chain_order(members: Iterable[Member]) -> list[Member]:
-    """By tier, then in the order of loading, except that a mod precedes its dependencies."""
-    dependents: dict[str, list[Member]] = {}
-    for member in members:
-        for name in member.instance.spec.program.package.dependencies:
-            dependents.setdefault(name, []).append(member)
-    ordered: list[Member] = []
-    seen: set[str] = set()
 
-    def place(group: Iterable[Member]) -> None:
-        for member in group:
-            if member.name not in seen:
-                seen.add(member.name)
-                place(dependents.get(member.name, ()))
-                ordered.append(member)
+def in_chain_order(
+    mods: Sequence[_Mod], facts: Callable[[_Mod], tuple[str, int, Sequence[str]]]
+) -> list[_Mod]:
+    """By tier, then in the order given, except that a mod precedes its dependencies. `facts` gives
+    a mod's name, its tier and the names of those."""
+    known = [facts(mod) for mod in mods]
+    dependents: dict[str, list[int]] = {}
+    for index, (_, _, dependencies) in enumerate(known):
+        for name in dependencies:
+            dependents.setdefault(name, []).append(index)
+    ordered: list[int] = []
+    seen: set[int] = set()
 
-    place(members)
-    return sorted(ordered, key=lambda member: member.tier)
+    def place(group: Iterable[int]) -> None:
+        for index in group:
+            if index not in seen:
+                seen.add(index)
+                place(dependents.get(known[index][0], ()))
+                ordered.append(index)
+
+    place(range(len(mods)))
+    return [mods[index] for index in sorted(ordered, key=lambda index: known[index][1])]

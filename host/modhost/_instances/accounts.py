@@ -1,5 +1,6 @@
 """Adds up the time that a mod's instances, or a tenant's, have used."""
 
+from collections.abc import Generator
 from typing import Protocol
 
 from modhost._base.records import Usage
@@ -25,6 +26,21 @@ class Tally:
     def settle(self, instance: Metered, account: list[int]) -> None:
         self._open.discard(instance)
         self._past = [before + more for before, more in zip(self._past, account, strict=True)]
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._open
+
+    def total_in_steps(self, other_cpu_ns: int) -> Generator[None, None, list[int]]:
+        """Yields wherever the loop may be given a turn. It misses those that close meanwhile."""
+        cpu, awaited, idle = self._past
+        for count, instance in enumerate(list(self._open), 1):
+            if instance in self._open:
+                account = instance.account()
+                cpu, awaited, idle = cpu + account[0], awaited + account[1], idle + account[2]
+            if not count % 256:
+                yield
+        return [cpu + other_cpu_ns, awaited, idle]
 
     def usage(self, other_cpu_ns: int = 0) -> Usage:
         accounts = (each.account() for each in self._open)

@@ -170,6 +170,10 @@ class Instance:
         return self._calls
 
     @property
+    def is_invoked(self) -> bool:
+        return bool(self._invocations)
+
+    @property
     def waits_in_line(self) -> bool:
         return self._calls is not None and self._calls.waits_in_line
 

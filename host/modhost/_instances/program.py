@@ -84,6 +84,16 @@ class ModSpec:
     grants: Grants
     skips: bool = False  # on_failure="skip".
     reference: bool = False  # Its hooks have Claude Code's quirks, which published tests rely on.
+    standing: bool = False  # The session has it from the host or its tenant, not from `load`.
+    version: int | None = None  # Of an installed mod.
+
+    @property
+    def is_the_hosts(self) -> bool:
+        return self.standing and self.version is None
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        return self.program.package.dependencies
 
     @property
     def name(self) -> str:

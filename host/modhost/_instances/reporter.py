@@ -44,6 +44,8 @@ class Reporter:
 
     def say(self, kind: str, text: str, **details: Any) -> None:
         caller, text = self._caller, self.hide(text)
+        if self._callbacks.on_say is not None:
+            self._callbacks.on_say(caller, kind, text)
         if self._callbacks.on_notice is not None:
             self._callbacks.notify(Notice(kind, caller.mod, text, details))
         else:

@@ -107,8 +107,8 @@ class LoadedMod:
 
     # What the embedder asks for
 
-    async def load(self, spec: ModSpec, store: Space | None = None) -> None:
-        self.adopt(await self._working_instance(spec, store, is_new=True))
+    async def load(self, spec: ModSpec) -> None:
+        self.adopt(await self._working_instance(spec, None, is_new=True))
         if self._session.tenant.is_runaway(spec):
             self.crash(self._runaway())
 
@@ -129,7 +129,7 @@ class LoadedMod:
                 spec = await revise(self.spec)
                 if spec.name != (name := self.spec.name):
                     raise LoadError(f"{name}: it is now named {spec.name}; load it anew")
-                staged = session.loader.space_of(spec).staged()
+                staged = session.parts.space_of(spec).staged()
                 instance = await self._working_instance(spec, staged, is_new=True)
                 try:
                     self._check_present()
@@ -145,6 +145,20 @@ class LoadedMod:
             if self.status != "loaded":
                 raise
             raise LoadError(f"reload failed, the previous version stays loaded: {error}") from None
+
+    async def replace(self, spec: ModSpec) -> None:
+        """Swap in a version that has passed a trial, and so starts on the real store."""
+        async with self._swapping:
+            if why := self._session.why_no_loads(spec):
+                raise LoadError(f"{spec.name}: {why}")
+            self._swap_in(await self._working_instance(spec, None, is_new=True), forgives=False)
+
+    def retire(self) -> None:
+        """Unload it, but let it finish the dispatches that began with it."""
+        if self.status != "unloaded":
+            self._session.parts.remove(self.spec.name)
+            self._close_when_done(self.instance)
+            self._move("unload", "")
 
     def unload(self, *, for_good: bool = True) -> None:
         if self.status == "unloaded":
@@ -306,8 +320,9 @@ class LoadedMod:
         if self.status == "unloaded":
             raise LoadError(f"{self.spec.name} was unloaded; load it again")
 
-    def _swap_in(self, instance: Instance) -> None:
-        self._session.tenant.forgive_overruns(instance.spec)
+    def _swap_in(self, instance: Instance, *, forgives: bool = True) -> None:
+        if forgives:
+            self._session.tenant.forgive_overruns(instance.spec)
         self._install(instance, None)
         self._move("reload", "")
         if (death := instance.death) is not None and self._is_on_live_worker():
@@ -319,9 +334,12 @@ class LoadedMod:
         self.instance, self.failure, self._successor = instance, failure, 0
         parts.lineup.put(member_of(instance, failure, self._hooks))
         self._name_successor(old)
+        self._close_when_done(old)
+
+    def _close_when_done(self, old: Instance) -> None:
+        """It finishes the dispatches that began with it."""
         old.stop_intervals()
-        # A replaced instance finishes the dispatches that began with it.
-        if endings := parts.dispatcher.endings():
+        if endings := self._session.parts.dispatcher.endings():
             self._session.services.tasks.spawn(_close_after, old, endings)
         else:
             old.close()

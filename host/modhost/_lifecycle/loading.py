@@ -52,9 +52,6 @@ class Loader:
     def process(self) -> Process:
         return self._worker.process
 
-    def space_of(self, spec: ModSpec) -> Space:
-        return self._services.store.space(self._tenant.name, spec.id)
-
     async def open(
         self,
         spec: ModSpec,
@@ -177,9 +174,11 @@ class Loader:
         if spec.program.register is None:
             self._check_room(spec.name, process)
         number = number or next(services.environment_numbers)
-        caller = Caller(tenant.name, parts.facts.id, spec.name, spec.id, spec.tier_name)
+        caller = Caller(
+            tenant.name, parts.facts.id, spec.name, spec.id, spec.tier_name, spec.version
+        )
         reporter = Reporter(caller, spec.program.secrets, parts.callbacks, tenant.failures, limits)
-        store = store or self.space_of(spec)
+        store = store or parts.space_of(spec)
         instance = Instance(number, spec, caller, reporter, store, owner, parts, tallies)
         parts.instances[number] = instance
         if spec.program.register is None:
@@ -189,7 +188,7 @@ class Loader:
         return instance
 
     def _check_room(self, name: str, process: Process) -> None:
-        limits = self._services.limits
+        limits = self._tenant.limits
         if not process.alive:
             raise LoadError(f"{name}: the worker died while it loaded; load it again")
         for full, limit in (

@@ -25,14 +25,17 @@ from modhost._dispatch.lineup import Lineup
 from modhost._dispatch.tools import ToolPipeline
 from modhost._dispatch.tracer import Tracer
 from modhost._instances.instance import CallServer, Instance
+from modhost._instances.program import ModSpec
 from modhost._lifecycle.programs import Programs
 from modhost._lifecycle.tenants import TenantState
-from modhost._store import Store
+from modhost._store import Space, Store, now_ms
 from modhost_abi.events.event import Event
 from modhost_abi.limits import Limits
+from modhost_abi.values import Value
 from modhost_abi.wire.records import Failure
 
 _HIDDEN_FOLDER = "/"
+_NO_CONTEXT = Value(b"{}")
 
 
 def _tool_use_ids() -> Iterator[str]:
@@ -68,6 +71,7 @@ class SessionSettings:
     providers: Mapping[str, Function] = field(default_factory=dict)
     ask: Callable[[Question], Any] | None = None
     on_notice: Callable[[Notice], object] | None = None
+    context: Value = _NO_CONTEXT
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -78,6 +82,7 @@ class Substitutes:
     wrap_calls: Callable[[Instance, CallServer], CallServer] | None = None
     redraws: Redraws | None = None
     stand_in: StandIn | None = None
+    space_for: Callable[[ModSpec], Space] | None = None
 
 
 REAL = Substitutes()
@@ -100,6 +105,7 @@ class SessionParts:
             settings.cwd or _HIDDEN_FOLDER,
             settings.ask is not None,
             services.tool_use_ids,
+            settings.context,
         )
         self.callbacks = callbacks = Callbacks(
             cores=dict(settings.cores),
@@ -111,6 +117,7 @@ class SessionParts:
             share=share,
         )
         self.env = dict(settings.env)
+        self.clock: Callable[[], int] = now_ms  # By which keys expire in the store.
         self.instances: dict[int, Instance] = {}  # Every open one, by number.
         self.lineup = Lineup(services.ids, substitutes.stand_in)
         self.dispatcher = Dispatcher(limits, services.ids, services.tracer)
@@ -130,7 +137,7 @@ class SessionParts:
             ids=services.ids,
         )
         self._services = services
-        self._backlog = tenant.backlog
+        self._tenant = tenant
         self._substitutes = substitutes
         self._real_cwd = settings.cwd or os.getcwd()
         self._held = share.held.child()
@@ -139,6 +146,11 @@ class SessionParts:
 
     def cwd_for(self, grants: Grants) -> str:
         return self._real_cwd if grants.reaches_files else self.facts.cwd
+
+    def space_of(self, spec: ModSpec) -> Space:
+        if (space_for := self._substitutes.space_for) is not None:
+            return space_for(spec)
+        return self._services.store.space(self._tenant.name, spec.id, self._tenant, self.clock)
 
     def known_names(self) -> set[str]:
         """The events and methods that the embedder has added."""
@@ -166,7 +178,7 @@ class SessionParts:
             reporter=instance.reporter,
             store=instance.store,
             held=self._held.child(),
-            limits=services.limits,
+            limits=self._tenant.limits,
             facts=self.facts,
             cwd=self.cwd_for(spec.grants),
             env=self.env,
@@ -181,7 +193,9 @@ class SessionParts:
             shared=services.shared,
         )
         once = self._made_once.setdefault(instance.name, MadeOnce())
-        calls = Calls(context, self._backlog, once, services.tracer, substitutes.find_answerer)
+        calls = Calls(
+            context, self._tenant.backlog, once, services.tracer, substitutes.find_answerer
+        )
         return calls if substitutes.wrap_calls is None else substitutes.wrap_calls(instance, calls)
 
     def note_refusal(self, dispatch: int, failure: Failure) -> None:

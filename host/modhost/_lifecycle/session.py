@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from inspect import isawaitable
 from types import CoroutineType
-from typing import Any
+from typing import Any, Protocol
 
 import anyio
 import anyio.lowlevel
@@ -14,19 +14,19 @@ import anyio.lowlevel
 from modhost._base.callbacks import Function
 from modhost._base.errors import FORKED, LimitExceeded, LoadError, ModhostError
 from modhost._base.grants import Grants
-from modhost._base.records import Trace
+from modhost._base.records import Caller, Trace
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import unsendable
-from modhost._dispatch.gateway import Into
+from modhost._dispatch.dispatcher import above
+from modhost._dispatch.gateway import Into, refusal_without
 from modhost._instances.instance import Instance
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.loading import Loader
-from modhost._lifecycle.parts import Services, SessionParts, SessionSettings
+from modhost._lifecycle.parts import Services, SessionParts, SessionSettings, Substitutes
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.process import Process
-from modhost._store import Space
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import InvalidShape, screened
 from modhost_abi.wire.records import USER, Failure
@@ -52,6 +52,18 @@ class Entrance:
         self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled
 
 
+class Keeper(Protocol):
+    """Gives a session its standing mods: the host's own, and its tenant's."""
+
+    async def update(self) -> Failure | None:
+        """Returns why the session still lacks one of them, if it does."""
+
+    def on_failure(self, caller: Caller, reason: str) -> None:
+        """A mod has stopped working."""
+
+    def close(self) -> None: ...
+
+
 class SessionState:
     def __init__(
         self,
@@ -61,15 +73,19 @@ class SessionState:
         tenant: TenantState,
         supervised: SupervisedWorker,
         settings: SessionSettings,
-        on_status: OnStatus,
+        substitutes: Substitutes,
+        on_status: OnStatus | None,
     ) -> None:
         self.services = services
         self.tenant = tenant
         self.worker = supervised.worker
         self.id = settings.id
-        self.parts = SessionParts(services, tenant, settings)
+        self.parts = SessionParts(services, tenant, settings, substitutes)
         self.loader = Loader(services, tenant, self.worker, self.parts)
+        self.settings = settings
         self.closed = False
+        self.keeper: Keeper | None = None
+        self.is_behind = False  # Its keeper has to update it before anything goes through it.
         self._entrance = entrance
         self._tenants = tenants
         self._supervised = supervised
@@ -87,6 +103,10 @@ class SessionState:
     def mods(self) -> list[LoadedMod]:
         """In the order of the chain."""
         return [self._mods[member.name] for member in self.parts.lineup.chain.members]
+
+    @property
+    def loaded(self) -> Iterable[LoadedMod]:
+        return self._mods.values()
 
     @property
     def has_suspended_mods(self) -> bool:
@@ -117,12 +137,14 @@ class SessionState:
         if name != "session.end":  # Mods save their work there, so nothing turns it away.
             if entrance.draining:
                 raise ModhostError("The host is draining, and takes no more dispatches")
-            if tenant.dispatches >= (most := limits.queued_dispatches):
+            if tenant.dispatches >= (most := tenant.limits.queued_dispatches):
                 why = f"{tenant.name} has Limits.queued_dispatches ({most:,}) in flight"
                 raise LimitExceeded(why)
         tenant.dispatches += 1
         try:
             await entrance.check_cancelled()
+            if self.is_behind and (failure := await self.update()) and name != "session.end":
+                return refusal_without(gateway.event_to_raise(name, into is not None), failure)
             if core is None or trace or into or (plain := gateway.unmatched(name, fields)) is None:
                 event = gateway.event_to_raise(name, streaming=into is not None)
                 e = gateway.checked_event(event, fields)
@@ -164,7 +186,7 @@ class SessionState:
 
     def hears(self, name: str) -> bool:
         """False only if no hook, and no core of the session's, can run for this event."""
-        if self.closed or self._reviving is not None or not self._process.alive:
+        if self.closed or self.is_behind or self._reviving is not None or not self._process.alive:
             return True
         return self._gateway.hears(name)
 
@@ -174,28 +196,44 @@ class SessionState:
 
     # Loading
 
-    async def load(
-        self, read: Callable[[], Awaitable[ModSpec]], store: Space | None = None
-    ) -> LoadedMod:
+    async def update(self) -> Failure | None:
+        """Take on the standing mods as they are now. Returns why one is missing, if one is."""
+        failure = None
+        if self.is_behind and self.keeper is not None:
+            # A provider that dispatches may have been called by the very start that this awaits.
+            limits = self.services.limits
+            patience = (2 * limits.hook_ms + limits.hang_ms) / 1000 if above.get().depth else None
+            failure = Failure("", "start", "a session.start is waiting for this dispatch")
+            with anyio.move_on_after(patience):
+                failure = await self.keeper.update()
+        self.check_open()
+        return failure
+
+    async def load(self, read: Callable[[], Awaitable[ModSpec]]) -> LoadedMod:
         """Loads take their places in the order in which they were asked for."""
         self.check_open()
         async with self._loading:
             spec = await read()
-            while True:
+            if self.is_behind and (failure := await self.update()):
+                raise LoadError(f"{spec.name}: the mods before it did not load: {failure.message}")
+            return await self.add(spec)
+
+    async def add(self, spec: ModSpec) -> LoadedMod:
+        while True:
+            await self.ready()
+            process = self.worker.process
+            mod, sent = LoadedMod(self), process.queued_bytes
+            try:
+                await mod.load(spec)
+            except LoadError:
+                # A load that was asked for between a death and its discovery waits.
+                if not process.closed or process.hung or process.has_read(sent + 1):
+                    raise
                 await self.ready()
-                process = self.worker.process
-                mod, sent = LoadedMod(self), process.queued_bytes
-                try:
-                    await mod.load(spec, store)
-                except LoadError:
-                    # A load that was asked for between a death and its discovery waits.
-                    if not process.closed or process.hung or process.has_read(sent + 1):
-                        raise
-                    await self.ready()
-                    if self.worker.process is process:
-                        raise
-                else:
-                    return mod
+                if self.worker.process is process:
+                    raise
+            else:
+                return mod
 
     async def reload(
         self,
@@ -239,7 +277,11 @@ class SessionState:
             why = None  # The embedder asked for this very mod back.
         if spec.name in others:
             why = "another plugin of that name loads first"
-        elif any(each.spec.id == spec.id for each in others.values()):
+        # Two standing mods share an id only while a version of a new name takes over.
+        elif any(
+            each.spec.id == spec.id and not (each.spec.standing and spec.standing)
+            for each in others.values()
+        ):
             why = f"another mod here has the id {spec.id!r}, and so its store"
         elif missing := [name for name in spec.program.package.dependencies if name not in others]:
             why = f"it depends on {missing[0]!r:.80}; load that first"
@@ -254,7 +296,10 @@ class SessionState:
             del self._mods[mod.spec.name]
         else:
             self._mods[mod.spec.name] = mod
-        self._on_status(self, mod, reason, restart_in_ms)
+        if reason and self.keeper is not None:
+            self.keeper.on_failure(mod.instance.caller, reason)
+        if self._on_status is not None:
+            self._on_status(self, mod, reason, restart_in_ms)
 
     # A worker's death
 
@@ -357,3 +402,6 @@ class SessionState:
         self.parts.close()
         self._lift(self._reviving)
         self._tenants.leave(self.tenant)
+        keeper, self.keeper = self.keeper, None
+        if keeper is not None:
+            keeper.close()

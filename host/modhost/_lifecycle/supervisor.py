@@ -9,7 +9,7 @@ import anyio.lowlevel
 from modhost._base.errors import StartError
 from modhost._base.shares import Pools, Share
 from modhost._lifecycle.blame import SupervisedWorker
-from modhost._lifecycle.parts import Services, SessionSettings
+from modhost._lifecycle.parts import REAL, Services, SessionSettings, Substitutes
 from modhost._lifecycle.session import Entrance, OnStatus, SessionState
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.launcher import Launcher
@@ -44,11 +44,24 @@ class Supervisor:
             await supervised.worker.start()
 
     def open_session(
-        self, name: str, key: Hashable | None, settings: SessionSettings
+        self,
+        name: str,
+        key: Hashable | None,
+        settings: SessionSettings,
+        substitutes: Substitutes = REAL,
     ) -> SessionState:
+        """The embedder hears of the status only of a real session's mods."""
         tenant, worker = self.place(name, key)
+        on_status = self._on_status if substitutes is REAL else None
         return SessionState(
-            self.services, self.entrance, self.tenants, tenant, worker, settings, self._on_status
+            self.services,
+            self.entrance,
+            self.tenants,
+            tenant,
+            worker,
+            settings,
+            substitutes,
+            on_status,
         )
 
     def place(self, name: str, key: Hashable | None) -> tuple[TenantState, SupervisedWorker]:

@@ -25,6 +25,7 @@ class TenantState:
     def __init__(self, share: Share, limits: Limits, worker: int) -> None:
         self.name = share.tenant
         self.share = share
+        self.limits = limits  # With those of its plan, once a session has learnt them.
         self.worker = worker  # The index of the one that its sessions go to.
         self.tally = Tally()
         self.backlog = Backlog(limits.tenant_pending_bytes)

@@ -118,7 +118,11 @@ def parse_manifest(data: bytes) -> tuple[Manifest, list[str]]:
 
 
 def parse_modules(data: bytes) -> list[str]:
-    return _convert(HOOKS, parse_object(HOOKS, data), _Hooks).modules
+    return parse_as(HOOKS, data, _Hooks).modules
+
+
+def parse_as(file: str, data: bytes, shape: type[_Shape]) -> _Shape:
+    return _convert(file, parse_object(file, data), shape)
 
 
 def _check_option(key: str, entry: object) -> None:

@@ -32,6 +32,10 @@ class Option(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
         if self.default not in self.options and not (self.default is None and self.required):
             raise ValueError("`options` needs a `default` that it lists, or `required`")
 
+    def schema(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return {name: value for name, value in fields.items() if value is not None}
+
     def settle(self, given: object) -> object:
         """The value that the mod gets."""
         if given is not None and (self.options is None or given in self.options):

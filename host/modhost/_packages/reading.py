@@ -3,6 +3,9 @@
 import codecs
 import os
 import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from modhost._base.errors import LoadError
 from modhost._base.text import printable
@@ -33,34 +36,49 @@ class NotAMod(LoadError):
 def read_package(path: str | os.PathLike[str], limits: Limits) -> Package:
     """Read a mod's folder, its one source or `.wasm` file, or a zip of either. This blocks."""
     place = os.path.abspath(path)
+    with naming_errors(place):
+        if os.path.isdir(place):
+            return _complete(read_plugin(Folder(place, limits), place, limits))
+        return read_content(os.path.basename(place), read_file(place, limits), place, limits)
+
+
+@contextmanager
+def naming_errors(place: str) -> Iterator[None]:
     try:
-        package = _read(place, limits)
+        yield
     except LoadError as error:
         kind = NotAMod if isinstance(error, NotAMod) else LoadError
         # The message may be shown to a tenant, who has no business with the server's folders.
         refusal = kind(printable(f"{os.path.basename(place)}: {error}"))
         refusal.add_note(printable(f"It was read from {place}"))
         raise refusal from None
-    _ = package.digest, package.python_files  # Made here, so that the event loop never has to.
-    return package
 
 
-def _read(place: str, limits: Limits) -> Package:
-    if os.path.isdir(place):
-        return _read_plugin(Folder(place, limits), place, limits)
+def read_file(place: str, limits: Limits) -> bytes:
     if not os.path.exists(place):
         raise LoadError("there is no such file or folder")
     # The caller chose this very path, so it may be a link to anywhere.
     real_folder, real_name = os.path.split(os.path.realpath(place))
-    folder = Folder(real_folder, limits)
-    root, name = os.path.split(place)
-    if language := _language(name):
-        return _read_single(composed(name), folder.read(real_name, _size_limit(language)), root)
+    return Folder(real_folder, limits).read(real_name, _size_limit(_language(place)))
+
+
+def read_content(name: str, data: bytes, place: str | None, limits: Limits) -> Package:
+    """One file's bytes. Without the `place` that they were read from, the root is made up."""
+    language = _language(name)
+    check_size(name, len(data), limits, _size_limit(language))
+    if language:
+        package = _read_single(composed(name), data, os.path.dirname(place or ""))
     # An upload is often saved under a name without its suffix.
-    data = folder.read(real_name, "zip_bytes")
-    if data.startswith(b"PK") or name.lower().endswith(".zip"):
-        return _read_zip(Archive(data, limits), place, limits)
-    raise LoadError(f"a mod is a folder, a zip, or a file ending in {' '.join(_LANGUAGES)}")
+    elif data.startswith(b"PK") or name.lower().endswith(".zip"):
+        package = _read_zip(Archive(data, limits), place or "", limits)
+    else:
+        raise LoadError(f"a mod is a folder, a zip, or a file ending in {' '.join(_LANGUAGES)}")
+    return _complete(package if place else replace(package, root=f"/mods/{package.name}"))
+
+
+def _complete(package: Package) -> Package:
+    _ = package.digest, package.python_files  # Made here, so that the event loop never has to.
+    return package
 
 
 def _read_zip(archive: Archive, root: str, limits: Limits) -> Package:
@@ -71,7 +89,7 @@ def _read_zip(archive: Archive, root: str, limits: Limits) -> Package:
         if not all(other.startswith(top) for other in tops):
             raise LoadError("the zip holds several mods; pack each on its own")
         archive.enter(top)
-        return _read_plugin(archive, root, limits)
+        return read_plugin(archive, root, limits)
     code = [(path, language) for path in paths if (language := _language(path))]
     if len(code) != 1:
         raise LoadError(f"the zip must hold either {MANIFEST} or exactly one source or .wasm file")
@@ -87,7 +105,7 @@ def _read_single(file: str, data: bytes, root: str) -> Package:
     return Package(root=root, manifest=Manifest(name), source=source)
 
 
-def _read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
+def read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
     try:
         manifest, warnings = parse_manifest(tree.read(MANIFEST, "file_bytes"))
     except Missing as error:
@@ -196,7 +214,7 @@ def _language(path: str) -> str:
 
 
 def _size_limit(language: str) -> str:
-    return "wasm_bytes" if language == "wasm" else "file_bytes"
+    return {"wasm": "wasm_bytes", "": "zip_bytes"}.get(language, "file_bytes")
 
 
 def _decode(path: str, data: bytes) -> bytes:

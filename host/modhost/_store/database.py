@@ -6,6 +6,7 @@ from hashlib import blake2b
 from typing import Any, Protocol
 
 LOCK_SECONDS = 5  # The longest wait for a lock, or for a connection.
+_ROWS_AT_ONCE = 256
 
 
 class Connection(Protocol):
@@ -79,6 +80,10 @@ def values(statement: str, rows: Sequence[Sequence[object]]) -> tuple[Any, ...]:
     row = f"({', '.join('?' * len(rows[0]))})"
     listed = f"VALUES {', '.join([row] * len(rows))}"
     return statement.replace("{values}", listed), *(cell for row in rows for cell in row)
+
+
+def in_parts(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (rows[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))
 
 
 # Names and keys are kept as bytes, since PostgreSQL's text cannot hold NUL, and looked up by

@@ -9,13 +9,12 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from modhost._base.errors import CallError
-from modhost._store.database import Sql, digest, to_bytes, to_text, values
+from modhost._store.database import Sql, digest, in_parts, to_bytes, to_text, values
 from modhost._store.operations import ROW_BYTES, Draft, Entry, Operation, SpaceId, Write
 from modhost_abi.values import Value
 
 GET = "SELECT value, expires FROM modhost_entries WHERE space = ? AND slot = ?"
 _LIVE = "(expires IS NULL OR expires > ?)"
-_ROWS_AT_ONCE = 256
 
 Drafts = dict[SpaceId, Draft]
 
@@ -60,7 +59,7 @@ def read(sql: Sql, operations: Sequence[Operation]) -> Drafts:
             CASE WHEN length(value) <= column4 THEN value END, place, expires
         FROM ({values}) AS wanted LEFT JOIN modhost_spaces ON modhost_spaces.space = column2
         LEFT JOIN modhost_entries ON modhost_entries.space = column2 AND slot = column3"""
-    for rows in _in_parts(asked):
+    for rows in in_parts(asked):
         for n, used, writes, size, value, place, expires in sql.rows(*values(query, rows)):
             space, key = addresses[n]
             draft = drafts[space]
@@ -161,13 +160,9 @@ def _save(sql: Sql, drafts: Drafts) -> None:
     total = """INSERT INTO modhost_spaces {values}
         ON CONFLICT (space) DO UPDATE SET used = excluded.used, writes = excluded.writes"""
     for statement, changes in ((write, written), (delete, deleted), (total, totals)):
-        for rows in _in_parts(changes):
+        for rows in in_parts(changes):
             sql.run(*values(statement, rows))
 
 
 def _names(space: SpaceId) -> tuple[bytes, bytes, bytes]:
     return space.digest, to_bytes(space.tenant), to_bytes(space.mod)
-
-
-def _in_parts(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (rows[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from modhost._base.errors import CallError
 from modhost._store import entries
@@ -34,6 +34,13 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+class Plan(Protocol):
+    """Whatever knows a tenant's limits, which may change while its mods run."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+
 class Access:
     """What all spaces share: the threads, and a way to read without them."""
 
@@ -56,12 +63,12 @@ class Space:
     """A tenant's operations take effect in the order in which they were called. Each is under way
     once called: cancelling the wait for it does not take it back. They reject with `CallError`."""
 
-    __slots__ = ("_access", "_clock", "_id", "_limits")
+    __slots__ = ("_access", "_clock", "_id", "_plan")
 
-    def __init__(self, access: Access, id: SpaceId, limits: Limits, clock: Clock) -> None:
+    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock) -> None:
         self._access = access
         self._id = id
-        self._limits = limits
+        self._plan = plan
         self._clock = clock
 
     def get(self, key: str) -> Value | Awaitable[Value | None] | None:
@@ -105,7 +112,7 @@ class Space:
         return self._run(lambda sql: self._list(sql, now))
 
     def staged(self) -> "StagedSpace":
-        return StagedSpace(self._access, self._id, self._limits, self._clock)
+        return StagedSpace(self._access, self._id, self._plan, self._clock)
 
     def _write(
         self, kind: type[Write], key: str, value: Value, ttl_ms: float | None, *more: Value
@@ -116,17 +123,17 @@ class Space:
             return settled(CallError("ttlMs must be a positive number of milliseconds", "invalid"))
         now = self._clock()
         expires = None if ttl_ms is None else now + math.ceil(ttl_ms)
-        quota = self._limits.store_bytes
+        quota = self._plan.limits.store_bytes
         return self._submit(kind(self._id, key, now, value, expires, quota, *more))
 
     def _submit(self, operation: Operation) -> Job[Any]:
         job: Job[Any] = Job(self._id.tenant, operation, operation.size)
         submit = self._access.write if operation.writes else self._access.threads.submit
-        return submit(job, self._limits.store_queue_bytes)
+        return submit(job, self._plan.limits.store_queue_bytes)
 
     def _run(self, work: Callable[[Sql], _Result], size: int = 0) -> Job[_Result]:
         job = Job(self._id.tenant, work, size)
-        return self._access.threads.submit(job, self._limits.store_queue_bytes)
+        return self._access.threads.submit(job, self._plan.limits.store_queue_bytes)
 
     def _list(self, sql: Sql, now: int) -> list[str]:
         return list(entries.keys(sql, self._id, now))
@@ -141,8 +148,8 @@ class StagedSpace(Space):
 
     __slots__ = ("_committed", "_draft", "_held", "_held_bytes", "_latest")
 
-    def __init__(self, access: Access, id: SpaceId, limits: Limits, clock: Clock) -> None:
-        super().__init__(access, id, limits, clock)
+    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock) -> None:
+        super().__init__(access, id, plan, clock)
         self._committed = False
         self._draft: Draft | None = None  # Has an entry only for a key in `_latest`.
         self._held: list[Operation] = []
@@ -166,7 +173,7 @@ class StagedSpace(Space):
         if self._committed:
             return super()._submit(operation)
         job = Job(self._id.tenant, lambda sql: self._hold(sql, operation), operation.size)
-        return self._access.write(job, self._limits.store_queue_bytes)
+        return self._access.write(job, self._plan.limits.store_queue_bytes)
 
     def _hold(self, sql: Sql, operation: Operation) -> object:
         key = operation.key
@@ -193,7 +200,7 @@ class StagedSpace(Space):
         if not (type(operation) is Set and type(earlier) is Set and earlier.expires is None):
             earlier = None
         size = self._held_bytes + operation.size - (earlier.size if earlier else 0)
-        if size > (most := 2 * self._limits.store_bytes):
+        if size > (most := 2 * self._plan.limits.store_bytes):
             problem = f"a mod may write {most:,} bytes while it loads, twice Limits.store_bytes"
             raise CallError(problem, "quota")
         answer = operation.apply(draft)
@@ -219,7 +226,7 @@ class StagedSpace(Space):
         try:
             if self._held:
                 with entries.editing(sql, self._held) as drafts:
-                    _apply_all(drafts[self._id], self._held, self._limits.store_bytes)
+                    _apply_all(drafts[self._id], self._held, self._plan.limits.store_bytes)
         except CallError:
             self._forget()
             raise

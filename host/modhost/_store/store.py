@@ -1,7 +1,7 @@
 """The store as the event loop sees it."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ from modhost._base.errors import CallError, StartError
 from modhost._store import entries
 from modhost._store.database import Database, Sql
 from modhost._store.schema import migrate
-from modhost._store.space import Access, Clock, Space, now_ms
+from modhost._store.space import Access, Clock, Plan, Space, now_ms
 from modhost._store.threads import Job, StoreThreads
 from modhost._store.urls import database_at
 from modhost_abi.limits import Limits
@@ -31,14 +31,19 @@ async def open_store(url: str | os.PathLike[str] | None, limits: Limits) -> Asyn
 class Store:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
-        self._limits = limits
+        self.limits = limits
         self._access = Access(StoreThreads(database))
 
+    @property
+    def is_lasting(self) -> bool:
+        """Otherwise it is in memory, and no other host can share it."""
+        return bool(self._database.threads)
+
     def space(
-        self, tenant: str, mod: str, limits: Limits | None = None, clock: Clock = now_ms
+        self, tenant: str, mod: str, plan: Plan | None = None, clock: Clock = now_ms
     ) -> Space:
-        """One mod's store. `limits` are the tenant's, and keys expire by `clock`."""
-        return Space(self._access, entries.space_id(tenant, mod), limits or self._limits, clock)
+        """One mod's store. Its keys expire by `clock`."""
+        return Space(self._access, entries.space_id(tenant, mod), plan or self, clock)
 
     def run(self, tenant: str, work: Callable[[Sql], _Result]) -> Job[_Result]:
         """Do blocking work in the tenant's turn. It is run again if its connection was lost before
@@ -50,12 +55,12 @@ class Store:
         now = clock()
         return await self.run(tenant, lambda sql: entries.export(sql, tenant, now))
 
-    async def erase(self, tenant: str, mod: str | None = None) -> None:
-        """One mod's data, or all of a tenant's."""
+    async def erase(self, tenant: str, mods: Collection[str] | None = None) -> None:
+        """Some mods' data, or all of a tenant's."""
 
         def erase(sql: Sql) -> None:
             with sql.transaction():
-                entries.erase(sql, tenant, None if mod is None else [mod])
+                entries.erase(sql, tenant, mods)
             if not self._database.scrub(sql.connection):
                 raise CallError(
                     "the data is deleted, but a long read by another program keeps copies of it "
@@ -67,8 +72,7 @@ class Store:
 
     async def sweep(self) -> None:
         """Delete the entries that have expired. Until then they are only hidden."""
-        # A test kit's store is in memory, and its keys expire by the test's clock.
-        while self._database.threads and await self.run("", lambda s: entries.sweep(s, now_ms())):
+        while await self.run("", lambda s: entries.sweep(s, now_ms())):
             pass
 
     async def _open(self) -> None:

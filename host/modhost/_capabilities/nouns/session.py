@@ -44,6 +44,7 @@ _FOLDER = Capability(lambda context, call, e: encode(context.cwd))
 
 CAPABILITIES = {
     "id": Capability(lambda context, call, e: encode(context.facts.id)),
+    "context": Capability(lambda context, call, e: context.facts.context, sealed=True),
     "cwd": _FOLDER,
     "root": _FOLDER,
     "version": Capability(lambda context, call, e: _version()),

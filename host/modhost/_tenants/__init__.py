@@ -1,0 +1,1 @@
+"""Tenants' installed mods: their versions, trial loads, shadows, records and usage."""

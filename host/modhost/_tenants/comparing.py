@@ -1,0 +1,88 @@
+"""Works out what passed through a shadow's place in a dispatch, and whether it would differ."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from modhost._tenants.setups import Shadow
+from modhost_abi.events.event import Event
+from modhost_abi.events.fields import same
+from modhost_abi.values import Value
+from modhost_abi.wire.records import UNCHANGED, Entry
+
+
+class Heard(NamedTuple):
+    """A dispatch that has ended. Only the entries of links that changed something have values."""
+
+    event: Event
+    call: str
+    e: Value
+    log: Sequence[Entry]
+    core_e: Value | None  # None if core did not run.
+    core_result: Value | None  # None also if it raised.
+    may_skip: bool  # A policy mod in the session can send an event past a tier.
+
+    @property
+    def size(self) -> int:
+        values = (self.e, self.core_e or b"", self.core_result or b"")
+        return sum(map(len, values)) + sum(len(x.received) + len(x.returned) for x in self.log)
+
+
+class Verdict(NamedTuple):
+    """What one version did."""
+
+    action: str
+    sent: Value | None = None  # To `next`.
+    returned: Value | None = None
+
+
+class Replay(NamedTuple):
+    e: Value  # As it reached the shadow's place, after any redactor above that.
+    beneath: Value | None  # What `next` gave there, if it was called and gave something.
+    active: Verdict
+
+
+def replay_for(shadow: Shadow, heard: Heard) -> Replay | None:
+    """None if the event did not reach the shadow's place, or it cannot be told in what form."""
+    log, tier = sorted(heard.log, key=lambda entry: entry.index), shadow.spec.tier
+    active = None if shadow.active is None else shadow.active.name
+    if len({entry.mod for entry in log}) < len(log):
+        return None  # Some hook called `next` more than once.
+    above = [x for x in log if x.mod != active and (x.mod in shadow.above or x.tier < tier)]
+    own = next((entry for entry in log if entry.mod == active), None)
+    below = [entry for entry in log if entry is not own and entry not in above]
+    if not (own or below or heard.core_e):
+        return None
+    # A mod that was skipped has the action "missed", and the policy's name as its reason.
+    reached = [x for x in log if x.tier == tier and not (x.action == "missed" and x.reason)]
+    if heard.may_skip and not reached:
+        return None
+    changer = next((entry for entry in below if entry.action not in UNCHANGED), None)
+    sent = _value(changer.received) if changer else heard.core_e
+    beneath = _value(changer.returned) if changer else heard.core_result
+    changed = own is not None and own.action not in UNCHANGED
+    e = _value(own.received) if own and changed else sent
+    if e is None and all(entry.action in UNCHANGED for entry in above):
+        e = heard.e
+    if e is None:
+        return None
+    if own is None or not changed:
+        return Replay(e, beneath, Verdict("passed"))
+    return Replay(e, beneath, Verdict(own.action, sent, _value(own.returned)))
+
+
+def difference(active: Verdict, shadow: Verdict) -> str | None:
+    """In words that hold nothing of the event. Two refusals agree, whatever their reasons."""
+    if active.action != shadow.action:
+        return f"the shadow {shadow.action}, and the active version {active.action}"
+    if active.action in ("passed", "refused"):
+        return None
+    for part, one, other in zip(("event", "result"), active[1:], shadow[1:], strict=True):
+        if isinstance(one, Value) and isinstance(other, Value):
+            if one != other and not same(one.data, other.data):
+                return f"both versions {active.action}, and the {part} differs"
+    return None
+
+
+def _value(text: bytes) -> Value | None:
+    """A trace leaves out a rejection, and a value that is very large."""
+    return Value(text) if text else None

@@ -1,0 +1,94 @@
+"""Sessions in which a tenant's mods have no effect outside: trial loads, and shadows."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from modhost._base.errors import CallError, LoadError
+from modhost._base.records import Caller
+from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context
+from modhost._capabilities.table import answerer_for
+from modhost._instances.program import ModSpec
+from modhost._lifecycle.parts import SessionSettings, Substitutes
+from modhost._lifecycle.session import SessionState
+from modhost._lifecycle.standing import arrange
+from modhost._lifecycle.supervisor import Supervisor
+from modhost._lifecycle.tenants import TenantState
+from modhost._store import Space
+from modhost._tenants.setups import Setup
+from modhost_abi.events.event import Event
+
+# The host's own answers to these stay inside the session. A provider's might not.
+_CONTAINED = ("store", "state", "clock", "env", "ui", "command", "tool", "session")
+_NOT_MADE = "a trial load or a shadow makes no call with an outside effect"
+
+
+def open_inert(
+    supervisor: Supervisor,
+    tenant: str,
+    worker: Hashable | None,
+    settings: SessionSettings,
+    space_for: Callable[[ModSpec], Space],
+    on_blocked: Callable[[Caller, str], None],
+) -> SessionState:
+    """`on_blocked` is told of each call that an installed mod was not allowed to make. The
+    embedder's own mods may call out, since a policy may need to in order to judge."""
+
+    def find(capability: Capability, context: Context, call: ApiCall, event: Event) -> Answerer:
+        spec, name = context.instance.spec, call.name
+        added = name in call.sender.chain.added and not context.callbacks.provider_of(name)
+        if spec.version is None or added:
+            return answerer_for(capability, context, call, event)
+        if event.op and capability.answer and name.partition(".")[0] in _CONTAINED:
+            return capability.answer
+        on_blocked(context.caller, name)
+        raise CallError(_NOT_MADE, "unavailable")
+
+    substitutes = Substitutes(find_answerer=find, space_for=space_for)
+    return supervisor.open_session(tenant, worker, settings, substitutes)
+
+
+async def try_out(
+    supervisor: Supervisor,
+    tenant: str,
+    worker: Hashable | None,
+    setup: Setup,
+    bill: Callable[[TenantState], None],
+) -> dict[str, list[str]]:
+    """Load the mods as a session would, with their writes held and then dropped, or raise
+    `LoadError`. Returns the calls that were blocked, by mod id."""
+    store, blocked = supervisor.services.store, dict[str, list[str]]()
+
+    def note(caller: Caller, call: str) -> None:
+        if call not in (calls := blocked.setdefault(caller.mod_id, [])):
+            calls.append(call)
+
+    session = open_inert(
+        supervisor,
+        tenant,
+        worker,
+        SessionSettings(id="trial", on_notice=lambda notice: None),
+        lambda spec: store.space(tenant, spec.id, setup).staged(),
+        note,
+    )
+    bill(session.tenant)
+    session.tenant.limits = setup.limits
+    try:
+        await _arrange_despite_blocks(session, setup.specs, blocked)
+    finally:
+        session.close()
+    return blocked
+
+
+async def _arrange_despite_blocks(
+    session: SessionState, specs: Sequence[ModSpec], blocked: dict[str, list[str]]
+) -> None:
+    """A guard whose `session.start` failed of a blocked call may well start in a real session."""
+    while True:
+        try:
+            await arrange(session, specs)
+            return
+        except LoadError as error:
+            stopped = [x for x in specs if x.name == error.mod and x.id in blocked and not x.skips]
+            if not stopped or _NOT_MADE not in str(error):
+                raise
+            specs = [replace(each, skips=True) if each in stopped else each for each in specs]

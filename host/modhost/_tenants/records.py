@@ -1,0 +1,106 @@
+"""Makes records of what a session's mods decide, print and fail at."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from modhost._base.records import Caller, Record, RecordKind
+from modhost._base.tasks import Tasks
+from modhost._dispatch.host_dispatch import HostDispatch
+from modhost._instances.instance import Instance
+from modhost._tenants.metering import Account
+from modhost_abi.values import Value
+
+_TEXT_CHARACTERS = 2_000
+_LOGGED = ("log", "output")
+
+
+class HookRun(NamedTuple):
+    event: str = ""
+    call: str = ""
+    action: str = ""
+    cpu_ms: float = 0
+
+
+_NO_RUN = HookRun()
+
+
+class Audit:
+    """Where one host's records go, besides each tenant's own recent ones."""
+
+    __slots__ = ("_tasks", "contents", "on_record")
+
+    def __init__(
+        self, tasks: Tasks, on_record: Callable[[Record], object] | None, contents: bool
+    ) -> None:
+        self._tasks = tasks
+        self.on_record = on_record
+        self.contents = contents and on_record is not None
+
+    def send(self, record: Record, e: Value | None, result: Value | None) -> None:
+        if self.contents and e:
+            record = replace(record, e=e.copy(), result=result.copy() if result else None)
+        self._tasks.notify(self.on_record, record)
+
+
+class Recorder:
+    """One session's."""
+
+    __slots__ = ("_account", "_audit", "_session", "_shadow", "private")
+
+    def __init__(self, audit: Audit, account: Account, session: str, shadow: bool = False) -> None:
+        self.private: frozenset[str] = frozenset()  # Ids whose records are not for the tenant.
+        self._audit = audit
+        self._account = account
+        self._session = session
+        self._shadow = shadow
+
+    def dispatched(self, dispatch: HostDispatch, e: Value, result: Value | None) -> None:
+        dull = ("missed", "passed") if self._audit.on_record is None else ("missed",)
+        cpu, call, instances = 0, "", dict[str, Instance]()
+        for entry in dispatch.log:
+            cpu += entry.cpu
+            if entry.action not in dull or (entry.reason and entry.action != "missed"):
+                if not instances:
+                    call = call_of(dispatch, e)
+                    instances = {each.name: each for each in dispatch.route.instances.values()}
+                if (instance := instances.get(entry.mod)) is not None:
+                    text = entry.reason and instance.reporter.hide(entry.reason)
+                    run = HookRun(dispatch.event.name, call, entry.action, entry.cpu / 1e6)
+                    kind: RecordKind = "failure" if text else "decision"
+                    self.add(instance.caller, kind, text, run, e, result)
+        self._account.spend(cpu)
+
+    def said(self, caller: Caller, kind: str, text: str) -> None:
+        if kind in _LOGGED:
+            self.add(caller, "log", text)
+        elif self._shadow:
+            self.add(caller, "blocked", f"ui.{kind}")
+
+    def add(
+        self,
+        mod: Caller | None,
+        kind: RecordKind,
+        text: str,
+        run: HookRun = _NO_RUN,
+        e: Value | None = None,
+        result: Value | None = None,
+    ) -> None:
+        account = self._account
+        name, id, version = (mod.mod, mod.mod_id, mod.version) if mod else ("", "", None)
+        whose = (account.tenant, self._session, name, id, version, self._shadow)
+        record = Record(time.time(), kind, *whose, text[:_TEXT_CHARACTERS], *run)
+        # Passes would crowd out all else.
+        if (kind != "decision" or run.action != "passed") and id not in self.private:
+            account.records.append(record)
+        if self._audit.on_record is not None:
+            self._audit.send(record, e, result)
+
+
+def call_of(dispatch: HostDispatch | None, e: Value) -> str:
+    """A tool call's id, so that records can be matched with the transcript."""
+    is_tool = dispatch is None or dispatch.event.name.startswith("tool.")
+    if is_tool and isinstance(id := e.data.get("tool_use_id"), str):
+        return id[:200]
+    return "" if dispatch is None else str(dispatch.ancestry.dispatch)

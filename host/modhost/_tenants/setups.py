@@ -1,0 +1,163 @@
+"""From a tenant's document to the mods that its sessions load."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from modhost._base.errors import LoadError
+from modhost._base.grants import Grants
+from modhost._base.log import log
+from modhost._base.records import Tier
+from modhost._base.shares import Share
+from modhost._dispatch.lineup import in_chain_order
+from modhost._instances.program import ModSpec, Register
+from modhost._lifecycle.parts import Services
+from modhost._packages import Package
+from modhost._packages.uploads import Upload, read_upload
+from modhost._store import tenants as tables
+from modhost._tenants.document import Document, Slot, Version
+from modhost._tenants.sealing import Sealer
+from modhost_abi.limits import Limits
+from modhost_abi.wire.records import TIERS
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class HostMod:
+    """One of the embedder's own, which every session loads first."""
+
+    source: Package | Register
+    options: Mapping[str, Any] = field(repr=False)
+    grants: Grants
+    tier: Tier
+    id: str | None
+    name: str | None
+    skips: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shadow:
+    spec: ModSpec
+    sample: float
+    active: ModSpec | None  # The version that it is compared with.
+    above: frozenset[str]  # The names of the mods that would come before it in the chain.
+    dependencies: tuple[ModSpec, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Setup:
+    """What a tenant's sessions should have, at one revision of its document."""
+
+    limits: Limits
+    own: tuple[ModSpec, ...] = ()  # The embedder's.
+    installed: tuple[ModSpec, ...] = ()
+    shadows: tuple[Shadow, ...] = ()
+    by_stamp: Mapping[str, ModSpec] = field(default_factory=dict)
+
+    @property
+    def specs(self) -> tuple[ModSpec, ...]:
+        return self.own + self.installed
+
+    @property
+    def size(self) -> int:
+        sources = (spec.program.package.source for spec in self.by_stamp.values())
+        return sum(len(file) for source in sources for file in source.files.values())
+
+
+class Resolver:
+    """One host's."""
+
+    def __init__(
+        self, services: Services, host_mods: Sequence[HostMod], sealer: Sealer, skips: bool
+    ) -> None:
+        self.host_mods = host_mods
+        self._services = services
+        self._sealer = sealer
+        self._skips = skips
+
+    def limits(self, document: Document) -> Limits:
+        limits, changes = self._services.limits, document.limits
+        return replace(limits, **changes) if changes else limits  # type: ignore[arg-type]
+
+    async def resolve(
+        self, share: Share, document: Document, earlier: Setup | None, read: dict[str, Package]
+    ) -> Setup:
+        """Specs of `earlier` are kept as they are, which tells a session that it has them already.
+        `read` holds packages by the digest of their upload, and gains those that are fetched."""
+        own = earlier.own if earlier else [await self._own(share, each) for each in self.host_mods]
+        by_stamp: dict[str, ModSpec] = {}
+
+        async def spec_of(slot: Slot, number: int) -> ModSpec:
+            version = slot.kept(number)
+            known = earlier.by_stamp.get(version.stamp) if earlier else None
+            by_stamp[version.stamp] = known or await self._spec(share, slot.id, version, read)
+            return by_stamp[version.stamp]
+
+        slots = document.slots
+        active = {slot.id: await spec_of(slot, slot.active) for slot in slots if slot.active}
+        shadows = []
+        for slot in slots:
+            try:
+                if slot.shadow:
+                    chosen = active | {slot.id: await spec_of(slot, slot.shadow)}
+                    chain = [*own, *(chosen[each.id] for each in slots if each.id in chosen)]
+                    shadows.append(_shadow(chosen[slot.id], slot, active.get(slot.id), chain))
+            except LoadError as error:  # A shadow must not be what makes a session refuse.
+                log.warning("shadow not loaded", tenant=share.tenant, reason=str(error))
+        installed = tuple(active.values())
+        return Setup(self.limits(document), tuple(own), installed, tuple(shadows), by_stamp)
+
+    async def package(self, share: Share, version: Version, read: dict[str, Package]) -> Package:
+        if version.content not in read:
+            content = await self.content(share.tenant, version)
+            upload = Upload(version.filename, content)
+            read[version.content] = await share.in_thread(
+                read_upload, upload, self._services.limits
+            )
+        return read[version.content]
+
+    async def content(self, tenant: str, version: Version) -> bytes:
+        store = self._services.store
+        content = await store.run(tenant, lambda sql: tables.package(sql, tenant, version.content))
+        if content is None:
+            raise LoadError(f"{version.name}: version {version.number} has just been deleted")
+        return content
+
+    async def _spec(
+        self, share: Share, id: str, version: Version, read: dict[str, Package]
+    ) -> ModSpec:
+        package = await self.package(share, version, read)
+        options = version.options | self._sealer.unseal(share.tenant, id, version.sealed)
+        return ModSpec(
+            program=await self._services.programs.program(share, package, options),
+            source=package,
+            options=options,
+            id=id,
+            tier=TIERS.index(version.tier),
+            grants=Grants(**version.grants),
+            skips=self._skips,
+            standing=True,
+            version=version.number,
+        )
+
+    async def _own(self, share: Share, mod: HostMod) -> ModSpec:
+        program = await self._services.programs.program(share, mod.source, mod.options, mod.name)
+        return ModSpec(
+            program=program,
+            source=mod.source,
+            options=mod.options,
+            id=mod.id or program.package.name,
+            tier=TIERS.index(mod.tier),
+            grants=mod.grants,
+            skips=mod.skips,
+            standing=True,
+        )
+
+
+def _shadow(spec: ModSpec, slot: Slot, active: ModSpec | None, specs: list[ModSpec]) -> Shadow:
+    chain = in_chain_order(specs, lambda each: (each.name, each.tier, each.dependencies))
+    above = frozenset(each.name for each in chain[: chain.index(spec)])
+    needed = set(spec.dependencies)
+    for _ in specs:  # Each round finds the dependencies of the last round's.
+        needed.update(*(each.dependencies for each in specs if each.name in needed))
+    dependencies = tuple(each for each in specs if each.name in needed and each is not spec)
+    return Shadow(spec, slot.sample, active, above, dependencies)

@@ -1,0 +1,16 @@
+import json
+
+
+def test_a_tenants_mods_are_managed_in_the_store(cli, samples):
+    def tenant(command, *arguments):
+        return cli("tenant", command, "acme", *arguments, "--store", "store.db")
+
+    assert tenant("install", samples / "rate-limit", "--id", "cap", "--option", "limit=5").stdout
+    assert "version 2" in tenant("configure", "cap", "--option", "tools=7").stdout
+    refused = tenant("activate", "cap", "3")
+    assert (refused.returncode, "it has 1, 2" in refused.stderr) == (1, True)
+    assert tenant("install", samples / "rate-limit", "--id", "a b").returncode == 2
+    assert tenant("list").stdout.split()[:4] == ["cap", "version", "2", "active"]
+    assert json.loads(tenant("export").stdout)["mods"][1]["options"] == {"limit": 5, "tools": ["7"]}
+    assert tenant("erase", "--yes").returncode == 0
+    assert tenant("list").stdout == ""
