@@ -10,7 +10,7 @@ import click
 
 from benchmarks import harness
 from benchmarks.harness import Bench
-from benchmarks.wide import Series, compiled, dispatching, interfaces, loading, storing
+from benchmarks.wide import Series, compiled, dispatching, interfaces, libraries, loading, storing
 from benchmarks.work import Json
 from modhost._cli.timing import Summary, duration
 
@@ -21,6 +21,7 @@ GROUPS = {
     "streams": dispatching.streams,
     "mods": loading.mods,
     "compiled": compiled.guards,
+    "libraries": libraries.mods,
     "stores": storing.stores,
     "interfaces": interfaces.interfaces,
 }

@@ -31,6 +31,7 @@
   (import "guest" "new_function" (func $new_function (param i32 i32) (result i32)))
   (import "guest" "new_uint8array" (func $new_bytes (param i32 i32 i32) (result i32)))
   (import "guest" "get_string" (func $get_string (param i32) (result i32)))
+  (import "guest" "get_arraybuffer" (func $get_bytes (param i32) (result i32)))
   (import "guest" "get_number" (func $get_number (param i32 i32) (result i32)))
   (import "guest" "get_index" (func $get_index (param i32 i32 i32) (result i32)))
   (import "guest" "eval_code" (func $eval (param i32 i32 i32) (result i32)))
@@ -133,10 +134,11 @@
     (call $adjust_engine (i32.load offset=16 (i32.load (i32.const 36))))
     (drop (call $eval (local.get $address) (local.get $length) (i32.const 16)))
     (call $free (local.get $address) (local.get $length))
-    (i32.store16 (i32.const 256) (i32.const 0x7572)) ;; The host functions' names: "r" and "u".
-    (local.set $exports (call $apply (i32.const 16)
-      (call $new_function (i32.const 256) (i32.const 1))
-      (call $new_function (i32.const 257) (i32.const 1))))
+    (i32.store (i32.const 256) (i32.const 0x6b7572)) ;; The host functions' names: "r", "u", "k".
+    (i32.store (i32.const 48) (call $new_function (i32.const 256) (i32.const 1)))
+    (i32.store (i32.const 52) (call $new_function (i32.const 257) (i32.const 1)))
+    (i32.store (i32.const 56) (call $new_function (i32.const 258) (i32.const 1)))
+    (local.set $exports (call $call (i32.const 16) (i32.const 3)))
     (call $release (i32.load (i32.const 16)))
     (drop (call $get_index (local.get $exports) (i32.const 0) (i32.const 16)))
     (drop (call $get_index (local.get $exports) (i32.const 1) (i32.const 20)))
@@ -199,6 +201,8 @@
     (local.get $handle))
 
   (func $host_function (param $name i32) (param i32 i32 i32) (param $arguments i32) (result i32)
+    (if (i32.eq (i32.load8_u (local.get $name)) (i32.const 0x6b)) (then (return
+      (call $kernel (i32.load (local.get $arguments)) (i32.load offset=4 (local.get $arguments))))))
     (if (result i32) (i32.eq (i32.load8_u (local.get $name)) (i32.const 0x72))
       (then (call $random_bytes (i32.load (local.get $arguments))))
       (else (call $utf8_bytes (i32.load (local.get $arguments))))))
@@ -207,6 +211,108 @@
     (if (call $get_string (local.get $text)) (then (return (i32.const -1))))
     (call $new_number (i64.reinterpret_f64 (f64.convert_i32_u (call $text_length))))
     (call $free_text))
+
+  ;; Run one of guest/kernels.js on a copy of the data. A handle starts with a small integer's value.
+  (func $kernel (param $which i32) (param $data i32) (result i32)
+    (local $at i32) (local $length i32)
+    (local.set $which (i32.load (local.get $which)))
+    (if (if (result i32) (i32.eq (local.get $which) (i32.const 2))
+        (then (call $get_bytes (local.get $data)))
+        (else (call $get_string (local.get $data))))
+      (then (return (i32.const -1))))
+    (local.set $at (call $text_address))
+    (local.set $length (call $text_length))
+    (if (i32.eq (local.get $which) (i32.const 1)) (then
+      (call $trigrams (local.get $at) (i32.add (local.get $at) (local.get $length)))
+      (local.set $at (i32.const 256))
+      (local.set $length (i32.const 0x8000))))
+    (if (i32.eq (local.get $which) (i32.const 2)) (then
+      (call $sha256 (local.get $at) (i32.add (local.get $at) (local.get $length)))
+      (local.set $length (i32.const 32))))
+    (drop (call $new_bytes (local.get $at) (local.get $length) (i32.const 40)))
+    (call $free_text)
+    (i32.load (i32.const 40)))
+
+  ;; Set a bit in the inbox for each run of three bytes. Six bits of each count, none its case.
+  (func $trigrams (param $at i32) (param $end i32) (local $byte i32) (local $bits i32)
+    (memory.fill (i32.const 256) (i32.const 0) (i32.const 0x8000))
+    (loop $more (if (i32.lt_u (local.get $at) (local.get $end)) (then
+      (local.set $byte (i32.load8_u (local.get $at)))
+      (local.set $bits (i32.and (i32.const 0x3ffff) (i32.or (i32.shl (local.get $bits) (i32.const 6))
+        (i32.or (i32.and (local.get $byte) (i32.const 31))
+          (i32.and (i32.shr_u (local.get $byte) (i32.const 1)) (i32.const 32))))))
+      (i32.store8 offset=256 (local.tee $byte (i32.shr_u (local.get $bits) (i32.const 3)))
+        (i32.or (i32.load8_u offset=256 (local.get $byte))
+          (i32.shl (i32.const 1) (i32.and (local.get $bits) (i32.const 7)))))
+      (local.set $at (i32.add (local.get $at) (i32.const 1)))
+      (br $more)))))
+
+  ;; At `$state` lie 8 words of state, 64 round constants, and from 288 on whole blocks of the
+  ;; message. The schedule of each block is worked out in the inbox, from 256 on.
+  (func $sha256 (param $state i32) (param $end i32) (local $block i32) (local $i i32) (local $x i32)
+    (local $a i32) (local $b i32) (local $c i32) (local $d i32)
+    (local $e i32) (local $f i32) (local $g i32) (local $h i32)
+    (local.set $block (i32.add (local.get $state) (i32.const 288)))
+    (loop $blocks
+      (local.set $a (i32.load (local.get $state)))
+      (local.set $b (i32.load offset=4 (local.get $state)))
+      (local.set $c (i32.load offset=8 (local.get $state)))
+      (local.set $d (i32.load offset=12 (local.get $state)))
+      (local.set $e (i32.load offset=16 (local.get $state)))
+      (local.set $f (i32.load offset=20 (local.get $state)))
+      (local.set $g (i32.load offset=24 (local.get $state)))
+      (local.set $h (i32.load offset=28 (local.get $state)))
+      (local.set $i (i32.const 0))
+      (loop $rounds
+        (i32.store offset=256 (local.get $i) (local.tee $x
+          (if (result i32) (i32.lt_u (local.get $i) (i32.const 64))
+            (then (call $big_endian (i32.load (i32.add (local.get $block) (local.get $i)))))
+            (else (call $scheduled (local.get $i))))))
+        (local.set $x (i32.add (i32.add (local.get $x) (local.get $h))
+          (i32.add (i32.load offset=32 (i32.add (local.get $state) (local.get $i)))
+            (i32.add (i32.xor (i32.rotr (local.get $e) (i32.const 6)) (i32.xor
+                (i32.rotr (local.get $e) (i32.const 11)) (i32.rotr (local.get $e) (i32.const 25))))
+              (i32.xor (local.get $g)
+                (i32.and (local.get $e) (i32.xor (local.get $f) (local.get $g))))))))
+        (local.set $h (local.get $g)) (local.set $g (local.get $f)) (local.set $f (local.get $e))
+        (local.set $e (i32.add (local.get $d) (local.get $x)))
+        (local.set $d (local.get $c)) (local.set $c (local.get $b)) (local.set $b (local.get $a))
+        (local.set $a (i32.add (local.get $x)
+          (i32.add (i32.xor (i32.rotr (local.get $b) (i32.const 2)) (i32.xor
+              (i32.rotr (local.get $b) (i32.const 13)) (i32.rotr (local.get $b) (i32.const 22))))
+            (i32.xor (i32.and (local.get $b) (local.get $c))
+              (i32.and (local.get $d) (i32.xor (local.get $b) (local.get $c)))))))
+        (br_if $rounds
+          (i32.lt_u (local.tee $i (i32.add (local.get $i) (i32.const 4))) (i32.const 256))))
+      (call $add_to (local.get $state) (i32.const 0) (local.get $a))
+      (call $add_to (local.get $state) (i32.const 4) (local.get $b))
+      (call $add_to (local.get $state) (i32.const 8) (local.get $c))
+      (call $add_to (local.get $state) (i32.const 12) (local.get $d))
+      (call $add_to (local.get $state) (i32.const 16) (local.get $e))
+      (call $add_to (local.get $state) (i32.const 20) (local.get $f))
+      (call $add_to (local.get $state) (i32.const 24) (local.get $g))
+      (call $add_to (local.get $state) (i32.const 28) (local.get $h))
+      (br_if $blocks
+        (i32.lt_u (local.tee $block (i32.add (local.get $block) (i32.const 64))) (local.get $end)))))
+
+  ;; The word of the schedule at `$i`, from those 16, 15, 7 and 2 words before it.
+  (func $scheduled (param $i i32) (result i32) (local $x i32) (local $y i32)
+    (local.set $x (i32.load offset=196 (local.get $i)))
+    (local.set $y (i32.load offset=248 (local.get $i)))
+    (i32.add (i32.add (i32.load offset=192 (local.get $i)) (i32.load offset=228 (local.get $i)))
+      (i32.add
+        (i32.xor (i32.shr_u (local.get $x) (i32.const 3))
+          (i32.xor (i32.rotr (local.get $x) (i32.const 7)) (i32.rotr (local.get $x) (i32.const 18))))
+        (i32.xor (i32.shr_u (local.get $y) (i32.const 10))
+          (i32.xor (i32.rotr (local.get $y) (i32.const 17)) (i32.rotr (local.get $y) (i32.const 19)))))))
+
+  (func $big_endian (param $x i32) (result i32)
+    (i32.or (i32.and (i32.rotl (local.get $x) (i32.const 8)) (i32.const 0x00ff00ff))
+      (i32.and (i32.rotr (local.get $x) (i32.const 8)) (i32.const 0xff00ff00))))
+
+  (func $add_to (param $at i32) (param $offset i32) (param $x i32)
+    (i32.store (local.tee $at (i32.add (local.get $at) (local.get $offset)))
+      (i32.add (i32.load (local.get $at)) (local.get $x))))
 
   ;; A count from 1 to 65,280 gives that many bytes.
   (func $random_bytes (param $number i32) (result i32) (local $count i32)

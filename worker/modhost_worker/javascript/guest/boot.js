@@ -1,6 +1,6 @@
 // The one script that the glue evaluates. It serves modules, and starts main.js.
 // The runtime's own files are named from "/", which a mod's never are.
-(function (sources, randomBytes, utf8Bytes) {
+(function (sources, randomBytes, utf8Bytes, runKernel) {
   const PACKAGES = new Map([
     ["claude-code", "/claude-code.js"],
     ["claude-code/testing", "/testing/index.js"],
@@ -26,7 +26,7 @@
   const exports = [resolve, source];
   import("/main.js")
     .then((main) => {
-      main.setUp(files, randomBytes, utf8Bytes);
+      main.setUp(files, randomBytes, utf8Bytes, runKernel);
       exports.push(main.receive, main.flush, main.noteRejection, "ready");
     })
     .catch((error) => (exports[5] = `${error}\n${error.stack}`));

@@ -12,11 +12,11 @@ import { close, forget, outbox, step, waiterOf } from "./wire.js";
 
 export { noteRejection } from "./console.js";
 
-export function setUp(files, randomSource, byteCounter) {
+export function setUp(files, randomSource, byteCounter, runKernel) {
   useSources(files);
   useRandomSource(randomSource);
   useByteCounter(byteCounter);
-  furnish(files);
+  furnish(files, runKernel);
 }
 
 // A value that is too large to decode fails the call that it answers.

@@ -1,5 +1,6 @@
 // The globals that a mod finds, and those that it does not.
 import { console } from "./console.js";
+import { kernelsOf } from "./kernels.js";
 import { Fragment, h } from "./elements.js";
 import { random, randomBytes } from "./random.js";
 import { timers } from "./timers.js";
@@ -14,7 +15,7 @@ let timeOrigin;
 
 const define = (target, name, value) => Object.defineProperty(target, name, { ...HIDDEN, value });
 
-export function furnish(files) {
+export function furnish(files, runKernel) {
   const performance = {
     now: monotonic,
     // Found on first use, since a load that reads a clock cannot be cloned.
@@ -27,7 +28,12 @@ export function furnish(files) {
   define(Math, "random", random);
   Error.stackTraceLimit = 50;
 
-  const host = { randomBytes, zoneIndex: files.get("/zones.json"), zoneData: files.get("/zones") };
+  const host = {
+    randomBytes,
+    kernels: kernelsOf(runKernel),
+    zoneIndex: files.get("/zones.json"),
+    zoneData: files.get("/zones"),
+  };
   const scripts = [...files.keys()].filter((name) => name.startsWith("/globals/"));
   for (const name of scripts.sort()) {
     (0, eval)(files.get(name))(host);

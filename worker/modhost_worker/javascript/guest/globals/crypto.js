@@ -21,7 +21,10 @@
   const SQUARE_ROOTS = rootFractions(2n);
   const CUBE_ROOTS = rootFractions(3n);
   const CUBE_ROOTS_64 = joinHalves(CUBE_ROOTS);
-  const highHalves = (halves) => halves.filter((_, i) => i % 2 === 0);
+  const highHalves = (halves, count) => new Uint8Array(halves.filter((_, i) => i % 2 === 0).buffer, 0, 4 * count);
+  const SHA256_START = highHalves(SQUARE_ROOTS, 8);
+  const SHA256_ROUNDS = highHalves(CUBE_ROOTS, 64);
+  const SHA256_CHUNK_BYTES = 16 << 10; // The kernel copies what it is given.
 
   function joinHalves(halves) {
     const word = (i) => (BigInt(halves[2 * i]) << 32n) | BigInt(halves[2 * i + 1] >>> 0);
@@ -67,30 +70,18 @@
     return bigEndian(state);
   }
 
-  // Rotations are written out: a call costs an interpreter more than the arithmetic.
   function sha256(bytes) {
-    const state = highHalves(SQUARE_ROOTS).slice(0, 8);
-    const message = padded(bytes, 64);
-    const w = new Int32Array(64);
-    for (let at = 0; at < message.byteLength; at += 64) {
-      for (let i = 0; i < 16; i++) w[i] = message.getInt32(at + 4 * i);
-      for (let i = 16; i < 64; i++) {
-        const x = w[i - 15], y = w[i - 2];
-        const s0 = ((x >>> 7) | (x << 25)) ^ ((x >>> 18) | (x << 14)) ^ (x >>> 3);
-        const s1 = ((y >>> 17) | (y << 15)) ^ ((y >>> 19) | (y << 13)) ^ (y >>> 10);
-        w[i] = w[i - 16] + s0 + w[i - 7] + s1;
-      }
-      let [a, b, c, d, e, f, g, h] = state;
-      for (let i = 0; i < 64; i++) {
-        const s0 = ((a >>> 2) | (a << 30)) ^ ((a >>> 13) | (a << 19)) ^ ((a >>> 22) | (a << 10));
-        const s1 = ((e >>> 6) | (e << 26)) ^ ((e >>> 11) | (e << 21)) ^ ((e >>> 25) | (e << 7));
-        const t1 = h + s1 + ((e & f) ^ (~e & g)) + CUBE_ROOTS[2 * i] + w[i];
-        const t2 = s0 + ((a & b) ^ (a & c) ^ (b & c));
-        h = g; g = f; f = e; e = (d + t1) | 0; d = c; c = b; b = a; a = (t1 + t2) | 0;
-      }
-      [a, b, c, d, e, f, g, h].forEach((word, i) => (state[i] += word));
+    const message = new Uint8Array(padded(bytes, 64).buffer);
+    let state = SHA256_START;
+    for (let at = 0; at < message.length; at += SHA256_CHUNK_BYTES) {
+      const blocks = message.subarray(at, at + SHA256_CHUNK_BYTES);
+      const work = new Uint8Array(288 + blocks.length);
+      work.set(state);
+      work.set(SHA256_ROUNDS, 32);
+      work.set(blocks, 288);
+      state = host.kernels.sha256(work.buffer);
     }
-    return bigEndian(state);
+    return bigEndian(new Int32Array(state.buffer));
   }
 
   function sha512(bytes, firstPrime) {

@@ -1,8 +1,8 @@
-// TextEncoder and TextDecoder. Bytes pass through "binary" strings, one character a byte, because
+// TextEncoder and TextDecoder. Decoding goes through "binary" strings, one character a byte, since
 // the engine converts those natively: a loop over bytes is many times slower in an interpreter.
 (function (host) {
   "use strict";
-  const { atob, btoa, escape, unescape } = globalThis;
+  const { atob, escape } = globalThis;
 
   const MORE = "[\\x80-\\xbf]";
   const TWO_OF_THREE = `(?:\\xe0[\\xa0-\\xbf]|[\\xe1-\\xec\\xee\\xef]${MORE}|\\xed[\\x80-\\x9f])`;
@@ -61,7 +61,7 @@
     get [Symbol.toStringTag]() { return "TextEncoder"; }
 
     encode(text = "") {
-      return Uint8Array.fromBase64(btoa(unescape(encodeURIComponent(`${text}`.toWellFormed()))));
+      return host.kernels.utf8(`${text}`);
     }
 
     encodeInto(text, destination) {

@@ -1,0 +1,17 @@
+// Loops over bytes, which glue.wat runs some hundred times faster than the interpreter would.
+const [UTF8, TRIGRAMS, SHA256] = [0, 1, 2];
+
+/** The glue copies a text, where a lack of memory would be a crash. Here it throws. */
+function withRoom(text) {
+  const whole = text.toWellFormed();
+  new ArrayBuffer(6 * whole.length);
+  return whole;
+}
+
+export const kernelsOf = (run) => ({
+  utf8: (text) => run(UTF8, withRoom(text)),
+  /** A bit for each run of three characters that the text may hold, in either case. */
+  trigrams: (text) => run(TRIGRAMS, withRoom(text)),
+  /** Takes the buffer that `$sha256` describes, and gives the state after its blocks. */
+  sha256: (buffer) => run(SHA256, buffer),
+});
