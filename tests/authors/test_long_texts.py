@@ -23,7 +23,7 @@ function differences(patterns, texts) {
     const isFound = text.search(plain) >= 0
     matches += isFound
     if (text.search(quick) >= 0 !== isFound) found.push([source, flags])
-    else if (index % 16 === 0 && uses(quick, text) !== uses(plain, text)) found.push([source, flags])
+    else if (index % 16 === 0 && uses(quick, text) !== uses(plain, text)) found.push(source)
   }
   return { found, matches }
 }
