@@ -13,6 +13,7 @@ from modhost._cli.chaos import command
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._store import Store
 from modhost.chaos import _run
+from modhost.chaos._excesses import EXCESSES, Glutton
 from support.faults import hook
 
 pytestmark = pytest.mark.anyio
@@ -28,13 +29,26 @@ async def broken_by(monkeypatch, observer, *faults):
 
 
 async def test_every_kind_of_fault_breaks_no_invariant_and_spares_the_users_store():
-    report = await chaos.run(faults=28, seed=1, hook_ms=250)
+    report = await chaos.run(faults=40, seed=1, hook_ms=250)
     assert report.violations == []
     rows = {row["fault"]: row["blame"] for row in report.summary()["rows"]}
-    assert len(rows) == sum(map(len, chaos.MISBEHAVIOURS.values())) + 3
+    assert len(rows) == sum(map(len, chaos.MISBEHAVIOURS.values())) + len(EXCESSES) + 4
     assert rows["worker SIGKILL"] == rows["worker SIGSTOP"] == ["nobody: a strike"]
     assert rows["worker SIGSEGV"] == rows["wasm trap"] == ["the mod: unloaded"]
     assert list(Path(os.environ["MODHOST_HOME"]).iterdir()) == []
+
+
+async def test_no_kind_size_or_number_of_calls_harms_another_tenant(monkeypatch, observer):
+    only(monkeypatch, *[("excess", kind) for kind in EXCESSES] * 2)
+    assert (await chaos.run([observer], seed=2, hook_ms=2_000)).violations == []
+
+
+async def test_it_fails_if_an_excess_costs_a_strike(monkeypatch, observer):
+    async def kill(self, *excess):
+        await chaos.kill_worker(self._host)
+
+    monkeypatch.setattr(Glutton, "indulge", kill)
+    assert "a culprit was not blamed" in await broken_by(monkeypatch, observer, ("excess", "state"))
 
 
 @pytest.mark.parametrize("fault", [("wasm", "trap"), ("worker", "SIGKILL")])

@@ -18,7 +18,7 @@ _ALIGNMENTS = "<><>>>"
 @click.command("chaos")
 @click.argument("mods", metavar="[MOD]...", nargs=-1)
 @click.option(
-    "--faults", type=click.IntRange(1), default=40, show_default=True, help="How many to cause."
+    "--faults", type=click.IntRange(1), default=50, show_default=True, help="How many to cause."
 )
 @click.option("--seed", default=0, show_default=True, help="Fixes the faults and the traffic.")
 @click.option(
@@ -26,7 +26,7 @@ _ALIGNMENTS = "<><>>>"
     type=click.IntRange(1),
     default=500,
     show_default=True,
-    help="The budget of every hook and load. Each loop burns all of it.",
+    help="The budget of every hook and load. Each loop uses all of it.",
 )
 @grants_option
 @click.option("--json", "json_output", is_flag=True, help="Print the report as JSON.")
@@ -37,7 +37,8 @@ def command(
 
     Three tenants make steady tool calls through your mods, or through the samples. A fourth loads
     mods that loop, trap, flood and run out of memory, while the worker is killed, stopped and
-    faulted. The run has its own worker and store. It exits with 1 if an invariant broke.
+    faulted. A fifth asks the host for all that the limits allow. The run has its own worker and
+    store. It exits with 1 if an invariant broke.
     """
     run = partial(chaos.run, mods, faults=faults, seed=seed, grants=grants, hook_ms=hook_ms)
     with plain_errors():

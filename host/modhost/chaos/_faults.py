@@ -1,36 +1,49 @@
 """Causes each fault from a tenant of its own, and checks who gets the blame."""
 
 import random
+import sqlite3
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import anyio
+import anyio.to_thread
 
 from modhost._api.host import Host
 from modhost._api.mod import Mod
 from modhost._api.session import Session
 from modhost._base.errors import LoadError
 from modhost._base.records import Caller
+from modhost.chaos._excesses import EXCESSES, TENANT, Glutton
 from modhost.chaos._rogues import MISBEHAVIOURS
 from modhost.chaos._signals import fault_worker_inside, kill_worker, stop_worker
 from modhost.chaos._traffic import Referee
 
 _FROM_OUTSIDE = {"SIGKILL": kill_worker, "SIGSTOP": stop_worker}
 _SHOTS = 5  # On a busy machine a loop can use up its budget before the signal is aimed.
+_LOCK_SECONDS = 0.25
 
 
 def deal(dice: random.Random) -> Iterator[tuple[str, str]]:
     """Endless faults, as (target, what). None comes again before all the others have come."""
     deck = [(language, way) for language, ways in MISBEHAVIOURS.items() for way in ways]
     deck += [("worker", name) for name in ("SIGKILL", "SIGKILL", "SIGSTOP", "SIGSEGV", "SIGSEGV")]
+    deck += [("excess", kind) for kind in EXCESSES] + [("store", "locked")]
     while True:
         yield from dice.sample(deck, len(deck))
 
 
 class Saboteur:
-    def __init__(self, host: Host, referee: Referee, rogues: Mapping[str, Path]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        referee: Referee,
+        rogues: Mapping[str, Path],
+        store: Path,
+        dice: random.Random,
+    ) -> None:
         self.session: Session = host.session(
             "saboteur", provide={"chaos.hold": self._hold}, on_notice=lambda notice: None
         )
@@ -38,11 +51,16 @@ class Saboteur:
         self._host = host
         self._referee = referee
         self._rogues = rogues
+        self._store = store
+        self._dice = dice
+        self._glutton = Glutton(host, store.parent)
         self._holding = anyio.Event()
 
     async def cause(self, target: str, what: str) -> str:
         """Return whom the host blamed, in words."""
         host, referee = self._host, self._referee
+        if target in ("excess", "store"):
+            return await self._cause_outside(what)
         try:
             rogue = await self.session.load(self._rogues.get(target, self._rogues["wasm"]))
         except LoadError as error:
@@ -68,6 +86,22 @@ class Saboteur:
             await referee.call(self.session, {"tool": "Bash", "command": "--force"}, guarded=True)
             await host.recover()
         return blame
+
+    async def _cause_outside(self, what: str) -> str:
+        """Cause trouble outside the sandboxes. It must cost no other tenant a call or a write."""
+        referee, strikes = self._referee, self._strikes()
+        referee.suspect, referee.crashed, referee.worker_stays = TENANT, False, True
+        self.began = monotonic()
+        if what == "locked":
+            await anyio.to_thread.run_sync(_hold_lock, self._store)
+        else:
+            size, at_once = (_draw(self._dice, most) for most in EXCESSES[what])
+            if lost := await self._glutton.indulge(what, size, at_once):
+                referee.broke("a stored write was lost", f"by {lost} sessions as they ended")
+        referee.worker_stays = False
+        if self._strikes() > strikes:
+            referee.broke("a culprit was not blamed", "its tenant cost the worker a strike")
+        return "the mod: unloaded" if referee.crashed else "nobody"
 
     def _judge(
         self, rogue: Mod, failure: Mapping[str, Any], strikes: int, guilty: bool, must_crash: bool
@@ -117,3 +151,14 @@ class Saboteur:
 
     def _strikes(self) -> int:
         return int(self._host.status()["workers"][0]["strikes"])
+
+
+def _draw(dice: random.Random, most: int) -> int:
+    """The most one time in three, and otherwise any order of magnitude up to it."""
+    return round(most ** min(1, dice.uniform(0, 1.5)))
+
+
+def _hold_lock(store: Path) -> None:
+    with closing(sqlite3.connect(store, timeout=30, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        sleep(_LOCK_SECONDS)

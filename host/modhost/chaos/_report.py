@@ -11,6 +11,7 @@ Invariant = Literal[
     "a dispatch never settled",
     "an innocent mod was blamed",
     "a culprit was not blamed",
+    "an innocent tenant was refused",
     "a stored write was lost",
     "service did not come back",
 ]

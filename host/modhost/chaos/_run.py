@@ -28,7 +28,7 @@ _SHORTEST_HANG_MS = 500
 async def run(
     mods: Sequence[str | os.PathLike[str]] = (),
     *,
-    faults: int = 40,
+    faults: int = 50,
     seed: int = 0,
     grants: Grants | None = None,
     hook_ms: float = 500,
@@ -37,7 +37,7 @@ async def run(
     """Serve three tenants with `mods`, or with the samples, while a fourth causes `faults`.
 
     `seed` fixes the faults and the traffic. `hook_ms` is every mod's budget, kept short since each
-    loop burns all of it. The store is a temporary one. Raises `LoadError` if a mod does not load.
+    loop uses all of it. The store is a temporary one. Raises `LoadError` if a mod does not load.
     """
     limits = Limits(hook_ms=hook_ms, hang_ms=max(2 * hook_ms, _SHORTEST_HANG_MS))
     dice, report = random.Random(seed), Report(seed)
@@ -57,7 +57,7 @@ async def run(
                 neighbours.append(Neighbour(session, referee, random.Random(dice.random())))
                 await neighbours[-1].warm_up()
             report.mods = [mod.name for mod in session.mods if mod.name != WITNESS]
-            saboteur = Saboteur(host, referee, rogues)
+            saboteur = Saboteur(host, referee, rogues, store, random.Random(dice.random()))
             await _load_witness(saboteur.session)
             async with anyio.create_task_group() as group:
                 for neighbour in neighbours:

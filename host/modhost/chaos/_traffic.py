@@ -27,9 +27,10 @@ class Referee:
         self.report = report
         self.patience = patience
         self.fault = "none"
-        self.suspect: str | None = None  # The one tenant's mod that may be blamed just now.
+        self.suspect: str | None = None  # The tenant, or "tenant/mod", that may be blamed just now.
         self.crashed = False  # The suspect was.
         self.core_runs = 1  # Or more, if the mods under test retry when nothing is wrong.
+        self.worker_stays = False  # The fault in hand is no reason for the worker to die.
         self.stuck = False
         self.latencies_ms: list[float] = []
 
@@ -42,7 +43,8 @@ class Referee:
     def on_status(self, change: StatusChange) -> None:
         if change.status != "crashed":
             return
-        if (who := f"{change.mod.tenant}/{change.mod.name}") == self.suspect:
+        who = f"{change.mod.tenant}/{change.mod.name}"
+        if self.suspect in (who, change.mod.tenant):
             self.crashed = True
         else:
             self.broke("an innocent mod was blamed", f"{who} was unloaded: {change.reason}")
@@ -102,6 +104,8 @@ class Neighbour:
         self._referee.latencies_ms.append((monotonic() - began) * 1000)
         if failure.get("cause") != "lost":
             self._served = serial
+        elif self._referee.worker_stays:
+            self._referee.broke("an innocent tenant was refused", self.session.tenant)
         if not (guarded or failure):
             self._stored = serial
 
