@@ -226,9 +226,12 @@ async def test_requests_that_are_refused(offline, url, init, message):
 
 
 async def test_running_out_of_time_hangs_up(site, server):
-    with pytest.raises(CallError, match="http_ms"):
-        await fetch(f"{site}/?hang=1", limits=Limits(http_ms=300))
-    assert server.hung_up.wait(20)
+    for http_ms in (300, 3_000):  # On a busy machine the first may end before it has been sent.
+        with pytest.raises(CallError, match="http_ms"):
+            await fetch(f"{site}/?hang=1", limits=Limits(http_ms=http_ms))
+        if server.hung_up.wait(5):
+            break
+    assert server.hung_up.is_set()
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")

@@ -75,7 +75,7 @@ def test_the_first_samples(backend, write, monkeypatch, tmp_path):
 
 def resources():
     me = psutil.Process()
-    return {child.pid for child in me.children()}, set(threading.enumerate()), me.num_fds()
+    return {*me.children(), *threading.enumerate(), *range(me.num_fds())}
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -104,7 +104,8 @@ def test_leaving_the_host_leaves_nothing(backend, ending, tmp_path, wasm):
         before = resources()
         with suppress(LookupError), anyio.CancelScope() as scope:
             await use(scope)
-        assert resources() == before
+        # An earlier test may have left a pool's idle thread, which ends when it pleases.
+        assert resources() - before == set()
 
     anyio.run(main, backend=backend)
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
+import anyio.lowlevel
 
 from modhost._base.errors import CallError
 from modhost._base.log import log
@@ -34,6 +35,7 @@ _TRACEBACK_BYTES = 4096  # What one takes of the mod's allowance for output.
 # What a pending call holds besides its arguments.
 _TIMER_BYTES = 512
 _TASK_BYTES = 4096
+_CANCELLED_PER_TURN = 16  # Thousands of tasks that end at once would hold up the loop.
 
 
 class _Pending:
@@ -131,8 +133,14 @@ class Calls:
                 self._timers.cancel(id)
 
     def close(self) -> None:
-        for id in list(self._pending):
-            self.cancel(id)
+        pending, self._pending = self._pending, {}
+        for each in pending.values():
+            self._end(each, rejected=False)
+        if self._timers is not None:
+            self._timers.clear()
+        scopes = [each.scope for each in pending.values() if each.scope is not None]
+        if _cancel_some(scopes):
+            self._context.callbacks.tasks.spawn(_cancel_the_rest, scopes)
         self._context.held.take(-self._context.held.used)
 
     def stop_intervals(self) -> None:
@@ -285,6 +293,18 @@ class Calls:
             text = "".join(part[:_TRACEBACK_BYTES] for part in traceback.format_exception(error))
             where = {"tenant": caller.tenant, "mod": caller.mod, "call": call}
             log.error("call failed", **where, error=printable(reporter.hide(text)))
+
+
+def _cancel_some(scopes: list[anyio.CancelScope]) -> bool:
+    """Returns whether any are left. The newest go first, so none that waits in line gets to run."""
+    for _ in range(min(len(scopes), _CANCELLED_PER_TURN)):
+        scopes.pop().cancel()
+    return bool(scopes)
+
+
+async def _cancel_the_rest(scopes: list[anyio.CancelScope]) -> None:
+    while _cancel_some(scopes):
+        await anyio.lowlevel.checkpoint()
 
 
 def _is_closing(error: BaseException) -> bool:

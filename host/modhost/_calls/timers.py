@@ -39,6 +39,11 @@ class Timers:
             if not self._heap and self._sleep is not None:
                 self._sleep.cancel()
 
+    def clear(self) -> None:
+        self._heap, self._set = [], {}
+        if self._sleep is not None:
+            self._sleep.cancel()
+
     def _is_set(self, order: int, key: int) -> bool:
         return key in self._set and self._set[key][0] == order
 

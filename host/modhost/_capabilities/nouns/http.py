@@ -308,4 +308,7 @@ async def _fetch(context: Context, call: ApiCall, e: Fields) -> Value | None:
         return context.value(await web.fetch(e, context.grants))
 
 
+# httpx imports half of itself with its first transport, and this module is imported in a thread.
+httpx.AsyncHTTPTransport(verify=_trusting_nobody())
+
 CAPABILITIES = {"fetch": Capability(_fetch, sealed=True)}
