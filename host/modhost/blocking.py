@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import anyio
 
@@ -29,12 +29,21 @@ __all__ = ["Host", "Mod", "Session", "Tenant", "on_loop"]
 
 _Function = Callable[..., Any]
 _Result = TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
 _LAST_NEWS_SECONDS = 1
+
+
+def _takes_what(
+    namesake: Callable[Concatenate[Any, _Parameters], object],
+) -> Callable[[Callable[..., _Result]], Callable[Concatenate[Any, _Parameters], _Result]]:
+    """Give a method the parameters of its async namesake, for type checkers and editors."""
+    return lambda method: method
 
 
 class Host:
     """Use it as `with Host() as host`, or call `start()` once in each process of a server."""
 
+    @_takes_what(modhost.Host.__init__)
     def __init__(
         self,
         *,
@@ -142,6 +151,7 @@ class Host:
     def _configure(self, change: Callable[[], None]) -> None:
         return change() if self._thread is None else self._bridge.read(change)
 
+    @_takes_what(modhost.Host.session)
     def session(
         self,
         tenant: str,
@@ -155,9 +165,11 @@ class Host:
         settings["on_notice"] = on_notice and self._listener(on_notice)
         return Session(bridge.read(partial(self._host.session, tenant, **settings)), bridge)
 
+    @_takes_what(modhost.Host.tenant)
     def tenant(self, name: str, **settings: Any) -> Tenant:
         return Tenant(self._host.tenant(name, **settings), self._bridge)
 
+    @_takes_what(modhost.Host.inspect)
     def inspect(
         self, source: str | os.PathLike[str] | bytes, **settings: Any
     ) -> modhost.Inspection:
@@ -232,6 +244,7 @@ class Session:
     def refresh(self) -> bool:
         return self._bridge.call(self._session.refresh)
 
+    @_takes_what(modhost.Session.load)
     def load(self, source: ModSource, **settings: Any) -> "Mod":
         return Mod(self._bridge.call(partial(self._session.load, source, **settings)), self._bridge)
 
@@ -365,6 +378,7 @@ class Mod:
     def __repr__(self) -> str:
         return repr(self._mod)
 
+    @_takes_what(modhost.Mod.reload)
     def reload(self, source: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         self._bridge.call(partial(self._mod.reload, source, **settings))
 

@@ -62,7 +62,7 @@ async def _load(
     async with host.session(TENANT, on_notice=notices.append) as session:
         try:
             mod = await session.load(
-                package,  # type: ignore[arg-type]
+                package,
                 tier="prepend" if found.next_to else "user",
                 options=options,
                 grants=Grants(allow_ungranted=True),
