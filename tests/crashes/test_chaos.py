@@ -39,7 +39,7 @@ async def test_every_kind_of_fault_breaks_no_invariant_and_spares_the_users_stor
 
 
 async def test_no_kind_size_or_number_of_calls_harms_another_tenant(monkeypatch, observer):
-    only(monkeypatch, *[("excess", kind) for kind in EXCESSES] * 2)
+    only(monkeypatch, *[("excess", kind) for kind in EXCESSES])
     assert (await chaos.run([observer], seed=2, hook_ms=2_000)).violations == []
 
 

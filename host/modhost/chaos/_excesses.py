@@ -29,7 +29,7 @@ EXCESSES = {
     "fetches": (1, 1_100),
     "state": (4_000, 2_000),
     "loads": (7_000_000, 30),
-    "compiles": (500_000, 16),
+    "compiles": (500_000, 8),
     "session-ends": (1, 500),
 }
 

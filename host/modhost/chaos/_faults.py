@@ -1,9 +1,11 @@
 """Causes each fault from a tenant of its own, and checks who gets the blame."""
 
+import math
 import random
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -53,6 +55,7 @@ class Saboteur:
         self._rogues = rogues
         self._store = store
         self._dice = dice
+        self._serials = count()
         self._glutton = Glutton(host, store.parent)
         self._holding = anyio.Event()
 
@@ -62,7 +65,9 @@ class Saboteur:
         if target in ("excess", "store"):
             return await self._cause_outside(what)
         try:
-            rogue = await self.session.load(self._rogues.get(target, self._rogues["wasm"]))
+            # Under one id, the overruns of earlier faults would count against it.
+            path, id = self._rogues.get(target, self._rogues["wasm"]), f"rogue{next(self._serials)}"
+            rogue = await self.session.load(path, id=id)
         except LoadError as error:
             referee.broke("service did not come back", str(error))
             return "nobody"
@@ -155,7 +160,7 @@ class Saboteur:
 
 def _draw(dice: random.Random, most: int) -> int:
     """The most one time in three, and otherwise any order of magnitude up to it."""
-    return round(most ** min(1, dice.uniform(0, 1.5)))
+    return round(math.pow(most, min(1, dice.uniform(0, 1.5))))
 
 
 def _hold_lock(store: Path) -> None:
