@@ -146,7 +146,7 @@ async def test_tenants_that_have_long_gone_are_forgotten(host, probe, monkeypatc
         async with host.session(tenant) as session:
             await session.load(probe)
             await call(session)
-            assert list(host.status()["tenants"]) == [tenant]
+    assert list(host.status()["tenants"]) == ["b", "c"]
     assert [host.usage(tenant).cpu_ms > 0 for tenant in "abc"] == [False, True, True]
 
 

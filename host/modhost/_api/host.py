@@ -362,20 +362,20 @@ class Host:
         return Usage() if known is None else known.usage
 
     def status(self) -> dict[str, Any]:
-        """The workers, and each tenant that is present or suspended, as JSON-shaped data."""
+        """The workers, tenants, sessions and mods, as JSON-shaped data."""
         from modhost._api.mod import describe, public_mod
 
         supervisor = self._supervisor
         tenants: dict[str, dict[str, Any]] = {
-            name: {
+            tenant.name: {
                 "usage": asdict(tenant.usage),
                 "dispatches": tenant.dispatches,
                 "failures": dict(tenant.failures),
                 "suspended": tenant.suspended,
                 "sessions": {},
             }
-            for name, tenant in supervisor.tenants.present.items()
-            if name.isprintable()  # The others are where shadows run.
+            for tenant in supervisor.tenants
+            if tenant.name.isprintable()  # The others are where shadows run.
         }
         for session in supervisor.sessions:
             if session.keeper is not None:  # Otherwise it is a trial's, a shadow's or a scan's.
