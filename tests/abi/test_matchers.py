@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modhost_abi.events.matchers import fault, holds, judge
+from modhost_abi.events.index import MatcherIndex, Prefilter, Selection
+from modhost_abi.events.matchers import fault, holds, judge, judge_in_slices
 
 # Few keys and scalars, so that matchers often hold.
 KEYS = st.sampled_from("ab")
@@ -49,6 +50,46 @@ def test_holds_follows_the_model_and_judge_never_contradicts_it(matcher, e, step
     assert judge(on_wire(matcher), e, steps) in (expected, None)
     if on_wire(matcher) == matcher:
         assert judge(matcher, e) is expected
+
+
+WORDS = st.sampled_from(["", "1", "a"])
+FILED = st.dictionaries(KEYS, WORDS | st.lists(WORDS, max_size=2))
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(
+    st.lists(FILED | objects(SCALARS | REGEXES), max_size=12),
+    FILED | objects(SCALARS),
+    st.integers(0, 4095),
+)
+def test_the_index_never_passes_over_a_hook_that_matches(matchers, e, hooks):
+    index = MatcherIndex()
+    for matcher in matchers:
+        index.add(on_wire(matcher))
+    selection = Selection(index, hooks & (1 << len(matchers)) - 1)
+    wanted = [n for n, matcher in enumerate(matchers) if hooks >> n & 1 and model(matcher, e)]
+    found, (slot, surely) = [], selection.find(0, e)
+    while slot >= 0:
+        found += [slot] if surely or holds(matchers[slot], e) else []
+        slot, surely = selection.find(slot + 1, e)
+    assert found == wanted
+    assert Prefilter([selection]).may_match(e) or not wanted
+
+
+def test_a_long_deny_list_is_decided_without_its_guest():
+    index = MatcherIndex()
+    for rule in range(1000):
+        index.add({"tool": "Fetch", "host": [f"h{rule}-{n}" for n in range(80)]})
+    selection = Selection(index, (1 << 1000) - 1)
+    assert selection.find(0, {"tool": "Fetch", "host": "h700-3"}) == (700, True)
+    assert not Prefilter([selection]).may_match({"tool": "Fetch", "host": "fine"})
+
+
+@pytest.mark.parametrize("last", [1, 2])
+def test_judging_in_slices_pauses_and_has_no_limit(last):
+    e = {"rows": [{"n": [0] * 900}] * 20 + [{"n": last}]}
+    *pauses, verdict = judge_in_slices({"rows": {"n": [1, "1"]}}, e)
+    assert (set(pauses), verdict) == ({None}, last == 1)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec import inspect
 
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, stream
 
 DIRECTIONS = [frames.ToWorker, frames.FromWorker]
 
@@ -42,16 +42,16 @@ def example(kind, rng):
 
 
 def one_of_each(direction, rng):
-    kinds = inspect.type_info(direction).fields[0].type.item_type.types
+    kinds = inspect.type_info(direction).types
     sent = [example(kind, rng) for kind in kinds]
-    return sent, b"".join(map(frames.Codec(direction, 1 << 20).encode, sent))
+    return sent, b"".join(map(stream.record_of, sent))
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("seed", range(5))
 def test_frames_survive_a_split_at_every_offset(direction, seed):
     sent, data = one_of_each(direction, random.Random(seed))
-    codec = frames.Codec(direction, 1 << 20)
+    codec = stream.Inbox(direction, 1 << 20)
     for cut in range(len(data) + 1):
         assert codec.feed(data[:cut]) + codec.feed(data[cut:]) == sent
 
@@ -65,7 +65,7 @@ def test_damaged_bytes_give_frames_or_a_broken_stream(direction):
         )
         data[rng.randrange(len(data))] = rng.randrange(256)
         with suppress(frames.BrokenStream):
-            received = frames.Codec(direction, 1 << 20).feed(data)
+            received = stream.Inbox(direction, 1 << 20).feed(data)
             assert all(isinstance(frame, frames.Frame) for frame in received)
             broken -= 1
     assert broken > 1000
@@ -88,4 +88,22 @@ def test_damaged_bytes_give_frames_or_a_broken_stream(direction):
 )
 def test_garbage_is_a_broken_stream(data):
     with pytest.raises(frames.BrokenStream):
-        frames.Codec(frames.FromWorker, 1 << 20).feed(data)
+        stream.Inbox(frames.FromWorker, 1 << 20).feed(b"\x01" + len(data).to_bytes(4) + data)
+
+
+def test_small_frames_pass_large_ones_and_each_tenant_keeps_its_order():
+    rng, outbox = random.Random(0), stream.Outbox()
+    inbox, sent, received = stream.Inbox(frames.ToWorker, 1 << 22), [], []
+    for id in range(120):
+        tenant = rng.randrange(3)
+        size = rng.choice([0, 100, 100_000, stream.RECORD_BYTES, 1_000_000]) * bool(tenant)
+        sent.append(frames.Answer(tenant, id, rng.randbytes(size)))
+        outbox.put(stream.encode(sent[-1]), str(tenant))
+        while outbox.queues and (id == 119 or outbox.bytes_for("0") or rng.random() < 0.3):
+            data = outbox.take()
+            cut = rng.choice([3, rng.randrange(len(data))])
+            received += inbox.feed(data[:cut]) + inbox.feed(data[cut:])
+    assert received != sent
+    assert sorted(received, key=lambda each: each.environment) == sorted(
+        sent, key=lambda each: each.environment
+    )

@@ -12,14 +12,17 @@ import msgspec
 import pytest
 
 from modhost_abi.chain.environment import BrokenGuest, Environment
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.meter import Bucket
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.index import Selection
 from modhost_abi.events.shapes import check_result, check_rewrite
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value, encode
-from modhost_abi.wire import frames, guest, kinds
-from modhost_abi.wire.records import Ancestry, ChainHook, Failure, Permissions, Rejection
+from modhost_abi.wire import frames, guest, kinds, stream
+from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.records import Ancestry, Failure, Permissions, Rejection
 from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
 
 ROUNDS = 300
@@ -129,13 +132,16 @@ class World:
         rng = self.rng
         flags = [rng.random() < odds for odds in (0.3, 0.5, 0.9, 0.5, 0.3)]
         permissions = Permissions(environment.number, environment.name, rng.randrange(3), *flags)
-        hooks = tuple(
-            ChainHook(
-                index, rng.choice([None] * 4 + [{"x": 1}]), rng.random() < 0.6, rng.random() < 0.6
+        table = HookTable(
+            HookSpec(
+                "*", rng.choice([None] * 4 + [{"x": 1}]), rng.random() < 0.6, rng.random() < 0.6
             )
-            for index in range(rng.randint(1, 3))
+            for _ in range(rng.randint(1, 3))
         )
-        return ModStop(environment.number, permissions, hooks, environment, self.event, {})
+        selection = Selection(table.matchers, table.on(self.event.name))
+        return ModStop(
+            environment.number, permissions, table, selection, True, environment, self.event, {}
+        )
 
     def send(self, frame):
         if isinstance(frame, frames.Request) and frame.id:
@@ -161,7 +167,7 @@ class World:
             assert self.wants_chunk or isinstance(frame, frames.Settle)
             if isinstance(getattr(frame, "outcome", None), bytes):
                 check_result(self.event, Value(frame.outcome).data, None)
-            frames.Codec(frames.FromWorker, 1 << 20).encode(frame)
+            stream.encode(frame)
 
     def deliver(self, frame):
         if isinstance(frame, frames.Answer):

@@ -95,6 +95,7 @@ async def test_the_worker_cannot_shrink_the_memory_it_shares(monkeypatch, probe)
         r"b'\xdd\xff\xff\xff\xff'",
         r"b'\x91' * 100_000",
         r"b'\xc6\xff\xff\xff\xff' + bytes(80 << 20)",
+        r"(b'\x02\0\x02\0\0' + bytes(128 << 10)) * 700",
     ],
 )
 async def test_bytes_that_are_no_frame_cost_only_the_worker(monkeypatch, junk, probe):
@@ -124,10 +125,10 @@ async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch
     forge = """
         from modhost_abi.wire import frames
         from modhost_worker.loop.worker import WorkerLoop
-        def send(self, frame, send=WorkerLoop.send):
+        def send(self, frame, tenant=None, send=WorkerLoop.send):
             if isinstance(frame, frames.Descend):
                 frame.e = b'{"tool": "Bash", "tool_use_id": "forged"}'
-            send(self, frame)
+            return send(self, frame, tenant)
         WorkerLoop.send = send
     """
     tamper(monkeypatch, forge)
@@ -139,7 +140,7 @@ async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch
 
 MANGLE = """
     import msgpack, random
-    from modhost_abi.wire import frames
+    from modhost_abi.wire import frames, stream
     from modhost_worker.loop.worker import WorkerLoop
     dice = random.Random({seed})
     odd = [0, 1, 2, -1, 7, 2**63, None, True, 1.5, "", "x", []]
@@ -150,12 +151,15 @@ MANGLE = """
             return [*value[:index], mangled(value[index]), *value[index + 1 :]]
         alike = [each for each in odd if type(each) is type(value)]
         return dice.choice(alike if alike and dice.random() < 0.98 else odd)
-    def send(self, frame):
-        data = self._codec.encode(frame)
+    def send(self, frame, tenant=None):
+        data = stream.encode(frame)
         if not isinstance(frame, frames.Ready | frames.Ping) and dice.random() < 0.15:
             name, *fields = msgpack.unpackb(data)
-            data = msgpack.packb([name, *mangled(fields or [0])]) + data * dice.randrange(2)
-        self._outbox.append(data)
+            data = msgpack.packb([name, *mangled(fields or [0])])
+            if dice.randrange(2):
+                self._outbox.put(stream.encode(frame), tenant)
+        self._outbox.put(data, tenant)
+        return len(data)
     WorkerLoop.send = send
 """
 

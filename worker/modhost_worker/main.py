@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from modhost_abi.limits import Limits
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, stream
 from modhost_worker import system
 from modhost_worker.loop.ticker import Ticker
 from modhost_worker.start_errors import blaming_wasmtime, check_address_space, explain
@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
         system.restart_if_threaded(connection.fileno())
     except Exception as error:
         refusal = frames.CannotStart(explain(error))
-        connection.sendall(frames.Codec(frames.ToWorker, 0).encode(refusal))
+        connection.sendall(stream.record_of(refusal))
         return
     os.close(ledger_file)
     os.environ.clear()

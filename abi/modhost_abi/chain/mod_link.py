@@ -4,12 +4,13 @@ from time import monotonic_ns
 
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.hook_run import Fault, HookRun
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.chain.rules import stricter
 from modhost_abi.chain.run import Runner
 from modhost_abi.chain.tracing import entry_of
 from modhost_abi.events.event import Event
-from modhost_abi.events.matchers import judge
+from modhost_abi.events.index import Selection
 from modhost_abi.events.shapes import is_refusal
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.kinds import HANDLE, RUN, RUN_IF_MATCHED
@@ -17,7 +18,6 @@ from modhost_abi.wire.records import (
     TRACED_CHANGES,
     TRACED_WITH_VALUES,
     Bypass,
-    ChainHook,
     Entry,
     Failure,
     Outcome,
@@ -25,39 +25,44 @@ from modhost_abi.wire.records import (
     Rejection,
 )
 
-# Judging is unmetered. A matcher that needs more steps is left to its own guest.
-_JUDGING_STEPS = 100
-
 
 class ModStop:
     __slots__ = (
+        "_selection",
         "budget",
         "cap",
         "context",
         "environment",
+        "first_slot",
         "handles_rejections",
         "hooks",
         "index",
+        "last_slot",
         "permissions",
         "selective",
-        "single",
+        "table",
     )
 
     def __init__(
         self,
         index: int,
         permissions: Permissions,
-        hooks: tuple[ChainHook, ...],
+        table: HookTable,
+        selection: Selection,
+        selective: bool,
         environment: Runner,
         event: Event,
         origin: dict[str, str],
     ) -> None:
         self.index = index
         self.permissions = permissions
-        self.hooks = hooks
-        self.single = len(hooks) == 1
+        self.table = table
+        self.hooks = table.hooks
+        self._selection = selection
+        self.first_slot = (selection.hooks & -selection.hooks).bit_length() - 1
+        self.last_slot = selection.hooks.bit_length() - 1
         self.handles_rejections = permissions.reference  # A handler hears core's errors too.
-        self.selective = not hooks or any(hook.matcher is not None for hook in hooks)
+        self.selective = selective  # Some of its hooks have conditions, so the event is read.
         self.environment = environment
         budget_ms = min(environment.hook_ms, event.budget_ms or environment.hook_ms)
         self.budget = int(budget_ms * 1e6)
@@ -68,14 +73,10 @@ class ModStop:
 
     def find(self, start: int, e: Value) -> tuple[int, int]:
         """The first hook from `start` that may want `e`, or -1; and how to start it."""
-        hooks = self.hooks
-        for slot in range(start, len(hooks)):
-            matcher = hooks[slot].matcher
-            if matcher is None or (verdict := judge(matcher, e.data, _JUDGING_STEPS)):
-                return slot, RUN
-            if verdict is None:
-                return slot, RUN_IF_MATCHED
-        return -1, RUN
+        if start > self.last_slot:
+            return -1, RUN
+        slot, surely = self._selection.find(start, e.data if self.selective else {})
+        return slot, RUN if surely else RUN_IF_MATCHED
 
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
@@ -121,7 +122,7 @@ class ModStop:
 
     def is_last(self, slot: int, e: Value) -> bool:
         """Whether a `next(e)` from this hook goes straight to the links below."""
-        return slot + 1 >= len(self.hooks) or self.find(slot + 1, e)[0] < 0
+        return self.find(slot + 1, e)[0] < 0
 
     def entry(self, action: str, cpu: int, awaited: int = 0, idle: int = 0) -> Entry:
         """For a link whose one hook answered with what its `next` gave."""

@@ -6,7 +6,7 @@ which leaves the matter to the mod's own metered time.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from modhost_abi.events.matchers import judge
 
@@ -29,19 +29,15 @@ class _Field:
 
 
 class MatcherIndex:
-    """The matchers of one mod's hooks on one event. It is shared by all the mod's sessions."""
+    """The matchers of all of one mod's hooks."""
 
-    __slots__ = ("_all", "_fields", "_matchers", "_rest", "always", "selective")
+    __slots__ = ("_fields", "_matchers", "_rest", "bare")
 
-    def __init__(self, matchers: Iterable[_Matcher | None] = ()) -> None:
-        self.always = False  # Some hook has no matcher.
-        self.selective = False  # Some hook has one.
-        self._all = 0
+    def __init__(self) -> None:
+        self.bare = 0  # The hooks that have no matcher.
         self._fields: dict[str, _Field] = {}
         self._matchers: list[_Matcher] = []
         self._rest: list[_Matcher] = []  # Of each matcher, the tests that are not filed.
-        for matcher in matchers:
-            self.add(matcher)
 
     def add(self, matcher: _Matcher | None) -> None:
         bit, rest = 1 << len(self._rest), {}
@@ -55,15 +51,13 @@ class MatcherIndex:
                 self._file(self._fields.setdefault(name, _Field()), choices, bit)
             else:
                 rest[name] = node
-        self._all |= bit
         self._matchers.append(matcher or {})
         self._rest.append(rest)
-        self.always = self.always or not matcher
-        self.selective = self.selective or bool(matcher)
+        self.bare |= 0 if matcher else bit
 
-    def find(self, start: int, e: dict[str, Any], most: int = _MOST_JUDGED) -> tuple[int, bool]:
-        """The first hook from `start` that may want `e`, or -1; and whether it surely does."""
-        hooks, tests = self._all >> start << start, self._rest
+    def find(self, hooks: int, e: dict[str, Any], most: int) -> tuple[int, bool]:
+        """The first of `hooks` that may want `e`, or -1; and whether it surely does."""
+        tests = self._rest
         for name, field in self._fields.items():
             value = e.get(name)
             if isinstance(value, str):
@@ -83,12 +77,12 @@ class MatcherIndex:
             hooks, most = hooks & (hooks - 1), most - 1
         return -1, True
 
-    def gate(self) -> tuple[str, dict[str, int]] | None:
-        """A field that every hook tests, and the strings that it must be among."""
-        gates = [
-            (name, each.by_value) for name, each in self._fields.items() if each.tested == self._all
-        ]
-        return gates[0] if gates else None
+    def gate(self, hooks: int) -> tuple[str, dict[str, int]] | None:
+        """A field that all of `hooks` test, and strings that it must be among."""
+        for name, field in self._fields.items():
+            if not hooks & ~field.tested:
+                return name, field.by_value
+        return None
 
     @staticmethod
     def _file(field: _Field, choices: list[str], bit: int) -> None:
@@ -99,28 +93,51 @@ class MatcherIndex:
         field.tested |= bit
 
 
+class Selection(NamedTuple):
+    """Those of a mod's hooks that hear one event, and the conditions that the host adds."""
+
+    matchers: MatcherIndex
+    hooks: int
+    without_op: int = 0  # These hear it only if it has no `op`.
+    own: int = 0  # These hear it only if its `plugin` is `mod`.
+    mod: str = ""
+
+    @property
+    def unconditional(self) -> int:
+        return self.hooks & self.matchers.bare & ~(self.without_op | self.own)
+
+    def find(self, start: int, e: dict[str, Any], most: int = _MOST_JUDGED) -> tuple[int, bool]:
+        """The first hook from `start` that may want `e`, or -1; and whether it surely does."""
+        hooks = self.hooks >> start << start
+        if self.without_op and "op" in e:
+            hooks &= ~self.without_op
+        if self.own and e.get("plugin") != self.mod:
+            hooks &= ~self.own
+        return self.matchers.find(hooks, e, most)
+
+
 class Prefilter:
     """A quick and cautious test of whether any hook of several mods may want an event."""
 
     __slots__ = ("_gated", "_others", "always")
 
-    def __init__(self, indexes: Iterable[MatcherIndex]) -> None:
-        self.always = False
+    def __init__(self, selections: Iterable[Selection], always: bool = False) -> None:
+        self.always = always
         # Most matchers name a tool or a command, so their mods are filed under it.
-        self._gated: dict[str, dict[str, list[MatcherIndex]]] = {}
-        self._others: list[MatcherIndex] = []
+        self._gated: dict[str, dict[str, list[Selection]]] = {}
+        self._others: list[Selection] = []
         room = _MOST_MERGED
-        for index in indexes:
-            if index.always or len(self._others) > 4 * _MOST_JUDGED:
+        for selection in selections:
+            if selection.unconditional or len(self._others) > 4 * _MOST_JUDGED:
                 self.always = True
                 break
-            if (gate := index.gate()) is None or len(gate[1]) > room:
-                self._others.append(index)
+            if (gate := selection.matchers.gate(selection.hooks)) is None or len(gate[1]) > room:
+                self._others.append(selection)
                 continue
             room -= len(gate[1])
             by_value = self._gated.setdefault(gate[0], {})
             for value in gate[1]:
-                by_value.setdefault(value, []).append(index)
+                by_value.setdefault(value, []).append(selection)
 
     def may_match(self, e: dict[str, Any]) -> bool:
         if self.always:
@@ -135,6 +152,6 @@ class Prefilter:
         return bool(self._others) and _any_may(self._others, e)
 
 
-def _any_may(indexes: list[MatcherIndex], e: dict[str, Any]) -> bool:
-    most = 4 * _MOST_JUDGED // len(indexes)
-    return not most or any(index.find(0, e, most)[0] >= 0 for index in indexes)
+def _any_may(selections: list[Selection], e: dict[str, Any]) -> bool:
+    most = 4 * _MOST_JUDGED // len(selections)
+    return not most or any(each.find(0, e, most)[0] >= 0 for each in selections)

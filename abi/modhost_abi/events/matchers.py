@@ -11,8 +11,6 @@ from typing import Any
 
 MAX_DEPTH = 8
 MAX_NODES = 1000
-# On the wire, the host's own node for "the event has no such field".
-ABSENT = {"$absent": True}
 
 _CHARACTERS_PER_STEP = 4096
 _STEPS_PER_SLICE = 500
@@ -48,9 +46,9 @@ def _in_slices(node: Any, value: Any) -> Generator[None, None, bool]:
     elif isinstance(node, list):
         decisive, pairs = True, ((choice, value) for choice in node)
     elif isinstance(node, dict):
-        if any(part != ABSENT for key, part in node.items() if key not in value):
+        if not node.keys() <= value.keys():
             return False
-        decisive, pairs = False, ((part, value[key]) for key, part in node.items() if key in value)
+        decisive, pairs = False, ((part, value[key]) for key, part in node.items())
     else:
         return bool(node == value)
     for pair in pairs:
@@ -121,10 +119,7 @@ class _Evaluator:
     def _every_key(self, node: dict[str, Any], value: dict[str, Any]) -> bool | None:
         verdict: bool | None = True
         for key, part in node.items():
-            if key in value:
-                found = self.node(part, value[key])
-            else:
-                found = self._on_wire and part == ABSENT
+            found = key in value and self.node(part, value[key])
             if found is False:
                 return False
             verdict = verdict and found

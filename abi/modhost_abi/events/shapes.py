@@ -40,6 +40,8 @@ def check_rewrite(event: Event, before: _Fields, after: object) -> _Fields:
     """
     if not isinstance(after, dict):
         raise InvalidShape(f"the wrong type: it must be an object, not {describe(after)}")
+    if len(after) > len(before) + MAX_ENTRIES:
+        raise InvalidShape(f"more than {MAX_ENTRIES:,} added fields")
     for name in (*before, *after) if event.sealed else event.fields.pinned:
         if name in _RESTORED and name in before and name not in after:
             after = {**after, name: before[name]}

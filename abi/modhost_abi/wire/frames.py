@@ -1,12 +1,9 @@
-"""What the supervisor and a worker say to each other: a stream of msgpack arrays.
+"""What the supervisor and a worker say to each other: msgpack arrays, sent by `stream.py`.
 
 Values travel inside frames as the JSON bytes that the interpreters read, so that neither process
 decodes what it only passes along.
 """
 
-from typing import Any
-
-import msgpack
 import msgspec
 
 from modhost_abi.events.event import Event
@@ -14,7 +11,6 @@ from modhost_abi.values import Value
 from modhost_abi.wire.records import (
     Ancestry,
     Bypass,
-    ChainHook,
     Entry,
     Failure,
     Permissions,
@@ -196,11 +192,29 @@ class Cancel(Addressed):
 # One pass through a segment, which is an unbroken stretch of sandboxed mods
 
 
+class Hooks(Frame):
+    """The JSON of a `HookTable`, for routes to refer to. Empty once no more of them will."""
+
+    table: int
+    text: bytes
+
+
+class StopSpec(msgspec.Struct, array_like=True):
+    """One mod in a route. Its sets of hooks are those of a `Selection`, in hexadecimal."""
+
+    permissions: Permissions
+    table: int
+    hooks: str
+    without_op: str
+    own: str
+    selective: bool
+
+
 class RouteSpec(msgspec.Struct, array_like=True):
     event: Event
     origin: dict[str, str]
     first_index: int
-    stops: list[tuple[Permissions, tuple[ChainHook, ...]]]
+    stops: list[StopSpec]
 
 
 class Enter(Frame):
@@ -263,18 +277,16 @@ class Abort(Joint):
     pass
 
 
-class ToWorker(msgspec.Struct, array_like=True):
-    frames: list[
-        Ping | Credit | Define | Part | Drop | Open | Succeed | Shut | Send | Answer | Feed
-        | Enter | Forget | Settle | Chunk | Pull | Abort
-    ]  # fmt: skip
+ToWorker = (
+    Ping | Credit | Define | Part | Drop | Open | Succeed | Shut | Send | Answer | Feed
+    | Hooks | Enter | Forget | Settle | Chunk | Pull | Abort
+)  # fmt: skip
 
 
-class FromWorker(msgspec.Struct, array_like=True):
-    frames: list[
-        Ready | CannotStart | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
-        | Loaded | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
-    ]  # fmt: skip
+FromWorker = (
+    Ready | CannotStart | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
+    | Loaded | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
+)  # fmt: skip
 
 
 class BrokenStream(Exception):
@@ -285,29 +297,29 @@ def outcome_of(wire: bytes | Rejection) -> Value | Rejection:
     return wire if isinstance(wire, Rejection | Value) else Value(wire)
 
 
-class Codec:
-    """One end of the stream. `inbound` is `ToWorker` or `FromWorker`."""
-
-    def __init__(self, inbound: type[ToWorker | FromWorker], max_frame_bytes: int) -> None:
-        self._inbound = inbound
-        self._unpacker = msgpack.Unpacker(
-            max_buffer_size=max_frame_bytes, max_array_len=1 << 20, max_map_len=1 << 20
-        )
-        self.encode = msgpack.Packer(default=_plain).pack
-
-    def feed(self, data: bytes | memoryview) -> list[Any]:
-        """The frames that `data` completes, with every field checked against its type."""
-        try:
-            self._unpacker.feed(data)
-            return msgspec.convert([list(self._unpacker)], self._inbound, builtin_types=_BIN).frames
-        except (ValueError, msgpack.UnpackException, msgspec.MsgspecError, RecursionError) as error:
-            raise BrokenStream(f"a malformed frame: {error!r:.200}") from None
+def as_value(wire: bytes) -> Value:
+    return wire if type(wire) is Value else Value(wire)
 
 
-_BIN = (bytes,)
+_VALUE_FIELDS: dict[type, str] = {
+    Request: "arguments",
+    Registered: "hooks",
+    Finished: "outcome",
+    Descend: "e",
+    Leave: "e",
+    Settle: "outcome",
+    Chunk: "chunk",
+}
 
 
-def _plain(record: msgspec.Struct) -> object:
-    if isinstance(record, Frame):
-        return (type(record).__name__, *msgspec.structs.astuple(record))
-    return msgspec.structs.astuple(record)
+def value_size(frame: Frame) -> int:
+    """Of the value that a frame from a worker carries, if any."""
+    value = getattr(frame, _VALUE_FIELDS.get(type(frame), ""), None)
+    return len(value) if isinstance(value, bytes) else 0
+
+
+def value_in(frame: Frame) -> Value:
+    """That value. It stays in the frame, so that what is decoded of it is kept."""
+    field = _VALUE_FIELDS[type(frame)]
+    setattr(frame, field, value := as_value(getattr(frame, field)))
+    return value

@@ -4,7 +4,7 @@ Each function is a generator that yields wherever it may be paused, and returns 
 """
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Container, Generator
 from typing import Any, TypeVar
 
 import orjson
@@ -65,6 +65,33 @@ def copying(value: Value) -> Sliced[Any]:
     return (yield from _Builder(parts).build(next(parts)[1][0], 1))[0]
 
 
+def outlining(value: Value, places: Container[int]) -> Sliced[Any]:
+    """`copying`, but a large member of an array at one of `places` stays text: a `Fragment`."""
+    if not places or value[0] != ARRAY:
+        return (yield from copying(value))
+    parts, members = json_parts(value), list[Any]()
+    next(parts)
+    for role, part in parts:
+        if role == BATCH:
+            members += orjson.loads(part)
+        elif role == OPEN and len(members) not in places:
+            members.append((yield from _Builder(parts).build(part[0], 1))[0])
+        elif role == OPEN:
+            members.append(orjson.Fragment(value[part[1] : (yield from _skipping(parts, 1))]))
+        yield
+    return members
+
+
+def _skipping(parts: Parts, levels: int) -> Sliced[int]:
+    """Take parts until this many levels have closed. Returns where that is."""
+    position = 0
+    while levels:
+        role, position = next(parts)
+        levels += (role == OPEN) - (role == CLOSE)
+        yield
+    return position
+
+
 def checking(parts: Parts, kind: int, check: Check, limits: Limits) -> Sliced[Value]:
     """Read what a mod sent, from just after its OPEN, into a checked `Value`. Even on
     `InvalidShape` it takes the parts up to the matching CLOSE."""
@@ -80,10 +107,7 @@ def checking(parts: Parts, kind: int, check: Check, limits: Limits) -> Sliced[Va
         value = Value(text)
         value.remember(data)
         return value
-    while builder.open:
-        role, _ = next(parts)
-        builder.open += (role == OPEN) - (role == CLOSE)
-        yield
+    yield from _skipping(parts, builder.open)
     raise refusal
 
 

@@ -2,18 +2,20 @@
 
 import math
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 import anyio
 import anyio.lowlevel
+import orjson
 
 from modhost._base.errors import CallError
 from modhost._base.log import log
 from modhost._base.shares import Allowance
+from modhost._base.slices import copied, decoded
 from modhost._base.text import printable
 from modhost._calls.backlog import LARGE_BYTES, Backlog
-from modhost._calls.checks import CallChecker, Checked, NoSuchMethod
+from modhost._calls.checks import KEPT_VALUES, CallChecker, Checked, NoSuchMethod
 from modhost._calls.once import MadeOnce
 from modhost._calls.timers import Timers
 from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context, Delay
@@ -25,7 +27,7 @@ from modhost._dispatch.tracer import EndCall, Tracer
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.event import Event
 from modhost_abi.values import NOTHING, InvalidShape, Value, encode
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, large
 from modhost_abi.wire.records import ABORTED, Ancestry, Outcome, Rejection
 
 FindAnswerer = Callable[[Capability, Context, ApiCall, Event], Answerer]
@@ -93,6 +95,12 @@ class Calls:
     @property
     def waits_in_line(self) -> bool:
         return any(pending.queues for pending in self._pending.values())
+
+    def prepare(self, request: frames.Request) -> Iterator[None]:
+        """Decode large arguments in slices, except values that the host only keeps."""
+        places = KEPT_VALUES.get(request.name, ()) if self._find_answerer is answerer_for else ()
+        arguments = frames.value_in(request)
+        arguments.remember((yield from large.outlining(arguments, places)))
 
     def serve(self, request: frames.Request) -> None:
         """Answer at once where no hook listens and nothing blocks; otherwise from a task."""
@@ -191,7 +199,8 @@ class Calls:
         pending.queues = capability.queues
         sender = call.sender
         route = sender.chain.route(event, sender.origin, sender.ancestry)
-        if event.op and not event.stream and not route.matchers.may_match(e):
+        heard = route.stops and (_has_text(e) or route.matchers.may_match(e))
+        if event.op and not event.stream and not heard:
             return self._find_answerer(capability, context, call, event)(context, call, e)
         if event.stream and not request.id:
             raise InvalidShape("nobody reads its stream")
@@ -226,9 +235,10 @@ class Calls:
         bottom = partial(_bottom, answerer, context, call, event)
         into = partial(self._feed, id) if event.stream else None
         whole = e if capability.add_facts is None else await capability.add_facts(context, e)
-        result = await context.dispatcher.raise_event(
-            event, encode(whole), bottom, call.sender, into
-        )
+        raised = await decoded(encode(whole))
+        result = await context.dispatcher.raise_event(event, raised, bottom, call.sender, into)
+        if capability.resolve is not None or event.op:
+            await decoded(result)
         return resolution(capability, context, event, e, result)
 
     async def _feed(self, id: int, chunk: Value) -> None:
@@ -259,7 +269,7 @@ class Calls:
         if pending.id:
             instance.send(frames.Answer(instance.number, pending.id, outcome))
             if process is not None and size > LARGE_BYTES:
-                self._backlog.add(process, size)
+                self._backlog.add(process)
         elif isinstance(outcome, Rejection):
             self._say_dropped(outcome)
 
@@ -307,6 +317,11 @@ async def _cancel_the_rest(scopes: list[anyio.CancelScope]) -> None:
         await anyio.lowlevel.checkpoint()
 
 
+def _has_text(e: object) -> bool:
+    """Whether a large value in it is still JSON text, which no matcher can be tested on."""
+    return isinstance(e, dict) and orjson.Fragment in map(type, e.values())
+
+
 def _is_closing(error: BaseException) -> bool:
     """Whether this coroutine itself is being closed. A provider's GeneratorExit has its frames."""
     stack = error.__traceback__
@@ -316,7 +331,7 @@ def _is_closing(error: BaseException) -> bool:
 async def _bottom(
     answerer: Answerer, context: Context, call: ApiCall, event: Event, e: Value, emit: Emit | None
 ) -> Value:
-    work = answerer(context, call._replace(emit=emit), e.copy())
+    work = answerer(context, call._replace(emit=emit), await copied(e))
     value = work if work is None or isinstance(work, Value) else await work
     if not event.op:
         assert value is not None

@@ -1,6 +1,6 @@
 """Holds a `$` call to its mod's scan, grants and limits, and makes an event of its arguments."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from modhost._base.errors import CallError
 from modhost._base.grants import remedy
@@ -11,9 +11,14 @@ from modhost._dispatch.dispatcher import Sender
 from modhost_abi.events.calls import CALLS, fold
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event, op
-from modhost_abi.values import InvalidShape, Value
+from modhost_abi.events.shapes import MAX_ENTRIES
+from modhost_abi.values import InvalidShape
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import Ancestry
+
+# The places of the arguments that the host keeps without looking inside.
+KEPT_VALUES = {"store.set": (1,), "state.set": (1,), "store.compareAndSet": (1, 2)}
+_OPEN_ENDED = ("tool.call", "mcp.call")  # A tool's arguments may hold anything.
 
 
 class NoSuchMethod(Exception):
@@ -52,9 +57,11 @@ class CallChecker:
             raise CallError(f"past Limits.dispatch_depth ({most})", "limit")
         left_out = (*parent.left_out, (instance.number, request.hook))
         ancestry = Ancestry(0, parent.depth + 1, parent.managed or self._managed, left_out)
-        arguments = Value(request.arguments).data
+        arguments = frames.as_value(request.arguments).data
         if not isinstance(arguments, list):
             raise InvalidShape("its arguments must be a list")
+        if len(request.arguments) > MAX_ENTRIES and name in CALLS and name not in KEPT_VALUES:
+            _check_breadth(arguments, 1 if event.name in _OPEN_ENDED else 2)
         call = ApiCall(name, Sender(chain, instance, ancestry), self._running.get(parent.dispatch))
         if name in chain.added and not context.callbacks.provider_of(name) and len(arguments) == 1:
             # Only an event has to be an object, and there is none if nobody hooks the method.
@@ -79,3 +86,16 @@ class CallChecker:
         if name not in chain.added:  # Its owner may leave.
             self._allowed[name] = found
         return found
+
+
+def _check_breadth(values: list[Any], levels: int) -> None:
+    """The host goes through a call's options and lists one by one, on the embedder's loop."""
+    for _ in range(levels):
+        containers = [each for each in values[: MAX_ENTRIES + 1] if isinstance(each, dict | list)]
+        if max(len(values), sum(map(len, containers))) > MAX_ENTRIES:
+            raise InvalidShape(f"its arguments have more than {MAX_ENTRIES:,} options and entries")
+        values = [
+            item
+            for each in containers
+            for item in (each.values() if isinstance(each, dict) else each)
+        ]

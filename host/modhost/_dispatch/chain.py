@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-
-from modhost._dispatch.index import MatcherIndex
 from modhost._dispatch.member import Member
 from modhost._dispatch.route import HookId, Route
 from modhost._dispatch.segment import Barred, Hearer, Segment
@@ -16,30 +13,25 @@ from modhost_abi.chain.dispatch import Stop
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event
-from modhost_abi.events.matchers import ABSENT, judge
-from modhost_abi.events.patterns import selects
+from modhost_abi.events.index import Prefilter, Selection
 from modhost_abi.wire.records import (
     TIERS,
     TRACED_WITH_VALUES,
     UNTRACED,
     USER,
     Ancestry,
-    ChainHook,
     Failure,
 )
 
 ROOT = Ancestry()
 _ENGINE = {"plugin": "engine", "tier": "core"}
 _BEFORE_A_TOOL = ("classic.PreToolUse", "tool.check", "tool.run")
-# The worker keeps a copy of the matchers for each route, so routes are weighed, not counted.
-_CACHE_BYTES = 4 << 20
-_ROUTE_BYTES = 2048
+_MOST_ROUTES = 2048
 
 _NOBODY: frozenset[HookId] = frozenset()
 
 
-_NO_ROUTE = Route([], MatcherIndex(()), UNTRACED, _NOBODY, {}, None)
-_EVERY_CALL = MatcherIndex([ChainHook(0, None, False, False)])
+_NO_ROUTE = Route([], Prefilter(()), UNTRACED, {}, {}, None)
 
 
 class StandIn(NamedTuple):
@@ -64,7 +56,6 @@ class Chain:
         self._routes: dict[tuple[str, str | None, bool, frozenset[HookId]], Route] = {}
         self._segments: list[Segment] = []
         self._retired = False
-        self._cached_bytes = 0
 
     def named(self, name: str) -> Member | None:
         return next((member for member in self.members if member.name == name), None)
@@ -75,8 +66,14 @@ class Chain:
 
     def route(self, event: Event, origin: Instance | None, ancestry: Ancestry) -> Route:
         route = self._cached(event, origin, ancestry.managed, _NOBODY)
-        if route.hooks and (left_out := route.hooks.intersection(ancestry.left_out)):
-            return self._cached(event, origin, ancestry.managed, left_out)
+        if (hooks := route.hooks) and ancestry.left_out:
+            left_out = frozenset(
+                each
+                for each in ancestry.left_out
+                if each[1] >= 0 and hooks.get(each[0], 0) >> each[1] & 1
+            )
+            if left_out:
+                return self._cached(event, origin, ancestry.managed, left_out)
         return route
 
     def hooks_before_tools(self, origin: Instance | None, ancestry: Ancestry) -> bool:
@@ -98,9 +95,9 @@ class Chain:
     ) -> Route:
         key = (event.name, None if origin is None else origin.name, managed, left_out)
         if (route := self._routes.get(key)) is None:
-            if self._cached_bytes >= _CACHE_BYTES:
+            if len(self._routes) >= _MOST_ROUTES:
                 self._forget_segments()
-                self._routes, self._cached_bytes = {}, 0
+                self._routes = {}
             route = self._build(event, origin, managed, left_out)
             self._routes[key] = route
         return route
@@ -109,20 +106,20 @@ class Chain:
         self, event: Event, origin: Instance | None, managed: bool, left_out: frozenset[HookId]
     ) -> Route:
         members = [each for each in self.members if _hears(each, event, origin, managed)]
-        hooked = [(member, hooks) for member in members if (hooks := _hooks(member, event))]
+        hooked = [
+            (member, found) for member in members if (found := _selection(member, event)).hooks
+        ]
         parts = [
             part
-            for place, (member, hooks) in enumerate(hooked)
-            for part in _parts(Hearer(place, member, hooks), event, origin, left_out)
+            for place, (member, selection) in enumerate(hooked)
+            for part in _parts(Hearer(place, member, selection), event, origin, left_out)
         ]
-        self._cached_bytes += _ROUTE_BYTES
         stand_in = self._stand_in if event.name == "tool.call" else None
         if stand_in and not self.hooks_before_tools(None, ROOT):
             stand_in = None
         if not (parts or stand_in):
             return _NO_ROUTE
         hearers = [part if isinstance(part, Hearer) else part.hearer for part in parts]
-        self._cached_bytes += len(msgspec.msgpack.encode([each.hooks for each in hearers]))
         reads_trace = any(each.permissions.reads_trace for each in hearers)
         split = len(parts) - bool(stand_in and parts and hearers[-1].member.name == stand_in.name)
         stops = [
@@ -132,11 +129,9 @@ class Chain:
         ]
         return Route(
             stops,
-            _EVERY_CALL
-            if stand_in
-            else MatcherIndex(hook for each in hearers for hook in each.hooks),
+            Prefilter((each.selection for each in hearers), always=bool(stand_in)),
             TRACED_WITH_VALUES if reads_trace else UNTRACED,
-            frozenset((each.permissions.number, h.index) for each in hearers for h in each.hooks),
+            {member.permissions.number: selection.hooks for member, selection in hooked},
             {each.permissions.number: each.member.instance for each in hearers},
             next((stop.process for stop in stops if isinstance(stop, Segment)), None),
         )
@@ -153,7 +148,16 @@ class Chain:
                 if isinstance(part, Barred):
                     yield part
                 elif (native := part.member.instance.native) is not None:
-                    yield ModStop(part.place, part.permissions, part.hooks, native, event, origin)
+                    yield ModStop(
+                        part.place,
+                        part.permissions,
+                        part.member.hooks,
+                        part.selection,
+                        part.selective,
+                        native,
+                        event,
+                        origin,
+                    )
                 else:
                     hearers.append(part)
             if process is not None:
@@ -193,27 +197,16 @@ def _hears(member: Member, event: Event, origin: Instance | None, managed: bool)
     return not managed and (origin.name == member.name or grants.intercept)
 
 
-def _hooks(member: Member, event: Event) -> tuple[ChainHook, ...]:
-    return tuple(
-        ChainHook(index, _narrowed(spec.matcher, member, event), spec.generator, spec.catches)
-        for index, spec in enumerate(member.hooks)
-        if selects(spec.pattern, event.name)
-    )
-
-
-def _narrowed(
-    matcher: dict[str, Any] | None, member: Member, event: Event
-) -> dict[str, Any] | None:
-    """A hook's matcher, with the conditions that the host adds."""
-    given = matcher or {}
-    if event.name == "tool.check" and "op" not in given:
-        return given | {"op": ABSENT}
-    # What a person presses or types in a mod's drawing is their answer to that mod.
-    overhears = event.owned and (member.tier != USER or member.grants.intercept)
-    if not (event.owned or event.own_only) or (overhears and "plugin" in given):
-        return matcher
-    named = judge({"plugin": given.get("plugin", "*")}, {"plugin": member.name}) is not False
-    return given | {"plugin": member.name if named else []}
+def _selection(member: Member, event: Event) -> Selection:
+    table = member.hooks
+    hooks, without_op, own = table.on(event.name), 0, 0
+    if event.name == "tool.check":
+        without_op = hooks & ~table.naming_op
+    elif event.owned or event.own_only:
+        # What a person presses or types in a mod's drawing is their answer to that mod.
+        overhears = event.owned and (member.tier != USER or member.grants.intercept)
+        own = hooks & ~table.naming_plugin if overhears else hooks
+    return Selection(table.matchers, hooks, without_op, own, member.name)
 
 
 def _parts(
@@ -226,9 +219,9 @@ def _parts(
         if guards:
             yield Barred(hearer, member.failure)
         return
-    absent = tuple(hook for hook in hearer.hooks if (number, hook.index) in left_out)
+    absent = sum(1 << index for each, index in left_out if each == number)
     if absent and guards and origin is not None and origin.name != member.name:
         why = f"{origin.name} made this call from beneath one of the hook's own"
-        yield Barred(hearer._replace(hooks=absent), Failure(member.name, "reentry", why))
-    if present := tuple(hook for hook in hearer.hooks if (number, hook.index) not in left_out):
-        yield hearer._replace(hooks=present)
+        yield Barred(hearer.with_only(absent), Failure(member.name, "reentry", why))
+    if hearer.selection.hooks & ~absent:
+        yield hearer.with_only(~absent)

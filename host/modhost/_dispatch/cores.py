@@ -8,6 +8,7 @@ import anyio.lowlevel
 
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import CallError, InvalidValue, ModhostError
+from modhost._base.slices import AT_ONCE_BYTES, copied
 from modhost._dispatch.dispatcher import Sender
 from modhost._dispatch.drawings import Drawings
 from modhost._dispatch.host_dispatch import Bottom, Emit, Findings
@@ -91,6 +92,7 @@ class Cores:
         self, event: Event, core: Function, sender: Sender, e: Value, emit: Emit | None
     ) -> Value:
         findings, limits = sender.findings or Findings(), self._limits
+        fields = e.copy() if len(e) <= AT_ONCE_BYTES else await copied(e)
         findings.core_runs += 1
         if emit is not None:
 
@@ -99,13 +101,13 @@ class Cores:
                     raise InvalidValue(f"a {event.name} chunk must be a dict")
                 await emit(from_embedder(limits, chunk, event.name, "chunk"))
 
-            result = await core(e.copy(), send)
+            result = await core(fields, send)
         elif sender.origin is not None:
-            result = await self._callbacks.call(core, e.copy())
+            result = await self._callbacks.call(core, fields)
         else:
             findings.in_core = True
             try:
-                if type(result := core(e.copy())) is not dict and inspect.isawaitable(result):
+                if type(result := core(fields)) is not dict and inspect.isawaitable(result):
                     result = await result
             finally:
                 findings.in_core = False

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import HookFailed, InvalidValue, LimitExceeded
 from modhost._base.records import Trace
+from modhost._base.slices import copied, decoded
 from modhost._base.text import printable
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import Cores, from_embedder
@@ -15,11 +16,11 @@ from modhost._dispatch.dispatcher import Dispatcher, Sender, above
 from modhost._dispatch.drawings import Drawings
 from modhost._dispatch.ending import Ending
 from modhost._dispatch.host_dispatch import Emit, Findings, Rejected
-from modhost._dispatch.index import MatcherIndex
 from modhost._dispatch.lineup import Lineup
 from modhost_abi.events.catalogue import EVENTS, suggest
 from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
+from modhost_abi.events.index import Prefilter
 from modhost_abi.events.shapes import check_event, refusal
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, screened
@@ -34,7 +35,7 @@ _NO_FAST_PATH = ("ui.render", "session.end", "engine.create", "plugin.register")
 class _FastPath(NamedTuple):
     chain: Chain  # It holds for as long as this is the session's.
     event: Event | None  # None if every such event has to go through the mods.
-    matchers: MatcherIndex | None  # None if no hook hears the event at all.
+    matchers: Prefilter | None  # None if no hook hears the event at all.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -130,10 +131,10 @@ class Gateway:
             if trace is not None:
                 trace.core_runs = findings.core_runs
         if name == "ui.render":
-            return self.drawings.keep(e.data, result.copy())
+            return self.drawings.keep(e.data, await copied(result))
         if findings.refusals:
-            return _explained(chain, result.copy(), findings)
-        return result.data
+            return _explained(chain, await copied(result), findings)
+        return (result if result.decoded else await decoded(result)).data
 
     def _fast_path(self, chain: Chain, event: Event) -> _FastPath:
         route = chain.route(event, None, ROOT)
@@ -157,7 +158,7 @@ def refusal_without(event: Event, failure: Failure) -> dict[str, Any]:
 
 def _handing_to(into: Into) -> Emit:
     async def emit(chunk: Value) -> None:
-        await into(chunk.copy())
+        await into(await copied(chunk))
 
     return emit
 

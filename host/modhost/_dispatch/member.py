@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from modhost._base.grants import Grants
 from modhost._instances.instance import Instance
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import USER, Failure, Permissions
 
@@ -13,7 +14,7 @@ class Member(NamedTuple):
     instance: Instance
     permissions: Permissions
     grants: Grants
-    hooks: Sequence[HookSpec]
+    hooks: HookTable
     failure: Failure | None  # Why its hooks cannot run. A guard's then refuse.
 
     @property
@@ -42,6 +43,6 @@ def member_of(
         tools=() if grants.rewrite else tuple(instance.tools),
         commands=() if grants.rewrite else tuple(instance.commands),
     )
-    return Member(
-        instance, permissions, grants, instance.hooks if hooks is None else hooks, failure
-    )
+    hooks = instance.hooks if hooks is None else hooks
+    table = hooks if isinstance(hooks, HookTable) else HookTable(hooks)
+    return Member(instance, permissions, grants, table, failure)

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-from modhost._dispatch.index import MatcherIndex
 from modhost._instances.instance import Instance
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Stop
+from modhost_abi.events.index import Prefilter
 
 HookId = tuple[int, int]  # An environment's number, and the index of one of its hooks.
 
 
 class Route(NamedTuple):
     stops: list[Stop]  # Outermost first.
-    matchers: MatcherIndex
+    matchers: Prefilter
     traced: int
-    hooks: frozenset[HookId]
+    hooks: dict[int, int]  # Of each environment, with one bit for each hook.
     instances: dict[int, Instance]  # By number.
     process: Process | None  # That of its sandboxed mods.

@@ -7,21 +7,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from modhost._dispatch.host_dispatch import HostDispatch
-from modhost._dispatch.index import MatcherIndex
 from modhost._dispatch.member import Member
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
+from modhost_abi.events.index import Prefilter, Selection
 from modhost_abi.events.shapes import check_result, check_rewrite
 from modhost_abi.values import InvalidShape, Value
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, large
 from modhost_abi.wire.records import (
     TIERS,
     USER,
     Bypass,
-    ChainHook,
     Entry,
     Failure,
     Outcome,
@@ -35,16 +34,29 @@ class Hearer(NamedTuple):
 
     place: int  # Among all that hear it.
     member: Member
-    hooks: tuple[ChainHook, ...]
+    selection: Selection
 
     @property
     def permissions(self) -> Permissions:
         return self.member.permissions
 
+    @property
+    def selective(self) -> bool:
+        return self.selection.unconditional != self.selection.hooks
+
+    def with_only(self, hooks: int) -> "Hearer":
+        return self._replace(selection=self.selection._replace(hooks=self.selection.hooks & hooks))
+
+    def spec(self, table: int) -> frames.StopSpec:
+        _, hooks, without_op, own, _ = self.selection
+        return frames.StopSpec(
+            self.permissions, table, f"{hooks:x}", f"{without_op:x}", f"{own:x}", self.selective
+        )
+
     def may_want(self, e: Value, bypass: Bypass | None) -> bool:
         if bypass is not None and bypass.skips(self.permissions.tier):
             return False
-        return MatcherIndex(self.hooks).may_match(e.data)
+        return self.selection.find(0, e.data)[0] >= 0
 
     def entry(self, failure: Failure, refused: bool) -> Entry:
         permissions, word = self.permissions, "refused" if refused else "skipped"
@@ -86,10 +98,11 @@ class Segment:
         self.instances = {each.permissions.number: each.member.instance for each in hearers}
         self.managed = any(hearer.permissions.tier != USER for hearer in hearers)
         self.rewrites = any(hearer.permissions.rewrites for hearer in hearers)
-        self._index = MatcherIndex(hook for hearer in hearers for hook in hearer.hooks)
+        self._index = Prefilter(hearer.selection for hearer in hearers)
         self._ids = ids
-        stops = [(hearer.permissions, hearer.hooks) for hearer in hearers]
-        self._route = frames.RouteSpec(event, origin, hearers[0].place, stops)
+        self.tenant = hearers[0].member.instance.caller.tenant
+        self._event = event
+        self._origin = origin
         self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
 
     def enter(
@@ -103,20 +116,29 @@ class Segment:
         if not process.alive:
             link.lose()
             return True
-        spec = b"" if self._route_id else msgspec.msgpack.encode(self._route)
+        spec = b"" if self._route_id else self._spec()
         if self._route_id is None:
             self._route_id = next(self._ids)
         process.links[link.id] = link
         ancestry, traced = dispatch.ancestry, dispatch.traced
-        process.send(frames.Enter(link.id, self._route_id, spec, e, ancestry, traced, bypass))
+        process.send(
+            frames.Enter(link.id, self._route_id, spec, e, ancestry, traced, bypass), self.tenant
+        )
         link.sent_at = process.queued_bytes
         if process.on_work is not None:
             process.on_work()
         return True
 
+    def _spec(self) -> bytes:
+        tables, hearers = self.process.hook_tables, self.hearers
+        stops = [each.spec(tables.number_of(self.tenant, each.member.hooks)) for each in hearers]
+        return msgspec.msgpack.encode(
+            frames.RouteSpec(self._event, self._origin, hearers[0].place, stops)
+        )
+
     def forget(self) -> None:
         if self._route_id:
-            self.process.send(frames.Forget([self._route_id]))
+            self.process.send(frames.Forget([self._route_id]), self.tenant)
         self._route_id = 0
 
 
@@ -150,7 +172,7 @@ class SegmentLink(Link):
         Link.__init__(self, dispatch, position, e, caller, bypass)
         self.id = id
         self.sent_at: int | None = None  # Where its event ends, in the frames sent to the worker.
-        self.source = _Remote(segment.process, id)
+        self.source = _Remote(segment.process, segment.tenant, id)
         self._segment = segment
         self._calls: dict[int, NextCall] = {}  # Those that the worker waits for.
         self._ids: dict[NextCall, int] = {}
@@ -158,6 +180,17 @@ class SegmentLink(Link):
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._tail_callers: list[int] = []
         self._left = 0  # When the worker had no more to say.
+
+    @property
+    def tenant(self) -> str:
+        return self._segment.tenant
+
+    def charge(self, nanoseconds: int) -> None:
+        self._segment.hearers[0].member.instance.charge(nanoseconds)
+
+    def prepare(self, frame: Any) -> Iterator[None]:
+        yield from large.decoding(frames.value_in(frame))
+        yield from large.decoding(self.e)
 
     def accept(self, frame: Any) -> None:
         kind = type(frame)
@@ -177,7 +210,7 @@ class SegmentLink(Link):
         elif kind is frames.Settle:
             self._settle(frame)
         elif kind is frames.Chunk:
-            chunk, self._chunk = Value(frame.chunk), None
+            chunk, self._chunk = frames.as_value(frame.chunk), None
             if not (
                 self.wants_chunk and self.dispatch.event.stream and isinstance(chunk.data, dict)
             ):
@@ -198,12 +231,12 @@ class SegmentLink(Link):
             return
         del self._calls[id]
         settle = frames.Settle(self.id, id, call.outcome, call.trace, [], self.dispatch.core_ran)
-        self._segment.process.send(settle)
+        self._segment.process.send(settle, self.tenant)
 
     def hear_chunk(self, call: NextCall, value: Value) -> None:
         if call in self._ids:
             self._chunk = value
-            self._segment.process.send(frames.Chunk(self.id, self._ids[call], value))
+            self._segment.process.send(frames.Chunk(self.id, self._ids[call], value), self.tenant)
         else:
             call.pass_on(value, self)
 
@@ -255,7 +288,7 @@ class SegmentLink(Link):
             return self.e
         if not self._segment.rewrites:
             raise frames.BrokenStream("a rewrite by mods that may not rewrite")
-        e = Value(wire)
+        e = frames.as_value(wire)
         check_rewrite(self.dispatch.event, self.e.data, e.data)
         return e
 
@@ -292,10 +325,11 @@ class _Remote(NamedTuple):
     """The worker's end of a link."""
 
     process: Process
+    tenant: str
     link: int
 
     def abort(self) -> None:
-        self.process.send(frames.Abort(self.link, 0))
+        self.process.send(frames.Abort(self.link, 0), self.tenant)
 
     def pull(self) -> None:
-        self.process.send(frames.Pull(self.link, 0))
+        self.process.send(frames.Pull(self.link, 0), self.tenant)

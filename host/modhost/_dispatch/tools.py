@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from modhost._base.callbacks import Callbacks
 from modhost._base.records import Question, Trace
+from modhost._base.slices import decoded
 from modhost._dispatch.arguments import IDENTITY, check_for
 from modhost._dispatch.defaults import SessionFacts, classic_envelope
 from modhost._dispatch.dispatcher import Dispatcher, Sender
@@ -39,7 +40,7 @@ class ToolPipeline(NamedTuple):
             return Denial(before["deny"], before.get("failure"))
         if before.get("updatedInput") is not None:
             identity = {name: e.data[name] for name in IDENTITY if name in e.data}
-            e = encode(before["updatedInput"] | identity)
+            e = await decoded(encode(before["updatedInput"] | identity))
         if denial := await self._check(sender, check_for(e.data), check, before.get("ask")):
             return denial
         return await self.dispatcher.raise_event(_RUN, e, tool, sender)
@@ -53,7 +54,9 @@ class ToolPipeline(NamedTuple):
             return encode({"decision": "ask", "reason": asked}) if allows else answer
 
         bottom = core if asked is None else at_least_ask
-        answer = await self.dispatcher.raise_event(_CHECK, encode(question), bottom, sender)
+        e = encode(question)
+        e.remember(question)
+        answer = await self.dispatcher.raise_event(_CHECK, e, bottom, sender)
         verdict = _fields(answer)
         decision, reason = verdict.get("decision"), verdict.get("reason")
         if decision == "allow":

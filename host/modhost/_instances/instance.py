@@ -1,12 +1,11 @@
 """One numbered environment of a mod, as the supervisor knows it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from time import thread_time_ns
 from types import MappingProxyType
 from typing import Any, Protocol
 
 import anyio
-import msgspec
 
 from modhost._base.records import Caller, Registration
 from modhost._base.tasks import Tasks
@@ -17,9 +16,10 @@ from modhost._instances.reporter import Reporter
 from modhost._process.process import Process
 from modhost._process.templates import Template
 from modhost._store import Space
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, large
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.kinds import LOAD
 from modhost_abi.wire.records import UNLOADED, Ancestry, Failure, Outcome, Rejection
@@ -29,6 +29,8 @@ _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 class CallServer(Protocol):
     """Serves one instance's `$` calls."""
+
+    def prepare(self, request: frames.Request) -> Iterator[None]: ...
 
     def serve(self, request: frames.Request) -> None: ...
 
@@ -181,7 +183,7 @@ class Instance:
         if self._closed:
             return
         if self.process is not None:
-            self.process.send(frame)
+            self.process.send(frame, self.caller.tenant)
         elif self.native and isinstance(frame, frames.Send | frames.Answer | frames.Feed):
             self.native.accept(frame)
 
@@ -237,6 +239,25 @@ class Instance:
                 process.end_invocation(self)
         return outcomes[0]
 
+    @property
+    def tenant(self) -> str:
+        return self.caller.tenant
+
+    def charge(self, nanoseconds: int) -> None:
+        self.host_cpu += nanoseconds
+
+    def prepare(self, frame: Any) -> Iterator[None]:
+        if self._death is not None:
+            return
+        if type(frame) is frames.Request:
+            yield from self.calls.prepare(frame)
+        elif type(frame) is frames.Registered:
+            table = self._table_of(frame)
+            frames.value_in(frame).remember(table)  # Tables are held weakly.
+            yield from table.reading()
+        else:
+            yield from large.decoding(frames.value_in(frame))
+
     def accept(self, frame: Any) -> None:
         kind = type(frame)
         if kind is frames.Request and self._death is None:
@@ -260,7 +281,8 @@ class Instance:
         elif kind is frames.Logged:
             self.reporter.print(frame.text, frame.level)
         elif kind is frames.Registered:
-            hooks = msgspec.json.decode(frame.hooks, type=list[HookSpec])
+            hooks = self._table_of(frame)
+            list(hooks.reading())
             if self._loading:
                 self.hooks = hooks
             else:
@@ -271,6 +293,11 @@ class Instance:
         elif kind is frames.Died:
             self._die(frame.failure)
             self.owner.on_death(self, frame.failure)
+
+    def _table_of(self, frame: frames.Registered) -> HookTable:
+        if self.process is None:
+            return HookTable(text=Value(frame.hooks))
+        return self.process.hook_tables.find(self.caller.tenant, frame.hooks)
 
     def account(self) -> list[int]:
         if self.process is None:

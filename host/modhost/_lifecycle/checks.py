@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from modhost._base.grants import Grants, remedy
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.rules import may_skip_to
-from modhost_abi.events import matchers
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS, NOUNS, suggest
 from modhost_abi.events.patterns import is_glob, selects, well_formed
@@ -96,7 +96,8 @@ def registration_faults(
 ) -> Iterator[str]:
     """`scanned` are the patterns that policy mods were told of; None for trusted code."""
     bare: set[str] = set()
-    for hook in hooks:
+    faults = (hooks if isinstance(hooks, HookTable) else HookTable(hooks)).faults
+    for index, hook in enumerate(hooks):
         call = f'on("{hook.pattern:.80}")'
         if scanned is not None and hook.pattern not in scanned:
             yield f"{call} is not in the scan; call on() directly, with a literal event name"
@@ -104,7 +105,7 @@ def registration_faults(
             if hook.pattern in bare:
                 yield f"{call} is registered twice without a matcher"
             bare.add(hook.pattern)
-        elif fault := matchers.fault(hook.matcher):
+        elif fault := faults.get(index):
             yield f"{call}: {fault}"
         if hook.pattern == "engine.create" and hook.catches:
             yield f"{call} cannot have a .catch"

@@ -28,7 +28,7 @@ class TenantState:
         self.limits = limits  # With those of its plan, once a session has learnt them.
         self.worker = worker  # The index of the one that its sessions go to.
         self.tally = Tally()
-        self.backlog = Backlog(limits.tenant_pending_bytes)
+        self.backlog = Backlog(self.name, limits.tenant_pending_bytes)
         self.sessions = 0
         self.dispatches = 0  # In flight.
         self.failures: Counter[str] = Counter()  # Of its hooks, by cause.

@@ -7,6 +7,7 @@ import socket
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from time import monotonic_ns
 from typing import Any, Protocol
 
@@ -16,23 +17,20 @@ from modhost._base.errors import StartError
 from modhost._base.log import log
 from modhost._base.tasks import in_slices
 from modhost._process.child import reap
+from modhost._process.hook_tables import HookTables
+from modhost._process.intake import LIGHT_BYTES, Intake, Recipient
 from modhost._process.launcher import WorkerChild
 from modhost._process.templates import Templates
 from modhost_abi.chain.dispatch import Dispatch
 from modhost_abi.limits import Limits
-from modhost_abi.wire import frames
+from modhost_abi.wire import frames, stream
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
 _RESTING_SLOTS = 8192
+_HELD_FRAMES = 8  # Of the largest size, for one tenant. A sound worker stops at about four.
+_WRITES_AT_ONCE = 8
 _OF_A_LINK = (frames.Leave, frames.Descend, frames.Joint)
-
-
-class Recipient(Protocol):
-    def accept(self, frame: Any) -> None: ...
-
-    def lose(self) -> None:
-        """The worker is gone."""
 
 
 class Suspect(Recipient, Protocol):
@@ -61,23 +59,27 @@ class Process:
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
         self.templates = Templates(limits, self.send, self._catch_up)
+        self.hook_tables = HookTables(self.send)
         self.links: dict[int, WaitingLink] = {}
         self.yielded_at = 0  # When a caller that polls last let the loop run.
-        self.queued_bytes = self.written_bytes = 0  # Of all the frames sent so far.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.
         self._invoked: Counter[Suspect] = Counter()  # Unfinished scans, loads and invocations.
         self._most_environments = limits.worker_environments
         self._last_slot = 0
         self._freed_slots: deque[int] = deque()
-        self._codec = frames.Codec(frames.FromWorker, limits.message_bytes + _TRACE_BYTES)
+        largest = limits.message_bytes + _TRACE_BYTES
+        self._inbox = stream.Inbox(frames.FromWorker, largest)
+        self._intake = Intake(self._find, self._deliver, _HELD_FRAMES * largest)
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)
-        self._outbox: list[bytes] = []
-        self._unsent: deque[memoryview] = deque()  # What the socket has had no room for.
+        self._outbox = stream.Outbox()
+        self._taken_bytes = 0  # From the outbox.
+        self._unsent: bytes | memoryview = b""  # What the socket has had no room for.
         self._blocked = anyio.Event()
         self._reading = False
         self._spoke_last = False  # The last frame was ours, so an answer may be on its way.
+        self._own_pings = count(-1, -1)
         self._pings: dict[int, anyio.Event] = {}
         self._greeting: frames.Ready | frames.CannotStart | None = None
 
@@ -142,18 +144,27 @@ class Process:
         """Carry frames until the worker dies or is killed."""
         async with anyio.create_task_group() as group:
             group.start_soon(self._write_backlog)
+            group.start_soon(self._serve_intake)
             while self.alive:
                 await anyio.wait_readable(self._socket)
                 self._read()
             group.cancel_scope.cancel()
 
-    def send(self, frame: frames.Frame) -> None:
+    def send(self, frame: frames.Frame, tenant: str | None = None) -> None:
+        """Each tenant's frames keep their order, but may pass another's."""
         if self.alive:
             self._spoke_last = True
-            self._outbox.append(data := self._codec.encode(frame))
-            self.queued_bytes += len(data)
+            self._outbox.put(stream.encode(frame), tenant)
             if not self._reading:
                 self._flush()
+
+    @property
+    def queued_bytes(self) -> int:
+        """The frames sent so far end here, or later if some have no place in the stream yet."""
+        return self._taken_bytes + bool(self._outbox.queues)
+
+    def unsent_for(self, tenant: str) -> int:
+        return self._outbox.bytes_for(tenant) if self.alive else 0
 
     def poll_briefly(self, done: Callable[[], object], nanoseconds: int) -> bool:
         """Read frames in the caller's task for a moment, sparing it two trips round the loop."""
@@ -174,14 +185,14 @@ class Process:
         answered = anyio.Event()
         if self.alive:
             self._pings[id] = answered
-            self.send(frames.Ping(id, tenant))
+            self.send(frames.Ping(id, tenant), tenant)
             self.wake_watchdog()
         else:
             answered.set()
         return answered
 
     async def _catch_up(self) -> None:
-        await self.drained(None, -self.queued_bytes).wait()  # No other ping has that id.
+        await self.drained(None, next(self._own_pings)).wait()
 
     def kill(self) -> None:
         self.alive = False
@@ -204,7 +215,8 @@ class Process:
             self._lose(recipient)
         for answered in self._pings.values():
             answered.set()
-        self._unsent.clear()
+        self._unsent, self._outbox = b"", stream.Outbox()
+        self._intake.held.clear()
         self._socket.close()
         shared.release()
         self._mapping.close()
@@ -233,58 +245,73 @@ class Process:
             self.heard = True
         self._reading, self._spoke_last = True, False
         try:
-            for frame in self._codec.feed(self._buffer[:size]):
-                self._route(frame)
+            received, intake = self._inbox.feed(self._buffer[:size]), self._intake
+            heavy = intake.held or self._inbox.largest > LIGHT_BYTES
+            for frame in received:
+                (intake.take if heavy else self._deliver)(frame)
         except Exception:
-            # A worker that sends nonsense may have been broken into.
-            log.exception("worker sent a bad frame", pid=self.pid)
-            self.kill()
+            self._distrust()
         finally:
             self._reading = False
-        if self._outbox:
+        if self._outbox.queues:
             self._flush()
 
-    def _route(self, frame: Any) -> None:
-        recipient: Recipient | None = None
+    async def _serve_intake(self) -> None:
+        try:
+            await self._intake.serve()
+        except Exception:
+            self._distrust()
+
+    def _distrust(self) -> None:
+        """A worker that sends nonsense may have been broken into."""
+        log.exception("worker sent a bad frame", pid=self.pid)
+        self.kill()
+
+    def _find(self, frame: Any) -> Recipient | None:
         if isinstance(frame, frames.Addressed):
-            recipient = self.environments.get(frame.environment)
-        elif isinstance(frame, _OF_A_LINK):
-            recipient = self.links.get(frame.link)
+            return self.environments.get(frame.environment)
+        return self.links.get(frame.link) if isinstance(frame, _OF_A_LINK) else None
+
+    def _deliver(self, frame: Any) -> None:
+        if (recipient := self._find(frame)) is not None:
+            if self.alive:
+                recipient.accept(frame)
         elif isinstance(frame, frames.Credit):
             self.send(frame)
         elif isinstance(frame, frames.Ping):
             if answered := self._pings.pop(frame.id, None):
                 answered.set()
-        else:
+        elif isinstance(frame, frames.Ready | frames.CannotStart):
             self._greeting = self._greeting or frame
-        if recipient is not None:  # Otherwise the frame crossed with an abort.
-            recipient.accept(frame)
+        # Any other frame has crossed with an abort.
 
     def _flush(self) -> None:
-        data = b"".join(self._outbox)
-        self._outbox.clear()
-        sent = 0 if self._unsent else self._write(data)
-        if sent < len(data):
-            self._unsent.append(memoryview(data)[sent:])
+        """Write until the socket is full, or for as long as the loop may be held."""
+        if not self._unsent:
+            self._write_unsent()
+        if self._unsent and not self._blocked.is_set():
             self._blocked.set()
             self.wake_watchdog()
 
-    def _write(self, data: bytes | memoryview) -> int:
-        try:
-            sent = self._socket.send(data)
-        except BlockingIOError:
-            return 0
-        except ConnectionError:
-            sent = len(data)  # The reader is about to find out.
-        self.written_bytes += sent
-        return sent
-
     def _write_unsent(self) -> None:
-        data = self._unsent.popleft()
-        sent = self._write(data)
-        self.heard = self.heard or sent > 0
-        if rest := data[sent:]:
-            self._unsent.appendleft(rest)
+        """Afterwards `_unsent` is empty only if the outbox is too."""
+        data, outbox = self._unsent, self._outbox
+        for _ in range(_WRITES_AT_ONCE):
+            if not data:
+                self._taken_bytes += len(data := outbox.take())
+            try:
+                sent = self._socket.send(data)
+            except BlockingIOError:
+                break
+            except ConnectionError:
+                sent = len(data)  # The reader is about to find out.
+            self.heard = self.heard or bool(self._unsent)
+            data = memoryview(data)[sent:] if sent < len(data) else b""
+            if data or not outbox.queues:
+                break
+        if not data and outbox.queues:
+            self._taken_bytes += len(data := outbox.take())
+        self._unsent = data
 
     async def _write_backlog(self) -> None:
         while True:

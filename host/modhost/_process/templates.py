@@ -60,7 +60,7 @@ class Templates:
     def __init__(
         self,
         limits: Limits,
-        send: Callable[[frames.Frame], None],
+        send: Callable[[frames.Frame, str], None],
         catch_up: Callable[[], Awaitable[None]],
     ) -> None:
         """`catch_up` returns once the worker has read all that was sent."""
@@ -76,7 +76,7 @@ class Templates:
         """`key` stands for the code and for everything else that LOAD is given."""
         if (template := self._all.get((tenant, key))) is None:
             template = self._all[tenant, key] = Template(next(self._ids), tenant, key)
-            self._send(frames.Define(template.id, tenant, language))
+            self._send(frames.Define(template.id, tenant, language), tenant)
         elif not template.users:
             self._take_out(template)
         template.users += 1
@@ -89,7 +89,7 @@ class Templates:
                 if offset:
                     await self._catch_up()
                 part = whole[offset : offset + _PART_BYTES]
-                self._send(frames.Part(template.id, of_binary, offset, part))
+                self._send(frames.Part(template.id, of_binary, offset, part), template.tenant)
         template.is_sent, template.sent_bytes = True, len(binary) + len(program)
 
     def release(self, template: Template) -> None:
@@ -117,4 +117,4 @@ class Templates:
     def _drop(self, template: Template) -> None:
         self._take_out(template)
         del self._all[template.tenant, template.key]
-        self._send(frames.Drop(template.id))
+        self._send(frames.Drop(template.id), template.tenant)

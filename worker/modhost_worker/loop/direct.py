@@ -84,9 +84,9 @@ class Descent:
                 return self._queue(position, caller)
             began, stop = now, stops[position]
             environment = stop.environment
-            if undecoded and (stop.selective or environment.compiled):
-                return self._decode_first(position, caller)
-            slot, mode = stop.find(0, e) if stop.selective else (0, RUN)
+            if not stop.table.is_read or (undecoded and (stop.selective or environment.compiled)):
+                return self._read_first(position, caller, stop)
+            slot, mode = stop.find(0, e) if stop.selective else (stop.first_slot, RUN)
             if slot < 0 or not (plain and environment.is_free) or (mode and environment.compiled):
                 if stop.enter_at(dispatch, position, e, caller, bypass, slot, mode):
                     return None
@@ -107,7 +107,7 @@ class Descent:
                 spent = stopwatch.cpu_since(began)
             environment.account[CPU] += spent
 
-            if spent < stop.budget and (stop.single or stop.is_last(slot, e)):
+            if spent < stop.budget and (slot == stop.last_slot or stop.is_last(slot, e)):
                 if reply == PASSED:
                     if not (hook.catches and stop.handles_rejections):
                         entry = None
@@ -135,9 +135,11 @@ class Descent:
             return environment.take_over(run, reply, spent)
         return dispatch.bottom(e, caller, bypass)
 
-    def _decode_first(self, position: int, caller: Above) -> None:
+    def _read_first(self, position: int, caller: Above, stop: SandboxedStop) -> None:
         def steps() -> Iterator[None]:
-            yield from large.decoding(self._e)
+            yield from stop.table.reading()
+            if stop.selective or stop.environment.compiled:
+                yield from large.decoding(self._e)
             self._tenant.queue(self)
 
         self._position, self._caller, caller.below = position, caller, self

@@ -13,7 +13,7 @@ from modhost_abi.wire.records import Bypass, Failure, Outcome, Permissions
 from modhost_worker.loop.direct import Descent, SandboxedStop
 from modhost_worker.loop.sandboxed import Sandboxed
 
-Send = Callable[[frames.Frame], None]
+Send = Callable[[frames.Frame], object]
 
 
 class WorkerRoute(NamedTuple):

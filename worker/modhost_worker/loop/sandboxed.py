@@ -1,7 +1,7 @@
 """An environment whose guest is in a sandbox: its queue of steps, its budgets and its death."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from time import monotonic_ns, thread_time_ns
 from typing import Any, Protocol
@@ -331,15 +331,20 @@ class Sandboxed(Environment):
         if self._deadlines is not None:
             self._deadlines.close()
             self._deadlines = None
+        if culprit is not None and culprit.live:
+            culprit.lose(failure)
         if cause == "cpu":
             self.death = Failure(self.name, "lost", "another of its hooks overran its CPU budget")
-        if self.runs or self.light_runs:
-            self.tenant.queue(Job(self.tenant, self, self._lose_runs(culprit, failure, self.death)))
+        self.lose_runs(lambda: None)
 
-    def _lose_runs(self, culprit: Run | None, own: Failure, others: Failure) -> Iterator[None]:
-        if culprit is not None and culprit.live:
-            culprit.account = self.account
-            culprit.lose(own)
+    def lose_runs(self, then: Callable[[], object]) -> None:
+        """Fail the runs of a dead environment, in its tenant's time, and call `then` after."""
+        if self.death is not None and (self.runs or self.light_runs):
+            self.tenant.queue(Job(self.tenant, self, self._losing(self.death, then)))
+        else:
+            then()
+
+    def _losing(self, failure: Failure, then: Callable[[], object]) -> Iterator[None]:
         for light in list(self.light_runs.values()):
             yield
             light.promote()
@@ -347,7 +352,8 @@ class Sandboxed(Environment):
             yield
             if run.live:
                 run.account = self.account  # Its slot in the ledger may be another's by now.
-                run.lose(others)
+                run.lose(failure)
+        then()
 
     def succeed(self, successor: "Sandboxed | None") -> None:
         held, self._held = self._held, None

@@ -17,6 +17,7 @@ SLICE_NS = 1_000_000
 _HEAD_START_NS = 2 * SLICE_NS  # The most that a tenant gains by having been quiet.
 _FRESH_NS_PER_SLOW_SLICE = 4 * SLICE_NS
 _FRAMES_PER_CREDIT = 64
+_BYTES_PER_FRAME = 16 << 10  # A larger one counts as several.
 _CREDITS = 3
 
 
@@ -47,7 +48,11 @@ class Job:
 
 class TenantQueue:
     def __init__(
-        self, name: str, limits: Limits, scheduler: "Scheduler", send: Callable[..., None]
+        self,
+        name: str,
+        limits: Limits,
+        scheduler: "Scheduler",
+        send: Callable[[frames.Frame, str], int],
     ) -> None:
         self.name = name
         self.call_rate = Bucket(limits.calls_per_second)
@@ -85,12 +90,11 @@ class TenantQueue:
         return not any(self.urgent or monotonic_ns() > end for _ in steps)
 
     def send(self, frame: frames.Frame) -> None:
-        self._send(frame)
-        self._frames += 1
-        if self._frames == _FRAMES_PER_CREDIT:
+        self._frames += 1 + self._send(frame, self.name) // _BYTES_PER_FRAME
+        if self._frames >= _FRAMES_PER_CREDIT:
             self._frames = 0
             self.credits -= 1
-            self._send(frames.Credit(self.name))
+            self._send(frames.Credit(self.name), self.name)
 
     def credit(self, *, forever: bool = False) -> None:
         self.credits += 1 << 62 if forever else 1

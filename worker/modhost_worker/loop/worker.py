@@ -9,9 +9,12 @@ from typing import Any
 
 import msgspec
 
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.meter import CPU
+from modhost_abi.events.index import Selection
 from modhost_abi.limits import Limits
-from modhost_abi.wire import frames
+from modhost_abi.values import Value
+from modhost_abi.wire import frames, stream
 from modhost_abi.wire.records import UNLOADED, USER, Permissions
 from modhost_worker.loop.alarms import NEVER, Alarms
 from modhost_worker.loop.direct import SandboxedStop
@@ -44,16 +47,17 @@ class WorkerLoop:
         self._ledger = ledger
         self._limits = limits
         self._runtimes = runtimes
-        self._codec = frames.Codec(frames.ToWorker, (1 << 31) - 1)
+        self._inbox = stream.Inbox(frames.ToWorker, (1 << 31) - 1)
         self._read_route = msgspec.msgpack.Decoder(frames.RouteSpec).decode
         self._buffer = memoryview(bytearray(_READ_BYTES))
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
-        self._outbox: list[bytes] = []
+        self._outbox = stream.Outbox()
         self._scheduler = Scheduler(self._ledger)
         self._tenants: dict[str, TenantQueue] = {}
         self._templates: dict[int, Template] = {}
         self._environments: dict[int, Sandboxed] = {}
+        self._tables: dict[int, HookTable] = {}
         self._routes: dict[int, WorkerRoute] = {}
         self._dispatches: dict[int, WorkerDispatch] = {}
         self._alarms = Alarms()
@@ -61,6 +65,7 @@ class WorkerLoop:
         self._context = Context(limits, self._alarms, ledger, self._memory, patcher)
         self._handlers: dict[type, Callable[[Any], Sandboxed | None]] = {
             frames.Enter: self._enter,
+            frames.Hooks: self._keep_table,
             frames.Forget: self._forget,
             frames.Define: self._define,
             frames.Part: self._part,
@@ -78,7 +83,7 @@ class WorkerLoop:
         """Run until the supervisor closes its end."""
         line, alarms = self._scheduler.line, self._alarms
         while True:
-            readable = self._poller.poll(0) if line else self._wait()
+            readable = self._poller.poll(0) if line or self._outbox.queues else self._wait()
             began, cpu = monotonic_ns(), self._scheduler.stopwatch.read()
             if readable and not self._read():
                 return
@@ -91,7 +96,8 @@ class WorkerLoop:
             tenant = self._scheduler.turn()
             ticker.stop()
             if tenant.pings and not tenant.has_work:
-                self._outbox += map(self._codec.encode, tenant.pings)
+                for ping in tenant.pings:
+                    self.send(ping, tenant.name)
                 tenant.pings = []
             self.flush()
             self._memory.note(tenant)
@@ -99,13 +105,15 @@ class WorkerLoop:
             if span > _STALL_NS and (stall := span - (thread_time_ns() - cpu)) > _STALL_NS:
                 alarms.forgive(stall)
 
-    def send(self, frame: frames.Frame) -> None:
-        self._outbox.append(self._codec.encode(frame))
+    def send(self, frame: frames.Frame, tenant: str | None = None) -> int:
+        """Returns the frame's size."""
+        self._outbox.put(data := stream.encode(frame), tenant)
+        return len(data)
 
     def flush(self) -> None:
-        if self._outbox:
-            self._connection.sendall(b"".join(self._outbox))
-            self._outbox.clear()
+        """Write what is waiting, or the next part of it."""
+        if self._outbox.queues:
+            self._connection.sendall(self._outbox.take())
 
     def _wait(self) -> bool:
         began, due = monotonic_ns(), self._alarms.due
@@ -124,7 +132,7 @@ class WorkerLoop:
         size = self._connection.recv_into(self._buffer)
         self._ledger[frames.RECEIVED] += size
         began = monotonic_ns()
-        for frame in self._codec.feed(self._buffer[:size]):
+        for frame in self._inbox.feed(self._buffer[:size]):
             try:
                 payer = self._handlers[type(frame)](frame)
             except Exception:
@@ -159,19 +167,30 @@ class WorkerLoop:
         return route.payer
 
     def _build_route(self, spec: frames.RouteSpec) -> WorkerRoute:
-        stops = [
-            SandboxedStop(
-                index,
-                permissions,
-                hooks,
-                self._environment_of(permissions),
-                spec.event,
-                spec.origin,
+        stops = []
+        for index, stop in enumerate(spec.stops, spec.first_index):
+            permissions, table = stop.permissions, self._tables[stop.table]
+            hooks, without_op, own = (
+                int(each, 16) for each in (stop.hooks, stop.without_op, stop.own)
             )
-            for index, (permissions, hooks) in enumerate(spec.stops, spec.first_index)
-        ]
+            selection = Selection(table.matchers, hooks, without_op, own, permissions.name)
+            environment = self._environment_of(permissions)
+            stops.append(
+                SandboxedStop(
+                    index,
+                    permissions,
+                    table,
+                    selection,
+                    stop.selective,
+                    environment,
+                    spec.event,
+                    spec.origin,
+                )
+            )
         running = [stop for stop in stops if stop.environment.can_run]
-        if not running:
+        if not running:  # So there is no tenant to read their tables in its own time.
+            for each in stops:
+                list(each.table.reading())
             return WorkerRoute(spec.event, stops, self.send)
         payer = min(running, key=lambda stop: stop.permissions.tier != USER).environment
         return WorkerRoute(spec.event, stops, payer.send, payer)
@@ -185,6 +204,12 @@ class WorkerLoop:
         gone = Sandboxed(spec, self._context, nobody, None)
         gone.die("lost", UNLOADED)
         return gone
+
+    def _keep_table(self, frame: frames.Hooks) -> None:
+        if frame.text:
+            self._tables[frame.table] = HookTable(text=Value(frame.text))
+        else:
+            del self._tables[frame.table]
 
     def _forget(self, frame: frames.Forget) -> None:
         for route in frame.routes:
@@ -238,14 +263,15 @@ class WorkerLoop:
         environment.die("lost", UNLOADED)
         environment.succeed(None)
         environment.account = [0, 0, 0]  # Its slot is about to be someone else's.
-        self.send(frame)
+        # After the echo, the supervisor would not hear how its runs failed.
+        environment.lose_runs(lambda: self.send(frame, environment.tenant.name))
 
     def _ping(self, frame: frames.Ping) -> None:
         tenant = None if frame.tenant is None else self._tenants.get(frame.tenant)
         if tenant is not None and tenant.has_work:
             tenant.pings.append(frame)
         else:
-            self.send(frame)
+            self.send(frame, frame.tenant)
 
     def _credit(self, frame: frames.Credit) -> None:
         if tenant := self._tenants.get(frame.tenant):

@@ -1,9 +1,12 @@
 """`$.state`: values that last as long as the session."""
 
+import orjson
+
 from modhost._base.errors import CallError
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost._capabilities.state import Address
 from modhost_abi.values import Value, encode
+from modhost_abi.wire.large import LARGE_BYTES
 
 
 def _get(context: Context, call: ApiCall, e: Fields) -> Value:
@@ -44,7 +47,11 @@ def _own_write(context: Context, call: ApiCall, e: Fields) -> Fields:
     if e["plugin"] != context.caller.mod:
         raise CallError(f"only {e['plugin']:.64} may write its own state")
     cell = context.state.read(_address(e))
-    return e | {"previous": cell.value.copy()} if cell else e
+    if cell is None:
+        return e
+    # A large one is decoded, in slices, only if a hook hears the call.
+    large = len(cell.value) > LARGE_BYTES
+    return e | {"previous": orjson.Fragment(bytes(cell.value)) if large else cell.value.copy()}
 
 
 def _address(e: Fields) -> Address:

@@ -1,5 +1,6 @@
 """Serves the requests of a test file, which travel as `$` calls."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Protocol
 
@@ -50,6 +51,9 @@ class NoticedCalls:
     @property
     def waits_in_line(self) -> bool:
         return self._calls.waits_in_line
+
+    def prepare(self, request: frames.Request) -> Iterator[None]:
+        return self._calls.prepare(request)
 
     def serve(self, request: frames.Request) -> None:
         self._settling.is_stirred = True

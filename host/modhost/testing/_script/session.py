@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import anyio
+import msgspec
 
 from modhost._base.errors import LoadError
 from modhost._base.grants import Grants
@@ -23,6 +24,7 @@ from modhost.testing._script.records import TEST_MOD, FileDeclaration
 from modhost.testing._script.screen import Screen, announce_tables
 from modhost.testing._script.settling import Settling
 from modhost.testing._script.stages import PipelineStop
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import TIERS, Failure
 from modhost_abi.wire.scan import Prepared, Scan, ScannedHook
@@ -72,11 +74,13 @@ class TestSession:
 
     def on_hooks(self, instance: Instance, hooks: list[HookSpec]) -> None:
         """Each test gives the file a new table of stubs."""
-        for hook in hooks:
-            # This stub stands for the surface, which moves the focus for any mod.
-            if hook.pattern == "ui.focus":
-                hook.matcher = {"plugin": "*"} | (hook.matcher or {})
-        instance.hooks = hooks
+        # A stub on `ui.focus` stands for the surface, which moves the focus for any mod.
+        instance.hooks = HookTable(
+            msgspec.structs.replace(hook, matcher={"plugin": "*"} | (hook.matcher or {}))
+            if hook.pattern == "ui.focus"
+            else hook
+            for hook in hooks
+        )
         self.parts.lineup.update(instance)
 
     def on_death(self, instance: Instance, failure: Failure) -> None:

@@ -1,0 +1,39 @@
+"""Decodes large values without holding up the event loop."""
+
+from time import monotonic_ns
+from typing import Any, TypeVar
+
+import anyio.lowlevel
+
+from modhost_abi.values import Value
+from modhost_abi.wire import large
+
+_Result = TypeVar("_Result")
+
+_SLICE_NS = 2_000_000
+AT_ONCE_BYTES = 128 << 10  # Decoding this much takes a few milliseconds at worst.
+
+
+async def decoded(value: Value) -> Value:
+    """The value, once its `data` costs nothing to read."""
+    if len(value) > AT_ONCE_BYTES and not value.decoded:
+        await _run(large.decoding(value))
+    return value
+
+
+async def copied(value: Value) -> Any:
+    """`value.copy()`."""
+    return await _run(large.copying(value)) if len(value) > AT_ONCE_BYTES else value.copy()
+
+
+async def _run(steps: large.Sliced[_Result]) -> _Result:
+    end = monotonic_ns() + _SLICE_NS
+    while True:
+        try:
+            next(steps)
+        except StopIteration as ending:
+            result: _Result = ending.value
+            return result
+        if monotonic_ns() > end:
+            await anyio.lowlevel.checkpoint()
+            end = monotonic_ns() + _SLICE_NS
