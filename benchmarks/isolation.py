@@ -17,6 +17,7 @@ import click
 import psutil
 
 from benchmarks import guests, harness, work
+from benchmarks.excesses import beside_each_excess
 from benchmarks.harness import Bench, megabytes, table, verdict
 from benchmarks.peers import modhost, save
 from benchmarks.work import Json
@@ -189,7 +190,12 @@ async def _growth(bench: Bench) -> tuple[str, Json]:
     return table(header, lines), found
 
 
-PARTS = {"neighbour": _neighbours, "recovery": _recovery, "growth": _growth}
+PARTS = {
+    "neighbour": _neighbours,
+    "excess": beside_each_excess,
+    "recovery": _recovery,
+    "growth": _growth,
+}
 
 
 @click.command()

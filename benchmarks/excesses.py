@@ -1,0 +1,85 @@
+"""A neighbour's worst latency, and the embedder's, beside the most that a tenant may ask for."""
+
+import asyncio
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import anyio
+import psutil
+
+from benchmarks import harness, work
+from benchmarks.harness import Bench, megabytes, table
+from benchmarks.work import Json
+from modhost import Host, Limits
+from modhost._cli.timing import Summary, duration
+from modhost.chaos._excesses import EXCESSES, Glutton
+
+_PAUSE = 0.002
+_MOST_CONTAINERS = 3 * (Limits().message_values - 100)  # In bytes, at three for each.
+_NEIGHBOUR = 'def register(on): on("tool.call", lambda api, e, next: next(e))'
+
+# What each row shows, its kind of excess, and a size other than that kind's largest.
+_ROWS = [
+    ("1,000 matchers of 80 names, 500 calls at once", "matchers", None),
+    ("Storing 8 MB of text", "large-text", None),
+    ("Storing 500,000 lists", "containers", _MOST_CONTAINERS),
+    ("Storing 8 MB of lists, which is refused", "containers", None),
+    ("Results of 500,000 lists", "large-result", _MOST_CONTAINERS),
+    ("Rewrites with 500,000 lists", "large-rewrite", _MOST_CONTAINERS),
+    ("Pending calls of 8 MB", "pending-calls", None),
+    ("5,000 small pending calls", "pending-calls", 1),
+    ("1,100 fetches that hang", "fetches", None),
+    ("2,000 dispatches that write state", "state", None),
+    ("30 loads of a zip of 3,500 files", "loads", None),
+    ("8 loads of 500 KB of TypeScript", "compiles", None),
+    ("500 sessions that end at once", "session-ends", None),
+]
+
+
+async def beside_each_excess(bench: Bench) -> tuple[str, Json]:
+    found = {}
+    for name, kind, size in _ROWS[:2] if bench.quick else _ROWS:
+        harness.progress(name)
+        most, at_once = EXCESSES[kind]
+        # A process of its own, or memory that an earlier row freed would hide this one's growth.
+        with ProcessPoolExecutor(1, get_context("spawn")) as child:
+            found[name] = child.submit(_measure, kind, size or most, at_once).result()
+    header = ["A neighbour beside", "Median", "Worst", "Worst loop lag", "The embedder grew"]
+    lines = [
+        [
+            name,
+            *(duration(each[key]) for key in ("median", "worst", "lag")),
+            megabytes(each["grew"]),
+        ]
+        for name, each in found.items()
+    ]
+    return table(header, lines), found
+
+
+def _measure(kind: str, size: int, at_once: int) -> Json:
+    with TemporaryDirectory() as folder:
+        return asyncio.run(_beside(Path(folder), kind, size, at_once))
+
+
+async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
+    """The neighbour pauses between calls, and the most that a pause overruns is the loop's lag."""
+    (path := folder / "neighbour.py").write_text(_NEIGHBOUR)
+    me, events, samples, lag, peak = psutil.Process(), work.events(), [], 0.0, 0
+    async with Host(store=folder / "store.db") as host, host.session("neighbour") as session:
+        await session.load(path)
+        await session.dispatch("tool.call", next(events), work.core)
+        before = me.memory_info().rss
+        noise = asyncio.ensure_future(Glutton(host, folder).indulge(kind, size, at_once))
+        while not noise.done():
+            start = perf_counter()
+            answer = await session.dispatch("tool.call", e := next(events), work.core)
+            samples.append((answered := perf_counter()) - start)
+            await anyio.sleep(_PAUSE)
+            lag = max(lag, perf_counter() - answered - _PAUSE)
+            work.check(e, answer)
+            peak = max(peak, me.memory_info().rss - before)
+        work.expect((noise.result(), host.status()["workers"][0]["strikes"]), (0, 0))
+    return {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag, "grew": peak}
