@@ -1,7 +1,9 @@
 """Every limit, in one frozen value."""
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from modhost_abi.values import MAX_DEPTH
 
@@ -87,3 +89,12 @@ class Limits:
                 raise ValueError(f"Limits.{field.name} must be a positive {kind}, not {amount!r}")
         if self.message_depth > _DEEPEST:
             raise ValueError(f"Limits.message_depth can be at most {_DEEPEST}")
+
+    def changed(self, changes: Mapping[str, Any]) -> "Limits":
+        return replace(self, **changes) if changes else self
+
+    def changes_from(self, other: "Limits") -> dict[str, Any]:
+        names = () if other is self else (field.name for field in fields(self))
+        return {
+            name: mine for name in names if (mine := getattr(self, name)) != getattr(other, name)
+        }

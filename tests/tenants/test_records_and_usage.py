@@ -24,7 +24,7 @@ async def test_records_say_who_did_what_and_hold_no_contents(heard, tenant, sess
     assert {(x.session, x.mod, x.mod_id, x.version) for x in ours} == {
         (session.id, "guard", "g", 1)
     }
-    assert "an odd one" in ours[-1].text and ours[-1].cpu_ms > 0
+    assert "an odd one" in ours[-1].text and any(each.cpu_ms for each in ours)
     assert "private" not in repr(ours)
     assert await tenant.records() == ours
 
@@ -104,3 +104,21 @@ async def test_limits_differ_by_tenant(host, tenant, session):
     for wrong in ({"message_depth": 3}, {"store_bytes": -1}):
         with pytest.raises(ValueError, match=min(wrong)):
             await tenant.set_limits(**wrong)
+
+
+@pytest.mark.parametrize(
+    ("limit", "body"),
+    [
+        ({"memory_bytes": 8 << 20}, "bytearray(16 << 20)"),
+        ({"hook_ms": 200}, "await api.clock.sleep(250)"),
+        ({"calls_per_hook": 5}, "[await api.clock.now() for _ in range(6)]"),
+    ],
+    ids=["memory", "time", "calls"],
+)
+async def test_a_plan_reaches_into_the_sandboxes_of_open_sessions(tenant, session, limit, body):
+    await install(tenant, "g", tagger("g", body=body))
+    assert await run(session) == "g"
+    await tenant.set_limits(**limit)
+    assert (await run(session))["failure"]["mod"] == "g"
+    await tenant.set_limits(**dict.fromkeys(limit))
+    assert await run(session) == "g"

@@ -74,6 +74,7 @@ class Define(Frame):
     template: int
     tenant: str
     language: str
+    limits: dict[str, int | float] = {}  # Those of the tenant that differ from the worker's.
 
 
 class Part(Frame):

@@ -145,11 +145,11 @@ class Instance:
         assert register is not None
         self.native = Native(self.number, self.name, register, limits, tasks, self.accept)
 
-    def open_sandbox(self, process: Process) -> None:
+    def open_sandbox(self, process: Process, limits: Limits) -> None:
         program = self.spec.program
         self.process, self._slot = process, process.attach(self.number, self)
         language = program.package.source.language
-        self._template = process.templates.acquire(self.caller.tenant, program, language)
+        self._template = process.templates.acquire(self.caller.tenant, program, language, limits)
         self.send(frames.Open(self.number, self._slot, self.name, self._template.id))
 
     @property

@@ -182,7 +182,7 @@ class Loader:
         instance = Instance(number, spec, caller, reporter, store, owner, parts, tallies)
         parts.instances[number] = instance
         if spec.program.register is None:
-            instance.open_sandbox(process)
+            instance.open_sandbox(process, tenant.limits)
         else:
             instance.open_native(limits, services.tasks)
         return instance

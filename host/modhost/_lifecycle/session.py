@@ -143,8 +143,9 @@ class SessionState:
         tenant.dispatches += 1
         try:
             await entrance.check_cancelled()
-            if self.is_behind and (failure := await self.update()) and name != "session.end":
-                return refusal_without(gateway.event_to_raise(name, into is not None), failure)
+            if self.is_behind and (failure := await self.update(name == "session.end")):
+                if name != "session.end":
+                    return refusal_without(gateway.event_to_raise(name, into is not None), failure)
             if core is None or trace or into or (plain := gateway.unmatched(name, fields)) is None:
                 event = gateway.event_to_raise(name, streaming=into is not None)
                 e = gateway.checked_event(event, fields)
@@ -196,14 +197,14 @@ class SessionState:
 
     # Loading
 
-    async def update(self) -> Failure | None:
+    async def update(self, is_ending: bool = False) -> Failure | None:
         """Take on the standing mods as they are now. Returns why one is missing, if one is."""
         failure = None
         if self.is_behind and self.keeper is not None:
-            # A provider that dispatches may have been called by the very start that this awaits.
-            limits = self.services.limits
-            patience = (2 * limits.hook_ms + limits.hang_ms) / 1000 if above.get().depth else None
-            failure = Failure("", "start", "a session.start is waiting for this dispatch")
+            # A `session.start` may wait for a person, or for the provider that is dispatching.
+            limits, hurried = self.services.limits, is_ending or above.get().depth
+            patience = (2 * limits.hook_ms + limits.hang_ms) / 1000 if hurried else None
+            failure = Failure("", "start", "a session.start has not ended")
             with anyio.move_on_after(patience):
                 failure = await self.keeper.update()
         self.check_open()

@@ -72,11 +72,13 @@ class Templates:
         self._unused = _Unused()
         self._unused_of: dict[str, _Unused] = {}
 
-    def acquire(self, tenant: str, key: Hashable, language: str) -> Template:
+    def acquire(self, tenant: str, key: Hashable, language: str, limits: Limits) -> Template:
         """`key` stands for the code and for everything else that LOAD is given."""
+        key = key if limits is self._limits else (key, limits)
         if (template := self._all.get((tenant, key))) is None:
             template = self._all[tenant, key] = Template(next(self._ids), tenant, key)
-            self._send(frames.Define(template.id, tenant, language), tenant)
+            plan = limits.changes_from(self._limits)
+            self._send(frames.Define(template.id, tenant, language, plan), tenant)
         elif not template.users:
             self._take_out(template)
         template.users += 1

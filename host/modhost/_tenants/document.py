@@ -13,7 +13,14 @@ from modhost._base.records import Tier
 from modhost_abi.limits import Limits
 
 _ID = re.compile(r"\w[\w.-]{0,127}")
+# The limits that can differ by tenant. A mod is given the first kind when it starts.
+STARTING_LIMITS = (
+    *("hook_ms", "handler_ms", "memory_bytes", "tenant_memory_bytes"),
+    *("calls_per_hook", "calls_per_second", "pending_calls", "timers", "hooks", "registrations"),
+    *("fs_bytes", "http_ms", "http_bytes", "process_ms", "processes", "model_tokens"),
+)
 PLAN_LIMITS = (
+    *STARTING_LIMITS,
     *("cpu_quota_ms", "cpu_quota_period_ms", "queued_dispatches", "tenant_environments"),
     *("installed_mods", "installed_bytes", "kept_versions", "kept_records"),
     *("shadow_events_per_second", "store_bytes", "store_queue_bytes"),

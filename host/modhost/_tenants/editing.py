@@ -97,7 +97,9 @@ class Edit:
         setup = await registry.resolver.resolve(mods.share, proposed, mods.latest, self._read)
         bill = partial(registry.metering.watch, mods.account)
         blocked = await try_out(registry.supervisor, mods.name, self._worker, setup, bill)
-        kept = {**(mods.latest.by_stamp if mods.latest else {}), **setup.by_stamp}
+        kept = dict(setup.by_stamp)
+        if mods.latest and mods.latest.holds_under(setup.limits):
+            kept |= mods.latest.by_stamp
         self.tried = Setup(setup.limits, setup.own, by_stamp=kept)
         if slot is not None:
             version = slot.kept(number)

@@ -38,6 +38,10 @@ class Account:
         self._left_ns = limits.cpu_quota_ms * 1e6
 
     @property
+    def has_news(self) -> bool:
+        return any(self.unsaved) or bool(self.records)
+
+    @property
     def period(self) -> int:
         """When the current one began. Hosts agree on that as closely as their clocks do."""
         now = time.time_ns() // 1_000_000
@@ -151,15 +155,13 @@ class Metering:
         yield
 
     async def _try_to_save(self) -> None:
-        due = [each for each in self._watched if each.unsaved != Meter() or each.records]
+        due = [each for each in self._watched if each.has_news]
         try:
             for at in range(0, len(due), _TENANTS_PER_SAVE):
                 await self._save(due[at : at + _TENANTS_PER_SAVE])
         except CallError:
             return  # It is all still here, for the next try.
-        self._watched = {each for each in self._watched if each.sources or each.records} | {
-            each for each in self._watched if each.unsaved != Meter()
-        }
+        self._watched = {each for each in self._watched if each.sources or each.has_news}
 
     async def _save(self, accounts: Iterable[Account]) -> None:
         async with self._saving:

@@ -18,6 +18,7 @@ from modhost._tenants.sealing import Sealer
 from modhost._tenants.setups import HostMod, Resolver, Setup
 
 _POLL_SECONDS = 0.5
+_QUEUE = "\0changes"  # No tenant's, so that a look for changes waits behind no other work.
 _SWEEP_SECONDS = 60
 # Tenants with no open session are remembered, since their next conversation is likely soon.
 _IDLE_TENANTS = 2_048
@@ -56,7 +57,7 @@ class Registry:
         tasks = self.supervisor.services.tasks
         tasks.spawn(self.metering.keep_reading)
         tasks.spawn(self.metering.keep_saving)
-        if self.store.is_lasting:
+        if self.store.is_lasting:  # Otherwise it may be a test kit's, with a clock of its own.
             tasks.spawn(self._keep_polling)
             tasks.spawn(self._keep_sweeping)
 
@@ -109,7 +110,9 @@ class Registry:
 
     async def _poll(self) -> None:
         since = self._revision
-        self._revision, changed = await self.store.run("", lambda sql: tables.changes(sql, since))
+        self._revision, changed = await self.store.run(
+            _QUEUE, lambda sql: tables.changes(sql, since)
+        )
         if self._revision < since:
             self._revisions.clear()
             for mods in self._known.values():

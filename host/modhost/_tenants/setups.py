@@ -1,7 +1,7 @@
 """From a tenant's document to the mods that its sessions load."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from modhost._base.errors import LoadError
@@ -15,7 +15,7 @@ from modhost._lifecycle.parts import Services
 from modhost._packages import Package
 from modhost._packages.uploads import Upload, read_upload
 from modhost._store import tenants as tables
-from modhost._tenants.document import Document, Slot, Version
+from modhost._tenants.document import STARTING_LIMITS, Document, Slot, Version
 from modhost._tenants.sealing import Sealer
 from modhost_abi.limits import Limits
 from modhost_abi.wire.records import TIERS
@@ -57,6 +57,10 @@ class Setup:
     def specs(self) -> tuple[ModSpec, ...]:
         return self.own + self.installed
 
+    def holds_under(self, limits: Limits) -> bool:
+        """Whether mods that started with its limits may go on running under these."""
+        return all(getattr(limits, name) == getattr(self.limits, name) for name in STARTING_LIMITS)
+
     @property
     def size(self) -> int:
         sources = (spec.program.package.source for spec in self.by_stamp.values())
@@ -75,14 +79,15 @@ class Resolver:
         self._skips = skips
 
     def limits(self, document: Document) -> Limits:
-        limits, changes = self._services.limits, document.limits
-        return replace(limits, **changes) if changes else limits  # type: ignore[arg-type]
+        return self._services.limits.changed(document.limits)
 
     async def resolve(
         self, share: Share, document: Document, earlier: Setup | None, read: dict[str, Package]
     ) -> Setup:
         """Specs of `earlier` are kept as they are, which tells a session that it has them already.
         `read` holds packages by the digest of their upload, and gains those that are fetched."""
+        limits = self.limits(document)
+        earlier = earlier if earlier and earlier.holds_under(limits) else None
         own = earlier.own if earlier else [await self._own(share, each) for each in self.host_mods]
         by_stamp: dict[str, ModSpec] = {}
 
@@ -104,7 +109,7 @@ class Resolver:
             except LoadError as error:  # A shadow must not be what makes a session refuse.
                 log.warning("shadow not loaded", tenant=share.tenant, reason=str(error))
         installed = tuple(active.values())
-        return Setup(self.limits(document), tuple(own), installed, tuple(shadows), by_stamp)
+        return Setup(limits, tuple(own), installed, tuple(shadows), by_stamp)
 
     async def package(self, share: Share, version: Version, read: dict[str, Package]) -> Package:
         if version.content not in read:

@@ -36,7 +36,8 @@ from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value
 from modhost_abi.wire.records import Entry
 
-SUFFIX = "\0shadow"  # No real tenant's name holds a NUL.
+# It begins with an unprintable separator, which no real tenant's name may hold.
+_SUFFIX = "\u2063 (shadow)"
 _QUEUED_EVENTS = 256
 _QUEUED_BYTES = 16 << 20
 _SESSIONS = 64
@@ -159,6 +160,9 @@ class Shadows:
         for key in [key for key in self._sessions if key[0].closed]:
             self._sessions.pop(key).close()
 
+    def _is_current(self, spec: ModSpec) -> bool:
+        return any(spec is each.spec for each in self._current)
+
     def _enqueue(self, task: _Task) -> None:
         self._queue.append(task)
         if not self._running:
@@ -171,8 +175,9 @@ class Shadows:
             while self._queue:
                 task = self._queue.popleft()
                 self._queued_bytes -= task.size
-                wanted = any(task.shadow.spec is each.spec for each in self._current)
-                if wanted and (replay := replay_for(task.shadow, task.heard)):
+                if self._is_current(task.shadow.spec) and (
+                    replay := replay_for(task.shadow, task.heard)
+                ):
                     cpu_ms = await self._hear(task, replay)
                     await anyio.sleep(cpu_ms / 1000 * (1 / _WORKER_SHARE - 1))
         finally:
@@ -191,9 +196,11 @@ class Shadows:
             before = _cpu_ms(session)
             verdict, failure = await _run(session, spec, task.heard.event, replay)
         except ModhostError as error:
-            if any(spec is each.spec for each in self._current):
+            if self._is_current(spec):
                 self._broken_until[spec] = anyio.current_time() + _RETRY_SECONDS
                 recorder.add(caller, "failure", str(error))
+            return 0
+        if not self._is_current(spec):  # It was stopped in mid-run, which is no fault of its own.
             return 0
         cpu_ms = max(0, _cpu_ms(session) - before)
         facts = (HookRun(event, call, verdict.action, cpu_ms), replay.e, verdict.returned)
@@ -226,7 +233,7 @@ class Shadows:
         def note(caller: Caller, call: str) -> None:
             recorder.add(caller, "blocked", call)
 
-        real, name = task.session, account.tenant + SUFFIX
+        real, name = task.session, account.tenant + _SUFFIX
         settings = replace(real.settings, cores={}, ask=None, on_notice=lambda notice: None)
         worker = [each.worker for each in self._supervisor.workers].index(real.worker)
         session = open_inert(self._supervisor, name, worker, settings, space_for, note)

@@ -195,7 +195,9 @@ class Kit:
 
     def stored(self, mod: Mod) -> dict[str, Any]:
         """What a mod's `$.store` holds now."""
-        return self._run(self._host.export_store, mod.tenant).get(mod.id, {})
+        session = state_of(self._session)
+        stored = self._run(session.services.store.export, mod.tenant, session.parts.clock)
+        return stored.get(mod.id, {})
 
     def reload(self, mod: Mod, *, options: _Fields | None = None) -> None:
         """Swap in a fresh copy, as after an edit or a crash."""
@@ -245,6 +247,7 @@ class Kit:
             on_notice=self._hear,
             cwd=self.folder,
         )
+        state_of(session).parts.clock = lambda: int(self.clock.now)
         self._stub_mod = await session.load(self._register_stubs, tier="builtin", name=_STUBS)
         await session.load(self.clock._register, tier="builtin", name="test-clock")
 

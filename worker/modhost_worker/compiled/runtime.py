@@ -217,8 +217,10 @@ class _CompiledCode(Code):
         self.max_reply = max_reply_bytes(runtime.limits)
         self._runtime = runtime
 
-    def sandbox(self, image: Image | None = None, size: int = 0) -> Sandbox:
-        store = new_store(self._runtime.engine, self._runtime.limits)
+    def sandbox(
+        self, image: Image | None = None, size: int = 0, limits: Limits | None = None
+    ) -> Sandbox:
+        store = new_store(self._runtime.engine, limits or self._runtime.limits)
         try:
             return _CompiledSandbox(self, store, Regions(image or self.image, size))
         except BaseException:

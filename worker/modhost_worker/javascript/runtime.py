@@ -50,8 +50,10 @@ class JavaScriptRuntime(Interpreter):
         self.image = open_image(path)
         self._self_test()
 
-    def sandbox(self, image: Image | None = None, size: int = 0) -> Sandbox:
-        return self._sandbox(self._limits, Regions(image or self.image, size))
+    def sandbox(
+        self, image: Image | None = None, size: int = 0, limits: Limits | None = None
+    ) -> Sandbox:
+        return self._sandbox(limits or self._limits, Regions(image or self.image, size))
 
     def _sandbox(self, limits: Limits, regions: Regions) -> "_JavaScriptSandbox":
         store = new_store(self._engine, limits, image_bytes=self.image.size)

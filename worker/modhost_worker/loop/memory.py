@@ -155,7 +155,7 @@ class Accounts:
     def make_room(self, account: TenantAccount) -> Sliced[bool]:
         """Park idle environments while space is short. Says whether one more may wake now."""
         total, limits = self.total, self._limits
-        while account.bytes > limits.tenant_memory_bytes * _CROWDED:
+        while account.bytes > account.queue.limits.tenant_memory_bytes * _CROWDED:
             if not (yield from _park_one(account)):
                 break
         while (
@@ -169,7 +169,7 @@ class Accounts:
         return total.mappings <= self._most_mappings * (1 if small else _CROWDED)
 
     def _room(self, account: TenantAccount) -> int:
-        return min(self._limits.tenant_memory_bytes - account.bytes, self._worker_room())
+        return min(account.queue.limits.tenant_memory_bytes - account.bytes, self._worker_room())
 
     def _worker_room(self) -> int:
         return self._limits.worker_memory_bytes - self.total.bytes
@@ -184,13 +184,13 @@ class Accounts:
             yield from self.make_room(account)
         while self._room(account) < 0:
             limit, over = "tenant_memory_bytes", account
-            if account.bytes <= self._limits.tenant_memory_bytes:
+            if account.bytes <= account.queue.limits.tenant_memory_bytes:
                 limit = "worker_memory_bytes"
                 over = max(self._tenants.values(), key=lambda each: each.bytes, default=account)
             victim = max(over.candidates, key=lambda each: each.bytes, default=None)
             if victim is None:
                 return
-            passed = f"Limits.{limit} ({getattr(self._limits, limit):,})"
+            passed = f"Limits.{limit} ({getattr(account.queue.limits, limit):,})"
             victim.evict(f"it was its tenant's largest mod when memory passed {passed}")
             yield
 

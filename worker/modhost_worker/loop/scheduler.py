@@ -55,6 +55,7 @@ class TenantQueue:
         send: Callable[[frames.Frame, str], int],
     ) -> None:
         self.name = name
+        self.limits = limits
         self.call_rate = Bucket(limits.calls_per_second)
         self.stopwatch = scheduler.stopwatch
         self.templates = 0
@@ -69,6 +70,12 @@ class TenantQueue:
         self._frames = 0
         self._scheduler = scheduler
         self._send = send
+
+    def follow(self, limits: Limits) -> None:
+        """The limits of its newest environment count for the tenant as a whole."""
+        if limits.calls_per_second != self.limits.calls_per_second:
+            self.call_rate = Bucket(limits.calls_per_second)
+        self.limits = limits
 
     def queue(self, work: Work, slow: bool = False) -> None:
         (self.slow if slow else self.fresh).append(work)

@@ -26,7 +26,7 @@ _LARGE_STAYS_SHARED = 6  # Times as long as a small one.
 
 
 class Context(NamedTuple):
-    """What all templates and environments of a worker use."""
+    """What all templates and environments of a worker use. Only the limits differ by tenant."""
 
     limits: Limits
     alarms: Alarms
@@ -87,7 +87,7 @@ class Template(Chores):
     def take(self, snapshot: Snapshot, size: int) -> Sandbox:
         """See `Snapshot.sandbox`. It must come back through `release`."""
         spares = len(snapshot.spares)
-        sandbox = snapshot.sandbox(size)
+        sandbox = snapshot.sandbox(size, self.context.limits)
         self._sandboxes += 1
         if spares:
             self.recount()

@@ -228,7 +228,10 @@ class WorkerLoop:
         tenant = self._tenants[frame.tenant]
         tenant.templates += 1
         runtime = self._runtimes[frame.language]
-        self._templates[frame.template] = Template(self._context, runtime, tenant)
+        context = self._context
+        if frame.limits:
+            context = context._replace(limits=self._limits.changed(frame.limits))
+        self._templates[frame.template] = Template(context, runtime, tenant)
 
     def _part(self, frame: frames.Part) -> None:
         template = self._templates[frame.template]
@@ -246,7 +249,8 @@ class WorkerLoop:
 
     def _open(self, frame: frames.Open) -> None:
         template = self._templates[frame.template]
-        environment = Sandboxed(frame, self._context, template.account.queue, template)
+        template.account.queue.follow(template.context.limits)
+        environment = Sandboxed(frame, template.context, template.account.queue, template)
         self._environments[frame.environment] = environment
 
     def _to_environment(self, frame: frames.Send | frames.Answer | frames.Feed) -> Sandboxed:

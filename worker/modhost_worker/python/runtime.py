@@ -78,8 +78,10 @@ class PythonRuntime(Interpreter):
         self.running.draws += 1
         return os.urandom(count)
 
-    def sandbox(self, image: Image | None = None, size: int = 0) -> Sandbox:
-        store = new_store(self._engine, self._limits, image_bytes=self.image.size)
+    def sandbox(
+        self, image: Image | None = None, size: int = 0, limits: Limits | None = None
+    ) -> Sandbox:
+        store = new_store(self._engine, limits or self._limits, image_bytes=self.image.size)
         try:
             with Regions(image or self.image, size) as regions:
                 instance = instantiate(store, self._linker, self._component)

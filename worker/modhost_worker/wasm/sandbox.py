@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from modhost_abi.limits import Limits
 from modhost_abi.wire.guest import JSON, Dialect, LogMessage, Step
 from modhost_abi.wire.large import Sliced
 from modhost_worker.wasm.regions import Image, Regions
@@ -63,8 +64,11 @@ class Code(ABC):
     bytes = mappings = 0  # What it holds itself, for its one tenant.
 
     @abstractmethod
-    def sandbox(self, image: Image | None = None, size: int = 0) -> Sandbox:
-        """Its memory starts as `image`, by default the code's own, and has at least `size`."""
+    def sandbox(
+        self, image: Image | None = None, size: int = 0, limits: Limits | None = None
+    ) -> Sandbox:
+        """Its memory starts as `image`, by default the code's own, and has at least `size`.
+        `limits` are its tenant's, by default the worker's."""
 
     def close(self) -> None:  # noqa: B027
         """One program has done with it."""

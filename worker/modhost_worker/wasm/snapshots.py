@@ -8,6 +8,7 @@ and faulting its pages in. Either way a sandbox holds the same bytes.
 import os
 from itertools import pairwise
 
+from modhost_abi.limits import Limits
 from modhost_abi.wire.large import Sliced
 from modhost_worker import system
 from modhost_worker.wasm.patches import Patcher, runs_of, size_of
@@ -56,12 +57,12 @@ class Snapshot:
         self.patch = yield from self._changes(sandbox, self.code.image)
         self.pages_bytes = total_bytes(runs_of(self.patch))
 
-    def sandbox(self, size: int = 0) -> Sandbox:
+    def sandbox(self, size: int = 0, limits: Limits | None = None) -> Sandbox:
         """A sandbox that is in this state after `fill`. Its memory may be given a larger size."""
         size = size or self.size
         if self.spares and size == self.size:
             return self.spares.pop()
-        return self.code.sandbox(self.shared or self.code.image, size)
+        return self.code.sandbox(self.shared or self.code.image, size, limits)
 
     def fill(self, sandbox: Sandbox) -> Sliced[None]:
         if sandbox.regions.image is not self.shared:
