@@ -7,15 +7,17 @@ from modhost_worker.loop.scheduler import TenantQueue
 class Chores:
     """Does the jobs that it is given in order, a slice at a time."""
 
-    __slots__ = ("_queue", "_queued", "job", "number")
+    __slots__ = ("_queue", "_queued", "_slow", "job", "number")
 
     def __init__(self, queue: TenantQueue, number: int = 0) -> None:
         self.number = number  # Of the environment that answers for them, if one does.
         self.job: Sliced[None] | None = None
         self._queue = queue
-        self._queued = False
+        self._queued = self._slow = False
 
-    def add(self, job: Sliced[None]) -> None:
+    def add(self, job: Sliced[None], *, can_wait: bool = False) -> None:
+        """A job that `can_wait` lets most of the tenant's steps go first."""
+        self._slow = can_wait
         self.job = job if self.job is None else _in_turn(self.job, job)
         self.line_up()
 
@@ -33,7 +35,7 @@ class Chores:
     def line_up(self) -> None:
         if not self._queued:
             self._queued = True
-            self._queue.queue(self)
+            self._queue.queue(self, self._slow)
 
 
 def _in_turn(first: Sliced[None], second: Sliced[None]) -> Sliced[None]:

@@ -20,6 +20,7 @@ from modhost_worker.wasm.snapshots import Snapshot
 
 _OWN_BYTES = 4096  # The worker's objects for one environment.
 _SMALL_BYTES = 48 << 10  # Evicting a parked guest of this size would not help.
+_MOST_WAITING = 16  # Closed environments that let their tenant's steps go first.
 _FIRST_PATIENCE = 64  # The longest patience is this many times the first.
 
 
@@ -83,10 +84,11 @@ class Residence(Chores):
         if (owner := self._owner) is not None:
             self._account_for(0, own_bytes=0)
             owner.sandbox = self._owner = None
-            self.add(self._close())
+            can_wait = self.job is None and len(self._queue.slow) < _MOST_WAITING
+            self.add(self._close(), can_wait=can_wait)
 
-    def add(self, job: Sliced[None]) -> None:
-        super().add(self._guarded(job))
+    def add(self, job: Sliced[None], *, can_wait: bool = False) -> None:
+        super().add(self._guarded(job), can_wait=can_wait)
 
     def work(self) -> None:
         began = monotonic_ns()

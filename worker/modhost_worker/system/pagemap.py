@@ -4,6 +4,7 @@ import ctypes
 import functools
 import mmap
 import os
+import resource
 
 _ENTRY_BYTES = 8
 _PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20  # In the last byte of a page's entry.
@@ -14,15 +15,18 @@ _IS_PRIVATE = bytes(
 
 @functools.cache
 def descriptor() -> int | None:
-    """None if the kernel lacks the file, or if a sandbox around this process only pretends."""
+    """None if the kernel lacks the file, or if a sandbox around this process only pretends to
+    keep it or to count page faults."""
     try:
         pagemap = os.open("/proc/self/pagemap", os.O_RDONLY)
         with mmap.mmap(-1, 3 * mmap.PAGESIZE, mmap.MAP_PRIVATE) as probe:
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
             probe[mmap.PAGESIZE] = 1
+            counted = resource.getrusage(resource.RUSAGE_SELF).ru_minflt > faults
             found = _read(pagemap, ctypes.addressof(ctypes.c_char.from_buffer(probe)), len(probe))
     except OSError:
         return None
-    return pagemap if found == [(mmap.PAGESIZE, 2 * mmap.PAGESIZE)] else None
+    return pagemap if counted and found == [(mmap.PAGESIZE, 2 * mmap.PAGESIZE)] else None
 
 
 def private_runs(address: int, size: int) -> list[tuple[int, int]] | None:

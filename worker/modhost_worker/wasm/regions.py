@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import resource
 from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_size_t, c_ssize_t
 from typing import NamedTuple
@@ -41,6 +42,12 @@ def total_bytes(runs: list[Run]) -> int:
     return sum(end - start for start, end in runs)
 
 
+def page_faults() -> int:
+    """Those of this process so far."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
 def _checked(result: int) -> int:
     if result == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -50,7 +57,7 @@ def _checked(result: int) -> int:
 class Region:
     """Room for `capacity` bytes between two guards. The first `size` of them can be used."""
 
-    __slots__ = ("_access", "_reservation", "address", "bytes", "capacity", "size")
+    __slots__ = ("_access", "_faults", "_reservation", "_runs", "address", "bytes", "capacity", "size")
 
     def __init__(self, capacity: int, guard: int = 0, *, writable: bool = True) -> None:
         length = capacity + 2 * guard
@@ -60,6 +67,8 @@ class Region:
         self.address = start + guard
         self.capacity = capacity
         self.size = 0
+        self._runs: list[Run] | None = None
+        self._faults = -1  # The count at which `_runs` were read.
         self.bytes = memoryview(_AddressSpace.from_address(self.address)).cast("B")
         if system.MADV_NOHUGEPAGE is not None:  # Or one write could cost 2 MB.
             _libc.madvise(start, length, system.MADV_NOHUGEPAGE)
@@ -71,13 +80,15 @@ class Region:
 
     def cover(self, layers: Sequence[Layer]) -> None:
         """Map each layer over those before it."""
-        flags = mmap.MAP_PRIVATE | _MAP_FIXED | system.MAP_NORESERVE
+        flags, self._faults = mmap.MAP_PRIVATE | _MAP_FIXED | system.MAP_NORESERVE, -1
         for start, length, file, offset in layers:
             _checked(_libc.mmap(self.address + start, length, self._access, flags, file, offset))
 
     def private_runs(self) -> list[Run] | None:
         """The pages that have been written to, or None if the system does not tell."""
-        return system.private_runs(self.address, self.size)
+        if (faults := page_faults()) != self._faults:  # No page becomes private without one.
+            self._runs, self._faults = system.private_runs(self.address, self.size), faults
+        return self._runs
 
     def discard(self, start: int, end: int) -> None:
         """Give pages back to the system. What they hold afterwards differs between systems."""
