@@ -70,6 +70,8 @@ def test_the_other_commands_write_their_reports(tmp_path):
     assert recovery["recovery"]["samples"] == 2
     tenants = report(tmp_path, "tenants", "benchmarks.tenants", "--tenants=2", "--languages=python")
     assert [run["workers"] for run in tenants["runs"]] == [1, 2]
+    sessions = report(tmp_path, "conversations", "benchmarks.conversations", "--only=seen,recovery")
+    assert sessions["recovery"]["samples"] == 2
     wide = report(tmp_path, "wide", "benchmarks.wide", "--match", "passing python hooks")
     assert [point["size"] for point in wide["points"]] == [1, 25]
 

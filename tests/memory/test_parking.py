@@ -58,7 +58,9 @@ STATES = {
     ),
     "memory.grow": ("", "(memory.grow (i32.const 1))", [1, 2, 3]),
     "passive data": (
-        '(data (i32.add (i32.const 40) (i32.const 2)) "\\05") (data $later "\\09")',
+        '(data (i32.add (i32.const 40) (i32.const 2)) "\\05") (data $later "\\09'
+        + "." * (3 << 20)  # So much is loaded in a thread.
+        + '")',
         """(block (result i32) (i32.load8_u (i32.const 42))
              (memory.init $later (i32.const 42) (i32.const 0) (i32.const 1)))""",
         [5, 9, 9],

@@ -57,7 +57,16 @@ def _checked(result: int) -> int:
 class Region:
     """Room for `capacity` bytes between two guards. The first `size` of them can be used."""
 
-    __slots__ = ("_access", "_faults", "_reservation", "_runs", "address", "bytes", "capacity", "size")
+    __slots__ = (
+        "_access",
+        "_faults",
+        "_reservation",
+        "_runs",
+        "address",
+        "bytes",
+        "capacity",
+        "size",
+    )
 
     def __init__(self, capacity: int, guard: int = 0, *, writable: bool = True) -> None:
         length = capacity + 2 * guard
