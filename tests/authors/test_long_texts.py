@@ -29,7 +29,7 @@ function differences(patterns, texts) {
 }
 
 const TOOLS = {
-  compare: (e) => differences(e.patterns, e.texts.map((text) => '\n'.repeat(4096) + text)),
+  compare: (e) => differences(e.patterns, e.texts.map((text) => '\n'.repeat(600) + text)),
   characters: ({ text }) => [
     [...text].length, text.split('').length, Array.from(text).join('') === text,
   ],
@@ -54,7 +54,9 @@ ATOMS = {
     r"\141": ["a"],
     r"(?<name>x)\k<name>": ["xx"],
     r"[abc\]|)]": ["]", "b"],
-    "[^]": ["x"],
+    r"[^\n]": ["x"],
+    "[Pp]": ["P", "p"],
+    "[abcdk_]": ["c", "_", "\u212a"],
     r"\w": ["w"],
     r"\b": [""],
     ".": ["😀", "x"],
@@ -85,10 +87,10 @@ def pattern_and_text(chance, depth=0):
 def test_no_match_is_ever_missed(modkit, write):
     modkit.load(write("m.js", SCRIPT))
     chance = random.Random(3)
-    cases = [pattern_and_text(chance) for _ in range(800)]
+    cases = [pattern_and_text(chance) for _ in range(1_200)]
     patterns = [[source, chance.choice(["", "g", "gi", "iu", "gu", "y"])] for source, _ in cases]
     result = modkit.call("compare", patterns=patterns, texts=[text for _, text in cases])["result"]
-    assert result["found"] == [] and 200 < result["matches"] < 700
+    assert result["found"] == [] and 300 < result["matches"] < 1_000
 
 
 def test_a_megabyte_can_be_taken_apart_into_characters(modkit, write):

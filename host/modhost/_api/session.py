@@ -108,16 +108,18 @@ class Session:
         if isinstance(source, str | os.PathLike):
             source = os.path.abspath(source)
         given = dict(options or {})
+        granted = grants or (_EVERYTHING if callable(source) else _DEFAULTS)
 
         async def read() -> ModSpec:
-            program = await state.services.programs.program(state.tenant.share, source, given, name)
+            programs = state.services.programs
+            program = await programs.program(state.tenant.share, source, given, granted, name)
             return ModSpec(
                 program=program,
                 source=source,
                 options=given,
                 id=program.package.name if id is None else id,
                 tier=TIERS.index(tier),
-                grants=grants or (_EVERYTHING if callable(source) else _DEFAULTS),
+                grants=granted,
                 skips=on_failure == "skip",
             )
 

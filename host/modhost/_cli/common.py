@@ -23,10 +23,12 @@ from structlog.typing import EventDict
 from modhost._api.host import Host
 from modhost._api.mod import Mod
 from modhost._api.session import Session
-from modhost._base.errors import ModhostError, StartError
+from modhost._base.errors import LoadError, ModhostError, StartError
 from modhost._base.grants import Grants
+from modhost._base.notices import describe_notice, quoted
 from modhost._base.records import Notice, TracedLink
 from modhost._base.text import printable
+from modhost._cli.limits import limits_option
 from modhost._packages import Package, read_package
 from modhost._process.launcher import MISSING_WALL
 from modhost_abi.limits import Limits
@@ -86,7 +88,8 @@ def plain_errors() -> Iterator[None]:
             sys.exit(_PIPE_CLOSED)
         if isinstance(error, ModhostError | OSError):
             # These newlines are the host's own, between the faults of one load.
-            for line in f"Error: {error}".split("\n"):
+            traceback = quoted(error.traceback) if isinstance(error, LoadError) else []
+            for line in *f"Error: {error}".split("\n"), *traceback:
                 say(line, err=True)
             sys.exit(_CANNOT_START if isinstance(error, StartError) else 1)
         if isinstance(error, click.ClickException | click.exceptions.Exit | SystemExit):
@@ -112,15 +115,10 @@ def _json_escape(character: str) -> str:
     return "".join(f"\\u{unit}" for unit in units)
 
 
-def describe_notice(notice: Notice) -> str:
-    about = f" in {notice.details['event']}" if notice.kind == "failure" else ""
-    return f"[{notice.mod}] {notice.kind}{about}: {notice.text}"
-
-
 def show_notice(notice: Notice) -> None:
     """An `on_notice` that prints to stderr."""
-    if notice.kind != "invalidate":
-        say(describe_notice(notice), err=True, fg="red" if notice.kind == "failure" else None)
+    for line in describe_notice(notice) if notice.kind != "invalidate" else ():
+        say(line, err=True, fg="red" if notice.kind == "failure" else None)
 
 
 def describe_link(link: TracedLink) -> str:
@@ -139,10 +137,11 @@ class Setup:
     grants: Grants
     options: Sequence[tuple[str, str, str]]  # The mod's name or "", the key, and the value's text.
     store: str | None
+    limits: Limits
 
     def host(self, one_wall: bool | None = True, **settings: Any) -> Host:
         """Commands that try mods out accept one wall, so that they work on an author's laptop."""
-        return Host(store=self.store, one_wall=one_wall, **settings)
+        return Host(limits=self.limits, store=self.store, one_wall=one_wall, **settings)
 
     async def load(self, session: Session, **settings: Any) -> list[Mod]:
         """Load the mods, outermost first. `settings` go to `Session.load`."""
@@ -154,7 +153,7 @@ class Setup:
     def options_by_mod(self) -> list[dict[str, Any]]:
         """A bare key goes to the mods that declare it, or to all if none does."""
         chosen: list[dict[str, Any]] = [{} for _ in self.mods]
-        packages = [read_package(path, Limits()) for path in self.mods if self.options]
+        packages = [read_package(path, self.limits) for path in self.mods if self.options]
         for name, key, text in self.options:
             named = [each for each in packages if name in ("", each.name)]
             if not named:
@@ -210,10 +209,11 @@ grants_option = click.option(
 
 
 def mod_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds `MOD...`, `--grants`, `--option` and `--store`, which arrive as one `setup: Setup`."""
+    """Adds `MOD...`, `--grants`, `--limit`, `--option` and `--store`, as one `setup: Setup`."""
 
     @click.argument("mods", metavar="MOD...", nargs=-1, required=True)
     @grants_option
+    @limits_option
     @click.option(
         "--option",
         "options",
@@ -228,7 +228,9 @@ def mod_options(function: Callable[..., None]) -> Callable[..., None]:
         help="A SQLite file, sqlite:// for memory, or postgresql://... [default: your own store]",
     )
     @functools.wraps(function)
-    def with_setup(mods: Any, grants: Any, options: Any, store: Any, **others: Any) -> None:
-        function(setup=Setup(mods, grants, options, store), **others)
+    def with_setup(
+        mods: Any, grants: Any, options: Any, store: Any, limits: Any, **others: Any
+    ) -> None:
+        function(setup=Setup(mods, grants, options, store, limits), **others)
 
     return with_setup

@@ -16,9 +16,10 @@ from modhost._api.mod import StatusChange
 from modhost._api.session import Session
 from modhost._base.actions import action_on
 from modhost._base.errors import InvalidValue, ModhostError
+from modhost._base.notices import describe_notice
 from modhost._base.records import Notice, Question, Trace
 from modhost._base.text import printable
-from modhost._cli.common import TENANT, Setup, as_json, describe_link, describe_notice, say
+from modhost._cli.common import TENANT, Setup, as_json, describe_link, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.sketch import sketch
 from modhost_abi.events.catalogue import EVENTS
@@ -167,7 +168,8 @@ class Playground:
     def _show_notice(self, notice: Notice) -> Awaitable[None] | None:
         if notice.kind == "invalidate":
             return self._refresh()
-        say(describe_notice(notice), fg="red" if notice.kind == "failure" else "yellow")
+        for line in describe_notice(notice):
+            say(line, fg="red" if notice.kind == "failure" else "yellow")
         return None
 
     def _show_status(self, change: StatusChange) -> Awaitable[None] | None:

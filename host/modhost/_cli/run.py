@@ -21,10 +21,8 @@ from modhost._cli.common import (
     show_notice,
 )
 from modhost._cli.echoing import echo_tool, fire, parse_object
-from modhost_abi.limits import Limits
 
 _Fire = Callable[[str, dict[str, Any], Trace | None], Any]
-_LONGEST_LINE = Limits().message_bytes
 
 
 @click.command()
@@ -55,7 +53,7 @@ def command(
     with _loaded(setup, answer, declare) as send:
         if text is not None:
             _answer(send, event, text, trace)
-        elif not _answer_all(send, event, _lines(), trace):
+        elif not _answer_all(send, event, setup.limits.message_bytes, trace):
             sys.exit(1)
 
 
@@ -81,22 +79,22 @@ def _loaded(setup: Setup, answer: str | None, declare: Iterable[str]) -> Iterato
             yield partial(portal.call, fire, session)
 
 
-def _lines() -> Iterator[str]:
+def _lines(longest: int) -> Iterator[str]:
     """An overlong line is cut short, so that it never has to fit in memory."""
     with open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False) as stdin:
-        while line := stdin.readline(_LONGEST_LINE + 1):
+        while line := stdin.readline(longest + 1):
             rest = line
-            while len(rest) > _LONGEST_LINE and not rest.endswith("\n"):
-                rest = stdin.readline(_LONGEST_LINE + 1)
+            while len(rest) > longest and not rest.endswith("\n"):
+                rest = stdin.readline(longest + 1)
             yield line.removesuffix("\n")
 
 
-def _answer_all(send: _Fire, event: str | None, lines: Iterable[str], traced: bool) -> bool:
+def _answer_all(send: _Fire, event: str | None, longest: int, traced: bool) -> bool:
     all_good = True
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(_lines(longest), 1):
         try:
-            if len(line) > _LONGEST_LINE:
-                raise InvalidValue(f"it is past Limits.message_bytes ({_LONGEST_LINE:,})")
+            if len(line) > longest:
+                raise InvalidValue(f"it is past Limits.message_bytes ({longest:,})")
             if line.strip():
                 _answer(send, event, line, traced)
         except ModhostError as error:

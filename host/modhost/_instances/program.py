@@ -29,6 +29,7 @@ class Program:
     options: dict[str, Any] = field(repr=False)  # JSON-shaped. Some are secrets.
     register: Register | None = None  # Of a native mod.
     prepared: Prepared | None = None  # Known once it has been scanned.
+    knows_folder: bool = False  # Only a mod with a use for the server's paths is told its own.
     # Held by whoever scans it, so that sessions which open together do that once.
     preparing: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
 
@@ -36,6 +37,11 @@ class Program:
     def scan(self) -> Scan:
         assert self.prepared is not None
         return self.prepared.scan
+
+    @property
+    def root(self) -> str:
+        root = self.package.root if self.knows_folder else f"/mods/{self.package.name}"
+        return root.encode(errors="replace").decode()
 
     @property
     def unscanned(self) -> bool:
@@ -58,7 +64,7 @@ class Program:
         source = package.source
         program: dict[str, Any] = {
             "name": package.name,
-            "root": package.root.encode(errors="replace").decode(),
+            "root": self.root,
             "entry": source.entry,
             "options": None if prepared is None else self.options,
             "calls": [] if prepared is None else prepared.scan.calls,

@@ -67,4 +67,6 @@ class Reporter:
             log.warning("hook failed", **where, refused=refused, reason=printable(text))
         if self._callbacks.on_notice is not None and (first or self.has_room_for(len(text))):
             details = {"event": event, "cause": failure.cause, "refused": refused}
+            if failure.traceback and (first or self.has_room_for(len(failure.traceback))):
+                details["traceback"] = self.hide(failure.traceback)
             self._callbacks.notify(Notice("failure", caller.mod, text, details))

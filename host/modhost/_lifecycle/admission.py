@@ -63,7 +63,7 @@ def _application(spec: ModSpec) -> Value:
     e: dict[str, Any] = {
         "name": package.name,
         "tier": TIERS[spec.tier],
-        "root": package.root.encode(errors="replace").decode(),
+        "root": program.root,
         "provenance": f"{package.name}@{'inline' if program.register is None else 'builtin'}",
         "uses": checks.uses(program.scan),
         "unread": [],

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from modhost._base.errors import LoadError
+from modhost._base.notices import quoted
 from modhost._base.records import Caller, Trace
 from modhost._base.text import printable
 from modhost._capabilities.table import import_ahead
@@ -228,7 +229,11 @@ def refuse(instance: Instance, faults: Iterable[object]) -> None:
         texts = (str(fault)[:_FAULT_CHARACTERS] for fault in listed[:_MOST_FAULTS])
         more = [f"and {len(listed) - _MOST_FAULTS} more"] * (len(listed) > _MOST_FAULTS)
         why = "\n  ".join([printable(instance.reporter.hide(text)) for text in texts] + more)
-        raise LoadError(f"{instance.name}: hooks module did not load: {why}")
+        error = LoadError(f"{instance.name}: hooks module did not load: {why}")
+        if isinstance(listed[0], Failure) and listed[0].traceback:
+            error.traceback = instance.reporter.hide(listed[0].traceback)
+            error.add_note("\n".join(quoted(error.traceback)))
+        raise error
 
 
 def registration_faults(instance: Instance, hooks: list[HookSpec]) -> list[str]:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from modhost._base.errors import LoadError
+from modhost._base.grants import Grants
 from modhost._base.shares import Pool, Share
 from modhost._instances.native import may_read_trace
 from modhost._instances.program import ModSource, Program, Register
@@ -45,18 +46,25 @@ class Programs:
         self._compiling = Pool(_COMPILING)
 
     async def program(
-        self, share: Share, source: ModSource, options: Mapping[str, Any], name: str | None = None
+        self,
+        share: Share,
+        source: ModSource,
+        options: Mapping[str, Any],
+        grants: Grants,
+        name: str | None = None,
     ) -> Program:
         if callable(source):
             package = inline_package(name or _name_of(source), Source("native", "", {}))
             prepared = Prepared(Scan(reads_trace=may_read_trace(source)))
-            return Program(package, self._sendable(package, options).copy(), source, prepared)
+            sent = self._sendable(package, options).copy()
+            return Program(package, sent, source, prepared, knows_folder=grants.reaches_files)
         package = source if isinstance(source, Package) else await self.read(share, source)
         settled = self._sendable(package, package.options(options))
-        key = (share.tenant, package.digest, package.root, bytes(settled))
+        key = (share.tenant, package.digest, package.root, grants.reaches_files, bytes(settled))
         program: Program | None = self._cache.get(share.tenant, key)
         if program is None:
-            program = self._programs.setdefault(key, Program(package, settled.copy()))
+            fresh = Program(package, settled.copy(), knows_folder=grants.reaches_files)
+            program = self._programs.setdefault(key, fresh)
             size = _size_of(package) + _OBJECT_BYTES_PER_JSON_BYTE * len(settled)
             self._cache.put(share.tenant, key, program, size)
         return program
@@ -93,7 +101,11 @@ class Programs:
         if not prepared.scan.errors:  # An error may have been a timeout.
             code = len(prepared.binary) + 2 * sum(map(len, prepared.files.values()))
             text = msgspec.json.encode((prepared.scan, prepared.lines))
-            size = code + _OBJECT_BYTES_PER_JSON_BYTE * len(text)
+            size = (
+                code
+                + sum(map(len, prepared.maps.values()))
+                + _OBJECT_BYTES_PER_JSON_BYTE * len(text)
+            )
             self._cache.put(tenant, ("prepared", package.digest), prepared, size)
 
     def forget(self, tenant: str) -> None:
@@ -121,7 +133,8 @@ def _read(path: str, limits: Limits) -> tuple[Package, Stamp | None]:
 
 
 def _size_of(package: Package) -> int:
-    return sum(map(len, package.source.files.values()))
+    copies = 2 if package.python_files else 1  # At most, with what is shipped to its guest.
+    return copies * sum(map(len, package.source.files.values()))
 
 
 def _name_of(register: Register) -> str:

@@ -253,7 +253,9 @@ class SessionState:
                 grants=grants or spec.grants,
             )
             programs, share = self.services.programs, self.tenant.share
-            program = await programs.program(share, spec.source, spec.options, spec.name)
+            program = await programs.program(
+                share, spec.source, spec.options, spec.grants, spec.name
+            )
             return replace(spec, program=program)
 
         await mod.reload(revise)

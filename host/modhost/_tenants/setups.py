@@ -132,20 +132,22 @@ class Resolver:
     ) -> ModSpec:
         package = await self.package(share, version, read)
         options = version.options | self._sealer.unseal(share.tenant, id, version.sealed)
+        grants = Grants(**version.grants)
         return ModSpec(
-            program=await self._services.programs.program(share, package, options),
+            program=await self._services.programs.program(share, package, options, grants),
             source=package,
             options=options,
             id=id,
             tier=TIERS.index(version.tier),
-            grants=Grants(**version.grants),
+            grants=grants,
             skips=self._skips,
             standing=True,
             version=version.number,
         )
 
     async def _own(self, share: Share, mod: HostMod) -> ModSpec:
-        program = await self._services.programs.program(share, mod.source, mod.options, mod.name)
+        programs = self._services.programs
+        program = await programs.program(share, mod.source, mod.options, mod.grants, mod.name)
         return ModSpec(
             program=program,
             source=mod.source,

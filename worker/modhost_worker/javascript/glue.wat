@@ -212,10 +212,13 @@
     (call $new_number (i64.reinterpret_f64 (f64.convert_i32_u (call $text_length))))
     (call $free_text))
 
-  ;; Run one of guest/kernels.js on a copy of the data. A handle starts with a small integer's value.
+  ;; Run one of guest/kernels.js on a copy of the data. A handle starts with a small integer's value,
+  ;; or with a string's address.
   (func $kernel (param $which i32) (param $data i32) (result i32)
     (local $at i32) (local $length i32)
     (local.set $which (i32.load (local.get $which)))
+    (if (i32.eq (local.get $which) (i32.const 3)) (then (return
+      (call $new_number (i64.reinterpret_f64 (f64.convert_i32_u (i32.load (local.get $data))))))))
     (if (if (result i32) (i32.eq (local.get $which) (i32.const 2))
         (then (call $get_bytes (local.get $data)))
         (else (call $get_string (local.get $data))))

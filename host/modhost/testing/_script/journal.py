@@ -22,7 +22,8 @@ class Journal:
             fate = (
                 "failed, and the event was refused" if notice.details["refused"] else "was skipped"
             )
-            self.reports.append(f"{mod}'s {event} hook {fate}: {mod}: {text}")
+            traceback = notice.details.get("traceback", "")
+            self.reports.append(f"{mod}'s {event} hook {fate}: {mod}: {text}\n{traceback}".rstrip())
             if mod == TEST_MOD:
                 self._judge_stub(event, text)
         elif level == "unhandled":

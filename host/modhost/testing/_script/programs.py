@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from modhost._base.errors import LoadError
+from modhost._base.grants import Grants
 from modhost._instances.program import Program
 from modhost._lifecycle.supervisor import Supervisor
 from modhost._packages import Manifest, Package, inline_package
@@ -35,7 +36,7 @@ class TestPrograms:
         self._folder = Folder(package.root, supervisor.services.limits)
         paths = sorted(path for path in self._folder.sizes() if path.endswith(SCRIPT_SUFFIXES))
         self.test_files = [path for path in paths if path.endswith(_TEST_SUFFIXES)]
-        self._scripts: dict[str, bytes] = {}
+        self._scripts = dict(package.source.files)  # With the data that a test may import.
         for path in paths:
             with suppress(LoadError):  # It matters only if a test imports it.
                 self._scripts[path] = self._folder.read(path, "file_bytes")
@@ -58,6 +59,6 @@ class TestPrograms:
         return await self._program(inline_package(mod.name, source), {})
 
     async def _program(self, package: Package, options: dict[str, Any]) -> Program:
-        program = await self._programs.program(self._share, package, options)
+        program = await self._programs.program(self._share, package, options, Grants.everything())
         program.prepared = program.prepared or await self._programs.compiled(self._share, package)
         return program

@@ -1,5 +1,5 @@
 // Loops over bytes, which glue.wat runs some hundred times faster than the interpreter would.
-const [UTF8, TRIGRAMS, SHA256] = [0, 1, 2];
+const [UTF8, TRIGRAMS, SHA256, ADDRESS] = [0, 1, 2, 3];
 
 /** The glue copies a text, where a lack of memory would be a crash. Here it throws. */
 function withRoom(text) {
@@ -14,4 +14,6 @@ export const kernelsOf = (run) => ({
   trigrams: (text) => run(TRIGRAMS, withRoom(text)),
   /** Takes the buffer that `$sha256` describes, and gives the state after its blocks. */
   sha256: (buffer) => run(SHA256, buffer),
+  /** Tells one live string from another at once, where === would compare their characters. */
+  addressOf: (text) => run(ADDRESS, text),
 });

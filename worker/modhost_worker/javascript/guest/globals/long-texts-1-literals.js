@@ -3,9 +3,10 @@
 (function (host) {
   "use strict";
   const SHORTEST = 3;
+  const MOST_SPELLINGS = 16; // Of one run of characters, as small classes such as [pousr] multiply them.
   const { exec } = RegExp.prototype;
   const OPENING = /\((?:\?:|\?<\w+>|(\?<?[=!])|(?!\?))/y;
-  const LITERAL = /([^\\^$.*+?()[\]{}|\x7f-\uffff])|\\([ -/:-@[-`{-~])/y;
+  const LITERAL = /([^\\^$.*+?()[\]{}|\x7f-\uffff])|\\([ -/:-@[-`{-~])|\[([\w:=]{1,16})\]/y;
   const OTHER = /[\^$.\x7f-\uffff]|\[(?:[^\]\\]|\\[^])*\]|\\(?:[bBdDsSwWfnrtv]|x[\da-fA-F]{2}|u[\da-fA-F]{4})/y;
   const UNICODE_ESCAPE = /\\[pPu]\{[\w=]+\}/y;
   const QUANTIFIER = /(?:([*?]|\{0+(?:,\d*)?\})|\+|\{\d+(?:,\d*)?\})\??/y;
@@ -31,13 +32,13 @@
       return found;
     }
 
-    // A character, a list of alternatives, or undefined for what requires no known text.
+    // The characters that it may be, a list of alternatives, or undefined if it requires no text.
     function atom() {
       const literal = take(LITERAL);
       if (literal) {
-        const character = (literal[1] ?? literal[2]).toLowerCase();
+        const characters = [...new Set((literal[1] ?? literal[2] ?? literal[3]).toLowerCase())].join("");
         // Under the flags i and u, these two also match the Kelvin sign and the long s.
-        return isUnicode && ignoresCase && "ks".includes(character) ? undefined : character;
+        return isUnicode && ignoresCase && /[ks]/.test(characters) ? undefined : characters;
       }
       if (take(OTHER) || (isUnicode && take(UNICODE_ESCAPE))) return undefined;
       const opening = take(OPENING);
@@ -47,16 +48,28 @@
     }
 
     function sequence() {
-      const required = [""];
+      const required = [];
+      let spellings = [""];
+
+      function endRun() {
+        if (spellings[0].length >= SHORTEST) required.push(spellings.map((spelling) => [spelling]));
+        spellings = [""];
+      }
+
       while (at < source.length && source[at] !== "|" && source[at] !== ")") {
         const part = atom();
         const quantifier = take(QUANTIFIER);
         const isCertain = part !== undefined && !quantifier?.[1];
-        if (isCertain && typeof part === "string") required[required.length - 1] += part;
-        else if (isCertain) required.push(part);
-        if (quantifier || typeof part !== "string") required.push("");
+        if (isCertain && typeof part === "string") {
+          if (spellings.length * part.length > MOST_SPELLINGS) endRun();
+          spellings = spellings.flatMap((start) => [...part].map((character) => start + character));
+        } else if (isCertain) {
+          required.push(part);
+        }
+        if (quantifier || typeof part !== "string") endRun();
       }
-      return required.filter((part) => typeof part !== "string" || part.length >= SHORTEST);
+      endRun();
+      return required;
     }
 
     try {

@@ -3,7 +3,7 @@
 (function (host) {
   "use strict";
   const { requiredBy, kernels } = host;
-  const LONG = 4096;
+  const LONG = 512;
   const HUGE = 400_000; // Where a string for each character would take a good part of the memory.
   const HIDDEN = { writable: true, configurable: true };
   const NativeRegExp = RegExp;
@@ -12,17 +12,19 @@
   const { normalize, split: splitText, [Symbol.iterator]: characters } = String.prototype;
   const { getPrototypeOf } = Object;
 
-  const requirements = new WeakMap();
+  const MOST_PATTERNS = 1000;
+  const requirements = new Map(); // By text, since a literal makes a new object each time that it runs.
   let latest; // The text that was searched last, with what is known of it.
 
   const isLong = (text) => typeof text === "string" && text.length >= LONG;
   const isOrdinary = (regex) => getPrototypeOf(regex) === NativeRegExp.prototype && regex.exec === exec;
 
   function factsOf(text) {
-    if (latest?.text !== text) {
+    const address = kernels.addressOf(text);
+    if (latest?.address !== address) {
       // It is let go when the step's jobs run, so that an idle mod keeps no result alive.
       if (!latest) Promise.resolve().then(() => (latest = undefined));
-      latest = { text, trigrams: undefined, lower: undefined };
+      latest = { text, address, trigrams: undefined, lower: undefined };
       latest.trigrams = kernels.trigrams(text);
     }
     return latest;
@@ -38,18 +40,30 @@
     return literal.length === 3 || (facts.lower ??= facts.text.toLowerCase()).includes(literal);
   }
 
-  const isMet = (facts, alternatives) =>
-    alternatives.some((parts) => parts.every((part) => (typeof part === "string" ? holds : isMet)(facts, part)));
+  function isMet(facts, alternatives) {
+    nextAlternative: for (let i = 0; i < alternatives.length; i++) {
+      const parts = alternatives[i];
+      for (let j = 0; j < parts.length; j++) {
+        if (!(typeof parts[j] === "string" ? holds : isMet)(facts, parts[j])) continue nextAlternative;
+      }
+      return true;
+    }
+    return false;
+  }
 
   function mayMatch(regex, text) {
     try {
       if (!isOrdinary(regex) || regex.sticky || regex.lastIndex !== 0) return true;
-      const { source, unicode, ignoreCase, flags } = regex;
-      let known = requirements.get(regex);
-      if (known?.source !== source || known.flags !== flags) {
-        requirements.set(regex, (known = { source, flags, required: requiredBy(source, unicode, ignoreCase) }));
+      const { source, unicode, ignoreCase } = regex;
+      const key = `${+unicode}${+ignoreCase}${source}`;
+      let required = requirements.get(key);
+      if (required === undefined) {
+        if (requirements.size >= MOST_PATTERNS) requirements.clear();
+        required = requiredBy(source, unicode, ignoreCase);
+        if (!required?.every((parts) => parts.length)) required = null;
+        requirements.set(key, required);
       }
-      return !known.required?.every((parts) => parts.length) || isMet(factsOf(text), known.required);
+      return required === null || isMet(factsOf(text), required);
     } catch {
       return true; // Such as for lack of memory. The engine decides.
     }
