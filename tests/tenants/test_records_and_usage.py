@@ -110,7 +110,7 @@ async def test_limits_differ_by_tenant(host, tenant, session):
     ("limit", "body"),
     [
         ({"memory_bytes": 8 << 20}, "bytearray(16 << 20)"),
-        ({"hook_ms": 200}, "await api.clock.sleep(250)"),
+        ({"hook_ms": 5_000}, "assert next.budget.ms == 10_000"),
         ({"calls_per_hook": 5}, "[await api.clock.now() for _ in range(6)]"),
     ],
     ids=["memory", "time", "calls"],
