@@ -35,6 +35,12 @@ def test_the_embedding_page(number, shown):
     assert shown in output_of(samples("docs/embedding.md")[number], ROOT)
 
 
+def test_the_page_on_installed_mods():
+    [code] = samples("docs/tenants.md")
+    refused, paid, error = output_of(code, ROOT).splitlines()[:3]
+    assert ("deny" in refused, "paid" in paid, "cap.py:1" in error) == (True, True, True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)

@@ -72,6 +72,8 @@ def test_the_other_commands_write_their_reports(tmp_path):
     assert [run["workers"] for run in tenants["runs"]] == [1, 2]
     sessions = report(tmp_path, "conversations", "benchmarks.conversations", "--only=seen,recovery")
     assert sessions["recovery"]["samples"] == 2
+    installed = report(tmp_path, "installed", "benchmarks.installed", "--only", "shadow,count")
+    assert installed["shadow"]["ratio"] > 0
     wide = report(tmp_path, "wide", "benchmarks.wide", "--match", "passing python hooks")
     assert [point["size"] for point in wide["points"]] == [1, 25]
 
