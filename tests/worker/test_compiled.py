@@ -15,7 +15,8 @@ from modhost_abi.wire.guest import PASSED
 from modhost_abi.wire.kinds import ABORT, HANDLE, LOAD, REJECT, RESOLVE, RUN, START
 from modhost_abi.wire.large import finish
 from modhost_abi.wire.scan import Source
-from modhost_worker.compiled import CompiledRuntime, prepare
+from modhost_worker.compiled.preparer import prepare
+from modhost_worker.compiled.runtime import CompiledRuntime
 from modhost_worker.wasm.engine import new_engine
 from modhost_worker.wasm.patches import Patcher
 from modhost_worker.wasm.sandbox import Trapped

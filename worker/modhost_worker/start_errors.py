@@ -34,7 +34,7 @@ def blaming_wasmtime(*kinds: type[Exception]) -> Iterator[None]:
         found = next(iter(importlib.metadata.distributions(name="wasmtime")), None)
         raise _IncompatibleWasmtime(
             f"the installed wasmtime ({found.version if found else 'none'}) does not work as "
-            f"modhost expects ({error.__cause__ or error}); upgrade modhost, or install wasmtime 51"
+            f"modhost expects ({error}); upgrade modhost, or install wasmtime 51"
         ) from error
 
 

@@ -1,7 +1,5 @@
 """Edits the QuickJS binary, and makes the image of its booted heap."""
 
-import hashlib
-
 from modhost_worker.wasm import binary as wasm
 from modhost_worker.wasm.bindings import BindingsError
 
@@ -18,6 +16,8 @@ _FLAGS_SANS_V = bytes.fromhex("0e 07 03 08 04 08 08 08 06 08")
 
 def fitted_to_glue(binary: bytes) -> bytes:
     """Export the function table, with room for the glue's functions, and take the time from it."""
+    import hashlib  # Slow to import, and only a build needs it.
+
     if hashlib.sha256(binary).hexdigest() != _SHA256:
         raise BindingsError(
             "the QuickJS binary is not the one that modhost was written for; "

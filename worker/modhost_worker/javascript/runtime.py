@@ -17,7 +17,7 @@ from modhost_abi.wire.large import Sliced
 from modhost_worker.javascript.image import fitted_to_glue, split_memory, without_v_flag
 from modhost_worker.javascript.outline import Outline, outlining
 from modhost_worker.wasm import bindings
-from modhost_worker.wasm.cache import cached
+from modhost_worker.wasm.cache import cached, read_sources
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
 from modhost_worker.wasm.images import open_image, write_with_image
 from modhost_worker.wasm.regions import Image, Regions
@@ -46,9 +46,10 @@ class JavaScriptRuntime(Interpreter):
         self._linker.allow_shadowing = True
         self._stubs = self._helper("stubs")
         self._glue = self._helper("glue")
-        self._guest = self._deserialize(path := self._booted_guest())
-        self.image = open_image(path)
-        self._self_test()
+        self._open(self._booted_guest())
+
+    def _open(self, path: Path) -> None:
+        self._guest, self.image = self._deserialize(path), open_image(path)
 
     def sandbox(
         self, image: Image | None = None, size: int = 0, limits: Limits | None = None
@@ -111,6 +112,9 @@ class JavaScriptRuntime(Interpreter):
             binary, image = split_memory(binary, memory.read(0, memory.size()))
         with wasmtime.Module(self._engine, binary) as module:
             write_with_image(output, bytes(module.serialize()), image)
+        self._open(output)
+        self._self_test()  # Each new wasmtime or guest means a new build, so here is enough.
+        self.image.close()
 
     def _self_test(self) -> None:
         """Deep recursion must throw, and a rejection that nothing handles must be seen."""
@@ -141,11 +145,8 @@ def _quickjs() -> bytes:
 
 
 def _guest_sources() -> dict[str, str]:
-    folder = _HERE / "guest"
-    return {
-        f"/{path.relative_to(folder).as_posix()}": path.read_text(encoding="utf-8")
-        for path in sorted(folder.rglob("*.js"))
-    }
+    sources = read_sources(_HERE / "guest", ".js")
+    return {f"/{name}": text.decode() for name, text in sources.items()}
 
 
 def _boot_script(sources: dict[str, str]) -> bytes:

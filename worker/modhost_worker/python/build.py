@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from wasmtime.component import Component
 
 import modhost_abi
 from modhost_worker.wasm import binary
-from modhost_worker.wasm.cache import CacheError, cached
+from modhost_worker.wasm.cache import CacheError, cached, read_sources, wheel_version
 from modhost_worker.wasm.engine import new_engine
 from modhost_worker.wasm.images import write_with_image
 from modhost_worker.zones import ZONES_VERSION, read_zones
@@ -23,7 +22,7 @@ _WORLD = b"""package modhost:guest;
 world guest { export step: func(input: string) -> string; }
 """
 _SHARED = (
-    *("__init__.py", "wire/__init__.py", "wire/kinds.py", "python_sdk/*.py"),
+    *("__init__.py", "wire/__init__.py", "wire/kinds.py"),
     *("events/__init__.py", "events/matchers.py", "events/patterns.py"),
 )
 # A worker that is killed takes its build along.
@@ -48,19 +47,17 @@ def _guest_files() -> dict[str, bytes]:
     guest, abi = Path(__file__).with_name("guest"), Path(modhost_abi.__file__).parent
     extension = bytes(wat2wasm(guest.with_name("immortal.wat").read_text()))
     files = {"guest.wit": _WORLD, "_immortal.cpython-314-wasm32-wasi.so": extension}
-    for package, folder, patterns in ("_guest", guest, ["**/*.py"]), ("modhost_abi", abi, _SHARED):
-        for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
-            files[f"{package}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    files |= {f"modhost_abi/{name}": (abi / name).read_bytes() for name in _SHARED}
+    for package, folder in ("_guest", guest), ("modhost_abi/python_sdk", abi / "python_sdk"):
+        files |= {f"{package}/{name}": text for name, text in read_sources(folder, ".py").items()}
     return files
 
 
 def _builder_version() -> bytes:
-    # The wheel's folder has the version; importlib.metadata is slow to import.
     spec = importlib.util.find_spec("componentize_py")
     if not spec or not spec.origin:
         raise CacheError("Python mods need componentize-py; reinstall modhost")
-    wheels = Path(spec.origin).parents[1].glob("componentize_py-*.dist-info")
-    return " ".join(sorted(wheel.name for wheel in wheels)).encode()
+    return wheel_version(spec.origin, "componentize_py")
 
 
 def _builder_environment(scratch: Path) -> dict[str, str]:
@@ -77,6 +74,8 @@ def _builder_environment(scratch: Path) -> dict[str, str]:
 
 
 def _build(files: dict[str, bytes], output: Path) -> None:
+    import subprocess  # Slow to import, and a warm start does not need it.
+
     stage, wasm = output.with_name("stage"), output.with_name("guest.wasm")
     for name, content in (files | {"_guest/zones.json": orjson.dumps(read_zones())}).items():
         (stage / name).parent.mkdir(parents=True, exist_ok=True)

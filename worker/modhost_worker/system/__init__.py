@@ -57,9 +57,9 @@ ADDRESS_SPACE_REMEDY = (
     "each running mod reserves over 4 GiB of address space, almost none of which becomes memory; "
     "lift `ulimit -v` (RLIMIT_AS), and cap memory with a cgroup instead"
 )
+_ADDRESS_SPACE, _ = resource.getrlimit(resource.RLIMIT_AS)  # `confine` forbids asking.
 
 
 def address_space_limit() -> int | None:
     """The bytes that `ulimit -v` allows, if it is set."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return None if limit == resource.RLIM_INFINITY else limit
+    return None if _ADDRESS_SPACE == resource.RLIM_INFINITY else _ADDRESS_SPACE

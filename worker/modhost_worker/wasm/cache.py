@@ -6,11 +6,10 @@ Nothing in it is secret: anyone may read it, which lets root prepare a cache for
 
 import functools
 import grp
-import hashlib
+import mmap
 import os
 import pwd
 import re
-import shutil
 import stat
 import sys
 import time
@@ -53,6 +52,23 @@ def cached(
         ) from error
 
 
+def wheel_version(module_file: str, name: str) -> bytes:
+    """For a key. It is read from a folder's name, since importlib.metadata is slow to import."""
+    entries = os.listdir(os.path.dirname(os.path.dirname(module_file)))
+    return " ".join(sorted(each for each in entries if each.startswith(f"{name}-"))).encode()
+
+
+def read_sources(folder: Path, suffix: str) -> dict[str, bytes]:
+    """For a key: the files below `folder`, by their paths from it, in a fixed order."""
+    sources, start = {}, len(str(folder)) + 1
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(name for name in names if name.endswith(suffix)):
+            with open(path := f"{parent}/{name}", "rb", buffering=0) as file:
+                sources[path[start:]] = file.read()
+    return sources
+
+
 def _folder() -> Path:
     if not (folder := os.environ.get("MODHOST_CACHE")):
         import platformdirs
@@ -62,22 +78,20 @@ def _folder() -> Path:
 
 
 def _key(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256(_engine_fingerprint())
+    digest = xxhash.xxh3_128(_engine_fingerprint())
     for part in parts:
         digest.update(len(part).to_bytes(8))
         digest.update(part)
-    return digest.hexdigest()[:32]
+    return digest.hexdigest()
 
 
 @functools.cache
 def _engine_fingerprint() -> bytes:
     # A compiled module records the engine's settings and the CPU features that it may use, but
-    # only the major version. The wheel's own folder gives the rest, without importlib.metadata,
-    # which is slow to import.
+    # only the major version.
     with new_engine(parallel=False) as engine, wasmtime.Module(engine, "(module)") as module:
         settings = bytes(module.serialize())
-    wheels = Path(wasmtime.__file__).parents[1].glob("wasmtime-*.dist-info")
-    return settings + " ".join(sorted(wheel.name for wheel in wheels)).encode()
+    return settings + wheel_version(wasmtime.__file__, "wasmtime")
 
 
 def _make_trusted(folder: Path) -> None:
@@ -115,8 +129,12 @@ def _is_personal_group(gid: int) -> bool:
     return gid != 0 and group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}
 
 
+def _entries(folder: Path, stem: str) -> list[Path]:
+    return [folder / name for name in os.listdir(folder) if name.startswith(f"{stem}-")]
+
+
 def _find(folder: Path, stem: str) -> Path | None:
-    for path in folder.glob(f"{stem}-*"):
+    for path in _entries(folder, stem):
         _check_trusted(path)
         if path.name == f"{stem}-{_checksum(path)}":
             return path
@@ -137,16 +155,21 @@ def _prune(folder: Path, name: str, newest: str) -> None:
 def _checksum(path: Path) -> str:
     """Finds damage, not forgery: only a trusted user can write here."""
     with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        if not (size := os.fstat(file.fileno()).st_size):
+            return xxhash.xxh3_128_hexdigest(b"")  # An empty file cannot be mapped.
+        with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as content:
+            return xxhash.xxh3_128_hexdigest(content)
 
 
 def _build(folder: Path, stem: str, build: Callable[[Path], None]) -> Path:
-    import filelock  # Slow to import, and a warm start does not need it.
+    import shutil  # Both are slow to import, and a warm start needs neither.
+
+    import filelock
 
     with filelock.FileLock(folder / f"{stem}.lock", mode=0o600):
         if built_meanwhile := _find(folder, stem):
             return built_meanwhile
-        for damaged in folder.glob(f"{stem}-*"):
+        for damaged in _entries(folder, stem):
             damaged.unlink()
         scratch = folder / f"{stem}.building"
         shutil.rmtree(scratch, ignore_errors=True)  # Left by a builder that was killed.

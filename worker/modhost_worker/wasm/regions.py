@@ -70,7 +70,10 @@ class Region:
 
     def __init__(self, capacity: int, guard: int = 0, *, writable: bool = True) -> None:
         length = capacity + 2 * guard
-        start = _checked(_libc.mmap(0, length, _NO_ACCESS, _ANONYMOUS, -1, 0))
+        start = _libc.mmap(0, length, _NO_ACCESS, _ANONYMOUS, -1, 0)
+        if start == -1 and system.address_space_limit() is not None:
+            raise OSError(f"{os.strerror(ctypes.get_errno())}: {system.ADDRESS_SPACE_REMEDY}")
+        _checked(start)
         self._reservation = start, length
         self._access = _READ_WRITE if writable else mmap.PROT_READ
         self.address = start + guard

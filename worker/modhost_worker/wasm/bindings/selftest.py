@@ -58,4 +58,4 @@ def self_test(engine: wasmtime.Engine) -> None:
             if reply != b"hell":
                 raise ValueError("a component call gave the wrong result")
     except Exception as error:
-        raise capi.changed(error) from error
+        raise capi.BindingsError(f"its self-test failed: {error}") from error
