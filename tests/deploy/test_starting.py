@@ -104,3 +104,25 @@ def test_a_pth_file_does_not_run_in_the_worker(tmp_path, write):
     python = tmp_path / "venv/bin/python"
     done = run(write("probe.py", PROBE), prelude=f"import sys; sys.executable = {str(python)!r}")
     assert (done.stdout, done.stderr) == ("answered\n", "")
+
+
+def test_a_worker_can_be_started_before_the_supervisor_is_imported():
+    """The two take about as long, so a warm start is as quick as it is only if they overlap."""
+    program = "import sys; from modhost import Grants, Host; Host(); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    slow = {"modhost._lifecycle", "modhost._store", "msgspec", "psutil", "structlog"}
+    assert slow.isdisjoint(imported)
+
+
+@pytest.mark.linux
+def test_address_space_that_runs_out_later_is_named(write):
+    program = """
+import resource, sys; resource.setrlimit(resource.RLIMIT_AS, (40 << 30,) * 2)
+from modhost.blocking import Host
+with Host(store="sqlite://") as host:
+    for number in range(20):
+        host.session(f"tenant-{number}").load(sys.argv[1])
+"""
+    command = [sys.executable, "-c", program, write("probe.py", PROBE)]
+    error = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "LoadError" in error and "ulimit -v" in error

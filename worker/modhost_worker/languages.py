@@ -1,8 +1,8 @@
 """Every language that mods are written in. A new one is a folder and an entry here."""
 
 from collections.abc import Callable
-from pkgutil import resolve_name
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import wasmtime
 
@@ -21,12 +21,17 @@ class Language(NamedTuple):
     preparer: str | None  # Without one, a mod is scanned inside its sandbox.
 
     def new_runtime(self, engine: wasmtime.Engine, limits: Limits) -> Runtime:
-        runtime: Runtime = resolve_name(f"modhost_worker.{self.runtime}")(engine, limits)
+        runtime: Runtime = _class_named(self.runtime)(engine, limits)
         return runtime
 
     def new_preparer(self, engine: wasmtime.Engine, limits: Limits) -> Prepare:
-        prepare: Prepare = resolve_name(f"modhost_worker.{self.preparer}")(engine, limits).prepare
+        prepare: Prepare = _class_named(str(self.preparer))(engine, limits).prepare
         return prepare
+
+
+def _class_named(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return getattr(import_module(f"modhost_worker.{module}"), name)
 
 
 LANGUAGES = {

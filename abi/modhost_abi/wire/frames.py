@@ -8,6 +8,7 @@ import msgspec
 
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
+from modhost_abi.wire.ledger import GAUGE_WORDS, SLOT_WORDS
 from modhost_abi.wire.records import (
     Ancestry,
     Bypass,
@@ -22,14 +23,9 @@ from modhost_abi.wire.records import (
 # of one environment.
 RUNNING = 0  # The word for the environment whose guest is running, or 0.
 RECEIVED = 1  # The word for how many bytes of frames the worker has read.
-SLOT_WORDS = 3
 # Its last words describe the worker: environments that have a sandbox, how often a parked one was
 # woken, the bytes of templates that sandboxes share, and those of all tenants' accounts.
-AWAKE, WAKINGS, TEMPLATE_BYTES, ACCOUNTED_BYTES = _GAUGES = range(-4, 0)
-
-
-def ledger_bytes(environments: int) -> int:
-    return ((environments + 1) * SLOT_WORDS + len(_GAUGES)) * 8
+AWAKE, WAKINGS, TEMPLATE_BYTES, ACCOUNTED_BYTES = range(-GAUGE_WORDS, 0)
 
 
 def account(ledger: memoryview, slot: int) -> memoryview:

@@ -18,16 +18,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from modhost._api.bridge import Bridge
 from modhost._base.choices import check_choice
 from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
 from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Tier, Usage
-from modhost._base.tasks import Tasks
 from modhost._process.launcher import Launcher, fit_to_memory
 from modhost._tenants.sealing import Sealer, SecretKey
-from modhost_abi.events.event import Event, custom
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, checked
 
@@ -35,6 +32,7 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
+    from modhost._api.bridge import Bridge
     from modhost._api.host_mods import GivenMod
     from modhost._api.inspection import Inspection
     from modhost._api.mod import StatusChange
@@ -46,6 +44,7 @@ if TYPE_CHECKING:
     from modhost._lifecycle.supervisor import Supervisor
     from modhost._process.compiler import Compiler
     from modhost._tenants.registry import Registry
+    from modhost_abi.events.event import Event
 
 _METHOD = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _EVENT = re.compile(r"[\w-]+(\.[\w-]+)+", re.ASCII)
@@ -115,11 +114,13 @@ class Host:
     async def __aenter__(self) -> Self:
         if self._running is not None or self._lifetime is not None:
             raise ModhostError("This host has been entered already; make a new one")
-        self._lifetime = Lifetime(self._serving())
         try:
+            self._launcher.start_ahead(1)
+            self._lifetime = Lifetime(self._serving())
             await self._lifetime.open()
         except BaseException as error:
             self._lifetime = None
+            await self._launcher.aclose()
             if isinstance(error, OSError):
                 raise StartError(f"The worker cannot start: {error}") from error
             raise
@@ -143,15 +144,15 @@ class Host:
     async def _serving(self) -> AsyncIterator[None]:
         stack = AsyncExitStack()
         try:
-            stack.push_async_callback(self._launcher.aclose)
-            self._launcher.start_ahead(1)
+            from modhost._api.bridge import Bridge
+            from modhost._base.tasks import Tasks
             from modhost._lifecycle.parts import Services
             from modhost._lifecycle.programs import Programs
             from modhost._lifecycle.supervisor import Supervisor
             from modhost._process.compiler import Compiler
             from modhost._store import open_store
 
-            import_module("modhost._api.session")  # Now, rather than when the worker is waiting.
+            import_module("modhost._api.session")  # Now, while the worker starts.
             store = await stack.enter_async_context(open_store(self._store_url, self.limits))
             compiler = Compiler(self._launcher)
             # The clean-up is pushed first, so that it runs once the tasks have ended.
@@ -253,6 +254,7 @@ class Host:
         """Add an event. Hooks cannot change its `pinned` fields. On a `gate`, a guard that fails
         answers {"deny": why}; otherwise it is skipped."""
         from modhost_abi.events.catalogue import EVENTS
+        from modhost_abi.events.event import custom
 
         if not _EVENT.fullmatch(name) or name in EVENTS:
             raise ValueError(f'{name!r} must be a new dotted name, such as "order.place"')

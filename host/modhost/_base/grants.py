@@ -1,12 +1,10 @@
 """What a mod is allowed to do."""
 
 import dataclasses
-import difflib
 import ipaddress
 import json
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -118,6 +116,8 @@ class Grants:
 
         Raises `OSError` if it cannot be read, and `ValueError` for anything wrong inside it.
         """
+        import tomllib  # Here, since a host imports this module before it can start a worker.
+
         file = Path(path)
         try:
             table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -227,6 +227,8 @@ def _checked_entry(field: str, entry: object) -> str:
 def _check_keys(table: Mapping[str, object], known: list[str]) -> None:
     for key in table:
         if key not in known:
+            import difflib
+
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(known)}"
             raise ValueError(f"{key!r} is not a grant; {hint}")

@@ -8,7 +8,6 @@ import ctypes
 import fcntl
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +27,8 @@ def is_linux() -> bool:
 def open_ledger(size: int) -> int:
     """The descriptor of a new file with no path, for a worker to share with its supervisor."""
     if not is_linux():
+        import tempfile
+
         with tempfile.TemporaryFile(prefix="modhost-ledger") as file:
             file.truncate(size)
             return os.dup(file.fileno())

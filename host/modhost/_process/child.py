@@ -1,13 +1,13 @@
 """Starts a module of `modhost_worker` with nothing of this process but a socket."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
+from dataclasses import asdict
 
 import anyio
-import msgspec
 import platformdirs
 
 import modhost_abi
@@ -33,7 +33,7 @@ def start_child(
     arguments = [
         "\n".join(import_paths()),
         os.path.abspath(os.path.expanduser(cache)),
-        msgspec.json.encode(limits).decode(),
+        json.dumps(asdict(limits)),
         argument,
     ]
     ours, theirs = socket.socketpair()
@@ -88,7 +88,7 @@ def child_environment() -> dict[str, str]:
 def import_paths() -> list[str]:
     """A relative entry may mean another folder by now. The one that held modhost is known."""
     paths = [os.fspath(path) for path in sys.path if os.path.isabs(path)]
-    installed = str(Path(modhost_abi.__file__).parents[1])
+    installed = os.path.dirname(os.path.dirname(modhost_abi.__file__))
     return paths if installed in paths else [installed, *paths]
 
 

@@ -12,7 +12,7 @@ from modhost._base.errors import StartError
 from modhost._base.log import log
 from modhost._process.child import reap, start_child
 from modhost_abi.limits import Limits
-from modhost_abi.wire import frames
+from modhost_abi.wire.ledger import ledger_bytes
 
 MISSING_WALL = "worker runs without a wall"
 _MIB = 1 << 20
@@ -61,7 +61,7 @@ class Launcher:
             ledger.close()
 
     def _start_worker(self) -> WorkerChild:
-        size = frames.ledger_bytes(self.limits.worker_environments)
+        size = ledger_bytes(self.limits.worker_environments)
         shared = system.open_ledger(size)
         try:
             ledger = mmap.mmap(shared, size)

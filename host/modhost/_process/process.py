@@ -24,6 +24,7 @@ from modhost._process.templates import Templates
 from modhost_abi.chain.dispatch import Dispatch
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames, stream
+from modhost_abi.wire.ledger import SLOT_WORDS, ledger_bytes
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
@@ -107,8 +108,8 @@ class Process:
             slot = self._last_slot = self._last_slot + 1
         else:
             slot = self._freed_slots.popleft()
-        for index in range(frames.SLOT_WORDS):
-            self.ledger[slot * frames.SLOT_WORDS + index] = 0
+        for index in range(SLOT_WORDS):
+            self.ledger[slot * SLOT_WORDS + index] = 0
         self.environments[number] = environment
         return slot
 
@@ -209,7 +210,7 @@ class Process:
         if self.closed:
             return
         self.closed = True
-        used = bytearray(self._mapping[: frames.ledger_bytes(self._last_slot)])
+        used = bytearray(self._mapping[: ledger_bytes(self._last_slot)])
         shared, self.ledger = self.ledger, memoryview(used).cast("q")
         for recipient in [*self._invoked, *self.links.values()]:
             self._lose(recipient)
