@@ -65,7 +65,7 @@ async def test_a_sleep_moves_only_that_mods_monotonic_clock(host, mod, call, lib
     slept, monotonic, wall = (await call("sleep", seconds=year))["result"]
     assert slept >= year
     assert wall <= time.time()
-    async with host.session("other") as other:
+    async with host.session("acme") as other:
         await other.load(libc)
         result = await other.dispatch("tool.call", {"tool": "sleep", "seconds": 0}, core=dict)
     assert result["result"][1] < monotonic - year / 2

@@ -10,7 +10,7 @@ import click
 from modhost._cli.common import configure_logging, plain_errors
 
 _COMMANDS = (
-    *("demo", "run", "new", "types", "validate", "test", "dev"),
+    *("demo", "run", "new", "types", "validate", "test", "dev", "pack"),
     *("tenant", "mcp", "chaos", "bench", "prepare"),
 )
 

@@ -36,13 +36,22 @@ def upload_of_path(path: str | os.PathLike[str], limits: Limits) -> Upload:
     with naming_errors(place):
         if not os.path.isdir(place):
             return upload_of_bytes(os.path.basename(place), read_file(place, limits))
-        folder, packed = _NotingFolder(place, limits), io.BytesIO()
+        folder = _NotingFolder(place, limits)
         name = read_plugin(folder, place, limits).name
-        with zipfile.ZipFile(packed, "w") as archive:
-            for file, content in sorted(folder.files.items()):
-                archive.writestr(zipfile.ZipInfo(file), content, zipfile.ZIP_DEFLATED)
-        check_size("the packed folder", packed.tell(), limits, "zip_bytes")
-        return Upload(f"{name}.zip", packed.getvalue())
+        packed = zipped(folder.files)
+        check_size("the packed folder", len(packed), limits, "zip_bytes")
+        return Upload(f"{name}.zip", packed)
+
+
+def zipped(files: dict[str, bytes]) -> bytes:
+    """The same bytes for the same files, whatever their times, modes and order."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for path, content in sorted(files.items()):
+            entry = zipfile.ZipInfo(path)
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
 
 
 def read_upload(upload: Upload, limits: Limits) -> Package:

@@ -1,0 +1,74 @@
+"""Which files go into a mod's zip."""
+
+import posixpath
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from modhost._cli.packing import javascript, python
+from modhost._cli.packing.tools import Files
+from modhost._packages.manifest import HOOKS, MANIFEST, Manifest, parse_manifest, parse_object
+from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry
+from modhost._packages.trees import Folder
+from modhost_abi.limits import Limits
+
+_SCRIPT_TESTS = (".test.ts", ".test.tsx")
+_FOR_THE_AUTHOR = (
+    *("tests/*", "test_*.py", "conftest.py", "*.test.ts", "*.test.tsx"),
+    *("modhost.d.ts", "tsconfig.json", "package-lock.json"),
+)
+_NOTICES = ("README*", "LICENSE*", "NOTICE*")
+
+
+class Contents(NamedTuple):
+    manifest: Manifest
+    files: Files
+    tests: Files  # What `modhost test` needs besides.
+
+
+def gather(folder: Path, limits: Limits, *, with_tests: bool) -> Contents:
+    tree = Folder(str(folder), limits)
+    manifest, _ = parse_manifest(tree.read(MANIFEST, "file_bytes"))
+    entry = find_entry(tree)
+    needed = {MANIFEST, HOOKS, entry}
+    paths = _own_paths(tree)
+    contract = {posixpath.normpath(manifest.types or ".")} & paths
+    if entry.endswith(".wasm"):
+        paths = {path for path in paths if _matches(path, _NOTICES)} | contract
+    elif entry.endswith(".py") and python.REQUIREMENTS in paths:
+        paths = {path for path in paths if not path.startswith(python.VENDOR)}
+    own = {path: tree.read(path, "zip_bytes") for path in sorted(paths | needed)}
+    unwanted = {path for path in own if _matches(path, _FOR_THE_AUTHOR)} - needed - contract
+    files = {path: own[path] for path in own.keys() - unwanted}
+    tests = {path: own[path] for path in unwanted if with_tests}
+    if entry.endswith(".py") and python.REQUIREMENTS in own:
+        files |= python.vendored(folder)
+    elif entry.endswith(SCRIPT_SUFFIXES) and javascript.dependencies(own):
+        bundle = f"{posixpath.splitext(entry)[0]}.bundle.js"
+        files = {p: files[p] for p in files if p in contract or not p.endswith(SCRIPT_SUFFIXES)}
+        modules = {"modules": [posixpath.relpath(bundle, posixpath.dirname(HOOKS))]}
+        files[HOOKS] = orjson.dumps(parse_object(HOOKS, own[HOOKS]) | modules)
+        with javascript.installed(folder, own) as place:
+            files |= javascript.bundled(place, entry, bundle, limits)
+            for path in [path for path in tests if path.endswith(_SCRIPT_TESTS)]:
+                tests |= javascript.bundled(place, path, path, limits)
+    return Contents(manifest, files, tests)
+
+
+def _own_paths(tree: Folder) -> set[str]:
+    """Without hidden files such as `.env`, virtual environments, and archives that were built."""
+    paths = tree.sizes()
+    environments = tuple(p.removesuffix("pyvenv.cfg") for p in paths if p.endswith("/pyvenv.cfg"))
+    return {
+        path
+        for path in paths
+        if "/." not in f"/{path}"
+        and not path.startswith(environments)
+        and (path.startswith(python.VENDOR) or not path.endswith((".zip", ".whl")))
+    }
+
+
+def _matches(path: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(path, pattern) for pattern in patterns)

@@ -1,0 +1,81 @@
+"""Bundles scripts with the `dependencies` of `package.json`."""
+
+import base64
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import orjson
+
+from modhost._cli.packing.tools import Files, run, write
+from modhost._packages.manifest import parse_object
+from modhost_abi.limits import Limits
+from modhost_abi.wire.scan import TEXT_SUFFIXES
+
+PACKAGE = "package.json"
+
+_ESBUILD_FLAGS = (
+    *("--bundle", "--format=esm", "--target=es2024", "--charset=utf8", "--log-level=error"),
+    # Like a web worker, a mod has neither Node's modules nor a page.
+    *("--platform=browser", "--conditions=worker,module"),
+    '--define:process.env.NODE_ENV="production"',
+    *("--define:global=globalThis", "--define:self=globalThis"),
+    *("--external:claude-code", "--external:modhost"),
+    *("--jsx-factory=h", "--jsx-fragment=Fragment"),
+    *(f"--loader:{suffix}=text" for suffix in TEXT_SUFFIXES),
+    *("--sourcemap=inline", "--sources-content=false"),
+)
+_COMPACT_FLAGS = ("--minify-whitespace", "--line-limit=120")
+_MAP_COMMENT = b"//# sourceMappingURL="
+
+
+def dependencies(files: Files) -> list[str]:
+    listed = parse_object(PACKAGE, files.get(PACKAGE, b"{}")).get("dependencies")
+    return list(listed) if isinstance(listed, dict) else []
+
+
+@contextmanager
+def installed(folder: Path, files: Files) -> Iterator[Path]:
+    """The folder if its dependencies are installed, or else a temporary copy in which they are."""
+    places = _module_folders(folder)
+    if all(any((place / name).is_dir() for place in places) for name in dependencies(files)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="modhost-npm-") as scratch:
+        write(files, Path(scratch))
+        if (folder / ".npmrc").exists():
+            shutil.copy(folder / ".npmrc", scratch)
+        verb = "ci" if "package-lock.json" in files else "install"
+        flags = ["--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"]
+        run(["npm", verb, *flags], Path(scratch), f"install the dependencies of {PACKAGE}")
+        yield Path(scratch)
+
+
+def bundled(folder: Path, entry: str, out: str, limits: Limits) -> Files:
+    """The script `out`, which holds `entry` and all that it imports, and its source map."""
+    command = [*_esbuild(folder), f"./{entry}", *_ESBUILD_FLAGS]
+    for flags in ((), _COMPACT_FLAGS):
+        output = run([*command, *flags], folder, f"bundle {entry}")
+        code, _, address = output.rpartition(_MAP_COMMENT)
+        code += _MAP_COMMENT + f"{posixpath.basename(out)}.map\n".encode()
+        if len(code) <= limits.file_bytes:
+            break
+    source_map = orjson.loads(base64.b64decode(address.partition(b",")[2]))
+    # esbuild's paths start at the mod's folder, and a map's at its own.
+    up = "../" * out.count("/")
+    source_map["sources"] = [up + source for source in source_map["sources"]]
+    return {out: code, f"{out}.map": orjson.dumps(source_map)}
+
+
+def _module_folders(folder: Path) -> list[Path]:
+    return [place / "node_modules" for place in (folder, *folder.parents)]
+
+
+def _esbuild(folder: Path) -> list[str]:
+    places = [*(str(place / ".bin") for place in _module_folders(folder)), *os.get_exec_path()]
+    found = shutil.which("esbuild", path=os.pathsep.join(places))
+    return [found] if found else ["npx", "--yes", "esbuild@0.28"]
