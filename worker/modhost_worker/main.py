@@ -83,7 +83,9 @@ def _start(
     with blaming_wasmtime(AttributeError, TypeError):
         from modhost_worker.languages import LANGUAGES
         from modhost_worker.loop.worker import WorkerLoop
+        from modhost_worker.wasm import wall_clock
         from modhost_worker.wasm.patches import Patcher
 
+        wall_clock.follow(ledger)
         runtimes = {name: each.new_runtime(engine, limits) for name, each in LANGUAGES.items()}
         return engine, WorkerLoop(connection, ledger, limits, runtimes, Patcher(engine))

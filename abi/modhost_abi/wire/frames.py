@@ -23,6 +23,7 @@ from modhost_abi.wire.records import (
 # of one environment.
 RUNNING = 0  # The word for the environment whose guest is running, or 0.
 RECEIVED = 1  # The word for how many bytes of frames the worker has read.
+HELD_TIME = 2  # The word by which a test holds the time of day in guests: 0, or 1 + microseconds.
 # Its last words describe the worker: environments that have a sandbox, how often a parked one was
 # woken, the bytes of templates that sandboxes share, and those of all tenants' accounts.
 AWAKE, WAKINGS, TEMPLATE_BYTES, ACCOUNTED_BYTES = range(-GAUGE_WORDS, 0)

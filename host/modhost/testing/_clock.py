@@ -13,10 +13,17 @@ _MOST_RELEASES = 100_000
 
 
 class Clock:
-    """Serves `$.clock`. Budgets, `asyncio.sleep` and `time.time` stay on real time."""
+    """Serves `$.clock`, and the time of day in sandboxes: `datetime.now()` and `Date`.
+    Budgets, `asyncio.sleep` and `setTimeout` stay on real time."""
 
-    def __init__(self, run: Callable[..., Any], settle: Callable[[], Awaitable[None]]) -> None:
-        self.now: float = 0  # Milliseconds. Setting it fires no timer.
+    def __init__(
+        self,
+        run: Callable[..., Any],
+        settle: Callable[[], Awaitable[None]],
+        show: Callable[[], None],
+    ) -> None:
+        self.now: float = 0  # Milliseconds since 1970. Setting it fires no timer.
+        self._show = show
         self._run = run
         self._settle = settle
         self._waits: list[tuple[float, int, anyio.Event]] = []
@@ -33,9 +40,11 @@ class Clock:
             await self._settle()
             if not self._waits or self._waits[0][0] > target:
                 self.now = target
+                self._show()
                 return
             due, _, released = heapq.heappop(self._waits)
             self.now = max(self.now, due)
+            self._show()
             released.set()
         raise AssertionError(f"over {_MOST_RELEASES:,} timers fired in one advance")
 

@@ -30,12 +30,14 @@ from modhost.testing._stubs import Answer, Stub, closed_doors
 from modhost.types import On
 from modhost_abi.events.catalogue import NOUNS
 from modhost_abi.values import checked
+from modhost_abi.wire.frames import HELD_TIME
 
 _Result = TypeVar("_Result")
 _Fields = Mapping[str, Any]
 _STUBS = "test-stubs"
 _TURNS_TO_CROSS = 100  # More turns of the loop than a message takes through the native mods.
 _MOST_ROUNDS = 2_000
+_LATEST_MICROSECONDS = 2**63 // 1000  # Guests count nanoseconds in 64 bits.
 
 
 class Kit:
@@ -49,7 +51,7 @@ class Kit:
         self, portal: BlockingPortal, host: Host, tenant: str, folder: Path, near: Path
     ) -> None:
         self.folder = folder  # The session's working directory, empty at first.
-        self.clock = Clock(self._run, self._settle)
+        self.clock = Clock(self._run, self._settle, self._show_time)
         self.notices: list[Notice] = []  # Logs, toasts, prints and failed hooks.
         self.questions: list[Question] = []
         self.trace = Trace()  # Of the latest dispatch.
@@ -154,6 +156,7 @@ class Kit:
 
     def start(self, event: str, e: _Fields) -> Future[Any]:
         """Raise an event whose hooks wait for the clock. Advance that, then call `.result()`."""
+        self._show_time()
         self._started.append(future := self._portal.start_task_soon(self._dispatch, event, e))
         self._run(anyio.lowlevel.checkpoint)
         return future
@@ -220,8 +223,14 @@ class Kit:
             Grants.everything(), fs_write=[self.folder], http=["stub.invalid"], process=[os.devnull]
         )
 
+    def _show_time(self) -> None:
+        """The worker has one time of day, so each kit sets its own before it does anything."""
+        microseconds = min(max(0, round(self.clock.now * 1000)), _LATEST_MICROSECONDS)
+        state_of(self._session).worker.process.ledger[HELD_TIME] = 1 + microseconds
+
     def _run(self, work: Callable[..., Awaitable[_Result]], *arguments: object) -> _Result:
         __tracebackhide__ = True
+        self._show_time()
         try:
             result = self._portal.call(work, *arguments)
             self._portal.call(self._settle)

@@ -12,6 +12,7 @@ from functools import partial
 import wasmtime
 
 from modhost_worker.compiled.output import STDERR, STDOUT, STEP_BYTES, Output
+from modhost_worker.wasm import wall_clock
 from modhost_worker.wasm.bindings import CoreLinker, caller_memory
 from modhost_worker.wasm.imports import WASI_P1, random_bytes
 from modhost_worker.wasm.sandbox import Trapped
@@ -48,7 +49,7 @@ class Process:
 
     def now(self, clock: int) -> int:
         self.draws += 1
-        return time.time_ns() if clock == _REALTIME else time.monotonic_ns() + self.skipped_ns
+        return wall_clock.time_ns() if clock == _REALTIME else time.monotonic_ns() + self.skipped_ns
 
 
 class Wasi:

@@ -9,6 +9,7 @@
 ;;   144  what to add to WASI's monotonic clock, so that it counts from the mod's load
 ;;   152  how often a clock was read or random bytes were asked for
 ;;   156  1 while booting
+;;   160  0, or 1 more than the microseconds at which a test holds the time of day
 ;;   256  the inbox, up to 64 KiB
 ;; Keeping it all in the guest's memory makes it part of the booted image.
 (module
@@ -335,7 +336,10 @@
       (then (i64.store (local.get $out) (select
         (i64.const 0)
         (i64.add (i64.load (local.get $out)) (i64.load (i32.const 144)))
-        (i32.load (i32.const 156)))))))
+        (i32.load (i32.const 156)))))
+      (else (if (i64.ne (i64.load (i32.const 160)) (i64.const 0))
+        (then (i64.store (local.get $out)
+          (i64.mul (i64.sub (i64.load (i32.const 160)) (i64.const 1)) (i64.const 1000))))))))
 
   (func $count_draw
     (i32.store (i32.const 152) (i32.add (i32.load (i32.const 152)) (i32.const 1))))

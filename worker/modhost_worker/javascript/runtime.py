@@ -16,7 +16,7 @@ from modhost_abi.wire.kinds import CHUNK, INVOKE, LOAD, REJECT, RESOLVE, START, 
 from modhost_abi.wire.large import Sliced
 from modhost_worker.javascript.image import fitted_to_glue, split_memory, without_v_flag
 from modhost_worker.javascript.outline import Outline, outlining
-from modhost_worker.wasm import bindings
+from modhost_worker.wasm import bindings, wall_clock
 from modhost_worker.wasm.cache import cached, read_sources
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
 from modhost_worker.wasm.images import open_image, write_with_image
@@ -25,7 +25,8 @@ from modhost_worker.wasm.sandbox import Interpreter, Sandbox, Trapped
 from modhost_worker.zones import ZONES_VERSION, read_zones
 
 _HERE = Path(__file__).parent
-_CLOCK_OFFSET, _DRAWS, _INBOX, _INBOX_END = 144, 152, 256, 1 << 16  # As laid out in glue.wat.
+# As laid out in glue.wat.
+_CLOCK_OFFSET, _DRAWS, _HELD_TIME, _INBOX, _INBOX_END = 144, 152, 160, 256, 1 << 16
 _NO_ROOM, _FAILED = 1, 2**64 - 1
 _OUT_OF_MEMORY = {"name": "InternalError", "message": "out of memory"}  # As QuickJS says it.
 _PROBE = """
@@ -179,6 +180,7 @@ class _JavaScriptSandbox:
     ) -> None:
         self.regions = regions
         self._clock_zero_ns = clock_zero_ns
+        self._held_time = -1  # As its memory has it, or -1 if that is not known.
         self._store = store
         self._limits = limits
         self._max_reply_bytes = max_reply_bytes(limits)
@@ -193,6 +195,9 @@ class _JavaScriptSandbox:
     def begin(self, step: Step) -> bytes | None:
         """The guest gets a parsed head and up to two texts, which it decodes only if it must.
         It is slow at searching text, so it is told where each part ends."""
+        if wall_clock.held[0] != self._held_time:
+            self._held_time = wall_clock.held[0]
+            self._memory.write(_HELD_TIME, self._held_time.to_bytes(8, "little"))
         if step[0] == START:
             _, run, _, spent_us, hook, mode, context, e = step
             if e.outline is None:
@@ -232,7 +237,7 @@ class _JavaScriptSandbox:
     def restore(self, saved: None, opened_ns: int) -> None:
         offset = self._clock_zero_ns - opened_ns
         self._memory.write(_CLOCK_OFFSET, offset.to_bytes(8, "little", signed=True))
-        self._context = b""
+        self._context, self._held_time = b"", -1
 
     def close(self) -> None:
         self._step.close()

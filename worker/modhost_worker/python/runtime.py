@@ -10,6 +10,7 @@ from modhost_abi.limits import Limits
 from modhost_abi.wire import guest
 from modhost_abi.wire.guest import Step, as_text
 from modhost_worker.python.build import compiled_component
+from modhost_worker.wasm import wall_clock
 from modhost_worker.wasm.bindings import ComponentLinker, StringCall, instantiate
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
 from modhost_worker.wasm.images import open_image
@@ -70,7 +71,7 @@ class PythonRuntime(Interpreter):
 
     def _wall_clock(self) -> tuple[int, int]:
         self.running.draws += 1
-        return divmod(time.time_ns() // _TICK_NS * _TICK_NS, 10**9)
+        return divmod(wall_clock.time_ns() // _TICK_NS * _TICK_NS, 10**9)
 
     def _random_bytes(self, count: int) -> bytes:
         if count > _MOST_RANDOM_BYTES:
