@@ -12,9 +12,9 @@ from modhost import Host, Session, chaos
 from modhost._cli.chaos import command
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._store import Store
-from modhost.chaos import _run
+from modhost.chaos import _run, _traffic
 from modhost.chaos._excesses import EXCESSES, Glutton
-from support.faults import hook
+from support.faults import hook, tamper
 
 pytestmark = pytest.mark.anyio
 
@@ -31,6 +31,7 @@ async def broken_by(monkeypatch, observer, *faults):
 async def test_every_kind_of_fault_breaks_no_invariant_and_spares_the_users_store():
     report = await chaos.run(faults=40, seed=1, hook_ms=250)
     assert report.violations == []
+    assert report.wakings > 0
     rows = {row["fault"]: row["blame"] for row in report.summary()["rows"]}
     assert len(rows) == sum(map(len, chaos.MISBEHAVIOURS.values())) + len(EXCESSES) + 4
     assert rows["worker SIGKILL"] == rows["worker SIGSTOP"] == ["nobody: a strike"]
@@ -72,6 +73,17 @@ async def test_it_fails_if_a_write_is_lost(monkeypatch, observer):
     space = Store.space
     monkeypatch.setattr(Store, "space", lambda self, tenant, *rest: space(self, "lost", *rest))
     assert await broken_by(monkeypatch, observer, ("wasm", "trap")) == {"a stored write was lost"}
+
+
+async def test_it_fails_if_parking_loses_a_variable(monkeypatch, observer):
+    forget = """
+        from modhost_worker.wasm.snapshots import Snapshot
+        Snapshot.park = lambda self, sandbox: (yield from ()) or ()
+    """
+    tamper(monkeypatch, forget)
+    monkeypatch.setattr(_traffic, "_RESTS_PER_CALL", 1)
+    broken = await broken_by(monkeypatch, observer, *[("python", "loop")] * 2)
+    assert "a mod lost its variables" in broken
 
 
 async def test_it_fails_if_a_dispatch_never_settles(monkeypatch, observer):

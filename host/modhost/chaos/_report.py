@@ -13,6 +13,7 @@ Invariant = Literal[
     "a culprit was not blamed",
     "an innocent tenant was refused",
     "a stored write was lost",
+    "a mod lost its variables",
     "service did not come back",
 ]
 
@@ -41,6 +42,7 @@ class Report:
     incidents: list[Incident] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
     dispatches: int = 0
+    wakings: int = 0  # Of parked mods.
 
     @property
     def ok(self) -> bool:
@@ -57,6 +59,7 @@ class Report:
             "mods": self.mods,
             "faults": len(self.incidents),
             "dispatches": self.dispatches,
+            "wakings": self.wakings,
             "rows": [_row(fault, kinds[fault]) for fault in sorted(kinds)],
             "violations": [asdict(violation) for violation in self.violations],
         }

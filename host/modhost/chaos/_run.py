@@ -16,7 +16,7 @@ from modhost._base.grants import Grants
 from modhost.chaos._faults import Saboteur, deal
 from modhost.chaos._report import Incident, Report
 from modhost.chaos._rogues import MISBEHAVIOURS, MODS, rogue_mod
-from modhost.chaos._traffic import PATIENCE_SECONDS, WITNESS, Neighbour, Referee
+from modhost.chaos._traffic import IDLE_MS, PATIENCE_SECONDS, WITNESS, Neighbour, Referee
 from modhost_abi.limits import Limits
 
 _SAMPLES = Path(__file__).parents[1] / "_samples"
@@ -37,9 +37,10 @@ async def run(
     """Serve three tenants with `mods`, or with the samples, while a fourth causes `faults`.
 
     `seed` fixes the faults and the traffic. `hook_ms` is every mod's budget, kept short since each
-    loop uses all of it. The store is a temporary one. Raises `LoadError` if a mod does not load.
+    loop uses all of it. Tenants rest at random, so that their mods are parked and woken. The store
+    is a temporary one. Raises `LoadError` if a mod does not load.
     """
-    limits = Limits(hook_ms=hook_ms, hang_ms=max(2 * hook_ms, _SHORTEST_HANG_MS))
+    limits = Limits(hook_ms=hook_ms, hang_ms=max(2 * hook_ms, _SHORTEST_HANG_MS), idle_ms=IDLE_MS)
     dice, report = random.Random(seed), Report(seed)
     referee = Referee(report, PATIENCE_SECONDS + (2 * hook_ms + limits.hang_ms) / 1000)
     with TemporaryDirectory(prefix="modhost-chaos-") as folder:
@@ -59,6 +60,7 @@ async def run(
             report.mods = [mod.name for mod in session.mods if mod.name != WITNESS]
             saboteur = Saboteur(host, referee, rogues, store, random.Random(dice.random()))
             await _load_witness(saboteur.session)
+            wakings: dict[int, int] = {}  # By each life of the worker.
             async with anyio.create_task_group() as group:
                 for neighbour in neighbours:
                     group.start_soon(neighbour.drive)
@@ -66,6 +68,9 @@ async def run(
                     report.incidents.append(await _endure(fault, saboteur, neighbours, referee))
                     for neighbour in neighbours:
                         await neighbour.check_store(host)
+                    [worker] = host.status()["workers"]
+                    wakings[worker["pid"]] = worker.get("wakings", 0)
+                    report.wakings = sum(wakings.values())
                     if on_incident is not None:
                         on_incident(report.incidents[-1])
                     if referee.stuck:

@@ -14,9 +14,11 @@ from modhost.chaos._report import Invariant, Report, Violation
 
 PATIENCE_SECONDS = 30  # Beyond the limits that the host promises to act within.
 WITNESS = "chaos_witness"
+IDLE_MS = 40  # So short that mods are parked during a rest, and while they wait out a fault.
 
 _COMMANDS = ("ls", "git status", "cat notes.txt", "git push --force")
 _PAUSE_SECONDS = 0.004
+_RESTS_PER_CALL = 0.08
 _CORE_SECONDS = 0.001  # So that some deaths find a core running.
 
 
@@ -86,11 +88,29 @@ class Neighbour:
         self._serial = 0
         self._stored = 0  # The latest serial whose write the witness saw acknowledged.
         self._served = 0
+        self._counted = (0, 0)  # The witness's environment, and its latest count there.
 
     async def drive(self) -> None:
         while True:
             await self.call(self._dice.choice(_COMMANDS))
             await anyio.sleep(self._dice.uniform(0, 2 * _PAUSE_SECONDS))
+            if self._dice.random() < _RESTS_PER_CALL:
+                await anyio.sleep(self._dice.uniform(0, 2 * IDLE_MS / 1000))
+                await self._count()
+
+    async def _count(self) -> None:
+        """The witness counts these calls in a variable, which only a fresh copy starts anew."""
+        [witness] = [mod for mod in self.session.mods if mod.name == WITNESS]
+        environment, (known, before) = witness.environment, self._counted
+        answer = await self.session.dispatch("tool.call", {"tool": "count"}, lambda e: {"deny": ""})
+        count = answer.get("result")
+        if count is None or witness.environment != environment:
+            self._counted = (0, 0)
+            return
+        self._counted = environment, count
+        if known == environment and count <= before:
+            detail = f"{self.session.tenant}'s {WITNESS} counted {count} after {before}"
+            self._referee.broke("a mod lost its variables", detail)
 
     async def warm_up(self) -> None:
         for command in _COMMANDS:

@@ -6,7 +6,6 @@ than a hook does, so page faults say when it is time: a guest gains at most one 
 """
 
 import gc
-import resource
 from collections import OrderedDict
 from time import monotonic_ns
 from typing import Protocol
@@ -18,7 +17,7 @@ from modhost_worker import system
 from modhost_worker.loop.alarms import Alarms
 from modhost_worker.loop.chores import Chores
 from modhost_worker.loop.scheduler import TenantQueue
-from modhost_worker.wasm.regions import PAGE_BYTES
+from modhost_worker.wasm.regions import PAGE_BYTES, page_faults
 from modhost_worker.wasm.sandbox import Trapped
 
 LARGE_BYTES = 4 << 20  # Parking more than this takes too long to relieve anyone.
@@ -30,7 +29,8 @@ _TENANT_PINNED_MAPPINGS = 6144
 _SMALL_TENANT_MAPPINGS = 512
 _LOOKS_PER_SLICE = 128
 _COLLECT_EVERY_BYTES = 32 << 20  # The collector counts objects, and a few can be very large.
-_TRIM_AFTER_BYTES = 8 << 20
+_TRIM_BELOW, _TRIM_AFTER_BYTES = 0.9, 2 << 20  # Freed memory goes back once it is worth the search.
+_FEW_ENVIRONMENTS = 1000
 _TRIM_DELAY_NS = 200_000_000
 
 
@@ -75,12 +75,13 @@ class TenantAccount(Account):
 class Accounts:
     def __init__(self, limits: Limits, alarms: Alarms, ledger: memoryview) -> None:
         self.total = Account()
+        self.environments = 0
         self._limits = limits
         self._alarms = alarms
         self._ledger = ledger
         self._most_mappings = system.most_mappings() - _OWN_MAPPINGS
         self._tenants: dict[str, TenantAccount] = {}
-        self._faults = _page_faults()
+        self._faults = page_faults()
         self._uncollected = 0
         self._peak = 0  # Since the heap was last trimmed.
         self._trim_due = False
@@ -111,7 +112,7 @@ class Accounts:
             self._peak = max(self._peak, total.bytes)
             if self._room(account) < 0:
                 self.audit(account)
-        elif not self._trim_due and total.bytes < self._peak * _CROWDED - _TRIM_AFTER_BYTES:
+        elif not self._trim_due and total.bytes < self._peak * _TRIM_BELOW - _TRIM_AFTER_BYTES:
             self._trim_due = True
             self._alarms.at(monotonic_ns() + _TRIM_DELAY_NS, self._trim)
 
@@ -130,7 +131,7 @@ class Accounts:
 
     def note(self, queue: TenantQueue, received: int = 0) -> None:
         """Call this after each turn, and for bytes that have arrived for the tenant's guests."""
-        faults = _page_faults()
+        faults = page_faults()
         grown, self._faults = max(received, (faults - self._faults) * PAGE_BYTES), faults
         if not grown or (account := self._tenants.get(queue.name)) is None:
             return
@@ -196,12 +197,9 @@ class Accounts:
 
     def _trim(self) -> None:
         self._trim_due, self._peak = False, self.total.bytes
+        if self.environments < _FEW_ENVIRONMENTS:  # Otherwise it would hold the loop too long.
+            gc.collect()
         system.trim_heap()
-
-
-def _page_faults() -> int:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_minflt + usage.ru_majflt
 
 
 def _park_one(account: Account) -> Sliced[bool]:

@@ -54,6 +54,7 @@ class Residence(Chores):
     def __init__(self, owner: Owner, template: Template) -> None:
         super().__init__(template.account.queue, owner.number)
         template.hold()
+        template.context.accounts.environments += 1
         self.bytes = 0
         self._owner: Owner | None = owner  # None once it has died.
         self._template = template
@@ -298,6 +299,7 @@ class Residence(Chores):
         template.context.accounts.pin(template.account, -self._pinned)
         yield from self._release()
         self._changes, self._origin = (), None
+        template.context.accounts.environments -= 1
         template.let_go()
 
     # Its account

@@ -21,6 +21,7 @@ _MOST_SHARED, _MOST_SHARED_OF_TENANT = 512, 64  # Each takes a descriptor.
 # The file of a small snapshot is mostly the gaps between its pages, which saves mappings. Such
 # files are made only while all files together are within this fraction of the worker's memory.
 _SMALL_FILES_SHARE = 32
+_DEMAND = 4  # Sandboxes, each needed within `idle_ms` of the one before.
 _LEAST_SHARED_BYTES = 64 << 10
 _LARGE_STAYS_SHARED = 6  # Times as long as a small one.
 
@@ -54,7 +55,7 @@ class Template(Chores):
         self.busy = False  # One environment is making a snapshot, and the others wait for it.
         self._users = 1  # Its environments, and the supervisor until it drops the template.
         self._sandboxes = 0  # Apart from spares.
-        self._taken_ns = self._released_ns = 0
+        self._takes = self._taken_ns = self._released_ns = 0
         self._alarm: Alarm | None = None
         self._bytes = self._mappings = self._shared = self._shared_bytes = 0
 
@@ -94,10 +95,11 @@ class Template(Chores):
         return sandbox
 
     def fill(self, snapshot: Snapshot, sandbox: Sandbox) -> Sliced[None]:
-        """Also share the snapshot, if it is large or was needed a short while ago too."""
-        now, before = monotonic_ns(), self._taken_ns
+        """Also share the snapshot, if it is large or in demand."""
+        now = monotonic_ns()
+        self._takes = self._takes + 1 if now - self._taken_ns < self._idle_ns else 1
         self._taken_ns = now
-        wanted = now - before < self._idle_ns or snapshot.pages_bytes > LARGE_BYTES
+        wanted = self._takes >= _DEMAND or snapshot.pages_bytes > LARGE_BYTES
         if snapshot.shared is None and wanted and not self.busy and self._may_share(snapshot):
             with self.alone():
                 yield from snapshot.fill(sandbox)

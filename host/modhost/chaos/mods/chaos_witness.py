@@ -1,7 +1,9 @@
-"""A well-behaved guard, whose refusals and stored writes a chaos run checks."""
+"""A well-behaved guard, whose refusals, stored writes and variables a chaos run checks."""
 
 
 def register(on):
+    counted = []
+
     @on("tool.call", {"tool": "Bash"})
     async def guard(api, e, next):
         if "--force" in e["command"]:
@@ -13,3 +15,8 @@ def register(on):
     async def hold(api, e, next):
         await api.chaos.hold({})
         return {"deny": "Held, then refused."}
+
+    @on("tool.call", {"tool": "count"})
+    async def count(api, e, next):
+        counted.append(e["tool"])
+        return {"result": len(counted)}
