@@ -85,3 +85,15 @@ async def test_one_that_hangs_delays_nothing_and_hears_a_bounded_share(heard, te
     assert not [each for each in heard if each.tenant == tenant.name and each.shadow]
     await tenant.shadow("g", None)
     assert [mod.version for mod in await tenant.mods()] == [1]
+
+
+async def test_one_that_works_between_events_is_stopped(tenant, session):
+    busy = "api.clock.every(1, lambda: sum(range(300_000)))"
+    await install(tenant, "g", tagger("g", start=busy), shadow=True)
+    await run(session)
+
+    async def stopped():
+        return any("between events" in each.text for each in await tenant.records())
+
+    await eventually(stopped)
+    assert (usage := await tenant.usage()).cpu_ms > usage.period_cpu_ms + 100

@@ -83,7 +83,7 @@ class TenantMods:
         self.has_document, self.is_current, self._failed = True, False, None
         self.latest = tried or self.latest
         self._changes += 1
-        self.shadows.follow(())
+        self.shadows.suspend()
         self._mark_sessions()
 
     async def update_newest(self) -> None:

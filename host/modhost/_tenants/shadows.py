@@ -5,9 +5,10 @@ conversation. Those sessions belong to a tenant of another name: whatever a shad
 breaks, the real tenant's limits are untouched.
 """
 
+import math
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,8 +17,8 @@ from typing import NamedTuple
 import anyio
 
 from modhost._base.errors import CallError, ModhostError
-from modhost._base.records import Caller, Trace
-from modhost._dispatch.host_dispatch import Bottom, Emit, HostDispatch, Rejected
+from modhost._base.records import Caller, Trace, TracedLink
+from modhost._dispatch.host_dispatch import Bottom, Emit, Rejected
 from modhost._dispatch.witness import Tap
 from modhost._instances.program import ModSpec
 from modhost._lifecycle.session import SessionState
@@ -28,13 +29,13 @@ from modhost._tenants.comparing import Heard, Replay, Verdict, difference, repla
 from modhost._tenants.document import shadow_space
 from modhost._tenants.inert import open_inert
 from modhost._tenants.metering import Account, Metering
-from modhost._tenants.records import Audit, HookRun, Recorder, call_of
+from modhost._tenants.records import Audit, HookRun, Recorder
 from modhost._tenants.setups import Shadow
+from modhost._tenants.tap import ShadowTap
 from modhost_abi.chain.meter import Bucket
 from modhost_abi.events.event import Event
 from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value
-from modhost_abi.wire.records import Entry
 
 # It begins with an unprintable separator, which no real tenant's name may hold.
 _SUFFIX = "\u2063 (shadow)"
@@ -44,6 +45,7 @@ _SESSIONS = 64
 _DELAY_SECONDS = 0.02  # So that the real conversation's next step goes first.
 _WORKER_SHARE = 0.1
 _RETRY_SECONDS = 10
+_CHECK_SECONDS = 2
 _PER_MOD = ("session.start", "engine.create", "plugin.register")
 
 
@@ -52,45 +54,6 @@ class _Task(NamedTuple):
     shadow: Shadow
     heard: Heard
     size: int
-
-
-class ShadowTap:
-    """Notes what reaches the bottom of one real dispatch, for the shadows that are to hear it."""
-
-    __slots__ = ("_bottom", "_e", "_event", "_offer", "_reached", "_result", "_session")
-
-    def __init__(
-        self,
-        session: SessionState,
-        event: Event,
-        e: Value,
-        bottom: Bottom,
-        offer: Callable[[Heard], None],
-    ) -> None:
-        self._session, self._event, self._e = session, event, e
-        self._bottom, self._offer = bottom, offer
-        self._reached: list[Value] = []
-        self._result: Value | None = None
-
-    async def __call__(self, e: Value, emit: Emit | None) -> Value:
-        self._reached.append(e)
-        self._result = await self._bottom(e, emit)
-        return self._result
-
-    def end(self, dispatch: HostDispatch | None) -> None:
-        log: Sequence[Entry] = ()
-        may_skip, core_e = False, self._reached[0] if self._reached else None
-        if dispatch is not None:
-            # A worker that dies takes with it the entries that show what a redactor did.
-            if len(self._reached) > 1 or any(x.cause == "lost" for x in dispatch.findings.refusals):
-                return
-            log = dispatch.log
-            for instance in dispatch.route.instances.values():
-                spec = instance.spec
-                if spec.managed and (spec.program.unscanned or spec.program.scan.next_to):
-                    may_skip = True
-        call = call_of(dispatch, self._e)
-        self._offer(Heard(self._event, call, self._e, log, core_e, self._result, may_skip))
 
 
 def _listens_to(shadow: Shadow, event: str) -> bool:
@@ -116,6 +79,9 @@ class Shadows:
         self._queue: deque[_Task] = deque()
         self._queued_bytes = 0
         self._running = False
+        self._woken = anyio.Event()
+        self._checked = anyio.current_time()
+        self._busy_seconds = 0.0  # Of CPU used between events, since that check.
         # By the real session and the version. The least recently used is first.
         self._sessions: dict[tuple[SessionState, ModSpec], SessionState] = {}
         self._broken_until: dict[ModSpec, float] = {}
@@ -125,8 +91,13 @@ class Shadows:
         self._rate = Bucket(self._account.limits.shadow_events_per_second)
         self._broken_until.clear()
         self._listeners.clear()
-        for key in [key for key in self._sessions if key[1] not in specs]:
-            self._sessions.pop(key).close()
+        self._close_sessions(lambda real, spec: spec not in specs)
+        self._woken.set()
+
+    def suspend(self) -> None:
+        """Until `follow` says which shadows there are now."""
+        self._current = ()
+        self._listeners.clear()
 
     def listeners(self, event: str) -> list[Shadow]:
         if (found := self._listeners.get(event)) is None:
@@ -143,11 +114,11 @@ class Shadows:
         ]
         if not chosen:
             return None
-        return ShadowTap(session, event, e, bottom, partial(self._offer, session, chosen))
+        return ShadowTap(event, e, bottom, partial(self._offer, session, chosen))
 
     def on_session_closed(self) -> None:
-        if not self._running:
-            self._close_orphans()
+        if self._sessions:
+            self._woken.set()
 
     def _offer(self, session: SessionState, shadows: list[Shadow], heard: Heard) -> None:
         size = heard.size
@@ -156,8 +127,8 @@ class Shadows:
                 self._queued_bytes += size
                 self._enqueue(_Task(session, shadow, heard, size))
 
-    def _close_orphans(self) -> None:
-        for key in [key for key in self._sessions if key[0].closed]:
+    def _close_sessions(self, chosen: Callable[[SessionState, ModSpec], bool]) -> None:
+        for key in [key for key in self._sessions if chosen(*key)]:
             self._sessions.pop(key).close()
 
     def _is_current(self, spec: ModSpec) -> bool:
@@ -165,52 +136,81 @@ class Shadows:
 
     def _enqueue(self, task: _Task) -> None:
         self._queue.append(task)
+        self._woken.set()
         if not self._running:
             self._running = True
             self._supervisor.services.tasks.spawn(self._work)
 
     async def _work(self) -> None:
+        self._checked, self._busy_seconds = anyio.current_time(), 0
         try:
-            await anyio.sleep(_DELAY_SECONDS)
-            while self._queue:
-                task = self._queue.popleft()
-                self._queued_bytes -= task.size
-                if self._is_current(task.shadow.spec) and (
-                    replay := replay_for(task.shadow, task.heard)
-                ):
-                    cpu_ms = await self._hear(task, replay)
-                    await anyio.sleep(cpu_ms / 1000 * (1 / _WORKER_SHARE - 1))
+            while self._queue or self._sessions:
+                await self._rest(_DELAY_SECONDS, anyio.Event())
+                while self._queue:
+                    task, before = self._queue.popleft(), self._cpu_seconds()
+                    self._queued_bytes -= task.size
+                    replay = replay_for(task.shadow, task.heard)
+                    if replay and self._is_current(task.shadow.spec):
+                        await self._hear(task, replay)
+                        spent = self._cpu_seconds() - before
+                        await self._rest(spent * (1 / _WORKER_SHARE - 1), anyio.Event())
+                self._close_sessions(lambda real, spec: real.closed)
+                if self._sessions:
+                    self._woken = anyio.Event()
+                    await self._rest(math.inf, self._woken)
         finally:
             self._running = False
-            self._close_orphans()
 
-    async def _hear(self, task: _Task, replay: Replay) -> float:
-        """Returns the CPU time that it took, in milliseconds."""
-        spec, event, call = task.shadow.spec, task.heard.event.name, task.heard.call
-        recorder = Recorder(self._audit, self._account, task.session.id, shadow=True)
-        caller = Caller("", "", spec.name, spec.id, spec.tier_name, spec.version)
+    async def _rest(self, seconds: float, woken: anyio.Event) -> None:
+        """No quota stops a shadow, so one that keeps working between events is stopped here."""
+        end = anyio.current_time() + seconds
+        while not woken.is_set() and (left := end - anyio.current_time()) > 0:
+            before = self._cpu_seconds()
+            with anyio.move_on_after(min(left, _CHECK_SECONDS)):
+                await woken.wait()
+            self._busy_seconds += self._cpu_seconds() - before
+            if anyio.current_time() > self._checked + _CHECK_SECONDS:
+                if self._busy_seconds > _WORKER_SHARE * (anyio.current_time() - self._checked):
+                    self._stop_all("it was stopped, since it kept working between events")
+                self._checked, self._busy_seconds = anyio.current_time(), 0
+
+    def _stop_all(self, why: str) -> None:
+        for spec, real in {spec: real for real, spec in self._sessions}.items():
+            self._give_up(spec, self._recorder(real), why)
+        self._close_sessions(lambda real, spec: True)
+        self._woken.set()
+
+    def _give_up(self, spec: ModSpec, recorder: Recorder, why: str) -> None:
+        self._broken_until[spec] = anyio.current_time() + _RETRY_SECONDS
+        recorder.add(_caller(spec), "failure", why)
+
+    def _cpu_seconds(self) -> float:
+        tenant = self._supervisor.tenants.find(self._account.tenant + _SUFFIX)
+        return 0 if tenant is None else tenant.usage.cpu_ms / 1000
+
+    def _recorder(self, real: SessionState) -> Recorder:
+        return Recorder(self._audit, self._account, real.id, shadow=True)
+
+    async def _hear(self, task: _Task, replay: Replay) -> None:
+        spec, heard, recorder = task.shadow.spec, task.heard, self._recorder(task.session)
         if self._broken_until.get(spec, 0) > anyio.current_time():
-            return 0
+            return
         try:
             session = await self._session(task, recorder)
-            before = _cpu_ms(session)
-            verdict, failure = await _run(session, spec, task.heard.event, replay)
         except ModhostError as error:
             if self._is_current(spec):
-                self._broken_until[spec] = anyio.current_time() + _RETRY_SECONDS
-                recorder.add(caller, "failure", str(error))
-            return 0
-        if not self._is_current(spec):  # It was stopped in mid-run, which is no fault of its own.
-            return 0
-        cpu_ms = max(0, _cpu_ms(session) - before)
-        facts = (HookRun(event, call, verdict.action, cpu_ms), replay.e, verdict.returned)
-        if failure:
-            recorder.add(caller, "failure", failure, *facts)
-        if text := difference(replay.active, verdict):
-            recorder.add(caller, "disagreement", text, *facts)
-        else:
-            recorder.add(caller, "decision", "", *facts)
-        return cpu_ms
+                self._give_up(spec, recorder, str(error))
+            return
+        process = session.worker.process
+        verdict, link = await _run(session, spec, heard.event, replay)
+        if session.closed or not process.alive:  # What it did then was none of its own doing.
+            return
+        run = HookRun(heard.event.name, heard.call, verdict.action, link.cpu_ms if link else 0)
+        add, values = partial(recorder.add, _caller(spec)), (replay.e, verdict.returned)
+        if link and link.reason:
+            add("failure", link.reason, run, *values)
+        text = difference(replay.active, verdict)
+        add("disagreement" if text else "decision", text or "", run, *values)
 
     async def _session(self, task: _Task, recorder: Recorder) -> SessionState:
         shadow, key = task.shadow, (task.session, task.shadow.spec)
@@ -243,14 +243,14 @@ class Shadows:
         return session
 
 
-def _cpu_ms(session: SessionState) -> float:
-    return sum(mod.tally.usage().cpu_ms for mod in session.mods)
+def _caller(spec: ModSpec) -> Caller:
+    """A record takes its tenant and session from its recorder."""
+    return Caller("", "", spec.name, spec.id, spec.tier_name, spec.version)
 
 
 async def _run(
     session: SessionState, spec: ModSpec, event: Event, replay: Replay
-) -> tuple[Verdict, str]:
-    """Returns also why its hook failed, if it did."""
+) -> tuple[Verdict, TracedLink | None]:
     sent = returned = None
 
     async def bottom(e: Value, emit: Emit | None) -> Value:
@@ -266,4 +266,4 @@ async def _run(
         returned = await parts.dispatcher.raise_among(alone, event, replay.e, bottom, trace)
     link = trace.links[0] if trace.links else None
     action = "passed" if link is None or link.action == "missed" else link.action
-    return Verdict(action, sent, returned), link.reason if link else ""
+    return Verdict(action, sent, returned), link
