@@ -1,6 +1,5 @@
 """`python -m benchmarks.conversations`: what a session for each conversation costs."""
 
-import asyncio
 import importlib.util
 import itertools
 import os
@@ -9,16 +8,17 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import anyio
-import click
 import psutil
 
-from benchmarks import harness, peers, release, work
-from benchmarks.harness import ROOT, Bench, Sampler, megabytes, table, verdict
+from benchmarks import peers, release, work
+from benchmarks.findings import Finding, rows_command
+from benchmarks.harness import ROOT, Bench, Sampler, megabytes
 from benchmarks.peers import modhost
 from benchmarks.work import Json
 from modhost import Host, Limits, Session
@@ -38,15 +38,6 @@ def register(on):
 """
 _ORDINARY = {"tool": "Bash", "command": "ls -la", "query": "select a from b where c = 1"}
 _HARMFUL = {"tool": "Bash", "command": "git push --force", "query": "drop table b"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    ours: str
-    beside: str
-    target: str
-    met: bool | None
-    data: Json
 
 
 def _samples(root: Path = ROOT) -> list[str]:
@@ -93,12 +84,17 @@ async def _timed(step: Callable[[], Awaitable[object]], seconds: float) -> list[
 
 
 @asynccontextmanager
-async def conversing(bench: Bench, mods: list[str], limits: Json) -> AsyncIterator[Sampler]:
+async def conversing(
+    bench: Bench, mods: list[str], limits: Json, installed: bool
+) -> AsyncIterator[Sampler]:
     async with Host(limits=Limits(**limits)) as host:
+        tenant = "installing" if installed else "acme"
+        for mod in mods if installed else ():
+            await host.tenant(tenant).install(mod, id=Path(mod).name)
 
         async def converse(ask: Callable[[Session], Awaitable[None]] = _call) -> None:
-            async with host.session("acme") as session:
-                await _load(session, mods)
+            async with host.session(tenant) as session:
+                await _load(session, [] if installed else mods)
                 await ask(session)
 
         await converse(_prove)
@@ -115,8 +111,10 @@ def _against(found: dict[str, Summary], rival: str, factor: float, absent: str =
     return Finding(ours, beside, target, ratio >= factor, data | {"ratio": ratio})
 
 
-async def _beside_release(bench: Bench, mods: list[str], factor: float, limits: Json) -> Finding:
-    """`limits` are for the release alone."""
+async def _beside_release(
+    bench: Bench, mods: list[str], factor: float, limits: Json, installed: bool = False
+) -> Finding:
+    """`limits` are for the release alone, which always loads its mods in each session."""
     contestants, absent = {"modhost": (sys.executable, {})}, ""
     try:
         contestants[release.VERSION] = release.install(bench), limits
@@ -125,19 +123,21 @@ async def _beside_release(bench: Bench, mods: list[str], factor: float, limits: 
     async with AsyncExitStack() as stack:
         samplers = {
             name: await stack.enter_async_context(
-                release.in_child(python, bench, conversing, mods, settings)
+                release.in_child(
+                    python, bench, conversing, mods, settings, installed and name == "modhost"
+                )
             )
             for name, (python, settings) in contestants.items()
         }
         return _against(await bench.interleave(samplers), release.VERSION, factor, absent)
 
 
-async def _five_samples(bench: Bench) -> Finding:
+async def _five_samples(bench: Bench, installed: bool = False) -> Finding:
     """Both run the release's samples, since today's may use calls that it lacks."""
     root = ROOT
     with suppress(FileNotFoundError):
         root = Path(release.install(bench)).parents[2]
-    return await _beside_release(bench, _samples(root), 10, {})
+    return await _beside_release(bench, _samples(root), 10, {}, installed)
 
 
 async def _sqlglot(bench: Bench) -> Finding:
@@ -268,7 +268,8 @@ async def _recovery(bench: Bench) -> Finding:
 
 ROWS = {
     "samples": ("Open, load five samples, one call, close", _five_samples),
-    "sqlglot": ("The same with a guard on sqlglot", _sqlglot),
+    "installed": ("The same, with them installed", partial(_five_samples, installed=True)),
+    "sqlglot": ("Open, load a guard on sqlglot, one call, close", _sqlglot),
     "seen": ("Load a mod seen before, and its first answer", _seen_before),
     "open": ("Open conversations of five mods, each used once", _many_open),
     "parked": ("The first call to a parked mod", _parked),
@@ -276,23 +277,7 @@ ROWS = {
 }
 
 
-@click.command()
-@harness.some_of("--only", "keys", list(ROWS), "The rows")
-@harness.quick_option
-@harness.out_option
-def main(keys: list[str], quick: bool, out: Path | None) -> None:
-    """Measure conversations, with the default limits. A wrong answer is an error."""
-    lines, data = [], {}
-    with harness.scratch(quick) as bench:
-        for key in keys:
-            title, measure = ROWS[key]
-            harness.progress(title)
-            found = asyncio.run(measure(bench))
-            result = "not judged" if found.met is None else verdict(found.met)
-            lines.append([title, found.ours, found.beside, found.target, result])
-            data[key] = found.data | {"met": found.met}
-    text = table(["Work", "modhost", "Beside", "Target", "Result"], lines)
-    harness.publish("conversations", text, data, out, quick)
+main = rows_command("conversations", ROWS, "Measure conversations, with the default limits.")
 
 
 if __name__ == "__main__":

@@ -7,21 +7,20 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
-import click
 
-from benchmarks import harness, work
-from benchmarks.harness import ROOT, Bench, Sampler, table, verdict
+from benchmarks import work
+from benchmarks.conversations import SAMPLES
+from benchmarks.findings import Finding, rows_command
+from benchmarks.harness import ROOT, Bench, Sampler
 from benchmarks.work import Json
 from modhost import Host, Session
 from modhost._cli.timing import Summary, duration
 
-_SAMPLES = ("call-tally", "loop-breaker", "force-push-guard", "ask-first", "secret-redactor")
-_PATHS = [ROOT / "mods" / name for name in _SAMPLES]
+_PATHS = [ROOT / "mods" / name for name in SAMPLES]
 _GUARD = "force-push-guard"
 _HARMFUL = {"tool": "Bash", "command": "git push --force"}
 _COUNTER = b"""def register(on):
@@ -29,14 +28,6 @@ _COUNTER = b"""def register(on):
     async def count(api, e, next):
         return {"result": await api.store.increment("calls")}
 """
-
-
-class Finding(NamedTuple):
-    ours: str
-    beside: str
-    target: str
-    met: bool | None
-    data: Json
 
 
 async def _install(host: Host, tenant: str) -> None:
@@ -78,21 +69,6 @@ async def _compare(bench: Bench, rival: str, samplers: list[Sampler], most: floa
     beside = f"{rival}: {duration(found[rival].median)}, {ratio:.2f}x"
     data = {name: asdict(summary) for name, summary in found.items()} | {"ratio": ratio}
     return Finding(duration(found["ours"].median), beside, f"at most {most}x", ratio <= most, data)
-
-
-async def _opening(bench: Bench) -> Finding:
-    async def converse(tenant: str, e: Json) -> None:
-        async with host.session(tenant) as session:
-            if tenant == "loading":
-                await _load(session)
-            await _call(session, e)
-
-    async with Host() as host:
-        await _install(host, "opening")
-        async with host.session("opening") as session:
-            await _prove(session)
-        samplers = [_sampler(bench, partial(converse, name)) for name in ("opening", "loading")]
-        return await _compare(bench, "loaded by the session", samplers, 1.0)
 
 
 async def _recorded(bench: Bench) -> Finding:
@@ -167,8 +143,7 @@ async def _counting(bench: Bench) -> Finding:
 
 
 ROWS = {
-    "open": ("Open a session of five installed samples, one call, close", _opening),
-    "records": ("A call through them with on_record", _recorded),
+    "records": ("A call through five installed samples, with on_record", _recorded),
     "shadow": ("A call with a shadow, back to back", partial(_shadowed, 0)),
     "shadow-paced": ("The same, so seldom that the shadow hears each", partial(_shadowed, 0.015)),
     "change": ("The loop's worst lag during an install", _changing),
@@ -176,23 +151,7 @@ ROWS = {
 }
 
 
-@click.command()
-@harness.some_of("--only", "keys", list(ROWS), "The rows")
-@harness.quick_option
-@harness.out_option
-def main(keys: list[str], quick: bool, out: Path | None) -> None:
-    """Measure installed mods, on SQLite and with the default limits. A wrong answer is an error."""
-    lines, data = [], {}
-    with harness.scratch(quick) as bench:
-        for key in keys:
-            title, measure = ROWS[key]
-            harness.progress(title)
-            found = asyncio.run(measure(bench))
-            result = "not judged" if found.met is None else verdict(found.met)
-            lines.append([title, found.ours, found.beside, found.target, result])
-            data[key] = found.data | {"met": found.met}
-    text = table(["Work", "modhost", "Beside", "Target", "Result"], lines)
-    harness.publish("installed", text, data, out, quick)
+main = rows_command("installed", ROWS, "Measure installed mods, with the default limits.")
 
 
 if __name__ == "__main__":
