@@ -4,12 +4,15 @@ import itertools
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchmarks import guests
 from benchmarks.peers import installed, save
 from benchmarks.work import PLACEHOLDER, STORED, Hook, Json, core
-from modhost import Host, Mod, Session
+from modhost import Host
+
+if TYPE_CHECKING:
+    from modhost import Mod, Session
 
 _PATTERNS = {
     "other-event": '"prompt.submit"',
@@ -63,10 +66,10 @@ def write(hook: Hook, stem: Path) -> Path:
 
 
 class Chain:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: "Session") -> None:
         self.session = session
 
-    async def load(self, path: Path) -> Mod:
+    async def load(self, path: Path) -> "Mod":
         return await self.session.load(path)
 
     def call(self, e: Json) -> Awaitable[Any]:

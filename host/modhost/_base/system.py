@@ -1,16 +1,22 @@
 """Everything in the embedding process that is particular to an operating system.
 
-Each function has a Linux side and a plain POSIX one. `MODHOST_SYSTEM=posix` chooses the plain side
-on Linux too, which is how it is tested.
+Where Linux has its own way, there is a plain POSIX one beside it. `MODHOST_SYSTEM=posix` chooses
+the plain side on Linux too, which is how it is tested.
 """
 
 import ctypes
 import fcntl
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import psutil
+
+_Answer = TypeVar("_Answer")
 
 CGROUP_MEMBERSHIP, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -61,11 +67,25 @@ def private_bytes(pid: int) -> int:
             _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_bytes().split()
             return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
         return 0
-    import psutil
+    return _ask_psutil(pid, lambda process: process.memory_info().rss) or 0
 
-    with suppress(psutil.Error):
-        return psutil.Process(pid).memory_info().rss
-    return 0
+
+def cpu_seconds(pid: int) -> float | None:
+    return _ask_psutil(pid, lambda process: sum(process.cpu_times()[:2]))
+
+
+def is_stopped(pid: int) -> bool:
+    return _ask_psutil(pid, lambda process: process.status()) == "stopped"
+
+
+def _ask_psutil(pid: int, question: "Callable[[psutil.Process], _Answer]") -> _Answer | None:
+    """None if the process has gone, or if this one is out of descriptors."""
+    with suppress(OSError):
+        import psutil  # Slow to import, and a start that goes well does not need it.
+
+        with suppress(psutil.Error):
+            return question(psutil.Process(pid))
+    return None
 
 
 def memory_limit() -> int:

@@ -10,7 +10,6 @@ from types import ModuleType
 import anyio
 
 from modhost._base.tasks import Tasks
-from modhost._instances.native_pump import NativePump
 from modhost._instances.program import Register
 from modhost_abi.chain.environment import BrokenGuest, Environment
 from modhost_abi.chain.hook_run import HookRun
@@ -45,6 +44,9 @@ class Native(Environment):
         super().__init__(number, name, limits, JSON, self.totals, send, rate)
         self.hook_ms = self.handler_ms = 0
         self._tasks = tasks
+        # It brings the whole Python SDK, which a host with no native mod need not wait for.
+        from modhost._instances.native_pump import NativePump
+
         self._pump = NativePump(register, self._hear, tasks.group)
         self._death: Failure | None = None
         self._timers: dict[int, anyio.CancelScope] = {}

@@ -3,15 +3,14 @@
 import math
 import subprocess
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
 import msgspec
-import psutil
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from modhost._base import system
 from modhost._base.errors import ModhostError
 from modhost._process.child import reap
 from modhost._process.launcher import Launcher
@@ -113,9 +112,8 @@ async def _end(helper: _Helper) -> None:
 def _uncharged_cpu(helper: _Helper) -> int:
     before = helper.cpu_ns
     if helper.child.returncode is None:  # Once it is reaped, its id may be another's.
-        with suppress(psutil.Error, OSError):
-            times = psutil.Process(helper.child.pid).cpu_times()
-            helper.cpu_ns = int((times.user + times.system) * 1e9)
+        if (seconds := system.cpu_seconds(helper.child.pid)) is not None:
+            helper.cpu_ns = int(seconds * 1e9)
     return helper.cpu_ns - before
 
 

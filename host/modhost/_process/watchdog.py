@@ -1,11 +1,10 @@
 """Finds a worker that has stopped answering, and sees what it was doing."""
 
-from contextlib import suppress
 from time import monotonic
 
 import anyio
-import psutil
 
+from modhost._base import system
 from modhost._process.process import Process
 from modhost_abi.wire import frames
 
@@ -20,8 +19,7 @@ async def kill_if_stuck_starting(process: Process, hang_ms: float) -> None:
     with anyio.move_on_after(_LONGEST_START_SECONDS):
         while stopped < _LOOKS:
             await anyio.sleep(hang_ms / 1000 / _LOOKS)
-            with suppress(psutil.Error, OSError):
-                stopped += psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+            stopped += system.is_stopped(process.pid)
     process.kill()
 
 
@@ -54,8 +52,4 @@ async def _answers(process: Process, hang_ms: float) -> bool:
 
 
 def _cpu_seconds(process: Process) -> float:
-    try:
-        times = psutil.Process(process.pid).cpu_times()
-    except (psutil.Error, OSError):  # The embedder may be out of descriptors.
-        return 0
-    return times.user + times.system
+    return system.cpu_seconds(process.pid) or 0

@@ -4,7 +4,6 @@ import os
 import signal
 
 import anyio
-import psutil
 
 from modhost._api.host import Host, supervisor_of
 from modhost._api.mod import Mod, session_of
@@ -47,7 +46,7 @@ async def _fault_if_inside(process: Process, environment: int) -> bool:
     """A slice lasts a millisecond, so the worker is held still while the signal is aimed."""
     os.kill(process.pid, signal.SIGSTOP)
     try:
-        while process.alive and psutil.Process(process.pid).status() != psutil.STATUS_STOPPED:
+        while process.alive and not system.is_stopped(process.pid):
             await anyio.sleep(0)
         inside = process.alive and process.ledger[frames.RUNNING] == environment
         if inside:  # At the thread that runs guests, as a real fault would be.
