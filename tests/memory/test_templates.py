@@ -111,7 +111,6 @@ async def test_a_clone_counts_time_from_its_own_load(host, write):
     await anyio.sleep(0.2)
     began = anyio.current_time()
     await (session := host.session("acme")).load(mod)
-    await host.session("acme").load(write("other.py", COUNTER))  # The worker has heard of both.
     await anyio.sleep(0.05)
     assert 50 <= (await call(session))["result"] <= (anyio.current_time() - began) * 1000 + 1
 

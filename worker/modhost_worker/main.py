@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
     from modhost_worker.loop.worker import WorkerLoop
 
-# At the default, collecting takes longer than decoding a large value does, and stalls everyone.
-_GC_ALLOCATIONS = 200_000
+# Each young collection is short. A full one would visit every idle environment, so it is left to
+# `loop/memory.py`, which waits until there are few.
+_GC_THRESHOLDS = 10_000, 3, 1 << 30
 
 
 def main(argv: list[str]) -> None:
@@ -52,7 +53,7 @@ def main(argv: list[str]) -> None:
     os.environ.clear()
     worker.send(frames.Ready(system.confine()))
     gc.freeze()
-    gc.set_threshold(_GC_ALLOCATIONS)
+    gc.set_threshold(*_GC_THRESHOLDS)
     gc.enable()
     try:
         worker.flush()

@@ -102,6 +102,7 @@ class Open(Addressed):
     slot: int
     name: str
     template: int
+    opened_ns: int = 0  # On the monotonic clock, since this frame may be sent late.
 
 
 class Succeed(Addressed):

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -137,7 +138,7 @@ class Grants:
         """Whether `$.<name>` may be called at all. A scope is checked again on each call."""
         if field := _SCOPES.get(name):
             return bool(getattr(self, field) or (field == "fs_read" and self.fs_write))
-        return (self.defaults and _covers(_DEFAULT_CALLS, name)) or _covers(self.calls, name)
+        return (self.defaults and _is_default(name)) or _covers(self.calls, name)
 
     def allows_env(self, name: str) -> bool:
         return _lists(self.env, name)
@@ -176,6 +177,11 @@ def remedy(call_or_event: str, *, event: bool = False, scope: str | None = None)
     else:
         field, entry = "calls", call_or_event
     return f"Grants({field}=[{json.dumps(entry, ensure_ascii=not entry.isprintable())}])"
+
+
+@lru_cache(256)
+def _is_default(name: str) -> bool:
+    return _covers(_DEFAULT_CALLS, name)
 
 
 def _covers(patterns: Iterable[str], name: str) -> bool:

@@ -138,7 +138,7 @@ class Segment:
 
     def forget(self) -> None:
         if self._route_id:
-            self.process.send(frames.Forget([self._route_id]), self.tenant)
+            self.process.send_later(frames.Forget([self._route_id]), self.tenant)
         self._route_id = 0
 
 

@@ -1,7 +1,7 @@
 """One numbered environment of a mod, as the supervisor knows it."""
 
 from collections.abc import Iterator, Mapping
-from time import thread_time_ns
+from time import monotonic_ns, thread_time_ns
 from types import MappingProxyType
 from typing import Any, Protocol
 
@@ -150,7 +150,8 @@ class Instance:
         self.process, self._slot = process, process.attach(self.number, self)
         language = program.package.source.language
         self._template = process.templates.acquire(self.caller.tenant, program, language, limits)
-        self.send(frames.Open(self.number, self._slot, self.name, self._template.id))
+        opening = frames.Open(self.number, self._slot, self.name, self._template.id, monotonic_ns())
+        process.send_later(opening, self.caller.tenant)
 
     @property
     def death(self) -> Failure | None:

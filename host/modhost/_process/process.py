@@ -28,6 +28,7 @@ from modhost_abi.wire.ledger import SLOT_WORDS, ledger_bytes
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
+_LATE_BYTES, _LATE_TENANTS = 1024, 8
 _RESTING_SLOTS = 8192
 _HELD_FRAMES = 8  # Of the largest size, for one tenant. A sound worker stops at about four.
 _WRITES_AT_ONCE = 8
@@ -158,6 +159,14 @@ class Process:
             self._outbox.put(stream.encode(frame), tenant)
             if not self._reading:
                 self._flush()
+
+    def send_later(self, frame: frames.Frame, tenant: str) -> None:
+        """For a frame that nothing waits for: it may go with the next, which saves a wake-up."""
+        outbox = self._outbox
+        if outbox.bytes_for(tenant) > _LATE_BYTES or len(outbox.queues) > _LATE_TENANTS:
+            self.send(frame, tenant)
+        elif self.alive:
+            outbox.put(stream.encode(frame), tenant)
 
     @property
     def queued_bytes(self) -> int:

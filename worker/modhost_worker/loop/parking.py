@@ -51,7 +51,7 @@ class Residence(Chores):
         *("_size", "_mappings", "_template", "bytes"),
     )
 
-    def __init__(self, owner: Owner, template: Template) -> None:
+    def __init__(self, owner: Owner, template: Template, opened_ns: int) -> None:
         super().__init__(template.account.queue, owner.number)
         template.hold()
         template.context.accounts.environments += 1
@@ -59,7 +59,7 @@ class Residence(Chores):
         self._owner: Owner | None = owner  # None once it has died.
         self._template = template
         self._loading = False  # LOAD is yet to come.
-        self._opened_ns = monotonic_ns()
+        self._opened_ns = opened_ns
         self._origin: Snapshot | None = None
         self._sandbox: Sandbox | None = None
         self.reusable = True  # Its sandbox may be reset for another environment.

@@ -57,7 +57,7 @@ class Sandboxed(Environment):
         self._ledger = ledger
         self._cpu_since = tenant.stopwatch.cpu_since
         self.sandbox: Steps | None = None  # See `parking.py`.
-        self._residence = None if template is None else Residence(self, template)
+        self._residence = None if template is None else Residence(self, template, spec.opened_ns)
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
         self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
