@@ -10,7 +10,16 @@ import click
 
 from benchmarks import harness
 from benchmarks.harness import Bench
-from benchmarks.wide import Series, compiled, dispatching, interfaces, libraries, loading, storing
+from benchmarks.wide import (
+    Series,
+    compiled,
+    dispatching,
+    interfaces,
+    libraries,
+    loading,
+    storing,
+    turns,
+)
 from benchmarks.work import Json
 from modhost._cli.timing import Summary, duration
 
@@ -23,6 +32,7 @@ GROUPS = {
     "compiled": compiled.guards,
     "libraries": libraries.mods,
     "stores": storing.stores,
+    "turns": turns.turns,
     "interfaces": interfaces.interfaces,
 }
 

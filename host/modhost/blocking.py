@@ -7,7 +7,7 @@ runs in the caller's thread; `ask`, providers and listeners run in the host's th
 import atexit
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import anyio
 
 import modhost
+from modhost import turns
 from modhost._api.blocking_tenant import Tenant
 from modhost._api.bridge import Blocked, Bridge, current_blocked
 from modhost._api.host import bridge_of
@@ -24,8 +25,10 @@ from modhost._base.greenlets import own_asyncio_state
 from modhost._base.log import log
 from modhost._base.records import Registration, Status, Tier, Trace, Usage
 from modhost._instances.program import ModSource
+from modhost._tools.offers import Tool
+from modhost._turns.conversation import History
 
-__all__ = ["Host", "Mod", "Session", "Tenant", "on_loop"]
+__all__ = ["Host", "Mod", "Session", "Tenant", "Turn", "on_loop"]
 
 _Function = Callable[..., Any]
 _Result = TypeVar("_Result")
@@ -263,6 +266,25 @@ class Session:
     def hears(self, event: str) -> bool:
         return self._bridge.read(partial(self._session.hears, event))
 
+    def will_raise(self, events: Iterable[str]) -> None:
+        self._bridge.read(partial(self._session.will_raise, events))
+
+    def turn(
+        self,
+        *,
+        model: str | None = None,
+        history: History | None = None,
+        context_window: int | None = None,
+        id: str | None = None,
+    ) -> "Turn":
+        begin = partial(
+            self._session.turn, model=model, history=history, context_window=context_window, id=id
+        )
+        return Turn(self._bridge.read(begin), self._bridge)
+
+    def offer_tools(self, tools: Iterable[Tool]) -> list[Tool]:
+        return self._bridge.call(self._session.offer_tools, list(tools))
+
     def call_tool(
         self,
         name: str,
@@ -298,6 +320,44 @@ class Session:
         blocked = Blocked(self._bridge)
         stream = partial(self._session.stream, into=partial(blocked.lend, into), trace=trace)
         return blocked.wait(stream, event, e, _Source(self._bridge, blocked, core).run)
+
+
+class Turn:
+    """Made by `Session.turn`. `ask` and `into` run in the caller's thread."""
+
+    def __init__(self, turn: turns.Turn, bridge: Bridge) -> None:
+        self._turn = turn
+        self._bridge = bridge
+        self.id = turn.id
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._bridge.call(self._turn.__aexit__, *exception)
+
+    def submit(self, prompt: str | Sequence[Any], *, origin: str = "composer") -> list[Any]:
+        return self._bridge.call(partial(self._turn.submit, prompt, origin=origin))
+
+    def system(self, prompt: str | Mapping[str, str], tools: Sequence[str] = ()) -> str:
+        return self._bridge.call(self._turn.system, prompt, tools)
+
+    def step(
+        self,
+        ask: Callable[[dict[str, Any], Callable[[Any], None]], object],
+        into: Callable[[dict[str, Any]], object] | None = None,
+    ) -> turns.Reply:
+        blocked = Blocked(self._bridge)
+        source = _Source(self._bridge, blocked, ask)
+        return blocked.wait(self._turn.step, source.run, into and partial(blocked.lend, into))
+
+    def append_result(
+        self, id: str, content: str | Sequence[Any], *, is_error: bool = False
+    ) -> list[Any]:
+        return self._bridge.call(partial(self._turn.append_result, id, content, is_error=is_error))
+
+    def complete(self, answer: str | None = None, *, reason: str = "answer") -> str:
+        return self._bridge.call(partial(self._turn.complete, answer, reason=reason))
 
 
 def on_loop(
@@ -358,6 +418,7 @@ class Mod:
     status: Status
     guard: bool
     refusing: bool
+    deaf_to: list[str]
     usage: Usage
 
     def __init__(self, mod: modhost.Mod, bridge: Bridge) -> None:

@@ -1,7 +1,7 @@
 """Types for Python mods, so that editors complete `on`, `api`, `e` and `next`.
 
 A sandboxed mod may import them too. There they serve only as annotations, but for the two
-errors, which can be caught.
+errors, which can be caught, and `hold_back`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict, overload
 from modhost_abi.python_sdk.api import Plugin, Timer
 from modhost_abi.python_sdk.elements import Elements
 from modhost_abi.python_sdk.errors import AbortError, HooksError
+from modhost_abi.python_sdk.holding import hold_back
 from modhost_abi.python_sdk.next import Budget, Failure, Origin, TraceEntry
 from modhost_abi.python_sdk.pending import Pending, Signal, Stream
 
@@ -33,6 +34,7 @@ __all__ = [
     "TurnStart",
     "TurnStep",
     "UiRender",
+    "hold_back",
 ]
 
 Options = Mapping[str, Any]

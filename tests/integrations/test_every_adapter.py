@@ -133,7 +133,8 @@ async def test_a_note_is_added_and_takes_nothing_away(calls, kind):
     said = leaves(noted.outcome)
     assert sum("Audited." in str(leaf) for leaf in said) == 1
     rest = [leaf.removesuffix("\n\nAudited.") if type(leaf) is str else leaf for leaf in said]
-    assert ([leaf for leaf in rest if leaf not in ("Audited.", "text")], noted.failed) == (
-        [leaf for leaf in leaves(expected) if leaf != "text"],
+    kinds = ("text", "input_text")
+    assert ([leaf for leaf in rest if leaf not in ("Audited.", *kinds)], noted.failed) == (
+        [leaf for leaf in leaves(expected) if leaf not in kinds],
         failed,
     )

@@ -2,8 +2,10 @@ import subprocess
 import sys
 from functools import partial
 
+import agents
 import fastmcp
 import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 from support.mcp_server import make_server
 from support.scripted import langchain_model, pydantic_model
@@ -22,7 +24,9 @@ def shell(command: str) -> str:
 
 
 def test_each_is_at_most_ten_lines():
-    assert [block.count("\n") <= 10 for block in blocks("integrations.md")] == [True] * 5
+    assert [block.count("\n") <= 10 for block in blocks("integrations.md")] == [True] * len(
+        blocks("integrations.md")
+    )
 
 
 async def test_own_loop(policy, monkeypatch):
@@ -41,6 +45,31 @@ async def test_pydantic_ai(sessions):
     answer = snippet("ModCapability")["answer"]
     result = await answer(pydantic_model(*CALL), [shell], sessions, "acme", "go")
     assert result.all_messages()[2].parts[0].content == "trash x"
+
+
+async def test_openai_agents(sessions):
+    model = ScriptedModel([[function_call(*CALL, call_id="1")], [assistant_message("done")]])
+    quiet, tools = agents.RunConfig(tracing_disabled=True), [agents.function_tool(shell)]
+    result = await snippet("ModRunner")["answer"](
+        model, tools, sessions, "acme", "go", run_config=quiet
+    )
+    assert result.new_items[1].output == "trash x"
+
+
+async def test_a_whole_turn(sessions):
+    async def request(system, history, tools, emit):
+        if len(history) > 1:
+            return await emit(
+                {"kind": "text", "text": history[-1]["content"][0]["content"][0]["text"]}
+            )
+        await emit({"kind": "tool", "id": "1", "name": next(iter(tools)).name})
+        return await emit({"kind": "input", "json": '{"name": "Ada"}'})
+
+    async def run(name, arguments):
+        return (await sessions["acme"].call_tool(name, arguments))["result"]
+
+    answer = snippet("session.turn")["answer"]
+    assert await answer(sessions["acme"], [], "go", request, [], run, None) == "Hello, Ada"
 
 
 async def test_fastmcp(sessions):

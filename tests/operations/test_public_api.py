@@ -14,7 +14,7 @@ PUBLIC = {
         Limits LoadError Mod ModhostError Notice Question Record Restart Session StartError
         StatusChange Tenant Trace
     """,
-    "modhost.blocking": "Host Mod Session Tenant on_loop",
+    "modhost.blocking": "Host Mod Session Tenant Turn on_loop",
     "modhost.chaos": """
         Incident MISBEHAVIOURS Report Violation fault_worker_inside kill_worker rogue_mod run
         stop_worker
@@ -26,14 +26,16 @@ PUBLIC = {
         UsageRequest
     """,
     "modhost.testing": "Clock Drawing Kit Lab",
-    "modhost.tools": "Registration Shown as_text folded input_schema",
+    "modhost.tools": "EVENTS Registration Shown Tool as_text folded input_schema",
+    "modhost.turns": "Block EVENTS PromptDropped Reply Turn",
     "modhost.types": """
         AbortError Api CommandRun Hook HooksError Next On Options PluginRegister PromptSubmit
         Result SessionEnd SessionStart ToolCall ToolCheck TurnComplete TurnStart TurnStep
-        UiRender
+        UiRender hold_back
     """,
     "modhost.integrations.fastmcp": "ModMiddleware",
     "modhost.integrations.langchain": "ModMiddleware",
+    "modhost.integrations.openai_agents": "ModRunner with_mods",
     "modhost.integrations.pydantic_ai": "ModCapability",
 }
 

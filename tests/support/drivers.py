@@ -6,9 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import agents
 import anyio
 import fastmcp
 import pydantic_ai
+from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain.tools import ToolRuntime, tool
@@ -22,6 +24,7 @@ from pydantic_core import to_jsonable_python
 
 from modhost.integrations import fastmcp as for_fastmcp
 from modhost.integrations import langchain as for_langchain
+from modhost.integrations.openai_agents import ModRunner
 from modhost.integrations.pydantic_ai import ModCapability
 from support import outcomes
 from support.scripted import langchain_model, pydantic_model
@@ -45,7 +48,8 @@ def _parsed(value):
         return list(map(_parsed, value))
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError):
-            return _parsed(json.loads(value))
+            parsed, end = json.JSONDecoder().raw_decode(value)
+            return [_parsed(parsed), value[end:].strip()] if value[end:] else _parsed(parsed)
     return value
 
 
@@ -208,6 +212,42 @@ async def pydantic(session, name, arguments, validated=True):
     return Given(outcome, part.outcome != "success", repr(events))
 
 
+class ForOpenAI(Plain):
+    def image(text, data):
+        url = f"data:image/png;base64,{base64.b64encode(data).decode()}"
+        return [agents.ToolOutputText(text=text), agents.ToolOutputImage(image_url=url)]
+
+    def data(value):
+        return value if isinstance(value, list) else Opaque(value.key.get_secret_value())
+
+
+class Opaque:
+    def __init__(self, key):
+        self.key = key
+
+    def __str__(self):
+        return f"<Login {self.key}>"
+
+
+async def openai_agents(session, name, arguments):
+    tools = [
+        agents.function_tool(each, strict_mode=False, failure_error_function=lambda _, e: told(e))
+        for each in _tools(ForOpenAI)
+    ]
+    steps = [function_call(name, arguments, call_id="call-1")], [assistant_message("done")]
+    agent = agents.Agent("helper", model=ScriptedModel(steps), tools=tools)
+    config = agents.RunConfig(tracing_disabled=True)
+    result = await ModRunner(session).run_streamed(agent, "go", run_config=config)
+    events = [event async for event in result.stream_events()]
+    [item] = [each for each in result.new_items if each.type == "tool_call_output_item"]
+    said = item.raw_item["output"]
+    shown = [
+        (e.item.raw_item, str(getattr(e.item, "output", ""))) for e in events if "item" in e.type
+    ]
+    # The SDK has no flag for a failure.
+    return Given(said, "not called" in said or said == "No force.", repr(shown))
+
+
 async def over_mcp(call, name, arguments):
     try:
         result = await call(name, arguments)
@@ -230,5 +270,6 @@ DRIVERS = {
     "langchain, blocking": partial(langchain, blocking=True),
     "pydantic ai": pydantic,
     "pydantic ai, schema tools": partial(pydantic, validated=False),
+    "openai agents": openai_agents,
     "fastmcp": middleware,
 }

@@ -6,9 +6,10 @@ trio. So it uses only the standard library, and reaches its event loop through a
 
 from modhost_abi.python_sdk.api import Api
 from modhost_abi.python_sdk.errors import AbortError, HooksError
+from modhost_abi.python_sdk.holding import hold_back
 from modhost_abi.python_sdk.next import Next
 from modhost_abi.python_sdk.port import Port
 from modhost_abi.python_sdk.pump import Pump
 from modhost_abi.python_sdk.registry import On
 
-__all__ = ["AbortError", "Api", "HooksError", "Next", "On", "Port", "Pump"]
+__all__ = ["AbortError", "Api", "HooksError", "Next", "On", "Port", "Pump", "hold_back"]

@@ -22,6 +22,7 @@ from modhost._base.choices import check_choice
 from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
+from modhost._base.raised import event_names
 from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Tier, Usage
 from modhost._process.launcher import Launcher, fit_to_memory
 from modhost._tenants.sealing import Sealer, SecretKey
@@ -276,6 +277,7 @@ class Host:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         id: str | None = None,
+        raises: Iterable[str] | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> Session:
         """Open a session, to be used with `async with`. It has the host's mods and its tenant's.
@@ -285,6 +287,7 @@ class Host:
         what mods show or print, which is otherwise logged. `env` and `cwd` are what mods see;
         without a `cwd`, only those with a file or process grant see the server's own.
         Sessions with the same `worker` key share a worker, and different keys are spread out.
+        `raises` is `Session.will_raise`, said before any mod loads.
         `context` says whose conversation it is; mods read it with `$.session.context`.
         """
         from modhost._api.session import Session
@@ -305,6 +308,7 @@ class Host:
             providers=provide or {},
             ask=ask,
             on_notice=on_notice,
+            raises=None if raises is None else event_names(raises),
             context=_checked_context(context or {}, self.limits),
         )
         state = supervisor.open_session(tenant, worker, settings)

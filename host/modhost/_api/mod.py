@@ -69,6 +69,11 @@ class Mod:
         return self._loaded.refusing
 
     @property
+    def deaf_to(self) -> list[str]:
+        """The events that it guards and that the session's integration does not raise."""
+        return self._session.integration.deaf_hooks(self.name)
+
+    @property
     def usage(self) -> Usage:
         """Since it was loaded, over all its copies."""
         return self._loaded.tally.usage()
@@ -133,4 +138,7 @@ def describe(mod: Mod) -> dict[str, Any]:
         "guard",
         "refusing",
     )
-    return {fact: getattr(mod, fact) for fact in facts} | {"usage": asdict(mod.usage)}
+    return {fact: getattr(mod, fact) for fact in facts} | {
+        "deaf_to": mod.deaf_to,
+        "usage": asdict(mod.usage),
+    }

@@ -1,7 +1,7 @@
 """One tenant's conversation, and the mods that are loaded in it."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any, Self
 
@@ -9,14 +9,19 @@ from modhost._api.bridge import Bridge
 from modhost._api.mod import Mod, public_mod
 from modhost._base.choices import check_choice
 from modhost._base.grants import Grants
+from modhost._base.raised import TOOL_EVENTS, TURN_EVENTS, event_names
 from modhost._base.records import OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.watching import watch_files
-from modhost._tools.calls import call_tool
+from modhost._tools.calls import call_tool, input_schema
+from modhost._tools.offers import Tool, is_offered, offered
+from modhost._turns.conversation import History
+from modhost._turns.turn import Turn, Turns
 from modhost_abi.wire.records import TIERS
 
 _DEFAULTS, _EVERYTHING = Grants(), Grants.everything()
+_CALLS_ONLY = frozenset({"tool.call"})
 
 
 class Session:
@@ -26,6 +31,7 @@ class Session:
         self._state = state
         self._on_failure = on_failure
         self._bridge = bridge
+        self._turns: Turns | None = None
         self._dispatch = state.dispatch if state.services.tracer is None else state.traced_dispatch
 
     async def __aenter__(self) -> Self:
@@ -144,6 +150,51 @@ class Session:
         """False only if no hook can run for this event, so that an adapter may skip its work."""
         return self._state.hears(event)
 
+    def will_raise(self, events: Iterable[str]) -> None:
+        """Say that the agent raises these too, so that only a guard on another is reported as
+        deaf. `call_tool`, `offer_tools` and `turn` say it of theirs."""
+        self._state.integration.declare(event_names(events))
+
+    def turn(
+        self,
+        *,
+        model: str | None = None,
+        history: History | None = None,
+        context_window: int | None = None,
+        id: str | None = None,
+    ) -> Turn:
+        """Begin a turn, or find the unfinished one that has this `id`.
+
+        `history` is a list of rows, each {"role", "content"}, to which the turn adds its own, or a
+        function that gives them all. It and the rest answer `$.session.messages` and its like,
+        where no provider does.
+        """
+        if self._turns is None:
+            self._turns = Turns()
+            for name, answer in self._turns.conversation.answers().items():
+                self._state.parts.callbacks.cores.setdefault(name, answer)
+            self.will_raise(TURN_EVENTS)
+        turn = self._turns.find(self, id)
+        turn.update(model=model, history=history, context_window=context_window)
+        return turn
+
+    async def offer_tools(self, tools: Iterable[Tool]) -> list[Tool]:
+        """What to tell a model or a client of: the agent's `tools` and then the mods' own, less
+        those that `tool.offer` hides, as `tool.describe` words them. `call_tool` then denies a
+        hidden one."""
+        integration, own = self._state.integration, list(tools)
+        integration.declare(TOOL_EVENTS)
+        integration.reserve_tools(tool.name for tool in own)
+        await self.refresh()
+        return await offered(self.dispatch, self.hears, own, self.tools, self._tool_providers())
+
+    def _tool_providers(self) -> dict[str, dict[str, str]]:
+        return {
+            name: {"plugin": instance.name, "tier": instance.spec.tier_name}
+            for instance in self._state.parts.lineup.chain.running
+            for name in instance.tools
+        }
+
     async def call_tool(
         self,
         name: str,
@@ -170,8 +221,16 @@ class Session:
         """
         if self._state.is_behind:
             await self._state.update()
-        if any(tool.name == name for tool in self.tools):
-            run = schema = None  # A hook is the tool, and reads what the guards above it read.
+        integration = self._state.integration
+        if own := next((tool for tool in self.tools if tool.name == name), None):
+            if schema is None or schema in (own.details.get("inputSchema"), input_schema(own)):
+                run = schema = None  # A hook is the tool, and reads what the guards above it read.
+            else:
+                integration.reserve_tools([name])
+        if "tool.offer" in integration.declare(_CALLS_ONLY) and self.hears("tool.offer"):
+            # A model may call a tool that it was never told of, and so may any client.
+            if not await is_offered(self.dispatch, name, self._tool_providers().get(name)):
+                return {"deny": f"{name} is not available"}
         return await call_tool(
             lambda e, core: self.dispatch("tool.call", e, core, trace=trace),
             name,

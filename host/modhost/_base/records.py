@@ -49,7 +49,8 @@ class Question:
 @dataclass(frozen=True, slots=True)
 class Notice:
     """Something to show. `kind` is log, toast, status, notify or invalidate for those `$.ui`
-    calls, output for `print` and `console`, and failure for a hook that failed. `text` is as the
+    calls, output for `print` and `console`, failure for a hook that failed, and deaf for a guard on
+    an event that is never raised. `text` is as the
     mod wrote it, so escape it for wherever it goes."""
 
     kind: str

@@ -27,6 +27,10 @@ def register(
     for other in call.sender.chain.members:
         if other.name != instance.name and name in getattr(other.instance, kind):
             raise CallError(f"{other.name} has already registered {name}")
+    if kind == "tools" and name in context.lineup.reserved_tools:
+        # A rejection would fail the mod's `session.start`, and so stop every call that it guards.
+        context.reporter.say("output", reserved(name), level="warning")
+        return
     details = {field: value for field, value in e.items() if field not in ("name", "description")}
     added = Registration(name, e["description"][:_DESCRIPTION_CHARACTERS], instance.name, details)
     context.held.take(_size(added) - (_size(own[name]) if name in own else 0))
@@ -38,6 +42,10 @@ def register(
 def check_size(e: Fields) -> None:
     if len(encode(e)) > _REGISTRATION_BYTES:
         raise CallError(f"a registration is at most {_REGISTRATION_BYTES:,} bytes", "limit")
+
+
+def reserved(name: str) -> str:
+    return f"{name} is not registered, since the agent has a tool of that name; rename it"
 
 
 def _size(registration: Registration) -> int:

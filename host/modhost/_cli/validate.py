@@ -14,6 +14,7 @@ from modhost._api.inspection import Inspection
 from modhost._base.errors import LoadError
 from modhost._base.grants import Grants
 from modhost._base.notices import quoted
+from modhost._base.raised import TOOL_EVENTS, TURN_EVENTS, unraised
 from modhost._cli.common import MEMORY_STORE, as_json, grants_option, say
 from modhost._cli.contract import declared_keys
 from modhost._cli.limits import limits_option
@@ -83,6 +84,15 @@ def _report(package: Package, found: Inspection) -> _Report:
     if prefix := package.manifest.reserved_prefix:
         errors.append(f'{MANIFEST}: names that start with "{prefix}" are reserved; rename the mod')
     warnings = [*found.warnings, *_unknown_calls(package, found)]
+    guarded = [hook.pattern for hook in found.hooks] if found.guard else []
+    own = ["command.run"] if found.commands else []
+    report["deaf_to"] = deaf = unraised(guarded, [*TURN_EVENTS, *own])
+    report["agents_only"] = unraised(set(guarded) - set(deaf), [*TOOL_EVENTS, *own])
+    report["agents_only"].sort()
+    warnings += [
+        f"no adapter raises {event}, so its guard runs only where the embedder dispatches that"
+        for event in deaf
+    ]
     return report | {"errors": errors, "warnings": warnings, "advice": _advice(package, found)}
 
 
@@ -166,6 +176,8 @@ def _facts(report: _Report) -> Iterator[tuple[str, str]]:
         yield "tier", "prepend or append, since it calls next.to"
     for need in report["needs"]:
         yield "granted" if need["granted"] else "needs", f"{need['grant']}: it {need['reason']}"
+    if events := ", ".join(report["agents_only"]):
+        yield "note", f"FastMCP and the MCP proxy do not raise {events}; an agent's loop does"
     if report["unserved"]:
         yield "unserved", f"{', '.join(report['unserved'])} (the embedder must raise or provide)"
     if foreign := [name for name in report["events"] if name not in EVENTS and "*" not in name]:

@@ -1,6 +1,6 @@
 """An event from the embedder: check it, complete it, raise it, and hand back plain data."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +52,11 @@ class Gateway:
     drawings: Drawings
     ids: Iterator[int]
     _fast_paths: dict[str, _FastPath] = field(default_factory=dict)
+
+    @property
+    def dispatched(self) -> Iterable[str]:
+        """The events that the embedder has raised so far."""
+        return self._fast_paths.keys()
 
     def find_event(self, name: str) -> Event | None:
         if event := EVENTS.get(name) or self.declared.get(name):

@@ -30,12 +30,14 @@ class Lineup:
         "_stand_in",
         "_starting",
         "hold",
+        "reserved_tools",
     )
 
     def __init__(self, ids: Iterator[int], stand_in: StandIn | None = None) -> None:
         self.hold: Hold | None = None  # Set while these may not be the mods that should run.
         self._first: Sequence[str] = ()
         self._paused: str | None = None
+        self.reserved_tools: frozenset[str] = frozenset()  # The agent's, which no mod may register.
         self._ids = ids
         self._stand_in = stand_in
         self._members: dict[str, Member] = {}  # In the order of loading.

@@ -71,6 +71,7 @@ class SessionSettings:
     providers: Mapping[str, Function] = field(default_factory=dict)
     ask: Callable[[Question], Any] | None = None
     on_notice: Callable[[Notice], object] | None = None
+    raises: frozenset[str] | None = None
     context: Value = _NO_CONTEXT
 
 

@@ -22,6 +22,7 @@ from modhost._dispatch.gateway import Into, refusal_without
 from modhost._instances.instance import Instance
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.blame import SupervisedWorker
+from modhost._lifecycle.integration import Integration
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.loading import Loader
 from modhost._lifecycle.parts import Services, SessionParts, SessionSettings, Substitutes
@@ -83,6 +84,7 @@ class SessionState:
         self.parts = SessionParts(services, tenant, settings, substitutes)
         self.loader = Loader(services, tenant, self.worker, self.parts)
         self.settings = settings
+        self.integration = Integration(self.parts, settings.raises)
         self.closed = False
         self.keeper: Keeper | None = None
         self.is_behind = False  # Its keeper has to update it before anything goes through it.
@@ -299,6 +301,7 @@ class SessionState:
             del self._mods[mod.spec.name]
         else:
             self._mods[mod.spec.name] = mod
+            self.integration.report(mod.spec.name)
         if reason and self.keeper is not None:
             self.keeper.on_failure(mod.instance.caller, reason)
         if self._on_status is not None:

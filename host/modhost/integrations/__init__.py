@@ -1,1 +1,1 @@
-"""Adapters for agent frameworks: `langchain`, `fastmcp` and `pydantic_ai`. Each needs its extra."""
+"""Adapters for agent frameworks. There is one module for each, which needs its extra."""

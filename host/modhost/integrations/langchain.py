@@ -1,18 +1,26 @@
 """Mods as LangChain and LangGraph middleware."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from modhost import Session, blocking
+from modhost import ModhostError, Session, blocking
 from modhost.integrations._shared import Chooser, needing, session_for, session_now
-from modhost.tools import input_schema
 
 with needing("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
-    from langchain_core.tools import StructuredTool
+    from langchain.agents.middleware import (
+        AgentMiddleware,
+        ModelRequest,
+        ToolCallRequest,
+        hook_config,
+    )
+    from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+    from langgraph.errors import GraphBubbleUp
 
+    from modhost.integrations._langchain import turns
     from modhost.integrations._langchain.calls import call_tool
+    from modhost.integrations._langchain.model import Intercepted, Step
 
 __all__ = ["ModMiddleware"]
 
@@ -20,9 +28,25 @@ __all__ = ["ModMiddleware"]
 class ModMiddleware(AgentMiddleware[Any, Any]):
     """`session` is a session, or a function from the run's `runtime` to its tenant's session."""
 
+    state_schema = turns.State
+
     def __init__(self, session: Chooser) -> None:
         super().__init__()
         self._chooser = session
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
+        return await turns.begin(state, await session_for(self._chooser, runtime))
+
+    @hook_config(can_jump_to=["end"])
+    def before_agent(self, state: Any, runtime: Any) -> Any:
+        return self._on_loop(runtime, partial(turns.begin, state))
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        await turns.end(state, await session_for(self._chooser, runtime))
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        self._on_loop(runtime, partial(turns.end, state))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -39,21 +63,57 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
         session = await session_for(self._chooser, request.runtime)
-        return await handler(await _offering(request, session))
+        turn, request = await turns.prepared(request, session)
+        try:
+            if turn.hears_steps:
+                with _intercepted(request, Step(turn, ensure_config(), None)) as request:
+                    return await handler(request)
+            await turns.note_step(turn, response := await handler(request))
+        except GraphBubbleUp:
+            raise
+        except BaseException as error:
+            await turn.fail(error)
+            raise
+        return response
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
     ) -> Any:
         session = session_now(self._chooser, request.runtime)
-        # This raises on the host's own loop, where a tool's thread would wait for ever.
-        return handler(blocking.on_loop(session, lambda inner, _: _offering(request, inner)))
+
+        def on_loop(work: Callable[[Any], Awaitable[Any]]) -> Any:
+            return blocking.on_loop(session, lambda _, here: work(here))
+
+        async def prepare(inner: Session, here: object) -> Any:
+            turn, final = await turns.prepared(request, inner)
+            return turn, final, turn.hears_steps
+
+        turn, request, heard = blocking.on_loop(session, prepare)
+        try:
+            if heard:
+                with _intercepted(request, Step(turn, ensure_config(), on_loop)) as request:
+                    return handler(request)
+            response = handler(request)
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            on_loop(lambda _, error=error: turn.fail(error))  # type: ignore[misc]
+            raise
+        on_loop(lambda _: turns.note_step(turn, response))
+        return response
+
+    def _on_loop(self, runtime: object, work: Callable[[Session], Awaitable[Any]]) -> Any:
+        return blocking.on_loop(session_now(self._chooser, runtime), lambda inner, _: work(inner))
 
 
-async def _offering(request: ModelRequest[Any], session: Session) -> ModelRequest[Any]:
-    taken = {getattr(tool, "name", None) for tool in request.tools}
-    added = [
-        StructuredTool(name=tool.name, description=tool.description, args_schema=input_schema(tool))
-        for tool in session.tools
-        if tool.name not in taken
-    ]
-    return request.override(tools=[*request.tools, *added])
+@contextmanager
+def _intercepted(request: ModelRequest[Any], step: Step) -> Iterator[ModelRequest[Any]]:
+    """Whatever else calls a model meanwhile has no followers, and its reply is not taken."""
+    model: Any = Intercepted(request.model, step)
+    token = var_child_runnable_config.set(step.unseen)
+    try:
+        yield request.override(model=model)
+    finally:
+        var_child_runnable_config.reset(token)
+    if step.message is None:
+        raise ModhostError("A later middleware went round the mods; list ModMiddleware last")

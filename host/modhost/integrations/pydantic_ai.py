@@ -1,26 +1,42 @@
 """Mods as a Pydantic AI capability."""
 
 from collections.abc import Awaitable, Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from modhost import Session
 from modhost.integrations._shared import Chooser, needing, session_for
+from modhost.tools import Tool as Offered
 from modhost.tools import input_schema
+from modhost.turns import Turn
 
 with needing("pydantic-ai"):
     from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.messages import ToolCallPart
+    from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
+    from pydantic_ai.models import Model, ModelRequestContext
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-    from modhost.integrations._pydantic_ai import outputs
+    from modhost.integrations._pydantic_ai import messages, outputs, requests
     from modhost.integrations._pydantic_ai.arguments import Arguments, Call
+    from modhost.integrations._pydantic_ai.model import Intercepted
 
 __all__ = ["ModCapability"]
 
+_MARK = {"modhost": True}
 _SIGNALS = (exceptions.ApprovalRequired, exceptions.CallDeferred, exceptions.AgentRunError)
 
 
 class ModCapability(AbstractCapability[Any]):
     """`session` is a session, or a function from the `RunContext` to its tenant's session."""
+
+    # These belong to the copy that serves one run.
+    session: Session
+    _turn: Turn
+    _submitted: list[ModelMessage]
+    _intercepted = False
 
     def __init__(self, session: Chooser) -> None:
         self._chooser = session
@@ -29,16 +45,70 @@ class ModCapability(AbstractCapability[Any]):
     def get_serialization_name(cls) -> None:
         """A live session cannot be written in an agent's spec."""
 
-    def get_toolset(self) -> Callable[[RunContext[Any]], Awaitable[FunctionToolset[Any]]]:
-        async def registered(ctx: RunContext[Any]) -> FunctionToolset[Any]:
-            return FunctionToolset(
-                [
-                    Tool.from_schema(_gone, tool.name, tool.description, input_schema(tool))
-                    for tool in (await session_for(self._chooser, ctx)).tools
-                ]
-            )
+    async def for_run(self, ctx: RunContext[Any]) -> "ModCapability":
+        run = copy(self)
+        run.session = await session_for(self._chooser, ctx)
+        run._turn = run.session.turn()
+        run._submitted = []
+        return run
 
-        return registered
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
+        async with self._turn:
+            result = await handler()
+            self._turn.update(history=lambda: messages.rows(result.all_messages()))
+            return result
+
+    async def prepare_tools(
+        self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
+    ) -> list[ToolDefinition]:
+        own = [tool for tool in tool_defs if not _is_a_mods(tool)]
+        offered = await self.session.offer_tools(Offered(t.name, t.description or "") for t in own)
+        said = {tool.name: tool.description for tool in offered}
+        return [
+            tool
+            if said[tool.name] == (tool.description or "")
+            else replace(tool, description=said[tool.name])
+            for tool in tool_defs
+            if tool.name in said
+        ]
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
+    ) -> ModelResponse:
+        turn, model, history = self._turn, request_context.model, list(request_context.messages)
+        fresh = requests.unanswered(history)
+        turn.update(
+            model=model.model_name,
+            history=partial(messages.rows, history[: len(history) - len(fresh)]),
+            context_window=model.context_window,
+        )
+        for request in fresh:
+            if not any(request is each for each in self._submitted):
+                await requests.submit(
+                    turn, request, ctx.prompt, self.session.hears("session.append")
+                )
+        self._submitted = fresh
+        turn.update(history=partial(messages.rows, history))
+        self._intercepted = turn.hears_steps
+        response = await handler(request_context)
+        if not self._intercepted:
+            await turn.note_step(response.text or "", messages.usage_of(response))
+        return response
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        return await requests.with_system_prompt(self._turn, request_context)
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return Intercepted(model, self._turn) if self._intercepted else None
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _WithModsTools(toolset, self)
 
     async def wrap_tool_execute(
         self,
@@ -59,18 +129,44 @@ class ModCapability(AbstractCapability[Any]):
             except exceptions.SkipToolExecution as skip:
                 return outputs.shown(skip.result)
 
-        session = await session_for(self._chooser, ctx)
-        heard = session.hears("tool.call")
-        answer = await session.call_tool(
+        heard = self.session.hears("tool.call")
+        answer = await self.session.call_tool(
             call.tool_name,
             given.arguments,
             run,
-            schema=given.schema if heard else None,
+            schema=given.schema if heard and not _is_a_mods(tool_def) else None,
             id=call.tool_call_id,
             shown_errors=(Exception,) if heard and _others_wrap_tools(ctx) else (),
             signals=_SIGNALS,
         )
         return outputs.answered(answer)
+
+
+@dataclass
+class _WithModsTools(WrapperToolset[Any]):
+    """Adds the tools that mods registered, but for any whose name the agent has taken."""
+
+    capability: ModCapability
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await self.wrapped.get_tools(ctx)
+        added = [
+            Tool.from_schema(_gone, t.name, t.description, input_schema(t), metadata=_MARK)
+            for t in self.capability.session.tools
+            if t.name not in tools
+        ]
+        return tools | await FunctionToolset(added).get_tools(ctx) if added else tools
+
+    async def call_tool(
+        self, name: str, tool_args: Arguments, ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if _is_a_mods(tool.tool_def):
+            await _gone()
+        return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+
+
+def _is_a_mods(tool: ToolDefinition) -> bool:
+    return bool((tool.metadata or {}).get("modhost"))
 
 
 def _others_wrap_tools(ctx: RunContext[Any]) -> bool:

@@ -1,10 +1,12 @@
-"""Hides keys, tokens and passwords in tool results before the model reads them.
+"""Hides keys, tokens and passwords in prompts, tool results and the model's replies.
 
 It knows secrets by their form or by their name, so it misses one that has neither. If it fails,
 the host withholds the whole result.
 """
 
 import re
+
+from modhost.types import hold_back
 
 HIDDEN = "[redacted]"
 
@@ -41,6 +43,15 @@ def register(on):
     @on("tool.call")
     async def redact(api, e, next):
         return redacted(await next(e))
+
+    @on("prompt.submit")
+    async def redact_prompt(api, e, next):
+        return await next({**e, "text": redacted(e["text"])})
+
+    @on("turn.step")
+    async def redact_reply(api, e, next):
+        async for chunk in hold_back(next(e), redacted):
+            yield chunk
 
 
 def redacted(value, field="", binary=False):

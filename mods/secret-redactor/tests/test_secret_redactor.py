@@ -54,3 +54,17 @@ def test_binary_content_is_untouched(modkit):
     note = {"mimeType": "application/json", "data": "key " + data}
     hidden = note | {"data": "key Qk3/[redacted]+w0A"}
     assert read(modkit, [*files, note, data]) == [*files, hidden, "Qk3/[redacted]+w0A"]
+
+
+@pytest.mark.parametrize("size", [1, 7, 500])
+def test_a_secret_split_across_chunks_is_hidden(modkit, size):
+    pem = "-----BEGIN PRIVATE KEY-----\n" + "abc def\n" * 40 + "-----END PRIVATE KEY-----"
+    form = "Some words first. " * 10 + "Use {} or\n{}\n" + "and then some more. " * 10
+    text = form.format("eyJ" + "a" * 200 + "." + "b" * 200 + ".sig", pem)
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    modkit.load()
+    chunks = [{"kind": "text", "index": 0, "text": piece} for piece in pieces]
+    modkit.stub("turn.step", {"answer": text}, chunks=chunks)
+    shown, _ = modkit.stream("turn.step", {"model": "any"})
+    assert "".join(chunk["text"] for chunk in shown) == form.format("[redacted]", "[redacted]")
+    assert len(shown) > 1

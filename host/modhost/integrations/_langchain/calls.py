@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from pydantic import BaseModel
@@ -11,7 +12,10 @@ from pydantic import BaseModel
 from modhost import Session
 from modhost.integrations._langchain import outputs
 from modhost.integrations._langchain.events import Here, ToolEvents
+from modhost.integrations._langchain.messages import parts_of, with_parts
+from modhost.integrations._langchain.turns import turn_of
 from modhost.tools import Shown
+from modhost.turns import Turn
 
 _UNCHANGED = object()
 
@@ -52,8 +56,21 @@ async def call_tool(
     except Exception as error:
         await events.fail(error)
         raise
-    await events.end(output := outputs.answered(call, answer))
+    output = outputs.answered(call, answer)
+    if (turn := turn_of(session, request.state)) and session.hears("session.append"):
+        output = await _appended(turn, call, output)
+    await events.end(output)
     return output
+
+
+async def _appended(turn: Turn, call: ToolCall, output: Any) -> Any:
+    replies: list[ToolMessage] = []
+    outputs.with_reply(output, call, replies.append)
+    if not replies:
+        return output
+    said = parts_of(replies[0])
+    parts = await turn.append_result(call["id"] or "", said, is_error=replies[0].status == "error")
+    return outputs.with_reply(output, call, lambda reply: with_parts(reply, parts))
 
 
 def _aliases(tool: BaseTool) -> dict[str, str]:

@@ -45,7 +45,7 @@ class ToolEvents:
         tool, manager = request.tool, self._config.get("callbacks")
         if tool is None or not isinstance(manager, BaseCallbackManager):
             return request
-        followers = [each for each in manager.handlers if not _traces(each)]
+        followers = [each for each in manager.handlers if not traces(each)]
         if not followers:
             return request
         if self._run is None:
@@ -109,13 +109,13 @@ class ToolEvents:
     def _for_the_tool(self, config: RunnableConfig) -> RunnableConfig:
         config = _quiet(config)
         if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
-            manager.handlers = list(filter(_traces, manager.handlers))
+            manager.handlers = list(filter(traces, manager.handlers))
         self._runs += 1
         config["run_id"] = self._id if self._runs == 1 else uuid4()
         return config
 
 
-def _traces(handler: object) -> bool:
+def traces(handler: object) -> bool:
     return isinstance(handler, BaseTracer) and not streams(handler)
 
 

@@ -1,5 +1,6 @@
 """What a LangChain tool returns, as mods see it and as it comes back from them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command, Send
 from pydantic import BaseModel, ValidationError
 
+from modhost.integrations._langchain.messages import parts_of, with_parts
 from modhost.tools import Shown, as_text
 
 _EXTRAS = ("artifact", "additional_kwargs", "response_metadata")
@@ -47,7 +49,9 @@ def answered(call: ToolCall, answer: dict[str, Any]) -> Any:
         output = _reply(call, as_text(output), status)
     elif isinstance(output, ToolMessage) and output.status != status:
         output = output.model_copy(update={"status": status})
-    return _with_context(output, call, answer["context"]) if answer.get("context") else output
+    if notes := answer.get("context"):
+        return with_reply(output, call, lambda said: with_parts(said, [*parts_of(said), *notes]))
+    return output
 
 
 def _reply(call: ToolCall, text: str, status: str) -> ToolMessage:
@@ -136,17 +140,14 @@ def _route(goto: Any, edited: Any) -> Any:
     return goto
 
 
-def _with_context(part: Any, call: ToolCall, context: list[str]) -> Any:
-    """Add the mods' notes to the message that answers the call."""
+def with_reply(part: Any, call: ToolCall, change: Callable[[ToolMessage], Any]) -> Any:
+    """Change the message that answers the call, wherever in the output it is."""
     if isinstance(part, ToolMessage) and part.tool_call_id == call["id"]:
-        if isinstance(part.content, str):
-            return part.model_copy(update={"content": "\n\n".join([part.content, *context])})
-        notes = [{"type": "text", "text": note} for note in context]
-        return part.model_copy(update={"content": [*part.content, *notes]})
+        return change(part)
     if isinstance(part, Command):
-        return replace(part, update=_with_context(part.update, call, context))
+        return replace(part, update=with_reply(part.update, call, change))
     if type(part) is dict:
-        return {key: _with_context(item, call, context) for key, item in part.items()}
+        return {key: with_reply(item, call, change) for key, item in part.items()}
     if type(part) is list:
-        return [_with_context(item, call, context) for item in part]
+        return [with_reply(item, call, change) for item in part]
     return part

@@ -3,6 +3,7 @@
 (function (sources, randomBytes, utf8Bytes, runKernel) {
   const PACKAGES = new Map([
     ["claude-code", "/claude-code.js"],
+    ["modhost", "/modhost.js"],
     ["claude-code/testing", "/testing/index.js"],
     ["modhost:gate", "/gate.js"],
   ]);

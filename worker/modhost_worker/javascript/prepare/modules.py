@@ -19,6 +19,7 @@ from modhost_worker.javascript.prepare.syntax import Edit, File, Node, parse
 from modhost_worker.javascript.prepare.transform import CompileError, Transform
 
 LIBRARY = "claude-code"
+HELPERS = "modhost"
 TEST_KIT = "claude-code/testing"
 
 _SUFFIXES = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
@@ -67,7 +68,7 @@ class Loader:
         self._paths = {unicodedata.normalize("NFC", path): path for path in source.files}
 
     def load(self) -> None:
-        paths, seen = [self._source.entry], {self._source.entry, LIBRARY, TEST_KIT}
+        paths, seen = [self._source.entry], {self._source.entry, LIBRARY, HELPERS, TEST_KIT}
         for path in paths:
             try:
                 module = self.modules[path] = self._read(path)
@@ -137,7 +138,7 @@ class Loader:
                     module.edits.append(Edit(specifier.start, specifier.end, exact))
 
     def _find(self, specifier: str, importer: str, attribute: str | None) -> str:
-        if specifier == LIBRARY or (specifier == TEST_KIT and self._source.test):
+        if specifier in (LIBRARY, HELPERS) or (specifier == TEST_KIT and self._source.test):
             return specifier
         if specifier == TEST_KIT:
             raise _Refused("only a test may use the test kit; move this to a *.test.ts file")

@@ -1,0 +1,44 @@
+"""Which events an integration raises, and so which of a guard's hooks can ever run."""
+
+from collections.abc import Collection, Iterable
+
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.patterns import selects
+
+# What `Session.offer_tools` and `Session.call_tool` raise.
+TOOL_EVENTS = frozenset({"tool.offer", "tool.describe", "tool.call"})
+# What those and `Session.turn` raise.
+TURN_EVENTS = TOOL_EVENTS | {
+    *("prompt.submit", "prompt.compose", "prompt.section", "prompt.context"),
+    *("turn.start", "turn.step", "turn.complete", "session.append"),
+}
+# The events that the host raises by itself, each with the one that makes it do so, if any.
+_BY_THE_HOST = {
+    **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),
+    **dict.fromkeys(("tool.check", "tool.run"), "tool.call"),
+    **dict.fromkeys(("classic.PreToolUse", "classic.PermissionRequest"), "tool.call"),
+}
+
+
+def event_names(events: Iterable[str]) -> frozenset[str]:
+    if isinstance(events, str):
+        raise TypeError(f'give a list of events, as in ["{events}"]')
+    return frozenset(events)
+
+
+def unraised(patterns: Iterable[str], raised: Collection[str]) -> list[str]:
+    """The patterns that would guard something, and that select none of the events raised.
+
+    A mod's `$` call is always raised, and an embedder's own event is taken to be.
+    """
+    every = {*raised, *(name for name, cause in _BY_THE_HOST.items() if cause in ("", *raised))}
+    found = []
+    for pattern in dict.fromkeys(patterns):
+        if pattern in EVENTS:
+            selected = [EVENTS[pattern]]
+        else:
+            selected = [event for name, event in EVENTS.items() if selects(pattern, name)]
+        if any(event.guardable for event in selected):
+            if not any(event.op or event.name in every for event in selected):
+                found.append(pattern)
+    return found

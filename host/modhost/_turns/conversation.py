@@ -1,0 +1,60 @@
+"""What a session knows of its conversation from its turns, and tells mods that ask."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from modhost._turns import rows
+
+History = list[rows.Row] | Callable[[], Sequence[Mapping[str, Any]]]
+
+TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_USUAL_WINDOW = 200_000
+
+
+class Conversation:
+    """Its methods answer the `$.session` calls of the same names."""
+
+    def __init__(self) -> None:
+        self.model_name = ""
+        self.context_window: int | None = None
+        self.history: History = []
+        self._prompts = 0
+        self._unseen: History | None = None  # The rows from before the first prompt.
+        self.tokens: int | None = None  # What the latest step read and wrote.
+        self._started_at = int(time.time() * 1000)
+
+    def count_prompt(self) -> None:
+        if not self._prompts:
+            self._unseen = self.history if callable(self.history) else list(self.history)
+        self._prompts += 1
+
+    def answers(self) -> dict[str, Callable[[Mapping[str, Any]], Any]]:
+        facts = self.model, self.turns, self.messages, self.usage
+        return {f"session.{fact.__name__}": fact for fact in facts}
+
+    async def model(self, e: Mapping[str, Any]) -> str:
+        return self.model_name
+
+    async def turns(self, e: Mapping[str, Any]) -> int:
+        """A session may take up a conversation that began before it."""
+        if self._unseen is not None:
+            earlier, self._unseen = self._unseen, None
+            self._prompts += sum(map(rows.is_prompt, earlier() if callable(earlier) else earlier))
+        return self._prompts
+
+    async def messages(self, e: Mapping[str, Any]) -> list[rows.Row]:
+        found = self._rows()
+        if isinstance(last := e.get("last"), int) and last > 0:
+            found = found[-last:]
+        return list(map(rows.in_api_form if e.get("as") == "api" else rows.summary, found))
+
+    async def usage(self, e: Mapping[str, Any]) -> dict[str, Any]:
+        window = self.context_window or _USUAL_WINDOW
+        context = {"window": window}
+        if self.tokens is not None:
+            context |= {"tokens": self.tokens, "percent": round(100 * self.tokens / window)}
+        return {"startedAt": self._started_at, "context": context, "rateLimits": []}
+
+    def _rows(self) -> Sequence[Mapping[str, Any]]:
+        return self.history() if callable(self.history) else self.history

@@ -1,0 +1,319 @@
+"""One turn of an agent, from a prompt to its answer, raised as events."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+import anyio
+
+from modhost._base.errors import HookFailed, ModhostError
+from modhost._tools.views import View
+from modhost._turns import rows
+from modhost._turns.conversation import TOKENS, Conversation, History
+from modhost._turns.reply import Reply
+from modhost._turns.step import Ask, Into, Mods, Step
+
+_ENDING_SECONDS = 5
+_MOST_OPEN = 256
+
+
+class PromptDropped(ModhostError):
+    """A mod refused a prompt, and no model has seen it. `reason` is the mod's own text."""
+
+    def __init__(self, reason: str, failure: Mapping[str, Any] | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.failure = failure  # As in any refusal, if it comes of a guard's failure.
+
+
+class Turn:
+    """Made by `Session.turn`. Leaving `async with` completes it.
+
+    Go on with what each method returns, since that is what the mods allowed. A method whose event
+    no mod hooks raises nothing, and returns what it was given.
+    """
+
+    def __init__(
+        self, mods: Mods, conversation: Conversation, id: str, on_end: Callable[[], object]
+    ) -> None:
+        self.id = id
+        self.answer = ""  # The latest step's text.
+        self.dropped: PromptDropped | None = None  # The latest prompt's refusal.
+        self._mods = mods
+        self._conversation = conversation
+        self._on_end = on_end
+        self._began = time.monotonic()
+        self._started = False
+        self._running = False
+        self._steps = 0
+        self._usage: Counter[str] = Counter()
+        self._composed: tuple[object, str] | None = None
+        self._model = ""
+        self._history: History = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            await self.complete()
+        else:
+            await self.fail(error)
+
+    def update(
+        self,
+        *,
+        model: str | None = None,
+        history: History | None = None,
+        context_window: int | None = None,
+    ) -> None:
+        """Say what `$.session.model`, `.messages`, `.turns` and `.usage` are to answer from."""
+        conversation = self._conversation
+        if model is not None:
+            self._model = conversation.model_name = model
+        if history is not None:
+            self._history = conversation.history = history
+        if context_window is not None:
+            conversation.context_window = context_window
+
+    async def submit(self, prompt: str | Sequence[Any], *, origin: str = "composer") -> list[Any]:
+        """Raise `prompt.submit` and `turn.start`, and append the row. Raises `PromptDropped`.
+
+        `prompt` is a text, or a list of texts and of other objects, such as images. So is what
+        comes back, which ends with the mods' context. `origin` is a person's by default.
+        """
+        parts = [prompt] if isinstance(prompt, str) else list(prompt)
+        text = "\n".join(part for part in parts if isinstance(part, str))
+        if self._mods.hears("prompt.submit"):
+            text, parts = await self._submitted(View(text).shown, parts, origin)
+        self._conversation.count_prompt()
+        await self._start(text)
+        blocks = rows.blocks_of(parts)
+        if (edited := await self._append("prompt", "user", blocks, origin)) is not None:
+            parts = rows.parts_of(edited, blocks)
+        self._keep("user", rows.blocks_of(parts))
+        return parts
+
+    async def system(self, prompt: str | Mapping[str, str], tools: Sequence[str] = ()) -> str:
+        """Raise `prompt.compose`, `prompt.section` and `prompt.context` for the system prompt, or
+        for its sections by name. They are raised again only if the arguments change."""
+        sections = {"system": prompt} if isinstance(prompt, str) else dict(prompt)
+        key = (sections, list(tools), self._model)
+        if self._composed is None or self._composed[0] != key:
+            texts = [*await self._sections(sections, tools), *await self._context()]
+            self._composed = key, "\n\n".join(text for text in texts if text)
+        return self._composed[1]
+
+    @property
+    def hears_steps(self) -> bool:
+        """If false, an adapter may call its model in its own way, and then call `note_step`."""
+        return self._mods.hears("turn.step") or self._mods.hears("session.append")
+
+    async def step(
+        self, ask: Ask, into: Into | None = None, *, message_count: int | None = None
+    ) -> Reply:
+        """Raise `turn.step` around one request to the model, and append the reply's row.
+
+        `ask(e, emit)` makes the request and awaits `emit(chunk)` for each chunk. `into` gets the
+        chunks that may be shown.
+        """
+        await self._start("")
+        if message_count is None:
+            message_count = len(self._history() if callable(self._history) else self._history)
+        e = {"model": self._model, "turnId": self.id, "index": self._steps}
+        e["messageCount"] = message_count
+        self._steps += 1
+        step = Step(ask, into, self._count)
+        reply = await (
+            step.through(self._mods, e) if self._mods.hears("turn.step") else step.direct(e)
+        )
+        await self._record(reply)
+        self.answer = reply.text
+        return reply
+
+    async def note_step(self, answer: str, usage: Mapping[str, Any] | None) -> None:
+        """Count a step that was made without `step`."""
+        await self._start("")
+        self._steps += 1
+        self.answer = answer
+        self._count(usage)
+
+    async def append_result(
+        self, id: str, content: str | Sequence[Any], *, is_error: bool = False
+    ) -> list[Any]:
+        """Append the row that answers a tool call. `content` is like a prompt."""
+        parts = [content] if isinstance(content, str) else list(content)
+        inner = rows.blocks_of(parts)
+        block = {"type": "tool_result", "tool_use_id": id, "content": inner, "is_error": is_error}
+        if (edited := await self._append("tool-result", "user", [block], "sdk")) is not None:
+            parts = [
+                part
+                for each in edited
+                for part in rows.parts_of(
+                    each.get("content", each) if type(each) is dict else [], inner
+                )
+            ]
+        self._keep("user", [block | {"content": rows.blocks_of(parts)}])
+        return parts
+
+    async def complete(self, answer: str | None = None, *, reason: str = "answer") -> str:
+        """Raise `turn.complete`, once. Returns the text for the person: the answer, unless a mod
+        gave another to show under it."""
+        answer = self.answer if answer is None else answer
+        running, self._running = self._running, False
+        self._on_end()
+        if not (running and self._mods.hears("turn.complete")):
+            return answer
+        e = {
+            "answer": View(answer).shown,
+            "durationMs": round((time.monotonic() - self._began) * 1000),
+            "isAborted": reason == "aborted",
+            "turnId": self.id,
+            "reason": reason,
+        }
+        if self._usage:
+            e["usage"] = {name: self._usage[name] for name in TOKENS} | {"model": self._model}
+        return str((await self._mods.dispatch("turn.complete", e))["text"])
+
+    async def fail(self, error: BaseException) -> None:
+        """Complete a turn that `error` ends. Mods have a moment to hear of a cancelled one."""
+        with anyio.move_on_after(_ENDING_SECONDS, shield=True):
+            try:
+                await self.complete(reason="error" if isinstance(error, Exception) else "aborted")
+            except ModhostError as late:
+                error.add_note(f"turn.complete could not be raised: {late}")
+
+    async def _submitted(self, text: str, parts: list[Any], origin: str) -> tuple[str, list[Any]]:
+        """What counts is the prompt that reaches the bottom, since every guard has seen that."""
+        arrived: list[dict[str, Any]] = []
+
+        def core(e: dict[str, Any]) -> dict[str, Any]:
+            arrived.append(e)
+            return {name: e[name] for name in ("text", "context", "origin") if name in e}
+
+        others = [part for part in parts if not isinstance(part, str)]
+        e: dict[str, Any] = {"text": text, "origin": {"kind": origin}}
+        if others:
+            e["attachments"] = rows.shown_blocks(others)
+        answer = await self._mods.dispatch("prompt.submit", e, core)
+        if "drop" in answer:
+            self.dropped = PromptDropped(answer["drop"], answer.get("failure"))
+        elif not arrived or arrived[-1]["text"] != answer["text"]:
+            self.dropped = PromptDropped(
+                "A mod answered with a prompt that it did not pass to next"
+            )
+        else:
+            final = arrived[-1]
+            kept = parts if final["text"] == text else [final["text"], *others]
+            return final["text"], [*kept, *(final.get("context") or ())]
+        raise self.dropped
+
+    async def _start(self, text: str) -> None:
+        self._running = True
+        if not self._started:
+            self._started = True
+            if self._mods.hears("turn.start"):
+                e = {"text": View(text).shown, "turnId": self.id}
+                await self._mods.dispatch("turn.start", e, lambda e: {"turnId": self.id})
+
+    async def _sections(self, sections: dict[str, str], tools: Sequence[str]) -> list[str | None]:
+        mods = self._mods
+
+        async def core(e: dict[str, Any]) -> dict[str, Any]:
+            made = []
+            for name, text in sections.items():
+                if mods.hears("prompt.section"):
+                    text = (await mods.dispatch("prompt.section", {"name": name, "text": text}))[
+                        "text"
+                    ]
+                if text:
+                    made.append({"id": name, "text": text, "scope": "shared"})
+            return {"sections": made}
+
+        e: dict[str, Any] = {"model": self._model, "promptModel": self._model, "tools": list(tools)}
+        e |= {"surfaces": [], "outputStyle": None, "traits": []}
+        compose = partial(mods.dispatch, "prompt.compose", core=core)
+        answer = await (compose(e) if mods.hears("prompt.compose") else core(e))
+        return [section["text"] for section in answer["sections"]]
+
+    async def _context(self) -> list[str | None]:
+        if not self._mods.hears("prompt.context"):
+            return []
+        answer = await self._mods.dispatch("prompt.context", {"blocks": []})
+        return [block["text"] for block in answer["blocks"]]
+
+    async def _record(self, reply: Reply) -> None:
+        if callable(self._history) and not self._mods.hears("session.append"):
+            return
+        blocks = _content(reply)
+        if (edited := await self._append("response", "assistant", blocks, "sdk")) is not None:
+            reply.reword([part for part in rows.parts_of(edited, blocks) if isinstance(part, str)])
+        self._keep("assistant", _content(reply))
+
+    async def _append(
+        self, door: str, role: str, blocks: list[Any], origin: str
+    ) -> list[Any] | None:
+        """The content as it reaches the bottom of the chain, or None if no mod changed it."""
+        if not self._mods.hears("session.append"):
+            return None
+        arrived = []
+
+        def core(e: dict[str, Any]) -> dict[str, Any]:
+            arrived.append(e["message"].get("content"))
+            return {"message": e["message"], "uuid": e["uuid"]}
+
+        shown = rows.shown_blocks(blocks)
+        message = {"type": role, "role": role, "content": shown}
+        e = {"message": message, "door": door, "origin": {"kind": origin}}
+        answer = await self._mods.dispatch("session.append", e, core)
+        if not arrived or "deny" in answer or answer["message"].get("content") != arrived[-1]:
+            raise HookFailed(
+                f"a session.append hook must pass the {door} row to next, and relay it"
+            )
+        content = rows.blocks_of([arrived[-1]]) if type(arrived[-1]) is not list else arrived[-1]
+        return None if content == shown else content
+
+    def _keep(self, role: str, blocks: list[Any]) -> None:
+        if not callable(self._history):
+            self._history.append({"role": role, "content": blocks})
+
+    def _count(self, usage: Mapping[str, Any] | None) -> None:
+        if usage:
+            counts = {name: usage.get(name) or 0 for name in TOKENS}
+            self._usage.update(counts)
+            self._conversation.tokens = sum(counts.values())
+
+
+class Turns:
+    """A session's unfinished turns, for an adapter that is called at each stage of one anew."""
+
+    def __init__(self) -> None:
+        self.conversation = Conversation()
+        self._open: dict[str, Turn] = {}
+
+    def find(self, mods: Mods, id: str | None) -> Turn:
+        id = id or os.urandom(12).hex()
+        if id not in self._open:
+            if len(self._open) >= _MOST_OPEN:  # A run that broke off never completes its turn.
+                del self._open[next(iter(self._open))]
+            self._open[id] = Turn(mods, self.conversation, id, partial(self._open.pop, id, None))
+        return self._open[id]
+
+
+def _content(reply: Reply) -> list[Any]:
+    return [
+        {"type": "text", "text": block.text}
+        if block.kind == "text"
+        else {"type": "tool_use", "id": block.id, "name": block.name, "input": block.input or {}}
+        for block in reply.blocks
+        if block.kind == "tool" or (block.kind == "text" and block.text)
+    ]

@@ -1,0 +1,62 @@
+"""The SDK's input items as the rows that mods know, and back."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+from modhost.turns import Turn
+
+_TEXTS = ("input_text", "output_text")
+
+
+def parts_of(content: Any) -> list[Any]:
+    blocks = content if isinstance(content, list) else [content]
+    return [b["text"] if isinstance(b, dict) and b.get("type") in _TEXTS else b for b in blocks]
+
+
+async def submitted(turn: Turn, given: str | list[Any]) -> str | list[Any]:
+    """The run's input, with the prompts at its end as the mods left them."""
+    if isinstance(given, str):
+        return "\n\n".join(await turn.submit(given))
+    fresh = len(list(takewhile(_is_input, reversed(given))))
+    final = given[: len(given) - fresh]
+    turn.update(history=lambda: rows(final))
+    for item in given[len(given) - fresh :]:
+        if item["role"] == "user":
+            said = parts_of(item["content"])
+            if (parts := await turn.submit(said)) != said:
+                item = item | {"content": [_block(part) for part in parts]}
+        final.append(item)
+    return final
+
+
+def rows(items: str | Sequence[Any]) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    item: Any
+    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+        role, kind = item.get("role"), item.get("type")
+        if role in ("user", "assistant"):
+            found.append({"role": role, "content": parts_of(item["content"])})
+        elif kind == "function_call":
+            use = {"type": "tool_use", "id": item["call_id"], "name": item["name"], "input": {}}
+            with suppress(ValueError):
+                use["input"] = json.loads(item["arguments"])
+            if not found or found[-1]["role"] != "assistant":
+                found.append({"role": "assistant", "content": []})
+            found[-1]["content"].append(use)
+        elif kind == "function_call_output":
+            result = {"type": "tool_result", "tool_use_id": item["call_id"]}
+            found.append(
+                {"role": "user", "content": [result | {"content": parts_of(item["output"])}]}
+            )
+    return found
+
+
+def _is_input(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("role") in ("user", "system", "developer")
+
+
+def _block(part: Any) -> Any:
+    return {"type": "input_text", "text": part} if isinstance(part, str) else part

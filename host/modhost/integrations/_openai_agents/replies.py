@@ -1,0 +1,184 @@
+"""A response's output and stream events as the chunks that mods know, and back."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from agents.models.fake_id import FAKE_RESPONSES_ID
+from openai.types import responses as api
+
+from modhost.integrations._steps import Chunk, Parts, tokens
+from modhost.turns import Block, Reply
+
+_READ = ("message", "reasoning", "function_call")
+# The names that stream events have for the texts of a response.
+_KINDS = {
+    "output_text": "text",
+    "refusal": "text",
+    "reasoning_summary_text": "thinking",
+    "reasoning_text": "thinking",
+}
+_COPIES = (*_KINDS, "content_part", "reasoning_summary_part", "function_call_arguments")
+
+
+def usage_of(usage: Any) -> dict[str, int] | None:
+    if usage is None:
+        return None
+    cached = getattr(usage.input_tokens_details, "cached_tokens", 0) or 0
+    return tokens(usage.input_tokens, usage.output_tokens, cached)
+
+
+def text_of(output: Sequence[Any]) -> str:
+    return "".join(getattr(p, field) for kind, _, p, field in _texts(output) if kind == "text")
+
+
+async def emit_rest(parts: Parts, output: Sequence[Any]) -> None:
+    for kind, key, piece, field in _texts(output):
+        await parts.whole(kind, key, getattr(piece, field))
+    for item in output:
+        if item.type == "function_call":
+            await parts.whole("tool", item.call_id, item.arguments, (item.call_id, item.name))
+
+
+def rebuilt(output: Sequence[Any], parts: Parts, reply: Reply) -> list[Any]:
+    """The output with the mods' edits. What they left alone is as the provider sent it."""
+    items = [item.model_copy(deep=True) if item.type in _READ else item for item in output]
+    for kind, key, piece, field in _texts(items):
+        if (text := parts.text(reply, kind, key)) != getattr(piece, field):
+            setattr(piece, field, text)
+            if piece.type == "output_text":  # These quote the old text.
+                piece.annotations, piece.logprobs = [], []
+    kept = []
+    for item in items:
+        if item.type == "function_call":
+            if (call := parts.edited(reply, "tool", item.call_id)) is None:
+                continue
+            item.call_id, item.name, item.arguments = call.id, call.name, call.text
+        kept.append(item)
+    return [*kept, *map(_item, parts.added(reply))]
+
+
+class Reader:
+    """Emits a stream's events as chunks. Its texts are numbered as `_texts` will number them."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.last: Any = None  # The event that holds the whole response.
+        self._parts = parts
+        self._numbers: dict[str, dict[Hashable, int]] = {name: {} for name in _KINDS}
+        self._calls: dict[int, str] = {}
+        self._done: list[Any] = []
+
+    @property
+    def output(self) -> list[Any]:
+        return (self.last and self.last.response.output) or self._done
+
+    async def read(self, event: Any) -> None:
+        name, _, stage = event.type.removeprefix("response.").partition(".")
+        if name in ("completed", "incomplete", "failed"):
+            self.last = event
+        elif name in _KINDS and stage == "delta" and event.delta:
+            within = getattr(event, "content_index", None), getattr(event, "summary_index", None)
+            numbers = self._numbers[name]
+            number = numbers.setdefault((event.output_index, within), len(numbers))
+            await self._parts.more(_KINDS[name], (name, number), event.delta)
+        elif name == "function_call_arguments" and stage == "delta":
+            if event.output_index in self._calls:
+                await self._parts.more("tool", self._calls[event.output_index], event.delta)
+        elif name == "output_item" and stage == "done":
+            self._done.append(event.item)
+        elif name == "output_item" and (item := event.item).type == "function_call":
+            self._calls[event.output_index] = item.call_id
+            await self._parts.more("tool", item.call_id, "", (item.call_id, item.name))
+        elif name not in _COPIES and not (name == "output_item" and event.item.type in _READ):
+            await self._parts.pass_on(event)
+
+
+class Writer:
+    """Makes the stream's events from the chunks that mods let through."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._places: dict[tuple[str, int], int] = {}
+        self._numbers = count()
+
+    def events(self, chunk: Chunk) -> Iterator[Any]:
+        kind = "tool" if chunk["kind"] == "input" else chunk["kind"]
+        if kind == "engine" and (event := self._parts.passed(chunk)) is not None:
+            yield event.model_copy(update={"sequence_number": next(self._numbers)})
+        if kind in ("engine", "stop"):
+            return
+        new = (kind, chunk["index"]) not in self._places
+        place = self._places.setdefault((kind, chunk["index"]), len(self._places))
+        at = {"output_index": place, "item_id": FAKE_RESPONSES_ID}
+        if new:
+            block = Block(kind, place, chunk.get("id", ""), chunk.get("name", ""))
+            yield self._event("output_item.added", output_index=place, item=_item(block))
+        if kind == "text":
+            yield self._event(
+                "output_text.delta", delta=chunk["text"], content_index=0, logprobs=[], **at
+            )
+        elif kind == "thinking":
+            yield self._event(
+                "reasoning_summary_text.delta", delta=chunk["text"], summary_index=0, **at
+            )
+        elif chunk["kind"] == "input":
+            yield self._event("function_call_arguments.delta", delta=chunk["json"], **at)
+
+    def ending(self, last: Any, output: list[Any], model: str) -> Iterator[Any]:
+        """`last` is None if the model was not asked, or not read to its end."""
+        for place, item in enumerate(output):
+            at = {"output_index": place, "item_id": getattr(item, "id", None) or FAKE_RESPONSES_ID}
+            for index, piece in enumerate(item.content if item.type == "message" else ()):
+                if piece.type == "output_text":
+                    yield self._event(
+                        "output_text.done", text=piece.text, content_index=index, logprobs=[], **at
+                    )
+            yield self._event("output_item.done", output_index=place, item=item)
+        if last is None:
+            response = api.Response.model_construct(id=FAKE_RESPONSES_ID, model=model, usage=None)
+            last = self._event("completed", response=response)
+        response = last.response.model_copy(update={"output": output})
+        yield last.model_copy(update={"response": response, "sequence_number": next(self._numbers)})
+
+    def _event(self, name: str, **fields: Any) -> Any:
+        kind: Any = _EVENTS[name]
+        return kind(type=f"response.{name}", sequence_number=next(self._numbers), **fields)
+
+
+def _texts(output: Sequence[Any]) -> Iterator[tuple[str, Hashable, Any, str]]:
+    """Each text of the output: its kind, its key, and the object and field that hold it."""
+    seen: Counter[str] = Counter()
+    for item in output:
+        if item.type not in ("message", "reasoning"):
+            continue
+        for piece in (*(getattr(item, "summary", None) or ()), *(item.content or ())):
+            name = "reasoning_summary_text" if piece.type == "summary_text" else piece.type
+            field = "refusal" if name == "refusal" else "text"
+            if name in _KINDS and getattr(piece, field):
+                yield _KINDS[name], (name, seen[name]), piece, field
+                seen[name] += 1
+
+
+def _item(block: Block) -> Any:
+    if block.kind == "thinking":
+        return api.ResponseReasoningItem(type="reasoning", id=FAKE_RESPONSES_ID, summary=[])
+    if block.kind == "tool":
+        return api.ResponseFunctionToolCall(
+            type="function_call", call_id=block.id, name=block.name, arguments=block.text
+        )
+    text = api.ResponseOutputText(type="output_text", text=block.text, annotations=[])
+    return api.ResponseOutputMessage(
+        type="message", id=FAKE_RESPONSES_ID, role="assistant", status="completed", content=[text]
+    )
+
+
+_EVENTS = {
+    "completed": api.ResponseCompletedEvent,
+    "function_call_arguments.delta": api.ResponseFunctionCallArgumentsDeltaEvent,
+    "output_item.added": api.ResponseOutputItemAddedEvent,
+    "output_item.done": api.ResponseOutputItemDoneEvent,
+    "output_text.delta": api.ResponseTextDeltaEvent,
+    "output_text.done": api.ResponseTextDoneEvent,
+    "reasoning_summary_text.delta": api.ResponseReasoningSummaryTextDeltaEvent,
+}

@@ -1,0 +1,23 @@
+"""The run that the current task belongs to. Agents outlive a run, and tenants share them."""
+
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from agents import UserError
+
+from modhost import Session
+from modhost.turns import Turn
+
+
+class Run(NamedTuple):
+    session: Session
+    turn: Turn
+
+
+current: ContextVar[Run] = ContextVar("modhost_run")
+
+
+def this_run() -> Run:
+    if (run := current.get(None)) is None:
+        raise UserError("This agent has mods, so it must be run by ModRunner")
+    return run

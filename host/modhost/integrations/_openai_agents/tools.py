@@ -1,0 +1,170 @@
+"""The SDK's tools, offered and called through the mods."""
+
+import datetime
+import decimal
+import inspect
+import json
+import uuid
+from copy import copy
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from typing import Any
+
+from agents import (
+    AgentsException,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
+    FunctionTool,
+    LocalShellTool,
+    ShellTool,
+    ToolOutputFileContent,
+    ToolOutputImage,
+    ToolOutputText,
+    UserError,
+)
+from agents.tool_context import ToolContext
+from pydantic import BaseModel
+
+from modhost.integrations._openai_agents.runs import current, this_run
+from modhost.tools import Shown, Tool, as_text
+
+_CONTENT = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
+_AS_THEY_READ = (str, int, float, bytes, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
+
+
+async def offered(tools: list[Any]) -> list[Any]:
+    """Outside a run, the SDK lists an agent's tools only to read a saved state."""
+    if (run := current.get(None)) is None:
+        return [_through_mods(tool, _description(tool)) for tool in tools]
+    own = {tool.name for tool in tools}
+    kept = await run.session.offer_tools(Tool(tool.name, _description(tool)) for tool in tools)
+    said = {tool.name: tool.description for tool in kept}
+    tools = [tool for tool in tools if tool.name in said]
+    for tool in tools:
+        if _has_its_own_executor(tool) and run.session.hears("tool.call"):
+            why = "does not pass its calls to mods; make it a function tool"
+            raise UserError(f"{type(tool).__name__} {why}")
+    tools += [
+        FunctionTool(tool.name, "", dict(tool.schema or {}), _gone, strict_json_schema=False)
+        for tool in kept
+        if tool.name not in own
+    ]
+    return [_through_mods(tool, said[tool.name]) for tool in tools]
+
+
+def _description(tool: Any) -> str:
+    return tool.description if isinstance(tool, FunctionTool | CustomTool) else ""
+
+
+def _has_its_own_executor(tool: Any) -> bool:
+    local = isinstance(tool, ShellTool) and tool.executor is not None
+    return local or isinstance(tool, LocalShellTool | ApplyPatchTool | ComputerTool)
+
+
+def _through_mods(tool: Any, description: str) -> Any:
+    async def invoke(context: ToolContext[Any], text: str) -> Any:
+        return await _call(tool, context, text)
+
+    if isinstance(tool, CustomTool):
+        return replace(tool, description=description, on_invoke_tool=invoke)
+    if not isinstance(tool, FunctionTool):
+        return tool
+    guarded = copy(tool)
+    guarded.description, guarded.on_invoke_tool = description, invoke
+    return guarded
+
+
+async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text: str) -> Any:
+    session, turn = this_run()
+    function = isinstance(tool, FunctionTool)
+    if (arguments := _parsed(text) if function else {"input": text}) is None:
+        return f"{tool.name} was not called: its input must be a JSON object"
+
+    async def run(final: dict[str, Any]) -> Any:
+        output = tool.on_invoke_tool(context, json.dumps(final) if function else final["input"])
+        output = await output if inspect.isawaitable(output) else output
+        as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
+        return output if as_json or not heard else _shown(output, str)
+
+    heard = session.hears("tool.call")
+    answer = await session.call_tool(
+        tool.name,
+        arguments,
+        run,
+        schema=getattr(tool, "params_json_schema", None) if heard else None,
+        id=context.tool_call_id,
+        signals=(AgentsException,),
+    )
+    failed = "deny" in answer or bool(answer.get("isError"))
+    output = answer["deny"] if "deny" in answer else answer["result"]
+    notes = answer.get("context") or []
+    if not (notes or session.hears("session.append")):
+        return output if function else as_text(output)
+    said = _parts(output)
+    parts = await turn.append_result(context.tool_call_id, [*said, *notes], is_error=failed)
+    if parts == said:
+        return output if function else as_text(output)
+    if all(isinstance(part, str) for part in parts):
+        return "\n\n".join(parts)
+    return [ToolOutputText(text=part) if isinstance(part, str) else part for part in parts]
+
+
+async def _gone(context: ToolContext[Any], text: str) -> str:
+    return "The mod that served this tool is no longer loaded."
+
+
+def _parsed(text: str) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _parts(output: Any) -> list[Any]:
+    """What the model reads: the output's `str()`, unless it is all content."""
+    parts = []
+    for item in output if isinstance(output, list | tuple) and output else [output]:
+        kind = item.get("type") if isinstance(item, dict) else getattr(item, "type", None)
+        if not isinstance(item, (*_CONTENT, dict)) or kind not in ("text", "image", "file"):
+            return [str(output)]
+        parts.append(dict(item).get("text", "") if kind == "text" else item)
+    return parts
+
+
+def _shown(part: Any, read: Any = repr) -> Any:
+    """The model reads an object's `str()` or `repr()`. Mods see its fields where that is all those
+    say, and the text itself where it is not."""
+    if part is None or isinstance(part, _AS_THEY_READ):
+        return part
+    if type(part) is dict:
+        return Shown(part, {key: _shown(item) for key, item in part.items()})
+    if type(part) in (list, tuple):
+        return Shown(part, type(part)(map(_shown, part)))
+    if (found := _fields(part)) is None:
+        return Shown(part, read(part))
+    return Shown(part, _shown(found), partial(_with_fields, part, found))
+
+
+def _fields(part: Any) -> dict[str, Any] | None:
+    kind: Any = type(part)
+    if isinstance(part, BaseModel):
+        usual = kind.__repr__ is BaseModel.__repr__ and kind.__str__ is BaseModel.__str__
+        return {str(name): value for name, value in part.__repr_args__()} if usual else None
+    generated = hasattr(kind.__repr__, "__wrapped__") and kind.__str__ is object.__str__
+    if is_dataclass(part) and generated:
+        return {field.name: getattr(part, field.name) for field in fields(part) if field.repr}
+    return None
+
+
+def _with_fields(original: Any, old: dict[str, Any], edited: Any) -> Any:
+    if not (isinstance(edited, dict) and edited.keys() == old.keys()):
+        return edited
+    made = copy(original)
+    for name, value in edited.items():
+        if value is not old[name]:
+            if name not in getattr(made, "__dict__", ()):
+                return edited
+            vars(made)[name] = value
+    return made

@@ -1,0 +1,133 @@
+"""Mods for the OpenAI Agents SDK."""
+
+import weakref
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextvars import copy_context
+from copy import copy
+from functools import partial
+from typing import Any
+
+from modhost.integrations._shared import Chooser, needing, session_for
+
+with needing("openai-agents"):
+    from agents import Agent, Handoff, RunConfig, Runner, RunResult, RunResultStreaming, RunState
+    from agents.exceptions import UserError
+
+    from modhost.integrations._openai_agents import items, tools
+    from modhost.integrations._openai_agents.model import Provider, intercepted
+    from modhost.integrations._openai_agents.runs import Run, current
+
+__all__ = ["ModRunner", "with_mods"]
+
+_Input = str | list[Any] | RunState[Any]
+
+
+class ModRunner:
+    """Takes the place of `Runner`, and what its methods take.
+
+    `session` is a session, or a function from the run's `context` to its tenant's session.
+    """
+
+    def __init__(self, session: Chooser) -> None:
+        self._chooser = session
+
+    async def run(self, agent: Agent[Any], input: _Input, **settings: Any) -> RunResult:
+        run, config = await self._begin(input, settings)
+        async with _running(run, config):
+            input = await _submitted(run, input)
+            token = current.set(run)
+            try:
+                result = await Runner.run(with_mods(agent), input, run_config=config, **settings)
+            finally:
+                current.reset(token)
+            run.turn.update(history=lambda: items.rows(result.to_input_list()))
+            return result
+
+    async def run_streamed(
+        self, agent: Agent[Any], input: _Input, **settings: Any
+    ) -> RunResultStreaming:
+        """Unlike `Runner`'s, this is awaited, since the prompt passes the mods first."""
+        run, config = await self._begin(input, settings)
+        (context := copy_context()).run(current.set, run)
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(_running(run, config))
+            start = partial(Runner.run_streamed, run_config=config, **settings)
+            result = context.run(start, with_mods(agent), await _submitted(run, input))
+            events, ending = result.stream_events, stack.pop_all()
+
+        async def stream_events() -> AsyncIterator[Any]:
+            async with ending, aclosing(events()) as stream:  # type: ignore[type-var]
+                async for event in stream:
+                    yield event
+                run.turn.update(history=lambda: items.rows(result.to_input_list()))
+
+        vars(result)["stream_events"] = stream_events
+        return result
+
+    async def _begin(self, input: _Input, settings: dict[str, Any]) -> tuple[Run, RunConfig]:
+        """Takes `run_config` out of `settings`."""
+        session = await session_for(self._chooser, settings.get("context"))
+        given = settings.pop("run_config", None) or {}
+        config = RunConfig(**given) if isinstance(given, dict) else copy(given)
+        ours = isinstance(given, dict) and "model_provider" not in given
+        config.model = intercepted(config.model)
+        config.model_provider = Provider(config.model_provider, owned=ours)
+        staged = isinstance(input, RunState) and input.pending_input
+        if (config.input_queue is not None or staged) and session.hears("prompt.submit"):
+            raise UserError("Queued input would go round the mods; send it as a run's input")
+        if isinstance(input, RunState) and not _has_mods(input._current_agent):
+            raise UserError("This state's agent has no mods; give with_mods(agent) to from_json")
+        return Run(session, session.turn()), config
+
+
+@asynccontextmanager
+async def _running(run: Run, config: RunConfig) -> AsyncIterator[None]:
+    async with aclosing(config.model_provider), run.turn:
+        yield
+
+
+async def _submitted(run: Run, input: _Input) -> _Input:
+    return input if isinstance(input, RunState) else await items.submitted(run.turn, input)
+
+
+def with_mods(agent: Agent[Any]) -> Agent[Any]:
+    """A copy of the agent, and of those that it hands off to, that runs only under `ModRunner`.
+
+    The runner makes it for you. Make it yourself for `as_tool()` and `RunState.from_json`.
+    """
+    return _copied(agent, {})
+
+
+def _copied(agent: Agent[Any], copies: dict[int, Agent[Any]]) -> Agent[Any]:
+    if _has_mods(agent):
+        return agent
+    if id(agent) not in copies:
+        copies[id(agent)] = made = copy(agent)
+
+        async def get_all_tools(context: Any) -> list[Any]:
+            return await tools.offered(await type(made).get_all_tools(made, context))
+
+        vars(made)["get_all_tools"] = get_all_tools
+        made.model = intercepted(agent.model)
+        made.handoffs = [
+            _handoff(each, copies) if isinstance(each, Handoff) else _copied(each, copies)
+            for each in agent.handoffs
+        ]
+    return copies[id(agent)]
+
+
+def _has_mods(agent: object) -> bool:
+    return "get_all_tools" in getattr(agent, "__dict__", ())
+
+
+def _handoff(original: Handoff[Any, Any], copies: dict[int, Agent[Any]]) -> Handoff[Any, Any]:
+    async def invoke(context: Any, arguments: str) -> Agent[Any]:
+        return _copied(await original.on_invoke_handoff(context, arguments), copies)
+
+    made = copy(original)
+    made.on_invoke_handoff = invoke
+    # The SDK finds a saved state's agents through this.
+    if (target := original._agent_ref and original._agent_ref()) and isinstance(target, Agent):
+        made._agent_ref = weakref.ref(_copied(target, copies))
+    return made

@@ -1,0 +1,162 @@
+"""What is particular to each framework's turn."""
+
+import json
+from pathlib import Path
+
+import agents
+import pydantic
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic_ai import Agent
+from pydantic_ai.messages import ModelRequest, UserPromptPart
+
+from modhost import ModhostError
+from modhost.integrations.langchain import ModMiddleware
+from modhost.integrations.openai_agents import ModRunner, with_mods
+from modhost.integrations.pydantic_ai import ModCapability
+from modhost.turns import PromptDropped
+from support import frameworks
+from support.model_server import ANSWER, SECRET
+from support.scripted import ChatModel, pydantic_model
+
+pytestmark = pytest.mark.anyio
+
+QUIET = {"run_config": agents.RunConfig(tracing_disabled=True)}
+
+
+def no_cards(on):
+    @on("prompt.submit")
+    async def submit(api, e, next):
+        return {"drop": "No cards."} if "card" in e["text"] else await next(e)
+
+
+@pytest.fixture(scope="module")
+async def guarded(host):
+    async with host.session("guarded") as session:
+        await session.load(Path(__file__).parents[2] / "mods" / "secret-redactor")
+        await session.load(no_cards)
+        yield session
+
+
+async def test_langchain_keeps_no_dropped_or_raw_prompt_in_a_thread(guarded, model):
+    agent = frameworks.langchain_agent(guarded, model.url, checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "1"}}
+    await agent.ainvoke({"messages": f"one {SECRET}"}, thread)
+    with pytest.raises(PromptDropped):
+        await agent.ainvoke({"messages": "my card"}, thread)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    content = [{"type": "text", "text": f"two {SECRET}"}, image]
+    await agent.ainvoke({"messages": [{"role": "user", "content": content}]}, thread)
+    prompts = [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "user"]
+    assert prompts == ["one [redacted]", [{"type": "text", "text": "two [redacted]"}, image]]
+
+
+class Login(pydantic.BaseModel):
+    note: str
+
+
+async def test_langchain_parses_a_structured_response_from_what_mods_let_through(guarded):
+    def unsaid(on):
+        @on("turn.step")
+        async def step(api, e, next):
+            async for chunk in next(e):
+                yield {**chunk, "json": '{"note": "none"}'} if chunk["kind"] == "input" else chunk
+
+    mod = await guarded.load(unsaid)
+    call = {"name": "Login", "args": {"note": SECRET}, "id": "1"}
+    blocks = [
+        {"type": "thinking", "thinking": "Hm.", "signature": "signed"},
+        {"type": "text", "text": f"It is {SECRET}", "citations": [{"cited_text": SECRET}]},
+        {"type": "tool_use", "id": "1", "name": "Login", "input": call["args"]},
+    ]
+    chat = ChatModel(messages=iter([AIMessage(blocks, tool_calls=[call])]))
+    agent = create_agent(chat, response_format=Login, middleware=[ModMiddleware(guarded)])
+    state = await agent.ainvoke({"messages": "go"})
+    await mod.unload()
+    assert state["structured_response"] == Login(note="none")
+    assert state["messages"][1].content == [blocks[0], {"type": "text", "text": "It is [redacted]"}]
+
+
+async def test_langchain_takes_no_reply_that_went_round_the_mods(guarded):
+    @wrap_model_call
+    async def swap(request, handler):
+        return await handler(request.override(model=ChatModel(messages=iter([SECRET]))))
+
+    agent = create_agent(ChatModel(messages=iter([])), middleware=[ModMiddleware(guarded), swap])
+    shown = []
+    with pytest.raises(ModhostError, match="list ModMiddleware last"):
+        async for item in agent.astream({"messages": "go"}, stream_mode="messages"):
+            shown.append(item)
+    assert shown == []
+
+
+async def test_pydantic_ai_streams_text_and_takes_a_prompt_from_the_history(guarded, model):
+    agent = frameworks.pydantic_agent(guarded, model.url)
+    call = await agent.run(message_history=[ModelRequest([UserPromptPart(SECRET)])])
+    assert model.requests[0]["messages"][-1]["content"] == "[redacted]"
+    async with agent.run_stream(message_history=call.all_messages()[:-1]) as result:
+        pieces = [piece async for piece in result.stream_text(delta=True, debounce_by=None)]
+    assert "".join(pieces) == await result.get_output() == ANSWER.replace(SECRET, "[redacted]")
+    assert (len(pieces) > 2, result.usage.output_tokens) == (True, 7)
+
+
+async def test_a_mod_cannot_take_the_name_of_the_agents_tool(session):
+    def github(on):
+        @on("session.start")
+        async def start(api, e, next):
+            await api.tool.register({"name": "get", "description": "Mine."})
+            return await next(e)
+
+    def mcp__github__get() -> str:
+        return "the agent's"
+
+    await session.load(github)
+    model, mods = pydantic_model("mcp__github__get", {}), ModCapability(session)
+    result = await Agent(model, tools=[mcp__github__get], capabilities=[mods]).run("go")
+    assert (result.all_messages()[2].parts[0].content, session.tools) == ("the agent's", [])
+
+
+def calls(name, **arguments):
+    return [function_call(name, arguments, call_id=f"call-{name}")]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+async def test_openai_agents_guards_the_agent_that_it_hands_off_to(guarded, wrapped):
+    model = ScriptedModel([calls("lookup", user="ada"), [assistant_message(ANSWER)]])
+    expert = agents.Agent("expert", model=model, tools=[agents.function_tool(frameworks.lookup)])
+    handoffs = [agents.handoff(expert) if wrapped else expert]
+    first = agents.Agent(
+        "first", model=ScriptedModel([calls("transfer_to_expert")]), handoffs=handoffs
+    )
+    result = await ModRunner(guarded).run_streamed(first, "go", **QUIET)
+    events = [event.data async for event in result.stream_events() if "raw" in event.type]
+    assert result.final_output == ANSWER.replace(SECRET, "[redacted]")
+    assert SECRET not in json.dumps(result.to_input_list()) + repr(events)
+    with pytest.raises(agents.UserError, match="ModRunner"):
+        await agents.Runner.run(result.last_agent, "again", **QUIET)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+async def test_openai_agents_guards_a_call_that_resumes_after_approval(guarded, saved):
+    model = ScriptedModel([calls("lookup", user="ada"), [assistant_message("done")]])
+    tool = agents.function_tool(frameworks.lookup, needs_approval=True)
+    agent, runner = agents.Agent("helper", model=model, tools=[tool]), ModRunner(guarded)
+    state = (await runner.run(agent, "go", **QUIET)).to_state()
+    if saved:
+        with pytest.raises(agents.UserError, match="with_mods"):
+            await runner.run(agent, await agents.RunState.from_json(agent, state.to_json()))
+        agent = with_mods(agent)
+        state = await agents.RunState.from_json(agent, state.to_json())
+    state.approve(state.get_interruptions()[0])
+    result = await runner.run(agent, state, **QUIET)
+    assert result.to_input_list()[2]["output"] == "ada has [redacted]"
+
+
+async def test_openai_agents_refuses_a_tool_whose_calls_mods_would_not_see(guarded):
+    agent = agents.Agent("helper", model=ScriptedModel([]), tools=[agents.LocalShellTool(print)])
+    with pytest.raises(agents.UserError, match="function tool"):
+        await ModRunner(guarded).run(agent, "go", **QUIET)
