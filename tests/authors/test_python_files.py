@@ -1,3 +1,4 @@
+import random
 import shutil
 
 import pytest
@@ -76,6 +77,14 @@ def test_nothing_else_is_visible_and_nothing_is_written(modkit, write, write_mod
     assert modkit.call("Read", paths=outside) == {"result": []}
 
 
+def test_a_folder_full_of_pictures_loads_within_the_default_memory(modkit, write_mod):
+    folder = write_mod("reader.py", answering("open('policy.txt').read() + '😀'"), FILES)
+    for number in range(12):
+        (folder / f"{number}.png").write_bytes(random.Random(number).randbytes(1_000_000))
+    modkit.load(folder, options={"greeting": "😀"})
+    assert modkit.call("Read") == {"result": "nö\nforce\n😀"}
+
+
 def test_a_single_file_sees_no_neighbour(modkit, write):
     write("notes.txt", "private")
     modkit.load(write("alone.py", answering("os.listdir()")))
@@ -98,6 +107,9 @@ def test_a_single_file_sees_no_neighbour(modkit, write):
 def test_what_is_missing_is_explained(modkit, write_mod, top, words):
     files = FILES | dict.fromkeys(("big.txt", "hooks/big.py"), "#" * (2 << 20))
     files["vendor/fast/__init__.py"] = "from . import _speed"
+    files["vendor/pydantic_core/__init__.py"] = "from ._core import Model"
+    files["vendor/pydantic_core/_core/__init__.pyi"] = ""
+    files["vendor/pydantic_core/_core.abi3.so"] = ""
     files["vendor/fast/_speed.cpython-311-x86_64-linux-gnu.so"] = ""
     with pytest.raises(LoadError, match=words):
         modkit.load(write_mod("needy.py", hook("return await next(e)", top), files))

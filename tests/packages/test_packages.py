@@ -132,7 +132,8 @@ def test_files_past_the_limits_are_left_out(folder):
     extra = {"dist/big.js": "x" * 2_001, "hooks/near.js": "x" * 2_000, "bad.js": b"\xff"}
     package = read(folder(plugin() | extra | {f"far/{n}.js": "x" * 1_900 for n in range(2)}))
     assert set(package.source.left_out) == {"dist/big.js", "far/1.js", "bad.js"}
-    assert sum(map(len, package.source.files.values())) <= LIMITS.source_bytes
+    code = (text for path, text in package.source.files.items() if not path.endswith(".json"))
+    assert sum(map(len, code)) <= LIMITS.source_bytes
 
 
 def test_links_stay_inside_and_fifos_are_not_opened(folder):

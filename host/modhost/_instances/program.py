@@ -12,6 +12,7 @@ from modhost._base.grants import Grants
 from modhost._base.records import Tier
 from modhost._base.text import Pieces
 from modhost._packages import Package
+from modhost._packages.shipping import in_ascii
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.records import APPEND, PREPEND, TIERS
@@ -72,7 +73,7 @@ class Program:
             "files": {},
         }
         if source.language == "python":
-            program |= package.python_files
+            program = in_ascii(program) | package.python_files
         elif source.language == "javascript" and prepared is not None:
             program |= {"files": prepared.files, "lines": prepared.lines, "maps": prepared.maps}
         return encode(program)

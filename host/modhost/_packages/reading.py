@@ -166,8 +166,9 @@ def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
     source = Source(language, entry, {entry: _decode(entry, data)})
     if language == "wasm":
         return source
-    total = len(data)
-    check_size(entry, total, limits, "source_bytes")
+    check_size(entry, len(data), limits, "source_bytes")
+    # Data has room of its own, so that pictures and the like never crowd out code.
+    room = {"code": limits.source_bytes - len(data), "data": limits.source_bytes // 2}
     for path, size in _other_files(tree, entry, limits):
         try:
             if path.endswith(NATIVE_SUFFIXES):
@@ -175,10 +176,12 @@ def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
             if len(source.files) >= limits.package_files:
                 raise LoadError(f"{path}: the mod has more files than Limits.package_files")
             check_size(path, size, limits, "file_bytes")
-            check_size(f"{path}, with the other files", total + size, limits, "source_bytes")
-            total += size
+            kind = "code" if _language(path) == language else "data"
+            if size > room[kind]:
+                raise LoadError(f"{path}: the mod has more {kind} than Limits.source_bytes allows")
+            room[kind] -= size
             content = tree.read(path, "file_bytes")
-            if _language(path) == language:
+            if kind == "code":
                 content = _decode(path, content)
             elif path.endswith(".json"):
                 content = content.removeprefix(codecs.BOM_UTF8)
@@ -203,7 +206,7 @@ def _other_files(tree: Tree, entry: str, limits: Limits) -> list[tuple[str, int]
     data = {path for path in sizes if "/." not in f"/{path}" or path == MANIFEST}
 
     def rank(path: str) -> tuple[object, ...]:
-        return not (path in code and path.startswith(beside)), sizes[path], path
+        return path not in code, not path.startswith(beside), sizes[path], path
 
     return [(path, sizes[path]) for path in sorted((code | data) - {entry}, key=rank)]
 

@@ -1,8 +1,11 @@
 """A Python mod's files as its guest takes them."""
 
 import base64
+import json
 import zlib
 from typing import Any
+
+import orjson
 
 from modhost_abi.wire.scan import Source
 
@@ -22,9 +25,15 @@ def python_files(source: Source) -> dict[str, Any]:
             room -= len(content)
         else:
             packed[path] = base64.b64encode(zlib.compress(content, 1)).decode()
-    return {
+    fields = {
         "files": plain,
         "packed": packed,
         "leftOut": source.left_out,
         "rehearsal": source.rehearsal,
     }
+    return in_ascii(fields)
+
+
+def in_ascii(fields: dict[str, Any]) -> dict[str, Any]:
+    """One emoji anywhere in a program would make the guest hold all of it at 4 bytes a letter."""
+    return {name: orjson.Fragment(json.dumps(value)) for name, value in fields.items()}

@@ -27,6 +27,7 @@ class ModFinder:
         self._builtins = {**vars(builtins), "__import__": self._import}
 
     def install(self) -> None:
+        sys.argv[:] = [self._sources.entry]  # Libraries count on a first item.
         sys.meta_path.insert(0, self)
         importlib.import_module = self._import_module
 

@@ -31,7 +31,9 @@ def explain(error: ImportError, sources: Sources) -> None:
 def _why(name: str, error: ImportError, sources: Sources) -> str | None:
     top = name.partition(".")[0]
     for path, reason in sources.files.left_out.items():
-        if sources.would_provide(path, name):
+        if sources.would_provide(path, name) or (
+            path.endswith(_NATIVE_SUFFIXES) and sources.would_provide(path, error.name or name)
+        ):
             if not path.endswith(_NATIVE_SUFFIXES):
                 return reason
             return f"{_NATIVE}; {_ALTERNATIVES.get(top, 'use a package that is pure Python')}"
