@@ -207,3 +207,11 @@ def test_the_blocking_api():
             assert session.call_tool("Bash", {"command": "rm"}, str) == {"deny": "no"}
         assert listed(acme.mods()) == [("a", 1, False)]
     assert "refused" in [record.action for record in records]
+
+
+async def test_options_are_bounded(tenant):
+    with pytest.raises(LoadError, match="options cannot be kept"):
+        await install(tenant, "a", tagger("a"), options={"list": "x" * 300_000})
+    for _ in range(6):
+        await install(tenant, "a", tagger("a"), options={"list": "x" * 250_000})
+    assert [mod.version for mod in await tenant.versions("a")] == [3, 4, 5, 6]

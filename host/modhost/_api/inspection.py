@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from modhost._base.grants import Grants
@@ -79,8 +80,8 @@ async def inspect(
     """Raises `LoadError` if the files cannot be read as a mod at all."""
     package = source
     if isinstance(package, bytes):
-        upload, limits = upload_of_bytes(filename, package), session.services.limits
-        package = await session.tenant.share.in_thread(read_upload, upload, limits)
+        read = partial(read_upload, upload_of_bytes(filename, package), session.services.limits)
+        package = await session.services.programs.read_with(session.tenant.share, read)
     elif not isinstance(package, Package):
         package = await session.services.programs.read(session.tenant.share, package)
     program, index = Program(package, {}), TIERS.index(tier)

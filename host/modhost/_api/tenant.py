@@ -20,7 +20,7 @@ from modhost._packages.uploads import Upload, upload_of_bytes, upload_of_path
 from modhost._store import tenants as tables
 from modhost._store.database import Sql, digest
 from modhost._tenants.document import PLAN_LIMITS, Document, Slot, Version, check_id
-from modhost._tenants.editing import Edit, change, read_code
+from modhost._tenants.editing import Code, Edit, change
 from modhost._tenants.following import TenantMods
 from modhost._tenants.registry import Registry
 from modhost_abi.limits import Limits
@@ -92,9 +92,12 @@ class Tenant:
         _check_sample(sample)
         if tier is not None:
             check_choice("tier", tier, Tier)
-        limits = self._registry().supervisor.services.limits
+        services = self._registry().supervisor.services
+        get = _reader(source, filename, plugin, services.limits)
         with self._mods() as mods:
-            code = await read_code(mods.share, _reader(source, filename, plugin, limits), limits)
+            code = await services.programs.read_with(
+                mods.share, lambda: Code(get(), services.limits)
+            )
 
         async def add(edit: Edit) -> InstalledMod:
             slot = edit.document.slot_for(id, edit.limits)

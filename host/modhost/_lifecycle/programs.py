@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -21,6 +21,7 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, checked
 from modhost_abi.wire.scan import Prepared, Scan, Source
 
+_Result = TypeVar("_Result")
 _READERS = 4  # Reading holds the GIL much of the time, so more at once would starve the loop.
 _COMPILING = 64
 _PATHS_CHECKED_ON_THE_LOOP = 64  # So few take less time than handing them to a thread.
@@ -82,6 +83,11 @@ class Programs:
             size = _size_of(package) + _PATH_BYTES * len(stamp)
             self._cache.put(share.tenant, ("read", path), _Reading(package, stamp), size)
         return package
+
+    async def read_with(self, share: Share, read: Callable[[], _Result]) -> _Result:
+        """Run other blocking work on a mod's files, in turn with reading them."""
+        async with self._readers.place(share.tenant, 1):
+            return await share.in_thread(read)
 
     async def compiled(self, share: Share, package: Package) -> Prepared | None:
         """None for a Python mod that has not been scanned yet, which only a sandbox can do."""

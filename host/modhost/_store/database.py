@@ -1,11 +1,12 @@
 """What the store needs of a database, and the connection through which every query runs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import blake2b
 from typing import Any, Protocol
 
 LOCK_SECONDS = 5  # The longest wait for a lock, or for a connection.
+MIGRATION_SECONDS = 600
 _ROWS_AT_ONCE = 256
 
 
@@ -30,8 +31,8 @@ class Database(Protocol):
     def reader(self) -> Connection | None:
         """A connection that never waits, so that the event loop may use it."""
 
-    def lock_schema(self, connection: Connection) -> None:
-        """Keep other hosts from migrating until this transaction ends, and let it run long."""
+    def migrating(self, sql: "Sql") -> AbstractContextManager[None]:
+        """A transaction that only one host is in at a time, and that may wait and run long."""
 
     def scrub(self, connection: Connection) -> bool:
         """Remove deleted data from the files that modhost owns. False if a reader prevents it."""

@@ -8,14 +8,14 @@ import os
 import re
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from modhost._base.errors import StartError
-from modhost._store.database import LOCK_SECONDS, Connection
+from modhost._store.database import LOCK_SECONDS, MIGRATION_SECONDS, Connection, Sql
 
 _SILENCE_SECONDS = LOCK_SECONDS + 3  # A server that is alive reports a lock's timeout first.
-_MIGRATION_SECONDS = 600
 _SLOWEST_BYTES_PER_SECOND = 1 << 20
 _DEADLOCK = "40P01"
 _OPERATOR_ENDED_CONNECTION = "57P"
@@ -69,12 +69,15 @@ class PostgreSQL:
     def reader(self) -> None:
         return None
 
-    def lock_schema(self, connection: Connection) -> None:
-        cast("_WatchedConnection", connection).patience = _MIGRATION_SECONDS
-        connection.execute("SET LOCAL lock_timeout = 0")
-        connection.execute("SELECT pg_advisory_xact_lock(hashtext('modhost_schema'))")
-        # An ALTER TABLE that waits holds up every other host's queries behind it.
-        connection.execute(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+    @contextmanager
+    def migrating(self, sql: Sql) -> Iterator[None]:
+        with sql.transaction():
+            cast("_WatchedConnection", sql.connection).patience = MIGRATION_SECONDS
+            sql.run("SET LOCAL lock_timeout = 0")
+            sql.run("SELECT pg_advisory_xact_lock(hashtext('modhost_schema'))")
+            # An ALTER TABLE that waits holds up every other host's queries behind it.
+            sql.run(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+            yield
 
     def scrub(self, connection: Connection) -> bool:
         return True

@@ -44,8 +44,7 @@ def migrate(sql: Sql) -> None:
     is up to date is only read, so that takes no right to change tables."""
     if _version(sql) == SCHEMA_VERSION:
         return
-    with sql.transaction():
-        sql.database.lock_schema(sql.connection)
+    with sql.database.migrating(sql):
         found = _version(sql)  # Another host may have been first.
         try:
             for version, statements in enumerate(_MIGRATIONS[found:], found + 1):

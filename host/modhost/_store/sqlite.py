@@ -2,10 +2,11 @@
 
 import sqlite3
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from modhost._store.database import LOCK_SECONDS, Connection
+from modhost._store.database import LOCK_SECONDS, MIGRATION_SECONDS, Connection, Sql
 
 
 class SQLite:
@@ -43,8 +44,14 @@ class SQLite:
             return None
         return sqlite3.connect(self._path, timeout=0, isolation_level=None)
 
-    def lock_schema(self, connection: Connection) -> None:
-        """The transaction holds the whole file already."""
+    @contextmanager
+    def migrating(self, sql: Sql) -> Iterator[None]:
+        # Only a store that has data can keep another host's migration busy for long.
+        patience = MIGRATION_SECONDS if sql.rows(self.find_schema) else LOCK_SECONDS
+        sql.rows(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+        with sql.transaction():
+            sql.rows(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000:.0f}")
+            yield
 
     def scrub(self, connection: Connection) -> bool:
         # secure_delete has zeroed the pages, but the log still holds their earlier versions.

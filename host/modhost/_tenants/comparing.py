@@ -9,6 +9,8 @@ from modhost_abi.events.fields import same
 from modhost_abi.values import Value
 from modhost_abi.wire.records import UNCHANGED, Entry
 
+_DECODED_BYTES = 16 << 10
+
 
 class Heard(NamedTuple):
     """A dispatch that has ended. Only the entries of links that changed something have values."""
@@ -78,9 +80,14 @@ def difference(active: Verdict, shadow: Verdict) -> str | None:
         return None
     for part, one, other in zip(("event", "result"), active[1:], shadow[1:], strict=True):
         if isinstance(one, Value) and isinstance(other, Value):
-            if one != other and not same(one.data, other.data):
+            if one != other and not _same_but_for_spelling(one, other):
                 return f"both versions {active.action}, and the {part} differs"
     return None
+
+
+def _same_but_for_spelling(one: Value, other: Value) -> bool:
+    """Decoding and comparing large values would hold up the loop."""
+    return max(len(one), len(other)) <= _DECODED_BYTES and same(one.data, other.data)
 
 
 def _value(text: bytes) -> Value | None:

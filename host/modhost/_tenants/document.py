@@ -13,6 +13,7 @@ from modhost._base.records import Tier
 from modhost_abi.limits import Limits
 
 _ID = re.compile(r"\w[\w.-]{0,127}")
+_ALL_OPTIONS_BYTES = 1 << 20  # Every host decodes the whole document at each change.
 # The limits that can differ by tenant. A mod is given the first kind when it starts.
 STARTING_LIMITS = (
     *("hook_ms", "handler_ms", "memory_bytes", "tenant_memory_bytes"),
@@ -126,20 +127,25 @@ class Document(msgspec.Struct):
 
     def prune(self, limits: Limits) -> None:
         """Make room by dropping the oldest versions that are neither active nor a shadow."""
-        spare = [
-            (slot, version)
-            for slot in self.slots
-            for version in slot.versions
-            if version.number not in (slot.active, slot.shadow)
-        ]
-        for slot, version in sorted(spare, key=lambda pair: pair[1].created_ms):
-            too_large = sum(self.contents().values()) > limits.installed_bytes
-            if too_large or len(slot.versions) > limits.kept_versions:
+        kept = [(slot, version) for slot in self.slots for version in slot.versions]
+        sizes = {each.stamp: len(msgspec.json.encode(each.options)) for _, each in kept}
+        for slot, version in sorted(kept, key=lambda pair: pair[1].created_ms):
+            if version.number not in (slot.active, slot.shadow) and (
+                len(slot.versions) > limits.kept_versions
+                or sum(self.contents().values()) > limits.installed_bytes
+                or sum(sizes.values()) > _ALL_OPTIONS_BYTES
+            ):
                 slot.versions.remove(version)
+                del sizes[version.stamp]
         if (size := sum(self.contents().values())) > limits.installed_bytes:
             raise LoadError(
                 f"the installed mods would take {size:,} bytes, and Limits.installed_bytes is "
                 f"{limits.installed_bytes:,}; remove one, or make it smaller"
+            )
+        if sum(sizes.values()) > _ALL_OPTIONS_BYTES:
+            raise LoadError(
+                f"the installed mods' options would be over {_ALL_OPTIONS_BYTES:,} bytes together; "
+                "put large data in a file of the mod"
             )
 
 

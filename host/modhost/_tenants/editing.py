@@ -15,7 +15,6 @@ import msgspec
 from modhost._base.errors import CallError, LoadError
 from modhost._base.grants import Grants
 from modhost._base.records import Tier
-from modhost._base.shares import Share
 from modhost._packages import Package
 from modhost._packages.uploads import Upload, read_upload
 from modhost._store import tenants as tables
@@ -149,10 +148,6 @@ class Code:
         hashed = hashlib.sha256(upload.filename.encode() + b"\0")
         hashed.update(upload.content)
         self.content = hashed.hexdigest()
-
-
-async def read_code(share: Share, get: Callable[[], Upload], limits: Limits) -> Code:
-    return await share.in_thread(lambda: Code(get(), limits))
 
 
 async def change(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from modhost._base.errors import LoadError
@@ -114,10 +115,8 @@ class Resolver:
     async def package(self, share: Share, version: Version, read: dict[str, Package]) -> Package:
         if version.content not in read:
             content = await self.content(share.tenant, version)
-            upload = Upload(version.filename, content)
-            read[version.content] = await share.in_thread(
-                read_upload, upload, self._services.limits
-            )
+            work = partial(read_upload, Upload(version.filename, content), self._services.limits)
+            read[version.content] = await self._services.programs.read_with(share, work)
         return read[version.content]
 
     async def content(self, tenant: str, version: Version) -> bytes:
