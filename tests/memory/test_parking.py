@@ -199,3 +199,12 @@ async def test_a_deep_stack_counts_against_its_tenant(tmp_path):
             await (session := host.session("acme")).load(mod)
             assert "result" in await call(session)
         await until(lambda: gauges(host)["accounted_bytes"] > 20 << 20)
+
+
+async def test_the_timers_of_a_parked_mod_count_against_its_tenant(host, write):
+    source = """export function register(on) { on("tool.call", () => {
+        for (let i = 0; i < 5000; i++) setTimeout(Object, 1e9); return { result: 1 } }) }"""
+    await (session := host.session("acme")).load(write("timers.js", source))
+    await call(session)
+    await all_parked(host)
+    assert gauges(host)["accounted_bytes"] > 2 << 20

@@ -24,6 +24,7 @@ LARGE_BYTES = 4 << 20  # Parking more than this takes too long to relieve anyone
 
 _CROWDED = 0.75  # From this share of a limit on, idle environments are parked to make room.
 _MEASURE_EVERY_BYTES = 256 << 10, 16 << 20  # At a limit, and far from any.
+_MEASURE_EVERY_BYTES_PER_GUEST = 1 << 20  # So measuring costs less than the faults did.
 _OWN_MAPPINGS = 4096  # Left to the worker itself, and to what it has yet to free.
 _TENANT_PINNED_MAPPINGS = 6144
 _SMALL_TENANT_MAPPINGS = 512
@@ -138,8 +139,8 @@ class Accounts:
         account.unmeasured += grown
         self.total.unmeasured += grown
         least, most = _MEASURE_EVERY_BYTES
-        room = self._room(account)
-        if account.unmeasured > max(least, min(most, room)) or (
+        most = max(most, _MEASURE_EVERY_BYTES_PER_GUEST * len(account.awake))
+        if account.unmeasured > max(least, min(most, self._room(account))) or (
             account.unmeasured > least and self.total.unmeasured > self._worker_room()
         ):
             self.audit(account)

@@ -33,7 +33,7 @@ class Owner(Protocol):
     busy: bool  # It has a step in hand or in its queue. Hooks that wait do not count.
 
     @property
-    def queued_bytes(self) -> int: ...
+    def held_bytes(self) -> int: ...
 
     def die(self, cause: FailureCause, message: str) -> None: ...
 
@@ -278,7 +278,7 @@ class Residence(Chores):
         self._saved, self._size = sandbox.save(), sandbox.regions.memory.size
         self._changes = yield from origin.park(sandbox)
         self._parked_ns = monotonic_ns()
-        self._account_for(size_of(self._changes))
+        self._account_for(size_of(self._changes) + owner.held_bytes)
         yield from self._release()
 
     def _release(self) -> Sliced[None]:
@@ -312,7 +312,7 @@ class Residence(Chores):
             return False
         self._measured_cpu = owner.account[CPU]
         sandbox.regions.measure()
-        self._account_for(self._awake_bytes() + owner.queued_bytes)
+        self._account_for(self._awake_bytes() + owner.held_bytes)
         return True
 
     def evict(self, why: str) -> None:

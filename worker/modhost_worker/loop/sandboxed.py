@@ -26,6 +26,7 @@ from modhost_worker.loop.templates import Context, Template
 from modhost_worker.wasm.sandbox import Steps, Trapped
 
 _LONGEST_TIMER_MS = 2**31
+_WAIT_BYTES = 512
 
 Reply = bytes | Trapped | None  # None: the guest was preempted.
 
@@ -83,9 +84,12 @@ class Sandboxed(Environment):
         return not self.busy and self.sandbox is not None
 
     @property
-    def queued_bytes(self) -> int:
+    def held_bytes(self) -> int:
+        """What the worker keeps for its queued steps, and for all that its guest waits for."""
         values = {id(each): each for step in self._inbox for each in step[2]}
-        return sum(len(each) for each in values.values() if isinstance(each, bytes))
+        waits = len(self._inbox) + len(self._timers) + len(self.requests) + len(self.nexts)
+        queued = sum(len(each) for each in values.values() if isinstance(each, bytes))
+        return queued + waits * _WAIT_BYTES
 
     def start(self, run: HookRun, mode: int, context: Value) -> None:
         if self.death is not None:
