@@ -177,3 +177,11 @@ def test_limits_can_be_set(write):
     assert validate(path := write("m.py", source), "--limit", "memory_bytes=256MiB")[0] == 0
     for wrong in "memory=1", "memory_bytes=lots", "memory_bytes=0", "hook_ms=1MiB", "hooks=1.5":
         assert validate(path, "--limit", wrong)[0] == 2
+
+
+def test_it_says_where_a_guard_would_never_run(write):
+    hooks = "".join(f'    on("{event}")(hook)\n' for event in ("prompt.submit", "agent.spawn"))
+    hook = "async def hook(api, e, next):\n    return await next(e)\n"
+    _, said = validate(write("guard.py", f"{hook}def register(on):\n{hooks}"))
+    assert "warning: no adapter raises agent.spawn" in said
+    assert "FastMCP and the MCP proxy do not raise prompt.submit;" in said

@@ -42,15 +42,16 @@ async def test_a_guard_is_reported_once_it_is_known_to_be_deaf(host, write):
         assert mod.deaf_to == ["agent.spawn"]
         await session.dispatch("agent.spawn", {"prompt": "go"}, lambda e: {"model": "small"})
         assert mod.deaf_to == []
-    told = [(each.kind, each.mod, each.details["event"]) for each in notices]
-    assert told == [("deaf", "guards", "agent.spawn"), ("deaf", "guards", "prompt.submit")]
+    assert [each.details["event"] for each in notices] == ["agent.spawn"]
 
 
 async def test_a_session_that_is_told_reports_at_admission(host, write):
     notices = []
     async with host.session("acme", raises=tools.EVENTS, on_notice=notices.append) as session:
         await session.load(write("guards.py", GUARDS))
-        assert [each.details["event"] for each in notices] == ["prompt.submit", "agent.spawn"]
+        await session.call_tool("get", {}, dict)
+        told = [(each.kind, each.mod, each.details["event"]) for each in notices]
+        assert told == [("deaf", "guards", "prompt.submit"), ("deaf", "guards", "agent.spawn")]
         assert (await session.load(write("logs.py", GUARDS), on_failure="skip")).deaf_to == []
 
 

@@ -21,7 +21,6 @@ from modhost._turns.turn import Turn, Turns
 from modhost_abi.wire.records import TIERS
 
 _DEFAULTS, _EVERYTHING = Grants(), Grants.everything()
-_CALLS_ONLY = frozenset({"tool.call"})
 
 
 class Session:
@@ -152,7 +151,7 @@ class Session:
 
     def will_raise(self, events: Iterable[str]) -> None:
         """Say that the agent raises these too, so that only a guard on another is reported as
-        deaf. `call_tool`, `offer_tools` and `turn` say it of theirs."""
+        deaf. `offer_tools` and `turn` say it of theirs."""
         self._state.integration.declare(event_names(events))
 
     def turn(
@@ -227,7 +226,8 @@ class Session:
                 run = schema = None  # A hook is the tool, and reads what the guards above it read.
             else:
                 integration.reserve_tools([name])
-        if "tool.offer" in integration.declare(_CALLS_ONLY) and self.hears("tool.offer"):
+        integration.note_tool_call()
+        if integration.offers_tools and self.hears("tool.offer"):
             # A model may call a tool that it was never told of, and so may any client.
             if not await is_offered(self.dispatch, name, self._tool_providers().get(name)):
                 return {"deny": f"{name} is not available"}

@@ -12,6 +12,8 @@ TURN_EVENTS = TOOL_EVENTS | {
     *("prompt.submit", "prompt.compose", "prompt.section", "prompt.context"),
     *("turn.start", "turn.step", "turn.complete", "session.append"),
 }
+# In a test or at a prompt, any event may come.
+RAISED_BY_HAND = frozenset({"*"})
 # The events that the host raises by itself, each with the one that makes it do so, if any.
 _BY_THE_HOST = {
     **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),

@@ -17,6 +17,7 @@ from modhost._api.session import Session
 from modhost._base.actions import action_on
 from modhost._base.errors import InvalidValue, ModhostError
 from modhost._base.notices import describe_notice
+from modhost._base.raised import RAISED_BY_HAND
 from modhost._base.records import Notice, Question, Trace
 from modhost._base.text import printable
 from modhost._cli.common import TENANT, Setup, as_json, describe_link, say
@@ -57,6 +58,7 @@ class Playground:
         self._session = self.host.session(
             TENANT, cores={"tool.call": echo_tool}, ask=self._ask, on_notice=self._show_notice
         )
+        self._session.will_raise(RAISED_BY_HAND)
         return self._session
 
     async def load(self) -> None:

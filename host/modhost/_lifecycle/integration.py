@@ -12,28 +12,41 @@ from modhost._lifecycle.parts import SessionParts
 
 
 class Integration:
-    __slots__ = ("_declared", "_parts", "_reported")
+    __slots__ = ("_calls_tools", "_declared", "_logged", "_noticed", "_parts")
 
     def __init__(self, parts: SessionParts, declared: frozenset[str] | None) -> None:
         self._declared = declared  # None until the embedder or an adapter has said.
+        self._calls_tools = False
         self._parts = parts
-        self._reported: frozenset[tuple[str, str]] = frozenset()
+        self._logged: frozenset[tuple[str, str]] = frozenset()
+        self._noticed: frozenset[tuple[str, str]] = frozenset()
 
-    def declare(self, events: frozenset[str]) -> frozenset[str]:
-        """Returns all that have been declared."""
+    def declare(self, events: frozenset[str]) -> None:
         if self._declared is None or not events <= self._declared:
             self._declared = events if self._declared is None else self._declared | events
             self.report()
-        return self._declared
+
+    def note_tool_call(self) -> None:
+        """A loop that calls tools and has declared nothing is taken to raise no more than that."""
+        if not self._calls_tools:
+            self._calls_tools = True
+            self.report()
+
+    @property
+    def offers_tools(self) -> bool:
+        return self._declared is not None and "tool.offer" in self._declared
 
     def deaf_hooks(self, name: str) -> list[str]:
         """The events that this mod guards in vain. Until more is known, those that no adapter
         raises. An event that the embedder has dispatched by hand counts as raised."""
         member = self._parts.lineup.chain.named(name)
-        if member is None or not member.permissions.refuses:
+        if member is None or not member.permissions.refuses or "*" in (self._declared or ()):
             return []
-        raised = {*(TURN_EVENTS if self._declared is None else self._declared)}
-        raised.update(self._parts.gateway.dispatched)
+        raised = {*(self._declared or ()), *self._parts.gateway.dispatched}
+        if self._calls_tools:
+            raised.add("tool.call")
+        elif self._declared is None:
+            raised |= TURN_EVENTS
         if member.instance.commands:  # Its hook serves its own command, and guards nothing.
             raised.add("command.run")
         return unraised((hook.pattern for hook in member.hooks), raised)
@@ -62,10 +75,13 @@ class Integration:
                     instance.reporter.say("output", reserved(name), level="warning")
 
     def _report(self, member: Member, event: str) -> None:
-        if (member.name, event) in self._reported:
-            return
-        self._reported |= {(member.name, event)}
-        text = f"{member.name} guards {event}, which this session's integration does not raise"
-        where = {"tenant": self._parts.facts.tenant, "mod": member.name, "on": printable(event)}
-        log.warning("guard never runs", **where)
-        self._parts.callbacks.notify(Notice("deaf", member.name, text, {"event": event}))
+        key = member.name, event
+        if key not in self._logged:
+            self._logged |= {key}
+            tenant = self._parts.facts.tenant
+            log.warning("guard never runs", tenant=tenant, mod=member.name, on=printable(event))
+        # A notice may reach a person, so none is sent on a guess.
+        if key not in self._noticed and self._declared is not None:
+            self._noticed |= {key}
+            text = f"{member.name} guards {event}, which this session's integration does not raise"
+            self._parts.callbacks.notify(Notice("deaf", member.name, text, {"event": event}))

@@ -48,6 +48,7 @@ class ModCapability(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> "ModCapability":
         run = copy(self)
         run.session = await session_for(self._chooser, ctx)
+        await run.session.refresh()
         run._turn = run.session.turn()
         run._submitted = []
         return run

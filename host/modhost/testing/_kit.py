@@ -20,6 +20,7 @@ from modhost._api.session import state_of
 from modhost._base.errors import CallError, HookFailed, LoadError, ModhostError
 from modhost._base.grants import Grants
 from modhost._base.notices import describe_notice
+from modhost._base.raised import RAISED_BY_HAND
 from modhost._base.records import Notice, OnFailure, Question, Registration, Tier, Trace
 from modhost._packages import read_package
 from modhost._packages.manifest import MANIFEST
@@ -256,6 +257,7 @@ class Kit:
             on_notice=self._hear,
             cwd=self.folder,
         )
+        session.will_raise(RAISED_BY_HAND)
         state_of(session).parts.clock = lambda: int(self.clock.now)
         self._stub_mod = await session.load(self._register_stubs, tier="builtin", name=_STUBS)
         await session.load(self.clock._register, tier="builtin", name="test-clock")

@@ -18,7 +18,7 @@ from modhost.integrations._steps import Chunk, Parts, tokens
 from modhost.turns import Reply
 
 _PROSE = {"text": "text", "refusal": "text", "thinking": "thinking", "reasoning": "thinking"}
-_ASIDES = {"refusal": "text", "reasoning_content": "thinking"}
+_ASIDES = {"refusal": "text", "reasoning_content": "thinking", "reasoning": "thinking"}
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call", "input_json_delta")
 _PROOFS = (
     "signature",

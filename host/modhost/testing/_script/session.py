@@ -7,6 +7,7 @@ import msgspec
 
 from modhost._base.errors import LoadError
 from modhost._base.grants import Grants
+from modhost._base.raised import RAISED_BY_HAND
 from modhost._base.records import Notice, Tier
 from modhost._dispatch.chain import Chain, StandIn
 from modhost._dispatch.dispatcher import Sender
@@ -53,7 +54,9 @@ class TestSession:
             redraws=self.screen,
             stand_in=StandIn(TEST_MOD, self._pipeline_stop),
         )
-        settings = SessionSettings(id="test-session", cwd=root, on_notice=on_notice)
+        settings = SessionSettings(
+            id="test-session", cwd=root, on_notice=on_notice, raises=RAISED_BY_HAND
+        )
         self.parts = SessionParts(services, self.tenant, settings, substitutes)
         self.loader = Loader(services, self.tenant, supervised.worker, self.parts)
         self.settling = Settling(self.parts, supervised.worker, services.ids)
