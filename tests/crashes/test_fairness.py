@@ -59,8 +59,10 @@ async def test_cpu_is_shared_by_tenant_and_not_by_mod(rogues):
             await session.load(rogues["wasm"])
         for session in sessions:
             group.start_soon(call, session, "loop")
-        await until(lambda: host.usage("many").cpu_ms > 300)
-        assert host.usage("one").cpu_ms > 150
+        await until(lambda: host.usage("one").cpu_ms > 10)  # All eleven are looping by then.
+        many, one = host.usage("many").cpu_ms, host.usage("one").cpu_ms
+        await until(lambda: host.usage("many").cpu_ms > many + 300)
+        assert host.usage("one").cpu_ms > one + 150
         group.cancel_scope.cancel()
 
 

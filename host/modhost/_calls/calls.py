@@ -222,6 +222,8 @@ class Calls:
             try:
                 outcome = await work or NOTHING
             except BaseException as error:
+                if isinstance(error, Exception) and self._pending.get(key) is not pending:
+                    return  # It failed after it had been given up.
                 # A provider's own KeyboardInterrupt or CancelledError ends only its call.
                 if anyio.current_effective_deadline() == -math.inf or _is_closing(error):
                     raise
