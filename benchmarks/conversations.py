@@ -4,7 +4,6 @@ import importlib.util
 import itertools
 import os
 import shutil
-import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -187,7 +186,7 @@ def _held_bytes(host: Host) -> int:
     total = 0
     for descriptor in Path(f"/proc/{host.worker_pids[0]}/fd").iterdir():
         with suppress(FileNotFoundError):  # Closed meanwhile.
-            total += descriptor.stat().st_size if "memfd:" in os.readlink(descriptor) else 0
+            total += descriptor.stat().st_blocks * 512 * ("memfd:" in os.readlink(descriptor))
     for pid in (os.getpid(), *host.worker_pids):
         memory = psutil.Process(pid).memory_info()
         tables = Path(f"/proc/{pid}/status").read_text().partition("VmPTE:")[2].split()[0]
@@ -251,15 +250,7 @@ async def _recovery(bench: Bench) -> Finding:
             tenants.append((await stack.enter_async_context(bench.chain(peer, hooks)), hooks))
         chosen = tenants[:: 1 - count // bench.rounds][: bench.rounds]
         for (chain, hooks), e in zip(chosen, work.events(), strict=False):
-            start = perf_counter()
-            os.kill(peer.host.worker_pids[0], signal.SIGKILL)
-            with anyio.fail_after(120):
-                while "deny" in (answer := await chain.call(e)):  # In flight at the death.
-                    await anyio.sleep(0.001)
-            samples.append(perf_counter() - start)
-            work.check(e, answer)
-            await work.prove(chain.call, hooks)
-            await peer.host.recover()  # Or the third strike would shut the mods off.
+            samples.append(await peer.time_recovery(chain, hooks, e))
     found = Summary.of(samples)
     beside = f"the worst of {len(samples)} among {count:,}; median {duration(found.median)}"
     target = f"at most {duration(most)}"

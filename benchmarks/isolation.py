@@ -4,7 +4,6 @@ import asyncio
 import gc
 import itertools
 import os
-import signal
 from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import asdict
@@ -129,15 +128,7 @@ async def _recovery(bench: Bench) -> tuple[str, Json]:
     hooks, samples = bench.hooks(25), []
     async with modhost.start() as peer, bench.chain(peer, hooks) as chain:
         for e in itertools.islice(work.events(), bench.rounds):
-            start = perf_counter()
-            os.kill(peer.host.worker_pids[0], signal.SIGKILL)
-            with anyio.fail_after(30):
-                while "deny" in (answer := await chain.call(e)):  # In flight at the death.
-                    await anyio.sleep(0.001)
-            samples.append(perf_counter() - start)
-            work.check(e, answer)
-            await work.prove(chain.call, hooks)
-            await peer.host.recover()  # Or the third strike would shut the mods off.
+            samples.append(await peer.time_recovery(chain, hooks, e))
             await anyio.sleep(bench.seconds * 8)
     found = Summary.of(samples)
     line = [duration(found.median), duration(found.p99), verdict(found.p99 <= RECOVERY)]

@@ -1,14 +1,18 @@
 """modhost with its default settings: metering, preemption, lockdown and the SQLite store."""
 
+import asyncio
 import itertools
+import os
+import signal
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from benchmarks import guests
 from benchmarks.peers import installed, save
-from benchmarks.work import PLACEHOLDER, STORED, Hook, Json, core
+from benchmarks.work import PLACEHOLDER, STORED, Hook, Json, check, core, prove
 from modhost import Host
 
 if TYPE_CHECKING:
@@ -86,6 +90,19 @@ class Modhost:
 
     def version(self) -> str:
         return f"{installed('modhost')}, wasmtime {installed('wasmtime')}, {self.host.lockdown}"
+
+    async def time_recovery(self, chain: Chain, hooks: list[Hook], e: Json) -> float:
+        """Kill the worker, and give the seconds until this chain answers again."""
+        start = perf_counter()
+        os.kill(self.host.worker_pids[0], signal.SIGKILL)
+        async with asyncio.timeout(120):
+            while "deny" in (answer := await chain.call(e)):  # In flight at the death.
+                await asyncio.sleep(0.001)
+        seconds = perf_counter() - start
+        check(e, answer)
+        await prove(chain.call, hooks)
+        await self.host.recover()  # Or the third strike would shut the mods off.
+        return seconds
 
     @asynccontextmanager
     async def chain(self) -> AsyncIterator[Chain]:

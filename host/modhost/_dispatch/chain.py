@@ -105,7 +105,11 @@ class Chain:
     def _build(
         self, event: Event, origin: Instance | None, managed: bool, left_out: frozenset[HookId]
     ) -> Route:
-        members = [each for each in self.members if _hears(each, event, origin, managed)]
+        members = [
+            each
+            for each in self.members
+            if each.hooks.on(event.name) and _hears(each, event, origin, managed)
+        ]
         hooked = [
             (member, found) for member in members if (found := _selection(member, event)).hooks
         ]

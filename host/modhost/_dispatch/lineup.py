@@ -62,6 +62,10 @@ class Lineup:
         """The chain as it will be once this instance has its place."""
         return self._ordered(self._members | {newcomer.name: member_of(newcomer)}, newcomer)
 
+    def is_hooked(self, event: str) -> bool:
+        """Whether any mod has a hook on it. This needs no chain, which each load would rebuild."""
+        return any(member.hooks.on(event) for member in self._members.values())
+
     def loaded_before(self, name: str) -> list[str]:
         names = list(dict.fromkeys([*self._first, *self._members, name]))
         return names[: names.index(name)]

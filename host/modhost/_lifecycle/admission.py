@@ -12,7 +12,6 @@ from modhost._dispatch.member import Member
 from modhost._instances.program import ModSpec
 from modhost._lifecycle import checks
 from modhost_abi.events.catalogue import EVENTS
-from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.records import TIERS, USER
 
@@ -22,12 +21,14 @@ _REGISTER = EVENTS["plugin.register"]
 async def admit(spec: ModSpec, lineup: Lineup, dispatcher: Dispatcher) -> bool:
     """Raise `LoadError` if a judge refuses, and return whether the mod may run its code: a judge
     can take that out of `provides`. A user mod judges only later user mods."""
+    if not lineup.is_hooked(_REGISTER.name):
+        return True
     earlier = lineup.loaded_before(spec.name) if spec.tier == USER else []
     judges = [
         other
         for other in lineup.chain.members
         if other.name != spec.name and (other.tier != USER or other.name in earlier)
-        if any(selects(hook.pattern, _REGISTER.name) for hook in other.hooks)
+        if other.hooks.on(_REGISTER.name)
     ]
     if not judges:
         return True

@@ -31,6 +31,7 @@ from modhost_abi.wire.records import Ancestry, Failure, Rejection
 from modhost_abi.wire.scan import Prepared, Problem, Scan, ScannedHook
 
 _START = EVENTS["session.start"]
+_CREATE = "engine.create"
 _MOST_FAULTS = 10
 _FAULT_CHARACTERS = 5000
 
@@ -103,6 +104,8 @@ class Loader:
 
     async def build_api(self, instance: Instance) -> None:
         parts = self._parts
+        if not (nouns.hears_creation(instance) or parts.lineup.is_hooked(_CREATE)):
+            return
         await nouns.create_engine(
             parts.lineup.members_with(instance),
             instance,

@@ -20,6 +20,7 @@ _DANGERS = [
     (["terraform|tofu|pulumi", "-?destroy"], "destroys infrastructure"),
 ]
 _PROGRAMS = re.compile("|".join(patterns[0] for patterns, _ in _DANGERS))
+_COMPILED = [([*map(re.compile, patterns)], danger) for patterns, danger in _DANGERS]
 _LONGEST_WORD = 200
 _LONGEST_COMMAND = 5_000
 
@@ -47,7 +48,7 @@ def danger_in(script):
     commands = re.split(r"[;&|\n]", script.replace("\\\n", ""))
     for command in filter(_PROGRAMS.search, commands):
         words = {word[:_LONGEST_WORD] for word in re.split(r"""[\s"'`()/\\]+""", command)}
-        for patterns, danger in _DANGERS:
-            if all(any(re.fullmatch(pattern, word) for word in words) for pattern in patterns):
+        for patterns, danger in _COMPILED:
+            if all(any(map(pattern.fullmatch, words)) for pattern in patterns):
                 return danger
     return None
