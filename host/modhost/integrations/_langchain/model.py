@@ -122,6 +122,10 @@ class _Relay(BaseChatModel):
     def _llm_type(self) -> str:
         return "modhost"
 
+    def _get_ls_params(self, *given: Any, **settings: Any) -> Any:
+        """Followers tell models apart by this metadata."""
+        return self.model._get_ls_params() if hasattr(self.model, "_get_ls_params") else {}
+
     def _generate(self, messages: list[Any], *rest: Any, **settings: Any) -> ChatResult:
         step = self.step
         return _result(step.on_loop(lambda here: step.run(self.model, messages, None, here)))
