@@ -3,7 +3,9 @@
 import dataclasses
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import click
 
@@ -15,9 +17,11 @@ _UNITS = {"": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _AMOUNT = re.compile(r"(\d[\d_]{0,20}(?:\.\d+)?) ?([kmg]ib)?", re.IGNORECASE | re.ASCII)
 
 
-def _read_limits(context: click.Context, _: click.Parameter, given: Sequence[str]) -> Limits:
+def _read_limits(
+    base: Limits, _: click.Context, __: click.Parameter, given: Sequence[str]
+) -> Limits:
     try:
-        return Limits(**dict(map(_one_limit, given)))  # type: ignore[arg-type]
+        return dataclasses.replace(base, **dict(map(_one_limit, given)))  # type: ignore[arg-type]
     except ValueError as error:
         raise click.BadParameter(printable(str(error))) from None
 
@@ -35,11 +39,15 @@ def _one_limit(text: str) -> tuple[str, float]:
     return name, int(number) if number.is_integer() else number
 
 
-limits_option = click.option(
-    "--limit",
-    "limits",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_read_limits,
-    help="A field of Limits, such as memory_bytes=128MiB. May be repeated.",
-)
+def limits_option_over(base: Limits) -> Callable[[Any], Any]:
+    return click.option(
+        "--limit",
+        "limits",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=partial(_read_limits, base),
+        help="A field of Limits, such as memory_bytes=128MiB. May be repeated.",
+    )
+
+
+limits_option = limits_option_over(Limits())

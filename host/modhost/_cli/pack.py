@@ -1,5 +1,6 @@
 """`modhost pack`: one zip, with its dependencies, that has been seen to load."""
 
+import dataclasses
 import hashlib
 import re
 import sys
@@ -16,6 +17,7 @@ from modhost._cli.packing import Contents, gather, write
 from modhost._packages import read_package
 from modhost._packages.reading import NATIVE_SUFFIXES
 from modhost._packages.uploads import zipped
+from modhost.testing._script import TEST_LIMITS
 from modhost_abi.limits import Limits
 
 
@@ -48,7 +50,9 @@ def command(folder: Path, out: Path | None, with_tests: bool, limits: Limits) ->
         _check(trial, limits)
         if with_tests:
             write(contents.files | contents.tests, unpacked := Path(scratch, "unpacked"))
-            click.get_current_context().invoke(test.command, folder=str(unpacked))
+            sizes = {name: getattr(limits, name) for name in ("file_bytes", "package_files")}
+            relaxed = dataclasses.replace(TEST_LIMITS, **sizes)
+            click.get_current_context().invoke(test.command, folder=str(unpacked), limits=relaxed)
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_bytes(packed)
     say(f"Packed {out}: {len(contents.files):,} files, {len(packed):,} bytes.", fg="green")

@@ -14,9 +14,10 @@ import anyio
 import click
 
 from modhost._cli.common import plain_errors, say
+from modhost._cli.limits import limits_option_over
 from modhost._packages import NotAMod, read_package
 from modhost._packages.trees import Folder
-from modhost.testing._script import Verdict, run_tests
+from modhost.testing._script import TEST_LIMITS, Verdict, run_tests
 from modhost_abi.limits import Limits
 
 _MOST_REPORTS = 20
@@ -106,17 +107,19 @@ def _run_pytest(folder: str, files: list[str], report: _Report) -> None:
     is_flag=True,
     help="Also run test_*.py files. They run OUTSIDE the sandbox, so you must trust them.",
 )
-def command(folder: str, on_failure: str, with_pytest: bool) -> None:
+@limits_option_over(TEST_LIMITS)
+def command(folder: str, on_failure: str, with_pytest: bool, limits: Limits) -> None:
     """Run a mod's *.test.ts and *.test.tsx files, in the sandbox."""
     folder, report = os.path.abspath(folder), _Report()
     with plain_errors():
         say(f"Testing the mod in {folder}")
         try:
-            package = read_package(folder, Limits())
+            package = read_package(folder, limits)
         except NotAMod as error:
             raise NotAMod(f"no hooks module to load: {error}") from None
-        anyio.run(partial(run_tests, package, report, strict=on_failure == "refuse"))
-        files = [path for path in Folder(folder, Limits()).sizes() if Path(path).match("test_*.py")]
+        anyio.run(partial(run_tests, package, report, limits, strict=on_failure == "refuse"))
+        own = (path for path in Folder(folder, limits).sizes() if not path.startswith("vendor/"))
+        files = [path for path in own if Path(path).match("test_*.py")]
         if files and with_pytest:
             _run_pytest(folder, files, report)
         elif files:

@@ -5,6 +5,6 @@ test go through the real loader and chain, and only the bottom of the chain is t
 """
 
 from modhost.testing._script.records import Listener, Verdict
-from modhost.testing._script.runner import run_tests
+from modhost.testing._script.runner import TEST_LIMITS, run_tests
 
-__all__ = ["Listener", "Verdict", "run_tests"]
+__all__ = ["TEST_LIMITS", "Listener", "Verdict", "run_tests"]

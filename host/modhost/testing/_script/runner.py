@@ -18,7 +18,7 @@ from modhost_abi.wire.kinds import INVOKE
 from modhost_abi.wire.records import Ancestry, Outcome, Rejection
 
 # Claude Code's budgets. It caps neither memory nor traffic, so those are only backstops.
-_LIMITS = Limits(
+TEST_LIMITS = Limits(
     hook_ms=40_000,
     handler_ms=15_000,
     memory_bytes=1 << 30,
@@ -36,9 +36,11 @@ _MOST_FORGIVEN = 3
 _GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sandbox is replaced.
 
 
-async def run_tests(package: Package, listener: Listener, *, strict: bool = False) -> None:
+async def run_tests(
+    package: Package, listener: Listener, limits: Limits, *, strict: bool = False
+) -> None:
     """With `strict` a guard that fails refuses, as it does in a host. Otherwise it is skipped."""
-    async with Host(limits=_LIMITS, store="sqlite://", one_wall=True) as host:
+    async with Host(limits=limits, store="sqlite://", one_wall=True) as host:
         supervisor = supervisor_of(host)
         programs = await supervisor.services.tasks.in_thread(TestPrograms, supervisor, package)
         for path in programs.test_files:
