@@ -5,13 +5,13 @@ import difflib
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import click
 
 from modhost._base.text import printable
 from modhost_abi.limits import Limits
 
+_Command = Callable[..., None]
 _NAMES = [field.name for field in dataclasses.fields(Limits)]
 _UNITS = {"": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _AMOUNT = re.compile(r"(\d[\d_]{0,20}(?:\.\d+)?) ?([kmg]ib)?", re.IGNORECASE | re.ASCII)
@@ -39,7 +39,7 @@ def _one_limit(text: str) -> tuple[str, float]:
     return name, int(number) if number.is_integer() else number
 
 
-def limits_option_over(base: Limits) -> Callable[[Any], Any]:
+def limits_option_over(base: Limits) -> Callable[[_Command], _Command]:
     return click.option(
         "--limit",
         "limits",
