@@ -58,6 +58,10 @@ MH_HOOK(leave, "tool.call", {"tool": "exit"}) {
     mh_pass(run);
 }
 
+MH_HOOK(hoard, "tool.call", {"tool": "hoard"}) {
+    for (;;) mh_keep(run, e);
+}
+
 MH_HOOK(rewrite, "tool.call", {"tool": "rewrite"}) {
     char *mine = strdup("from malloc");
     mh_rewrite(run, mh_with(e, "note", mh_str(mine)));

@@ -86,6 +86,10 @@ async def test_an_exit_is_a_crash(mod, call, output):
     assert output()[-1] == ("info", "bye")
 
 
+async def test_running_out_of_memory_names_the_limit(mod, call):
+    assert "Limits.memory_bytes" in (await call("hoard", text="x" * 10**6))["failure"]["message"]
+
+
 async def test_the_header_and_libc_share_a_heap_that_holds_a_full_event(mod, call):
     for size in (10, 1 << 20, 5 << 20, Limits().message_bytes - 1000):
         e = (await call("rewrite", text="x" * size))["result"]

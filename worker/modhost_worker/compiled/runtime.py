@@ -94,13 +94,20 @@ class _CompiledSandbox:
         try:
             reply = self._resume() if step is None else self._begin(step)
         except Trapped as trap:
-            raise process.output.explain(trap) if process.output else trap from None
+            raise self._explained(trap) from None
         if process.output is None or reply is None:
             return reply
         output, process.output = process.output, None
         return output.before(reply, self._run)
 
     resume = begin
+
+    def _explained(self, trap: Trapped) -> Trapped:
+        # An allocator that fails often just traps, with no word of why.
+        size, limit = self._memory.size(), self._code.memory_bytes
+        if size > limit // 2:
+            trap = Trapped(f"{trap}, with {size:,} bytes in use of Limits.memory_bytes ({limit:,})")
+        return self._process.output.explain(trap) if self._process.output else trap
 
     def _begin(self, step: Step) -> bytes | None:
         self._run = step[1]
@@ -214,6 +221,7 @@ class _CompiledCode(Code):
         self.globals = artifact.globals or []
         self.wasi = runtime.wasi
         self.one_call = runtime.one_call
+        self.memory_bytes = runtime.limits.memory_bytes
         self.max_reply = max_reply_bytes(runtime.limits)
         self._runtime = runtime
 
