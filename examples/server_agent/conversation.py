@@ -11,6 +11,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from modhost import Grants, Host, LoadError, Notice, Question, Session
+from modhost.turns import EVENTS
 
 from .accounts import Account
 from .channel import Channel
@@ -41,6 +42,7 @@ class Conversation:
         self._session = host.session(
             account.name,
             context={"conversation": name},
+            raises=EVENTS,
             ask=self._ask,
             on_notice=self._show,
             cwd=account.workspace,

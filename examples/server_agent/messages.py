@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 
 class Text(BaseModel):
@@ -17,10 +17,14 @@ class ToolUse(BaseModel):
     input: dict[str, Any]
 
 
+def _joined(content: str | list[dict[str, str]]) -> str:
+    return content if isinstance(content, str) else "\n".join(block["text"] for block in content)
+
+
 class ToolResult(BaseModel):
     type: Literal["tool_result"] = "tool_result"
     tool_use_id: str
-    content: str | list[Text]
+    content: Annotated[str, BeforeValidator(_joined)]
     is_error: bool = False
 
 
@@ -30,9 +34,3 @@ Block = Annotated[Text | ToolUse | ToolResult, Field(discriminator="type")]
 class Message(BaseModel):
     role: Literal["user", "assistant"]
     content: list[Block]
-
-
-class ToolSpec(BaseModel):
-    name: str
-    description: str
-    input_schema: dict[str, Any]

@@ -7,17 +7,19 @@ from typing import Any
 
 import httpx
 
-from .messages import Message, Text, ToolResult, ToolSpec
+from modhost.tools import Tool
+
+from .messages import Message, Text, ToolResult
 
 Chunk = dict[str, Any]
-Model = Callable[[list[Message], list[ToolSpec]], AsyncGenerator[Chunk]]
+Model = Callable[[list[Message], list[Tool]], AsyncGenerator[Chunk]]
 
 
 class ModelError(Exception):
     """For the operator's log. It may quote the provider, so no tenant sees it."""
 
 
-async def scripted(messages: list[Message], tools: list[ToolSpec]) -> AsyncGenerator[Chunk]:
+async def scripted(messages: list[Message], tools: list[Tool]) -> AsyncGenerator[Chunk]:
     """Calls a tool for each line such as `read_file {"path": "a.txt"}`, and echoes the rest."""
     names = {tool.name for tool in tools}
     lines = []
@@ -38,13 +40,16 @@ async def scripted(messages: list[Message], tools: list[ToolSpec]) -> AsyncGener
 def remote(client: httpx.AsyncClient, name: str) -> Model:
     """A model behind an Anthropic-compatible Messages API."""
 
-    async def ask(messages: list[Message], tools: list[ToolSpec]) -> AsyncGenerator[Chunk]:
+    async def ask(messages: list[Message], tools: list[Tool]) -> AsyncGenerator[Chunk]:
         request = {
             "model": name,
             "max_tokens": 4096,
             "stream": True,
             "messages": [message.model_dump() for message in messages],
-            "tools": [tool.model_dump() for tool in tools],
+            "tools": [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+                for tool in tools
+            ],
         }
         headers = {"anthropic-version": "2023-06-01"}
         async with client.stream("POST", "/v1/messages", json=request, headers=headers) as response:

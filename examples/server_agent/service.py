@@ -10,13 +10,14 @@ import httpx
 from anyio.abc import TaskGroup
 
 from modhost import HookFailed, Host, InvalidValue, LimitExceeded, LoadError
+from modhost.turns import PromptDropped
 
 from .accounts import Account
 from .channel import Channel
 from .conversation import Conversation, Refused
 from .models import Model, remote, scripted
 from .settings import Settings
-from .turn import Turn, TurnError
+from .turn import Agent, TurnError
 
 _REQUESTS_PER_TENANT = 32
 _LAST_WORD_SECONDS = 5
@@ -69,9 +70,11 @@ class Service:
         try:
             with anyio.move_on_after(self.settings.turn_seconds):
                 session, name = await talk.open(), self.settings.model
-                turn = Turn(session, talk.history, talk.run_tool, channel, self._model, name)
-                return "done", await turn.run(text)
+                agent = Agent(session, talk.history, talk.run_tool, channel, self._model, name)
+                return "done", await agent.answer(text)
             return "error", "The turn took too long"
+        except PromptDropped as error:
+            return "error", f"The prompt was dropped: {error.reason}"
         except (TurnError, HookFailed, InvalidValue, LimitExceeded, LoadError) as error:
             return "error", str(error)
         except Exception:  # Let out, it would cancel the turns of every other tenant.

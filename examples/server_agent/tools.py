@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from .messages import ToolSpec
+from modhost.tools import Tool
 
 _MOST_FILES = 1_000
 _FILE_CHARACTERS = 64_000
@@ -70,24 +70,23 @@ class WriteMod(BaseModel, extra="forbid"):
     source: Annotated[str, StringConstraints(max_length=8_000)]
 
 
-_TOOLS: dict[str, type[BaseModel]] = {
+_ARGUMENTS: dict[str, type[BaseModel]] = {
     "list_files": ListFiles,
     "read_file": ReadFile,
     "write_file": WriteFile,
     "write_mod": WriteMod,
 }
-SPECS = tuple(
-    ToolSpec(name=name, description=tool.__doc__ or "", input_schema=tool.model_json_schema())
-    for name, tool in _TOOLS.items()
+TOOLS = tuple(
+    Tool(name, tool.__doc__ or "", tool.model_json_schema()) for name, tool in _ARGUMENTS.items()
 )
 
 
 def parse(name: str, arguments: dict[str, Any]) -> BaseModel:
     """The arguments are checked here, below the mods, which may have changed them."""
-    if name not in _TOOLS:
+    if name not in _ARGUMENTS:
         raise ToolError(f"there is no tool named {name!r:.80}")
     try:
-        return _TOOLS[name].model_validate(arguments)
+        return _ARGUMENTS[name].model_validate(arguments)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         raise ToolError("; ".join(faults)) from None

@@ -2,29 +2,27 @@
 through the tenant's mods, and the loop goes on with what comes out of them."""
 
 import json
-import secrets
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import anyio
 from anyio.to_thread import run_sync
-from pydantic import ValidationError
 
 from modhost import Session
+from modhost.tools import Tool
+from modhost.turns import Block, Reply, Turn
 
 from .accounts import History
 from .channel import Channel
-from .messages import Block, Message, Text, ToolResult, ToolSpec, ToolUse
+from .messages import Message
 from .models import Chunk, Model
-from .tools import SPECS, ToolError
+from .tools import TOOLS, ToolError
 
 _MOST_STEPS = 16
-_MOST_BLOCKS = 32
-_MOST_CHUNKS = 20_000
+_MOST_CALLS = 32
 _REPLY_CHARACTERS = 256_000
 
 
@@ -33,100 +31,63 @@ class TurnError(Exception):
 
 
 @dataclass
-class Turn:
+class Agent:
     session: Session
     history: History
     run_tool: Callable[[str, dict[str, Any]], Awaitable[str]]
     channel: Channel
     model: Model
     model_name: str
-    id: str = field(default_factory=lambda: secrets.token_hex(8))
-    _earlier: list[Message] = field(default_factory=list)
-    _rows: list[Message] = field(default_factory=list)
 
-    async def run(self, text: str) -> str:
-        """Returns the answer."""
-        began = time.monotonic()
-        prompt = await self.session.dispatch("prompt.submit", {"text": text})
-        if "drop" in prompt:
-            raise TurnError(f"The prompt was dropped: {prompt['drop']}")
-        self._earlier = await run_sync(self.history.transcript)
-        await self.session.dispatch("turn.start", {"text": prompt["text"], "turnId": self.id})
-        texts = [Text(text=each) for each in (prompt["text"], *(prompt.get("context") or ()))]
-        self._rows.append(await self._row("prompt", Message(role="user", content=[*texts])))
+    async def answer(self, prompt: str) -> str:
+        rows = [message.model_dump() for message in await run_sync(self.history.transcript)]
+        earlier = whole = len(rows)
         try:
-            answer = await self._steps()
+            async with self.session.turn(model=self.model_name, history=rows) as turn:
+                await turn.submit(prompt)
+                for _ in range(_MOST_STEPS):
+                    whole = len(rows)
+                    tools = await self.session.offer_tools(TOOLS)
+                    reply = await self._step(turn, rows, tools)
+                    for call in reply.calls:
+                        await self._use(turn, call, tools)
+                    whole = len(rows)
+                    if not reply.calls:
+                        return await turn.complete()
+                raise TurnError(f"The model was not done after {_MOST_STEPS} steps")
         finally:
             # Tools may have run, so even a turn that fails is kept, up to its last whole step.
-            with anyio.CancelScope(shield=True):
-                await run_sync(self.history.add_turn, self._rows)
-        e = {"answer": answer, "turnId": self.id, "reason": "answer", "isAborted": False}
-        ended = await self.session.dispatch(
-            "turn.complete", e | {"durationMs": (time.monotonic() - began) * 1000}
-        )
-        return str(ended["text"])
+            if added := _messages(rows[earlier:whole]):
+                with anyio.CancelScope(shield=True):
+                    await run_sync(self.history.add_turn, added)
 
-    async def _steps(self) -> str:
-        for index in range(_MOST_STEPS):
-            if not (blocks := await self._ask_model(index)):
-                return ""
-            reply = await self._row("response", Message(role="assistant", content=blocks))
-            if not (uses := [block for block in reply.content if isinstance(block, ToolUse)]):
-                self._rows.append(reply)
-                return "\n".join(block.text for block in reply.content if isinstance(block, Text))
-            results = Message(role="user", content=[await self._use(use) for use in uses])
-            results = await self._row("tool-result", results)
-            self._rows += [reply, results]
-            for block in results.content:
-                await self.channel.send(**block.model_dump())
-        raise TurnError(f"The model was not done after {_MOST_STEPS} steps")
-
-    async def _ask_model(self, index: int) -> list[Block]:
-        messages, reply = [*self._earlier, *self._rows], Reply()
-
-        async def core(e: Chunk, emit: Callable[[Chunk], Awaitable[None]]) -> Chunk:
+    async def _step(self, turn: Turn, rows: list[dict[str, Any]], tools: list[Tool]) -> Reply:
+        async def ask(e: Chunk, emit: Callable[[Chunk], Awaitable[None]]) -> None:
             # A mod may have rewritten e["model"], but the operator pays, and so chooses.
-            texts = []
-            async with aclosing(self.model(messages, self._tools())) as chunks:
+            async with aclosing(self.model(_messages(rows), tools)) as chunks:
                 async for chunk in chunks:
-                    texts.append(chunk.get("text", ""))
                     await emit(chunk)
-            return {"answer": "".join(texts)}
 
-        async def into(chunk: Chunk) -> None:
-            reply.add(chunk)
-            if chunk.get("kind") == "text":
-                await self.channel.send("text", text=chunk.get("text"))
+        async def show(chunk: Chunk) -> None:
+            if chunk["kind"] == "text":
+                await self.channel.send("text", text=chunk["text"])
 
-        e = {"model": self.model_name, "turnId": self.id, "index": index}
-        result = await self.session.stream(
-            "turn.step", e | {"messageCount": len(messages)}, core, into=into
-        )
-        if not reply.chunks and result["answer"]:  # A mod answered in the model's place.
-            await into({"kind": "text", "index": 0, "text": result["answer"]})
-        return reply.blocks()
+        reply = await turn.step(ask, show)
+        if reply.size > _REPLY_CHARACTERS or len(reply.calls) > _MOST_CALLS:
+            raise TurnError("The model's reply is too long")
+        return reply
 
-    def _tools(self) -> list[ToolSpec]:
-        added = [
-            ToolSpec(
-                name=tool.name,
-                description=tool.description,
-                input_schema=tool.details.get("inputSchema") or {"type": "object"},
-            )
-            for tool in self.session.tools
-        ]
-        return [*SPECS, *added]
-
-    async def _use(self, use: ToolUse) -> ToolResult:
-        schema = next((each.input_schema for each in self._tools() if each.name == use.name), None)
-        await self.channel.send(**use.model_dump())
+    async def _use(self, turn: Turn, call: Block, tools: list[Tool]) -> None:
+        if (arguments := call.input) is None:
+            raise TurnError(f"The input of {call.name:.80} is not a JSON object")
+        await self.channel.send("tool_use", id=call.id, name=call.name, input=arguments)
         try:
             answer = await self.session.call_tool(
-                use.name,
-                use.input,
-                partial(self.run_tool, use.name),
-                id=use.id,
-                schema=schema,
+                call.name,
+                arguments,
+                partial(self.run_tool, call.name),
+                id=call.id,
+                schema=next((tool.schema for tool in tools if tool.name == call.name), None),
                 shown_errors=(ToolError,),
             )
         except ToolError as error:
@@ -134,66 +95,14 @@ class Turn:
         denied = "deny" in answer
         output = answer["deny" if denied else "result"]
         texts = [output if isinstance(output, str) else json.dumps(output)]
-        content = "\n".join([*texts, *(answer.get("context") or ())])
-        return ToolResult(tool_use_id=use.id, content=content, is_error=denied)
-
-    async def _row(self, door: str, message: Message) -> Message:
-        """The row as it reaches the bottom of the chain, which is what gets stored."""
-        arrived = []
-
-        async def core(e: dict[str, Any]) -> dict[str, Any]:
-            arrived.append(e["message"])
-            return {"message": e["message"], "uuid": e["uuid"]}
-
-        row = {"type": message.role, **message.model_dump()}
-        await self.session.dispatch("session.append", {"message": row, "door": door}, core)
-        try:
-            return Message.model_validate(arrived[-1])
-        except (IndexError, ValidationError):
-            raise TurnError("A mod withheld a row of the transcript, or broke its form") from None
+        kept = await turn.append_result(
+            call.id, [*texts, *(answer.get("context") or ())], is_error=denied
+        )
+        content = "\n".join(kept)
+        await self.channel.send(
+            "tool_result", tool_use_id=call.id, content=content, is_error=denied
+        )
 
 
-class Reply:
-    """Puts a message together from chunks. A mod may have written any of them."""
-
-    def __init__(self) -> None:
-        self.chunks = 0
-        self._characters = 0
-        self._parts: dict[int, list[str]] = {}
-        self._tools: dict[int, tuple[str, str]] = {}
-
-    def add(self, chunk: Chunk) -> None:
-        self.chunks += 1
-        match chunk:
-            case {"kind": "tool", "index": int(index), "id": str(id), "name": str(name)}:
-                self._tools[index] = (id, name)
-                self._extend(index, "")
-            case {"kind": "text", "index": int(index), "text": str(text)}:
-                self._extend(index, text)
-            # A mod cancels a call by dropping its `tool` chunk, which orphans the input.
-            case {"kind": "input", "index": int(index), "json": str(text)} if index in self._tools:
-                self._extend(index, text)
-        if (
-            self.chunks > _MOST_CHUNKS
-            or self._characters > _REPLY_CHARACTERS
-            or len(self._parts) > _MOST_BLOCKS
-        ):
-            raise TurnError("The model's reply is too long")
-
-    def _extend(self, index: int, text: str) -> None:
-        self._characters += len(text)
-        self._parts.setdefault(index, []).append(text)
-
-    def blocks(self) -> list[Block]:
-        blocks: list[Block] = []
-        for index, parts in self._parts.items():
-            text = "".join(parts)
-            if index in self._tools:
-                id, name = self._tools[index]
-                try:
-                    blocks.append(ToolUse(id=id, name=name, input=json.loads(text or "{}")))
-                except (ValueError, RecursionError):
-                    raise TurnError(f"The input of {name:.80} is not a JSON object") from None
-            elif text:
-                blocks.append(Text(text=text))
-        return blocks
+def _messages(rows: list[dict[str, Any]]) -> list[Message]:
+    return [Message.model_validate(row) for row in rows if row["content"]]

@@ -215,3 +215,10 @@ async def test_options_are_bounded(tenant):
     for _ in range(6):
         await install(tenant, "a", tagger("a"), options={"list": "x" * 250_000})
     assert [mod.version for mod in await tenant.versions("a")] == [3, 4, 5, 6]
+
+
+async def test_a_guard_that_nothing_would_ask_is_pointed_out(tenant):
+    mod = await install(
+        tenant, "a", tagger("a").replace(b'"tool.call", {"tool": "Bash"}', b'"agent.spawn"')
+    )
+    assert ["agent.spawn" in warning for warning in mod.warnings] == [True]

@@ -4,17 +4,20 @@ import copy
 import hashlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
 
 from modhost._base.errors import CallError, LoadError
 from modhost._base.grants import Grants
+from modhost._base.raised import TURN_EVENTS, unraised
 from modhost._base.records import Tier
+from modhost._instances.program import ModSpec
 from modhost._packages import Package
 from modhost._packages.uploads import Upload, read_upload
 from modhost._store import tenants as tables
@@ -102,16 +105,8 @@ class Edit:
         self.tried = Setup(setup.limits, setup.own, by_stamp=kept)
         if slot is not None:
             version = slot.kept(number)
-            program = setup.by_stamp[version.stamp].program
-            warnings = [
-                *(
-                    f"the trial did not make its call of $.{each}"
-                    for each in blocked.get(slot.id, ())
-                ),
-                *(str(problem) for problem in program.scan.problems if problem.warning),
-                *program.package.warnings,
-            ]
-            noted = tuple(text[:500] for text in warnings[:_MOST_WARNINGS])
+            warnings = _warnings(setup.by_stamp[version.stamp], blocked.get(slot.id, []))
+            noted = tuple(text[:500] for text in islice(warnings, _MOST_WARNINGS))
             slot.versions[slot.versions.index(version)] = msgspec.structs.replace(
                 version, warnings=noted
             )
@@ -136,6 +131,17 @@ class Edit:
             {key: value for key, value in options.items() if key not in sensitive},
             {key: options[key] for key in sorted(sensitive) if options.get(key) not in (None, "")},
         )
+
+
+def _warnings(spec: ModSpec, blocked: list[str]) -> Iterator[str]:
+    scan = spec.program.scan
+    for call in blocked:
+        yield f"the trial did not make its call of $.{call}"
+    raised = [*TURN_EVENTS, *(["command.run"] if scan.commands else [])]
+    for event in unraised(scan.events if spec.refuses else [], raised):
+        yield f"no adapter raises {event}, so its guard runs only where the server dispatches that"
+    yield from (str(problem) for problem in scan.problems if problem.warning)
+    yield from spec.program.package.warnings
 
 
 class Code:
