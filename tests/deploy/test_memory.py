@@ -53,6 +53,7 @@ async def test_a_greedy_tenant_is_evicted_long_before_the_limit(cgroup, write):
     )
     async with Host(store="sqlite://") as host, host.session("innocent") as innocent:
         await innocent.load(write("probe.py", PROBE))
+        await innocent.load(write("idle.ts", "export function register(on: unknown) {}"))
         mods = []
         for _ in range(6):
             mods.append(await (session := host.session("greedy")).load(write("hog.py", source)))

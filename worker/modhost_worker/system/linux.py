@@ -82,7 +82,12 @@ def exit_with_parent() -> None:
 
 
 def cap_memory(size: int) -> None:
-    """Make allocations fail past `size`. Address space that is only reserved does not count."""
+    """Make allocations fail past `size`. Address space that is only reserved does not count.
+
+    If memory runs out all the same, the kernel kills this process before a worker or the embedder.
+    """
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     inherited = [cap for cap in resource.getrlimit(resource.RLIMIT_DATA) if cap > 0]
     size = min([size, *inherited])
     resource.setrlimit(resource.RLIMIT_DATA, (size, size))
