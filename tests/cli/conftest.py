@@ -1,8 +1,17 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from modhost._base import system
+
+
+@pytest.fixture
+def without_notice():
+    """Takes out of stderr what every command says on the plain POSIX side."""
+    return str if system.is_linux() else lambda text: re.sub("Note: .* one wall .*\n", "", text)
 
 
 @pytest.fixture
@@ -11,12 +20,12 @@ def program():
 
 
 @pytest.fixture
-def cli(program, tmp_path):
+def cli(program, tmp_path, without_notice):
     """Runs the installed command in the test's folder. No failure may show a traceback."""
 
     def cli(*arguments, stdin=b""):
         done = subprocess.run([program, *arguments], input=stdin, capture_output=True, cwd=tmp_path)
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done.stdout, done.stderr = done.stdout.decode(), without_notice(done.stderr.decode())
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

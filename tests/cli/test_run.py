@@ -117,7 +117,7 @@ def test_a_store_that_cannot_open_is_no_fault_of_the_mod(cli, samples):
 
 
 @pytest.mark.parametrize(("how", "status"), [("interrupt", 130), ("close", 141)])
-def test_it_ends_quietly(program, samples, how, status):
+def test_it_ends_quietly(program, samples, without_notice, how, status):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(
         [program, "run", samples / "call-tally", "--event", "tool.call"],
@@ -134,4 +134,4 @@ def test_it_ends_quietly(program, samples, how, status):
             process.stdout.close()
             process.stdin.write(LS.encode() + b"\n")
         assert process.wait(30) == status
-        assert process.stderr.read() == b""
+        assert without_notice(process.stderr.read().decode()) == ""

@@ -23,7 +23,8 @@ export function register(on) {
 def modhost_test(folder, *flags):
     command = [Path(sys.executable).with_name("modhost"), "test", folder, *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    return done.returncode, re.sub(r" \[[\d.]+m?s]", "", done.stdout + done.stderr)
+    errors = re.sub("Note: .* one wall .*\n", "", done.stderr)  # Said on the plain POSIX side.
+    return done.returncode, re.sub(r" \[[\d.]+m?s]", "", done.stdout + errors)
 
 
 def verdicts(output):

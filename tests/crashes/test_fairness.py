@@ -78,6 +78,7 @@ async def test_each_busy_mod_gets_its_whole_budget_and_cancelling_one_spares_the
         assert min(mod.usage.cpu_ms for mod in mods[1:]) >= 55
 
 
+@pytest.mark.linux  # Elsewhere a worker looks for its parent twice a second.
 async def test_an_idle_host_uses_no_cpu(host, session, probe):
     await session.load(probe)
     await call(session)
