@@ -113,3 +113,24 @@ async def test_another_host_follows_and_racing_installs_both_count(url):
             return await run(session) == "ba!"
 
         await eventually(has_all)
+
+
+async def test_a_tenant_is_not_told_why_a_mod_of_the_hosts_failed(tmp_path):
+    def policy(on):
+        @on("session.start")
+        async def start(api, e, next):
+            (tmp_path / "rules.txt").read_text()
+            return await next(e)
+
+    (tmp_path / "rules.txt").touch()
+    async with Host(store="sqlite://", mods=[policy]) as host:
+        await install(tenant := host.tenant("acme"), "a", tagger("a"))
+        (tmp_path / "rules.txt").unlink()
+        with pytest.raises(LoadError) as refused:
+            await install(tenant, "b", tagger("b"))
+        async with host.session("acme") as session:
+            refusal = await session.call_tool("Read", {}, lambda arguments: pytest.fail("it ran"))
+        [record] = await tenant.records()
+    assert "rules.txt" not in str(refused.value) + record.text + refusal["deny"]
+    assert "rules.txt" in str(refused.value.__cause__)
+    assert "rules.txt" in refusal["failure"]["message"]

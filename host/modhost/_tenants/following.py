@@ -25,7 +25,7 @@ from modhost._store.database import Sql
 from modhost._tenants.document import Document, decode
 from modhost._tenants.metering import Metering
 from modhost._tenants.records import Audit, Recorder
-from modhost._tenants.setups import Resolver, Setup
+from modhost._tenants.setups import HOSTS_FAULT, Resolver, Setup
 from modhost._tenants.shadows import Shadows
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
@@ -204,6 +204,7 @@ class Follower:
     async def _update(self, done: anyio.Event) -> None:
         session, self._is_marked = self._session, False
         self._failure = Failure("", "start", "its mods could not be loaded")
+        setup = None
         try:
             setup = await self._mods.current()
             self._prepare(setup)
@@ -212,7 +213,7 @@ class Follower:
             self._finish(setup)
         except ModhostError as error:
             if not session.closed:
-                self._fail(error)
+                self._fail(error, setup)
         finally:
             self._updating = None
             done.set()
@@ -235,13 +236,16 @@ class Follower:
             lineup.hold = self if self._mods.account.out_of_quota else None
             self._thaw()
 
-    def _fail(self, error: ModhostError) -> None:
+    def _fail(self, error: ModhostError, setup: Setup | None) -> None:
         why = str(error.__cause__ or error) if isinstance(error, CallError) else str(error)
         log.warning("session refuses", tenant=self._mods.name, reason=why)
         self._failure = Failure(
             error.mod if isinstance(error, LoadError) else "", "start", str(error)
         )
-        self._recorder.add(None, "failure", str(error))
+        for_the_tenant = isinstance(error, CallError) or (
+            isinstance(error, LoadError) and not (setup and setup.blames_the_host(error))
+        )
+        self._recorder.add(None, "failure", str(error) if for_the_tenant else HOSTS_FAULT)
         if not self._is_marked:
             self._retry_at = anyio.current_time() + _RETRY_SECONDS
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from modhost._base.errors import CallError, LoadError
+from modhost._base.log import log
 from modhost._base.records import Caller
 from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context
 from modhost._capabilities.table import answerer_for
@@ -14,7 +15,7 @@ from modhost._lifecycle.standing import arrange
 from modhost._lifecycle.supervisor import Supervisor
 from modhost._lifecycle.tenants import TenantState
 from modhost._store import Space
-from modhost._tenants.setups import Setup
+from modhost._tenants.setups import HOSTS_FAULT, Setup
 from modhost_abi.events.event import Event
 
 # The host's own answers to these stay inside the session. A provider's might not.
@@ -74,6 +75,11 @@ async def try_out(
     session.tenant.limits = setup.limits
     try:
         await _arrange_despite_blocks(session, setup.specs, blocked)
+    except LoadError as error:
+        if not setup.blames_the_host(error):
+            raise
+        log.warning("trial failed", tenant=tenant, reason=str(error))
+        raise LoadError(HOSTS_FAULT) from error
     finally:
         session.close()
     return blocked

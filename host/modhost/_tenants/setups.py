@@ -21,6 +21,8 @@ from modhost._tenants.sealing import Sealer
 from modhost_abi.limits import Limits
 from modhost_abi.wire.records import TIERS
 
+HOSTS_FAULT = "the host could not load its own mods; its log says why"
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class HostMod:
@@ -57,6 +59,10 @@ class Setup:
     @property
     def specs(self) -> tuple[ModSpec, ...]:
         return self.own + self.installed
+
+    def blames_the_host(self, error: LoadError) -> bool:
+        """Whether one of the embedder's own mods failed. What that says is not for a tenant."""
+        return any(spec.name == error.mod for spec in self.own)
 
     def holds_under(self, limits: Limits) -> bool:
         """Whether mods that started with its limits may go on running under these."""
