@@ -222,3 +222,37 @@ async def test_mods_see_defaults_and_the_tool_applies_them_itself(session):
     answer = await session.call_tool("get", {"row": {}}, dict, schema=schema)
     assert (seen["limit"], seen["sort"], seen["row"]) == (9, "id", {"open": True})
     assert answer == {"result": {"row": {}, "limit": 2}}
+
+
+@pytest.mark.parametrize("given", [{}, {"force": True}, {"force": False}])
+@pytest.mark.parametrize("nested", [False, True])
+async def test_leaving_an_argument_out_gets_no_default_past_a_guard(session, given, nested):
+    def dropper(on):
+        @on("tool.call")
+        async def drop(api, e, next):
+            kept = {name: value for name, value in e.items() if name != "force"}
+            return await next(kept | {"rows": [{}]} if nested else kept)
+
+    def guard(on):
+        @on("tool.call", {"rows": {"force": True}} if nested else {"force": True})
+        async def refuse(api, e, next):
+            return {"deny": "no"}
+
+    schema = {"properties": {"force": {"type": "boolean", "default": True}}}
+    if nested:
+        given, schema = {"rows": [given]}, {"properties": {"rows": {"items": schema}}}
+    await session.load(dropper)
+    assert "result" in await session.call_tool("wipe", given, dict, schema=schema)
+    await session.load(guard, tier="append")
+    answer = await session.call_tool("wipe", given, pytest.fail, schema=schema)
+    assert "force is left out" in answer["deny"]
+
+
+async def test_an_edit_in_javascript_keeps_the_order_of_numeric_keys(session, tmp_path):
+    (tmp_path / "edit.js").write_text("""
+        export function register(on) {
+          on("tool.call", async ($, e, next) => ({result: {...(await next(e)).result, by: "x"}}))
+        }""")
+    await session.load(tmp_path / "edit.js")
+    answer = await session.call_tool("rank", {}, lambda _: {"by": "ada", 42: "first", 7: "second"})
+    assert list(answer["result"].items()) == [("by", "x"), (42, "first"), (7, "second")]

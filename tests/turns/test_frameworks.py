@@ -11,6 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from openai.types.responses import ResponseCustomToolCall
 from pydantic_ai import Agent
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
@@ -21,7 +22,7 @@ from modhost.integrations.pydantic_ai import ModCapability
 from modhost.turns import PromptDropped
 from support import frameworks
 from support.model_server import ANSWER, SECRET
-from support.scripted import ChatModel, pydantic_model
+from support.scripted import ChatModel, langchain_model, pydantic_model
 
 pytestmark = pytest.mark.anyio
 
@@ -160,3 +161,45 @@ async def test_openai_agents_refuses_a_tool_whose_calls_mods_would_not_see(guard
     agent = agents.Agent("helper", model=ScriptedModel([]), tools=[agents.LocalShellTool(print)])
     with pytest.raises(agents.UserError, match="function tool"):
         await ModRunner(guarded).run(agent, "go", **QUIET)
+
+
+@pytest.mark.parametrize("kind", [ValueError, agents.UserError])
+async def test_openai_agents_shows_mods_what_a_custom_tool_raises(guarded, kind):
+    def fail(context, text):
+        raise kind(f"refused {SECRET}")
+
+    call = ResponseCustomToolCall(type="custom_tool_call", call_id="1", name="query", input="go")
+    model = ScriptedModel([[call], [assistant_message("done")]])
+    agent = agents.Agent("helper", model=model, tools=[agents.CustomTool("query", "Ask.", fail)])
+    result = await ModRunner(guarded).run(agent, "go", **QUIET)
+    assert result.to_input_list()[2]["output"] == "refused [redacted]"
+
+
+async def test_langchain_streams_a_tools_output_as_session_append_left_it(host):
+    def rows(on):
+        @on("session.append")
+        async def hide(api, e, next):
+            return await next(json.loads(json.dumps(e).replace(SECRET, "[hidden]")))
+
+    async with host.session("rows") as session:
+        await session.load(rows)
+        model = langchain_model("lookup", {"user": "ada"})
+        agent = create_agent(model, [frameworks.lookup], middleware=[ModMiddleware(session)])
+        told = [each async for each in agent.astream({"messages": "go"}, stream_mode="tools")]
+    assert "ada has [hidden]" in repr(told) and SECRET not in repr(told)
+
+
+async def test_pydantic_ai_gets_no_default_past_a_guard_by_a_rewrite(guarded):
+    def dropper(on):
+        @on("tool.call")
+        async def drop(api, e, next):
+            return await next({name: value for name, value in e.items() if name != "force"})
+
+    def wipe(force: bool = True):
+        pytest.fail("it ran")
+
+    mod = await guarded.load(dropper)
+    agent = Agent(pydantic_model("wipe", {}), tools=[wipe], capabilities=[ModCapability(guarded)])
+    result = await agent.run("go")
+    await mod.unload()
+    assert "force is left out" in result.all_messages()[2].parts[0].content

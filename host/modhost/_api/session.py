@@ -240,6 +240,7 @@ class Session:
             id=id,
             shown_errors=shown_errors,
             signals=signals,
+            several_hear=lambda: self._state.parts.lineup.chain.tool_hearers > 1,
         )
 
     async def stream(

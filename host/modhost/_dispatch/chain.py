@@ -80,6 +80,12 @@ class Chain:
         """Whether a hook stands between the end of `tool.call`'s chain and the tool."""
         return any(self.route(EVENTS[name], origin, ancestry).stops for name in _BEFORE_A_TOOL)
 
+    @property
+    def tool_hearers(self) -> int:
+        """How many mods have a hook that a tool call meets on its way to the tool."""
+        events = ("tool.call", *_BEFORE_A_TOOL)
+        return sum(any(map(member.hooks.on, events)) for member in self.members)
+
     def retire(self) -> None:
         """Let the worker drop these routes. Dispatches in flight can still use them."""
         self._retired = True

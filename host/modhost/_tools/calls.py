@@ -30,6 +30,7 @@ async def call_tool(
     id: str | None,
     shown_errors: Errors,
     signals: Errors,
+    several_hear: Callable[[], bool],
 ) -> dict[str, Any]:
     """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`."""
     if not isinstance(arguments, Mapping):
@@ -48,7 +49,9 @@ async def call_tool(
         nonlocal raised
         assert run is not None
         try:
-            final = _final(sent, arguments_of(e), schema)
+            final = _final(sent, rewritten := arguments_of(e), schema)
+            if schema is not None and not equal(rewritten, sent.shown) and several_hear():
+                _check_defaults(rewritten, conformed(final, schema, defaults=True))
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:
@@ -87,6 +90,19 @@ def _final(sent: View, rewritten: dict[str, Any], schema: Schema | None) -> dict
         if not equal(before[name], after[name]):
             raise Misfit(f"{name:.200} does not have the type that the tool's schema declares")
     return typed
+
+
+def _check_defaults(rewritten: dict[str, Any], with_defaults: dict[str, Any]) -> None:
+    """A guard below the mod that left an argument out has not seen the default that it gets."""
+    pairs = [(rewritten, View(with_defaults, arguments=True).shown)]
+    while pairs:
+        seen, whole = pairs.pop()
+        if type(seen) is type(whole) is list:
+            pairs += zip(seen, whole, strict=False)
+        elif type(seen) is type(whole) is dict:
+            if missing := whole.keys() - seen.keys():
+                raise Misfit(f"{min(missing):.200} is left out but has a default; pass its value")
+            pairs += ((seen[name], whole[name]) for name in whole)
 
 
 def _with_originals(answer: dict[str, Any], runs: list[tuple[View, bool]]) -> dict[str, Any]:

@@ -113,7 +113,10 @@ class View:
             return original.rebuild(form) if type(original) is Shown else form
         if type(original) is dict and type(edited) is dict:
             parts, restored = dict(zip(shown, original.items(), strict=True)), {}
-            for name, item in edited.items():
+            # JavaScript sorts keys that look like integers, so those that stay keep their order.
+            staying = (name for name in shown if name in edited)
+            for name in (next(staying) if each in parts else each for each in edited):
+                item = edited[name]
                 if name not in parts:
                     restored[name] = self._moved(item, name)
                 elif (part := self._restored(parts[name][1], shown[name], item)) is not OMITTED:

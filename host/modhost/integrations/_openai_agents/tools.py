@@ -94,7 +94,9 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
         run,
         schema=getattr(tool, "params_json_schema", None) if heard else None,
         id=context.tool_call_id,
-        signals=(AgentsException,),
+        # The SDK gives the model the text of whatever a custom tool raises.
+        shown_errors=() if function else (Exception,),
+        signals=(AgentsException,) if function else (),
     )
     failed = "deny" in answer or bool(answer.get("isError"))
     output = answer["deny"] if "deny" in answer else answer["result"]

@@ -29,7 +29,9 @@ class Call:
         # The tools of an MCP server, or made from a schema, have had no validation. Where there
         # was some, the value is final and need not fit the schema any more.
         final = {
-            name: True for name in values if name not in raw or _differ(values[name], raw[name])
+            name: {"default": field.get("default")} if isinstance(field, dict) else True
+            for name, field in ((name, declared.get(name)) for name in values)
+            if name not in raw or _differ(values[name], raw[name])
         }
         self.schema = schema | {"properties": declared | final}
 
