@@ -74,6 +74,8 @@ def test_the_other_commands_write_their_reports(tmp_path):
     assert sessions["recovery"]["samples"] == 2
     installed = report(tmp_path, "installed", "benchmarks.installed", "--only", "shadow,count")
     assert installed["shadow"]["ratio"] > 0
+    versions = report(tmp_path, "versions", "benchmarks.versions", "--only", "traced")
+    assert versions["traced"]["times"] > 0
     wide = report(tmp_path, "wide", "benchmarks.wide", "--match", "passing python hooks")
     assert [point["size"] for point in wide["points"]] == [1, 25]
 
@@ -87,6 +89,30 @@ def test_bench_times_a_users_mod_and_leaves_their_store_alone(write, monkeypatch
     assert found["denied_share"] == denied
     assert [mod["name"] for mod in found["mods"] if mod["cpu_seconds"] > 0] == ["guard"]
     assert not home.exists()
+
+
+def test_bench_says_which_hooks_miss_the_fast_path(write):
+    hook = (
+        'import asyncio\ndef register(on):\n    @on("tool.call")\n    async def h(api, e, next):\n'
+    )
+    bodies = {
+        "passer": ["return await next(e)"],
+        "sleeper": ["await asyncio.sleep(0)", "return await next(e)"],
+        "caller": ['await api.store.get("k")', "return await next(e)"],
+        "reader": ["r = await next(e)", 'return {"deny": "no"} if r.get("isError") else r'],
+    }
+    paths = [
+        write(f"{name}.py", hook + "".join(f"        {line}\n" for line in body))
+        for name, body in bodies.items()
+    ]
+    found = {
+        mod["name"]: " ".join(mod["detours"])
+        for mod in json.loads(bench(*paths, "--json").stdout)["mods"]
+    }
+    assert found["passer"] == ""
+    assert "in a task" in found["sleeper"]
+    assert found["caller"] == "it calls $"
+    assert "entered twice" in found["reader"]
 
 
 def test_bench_says_when_it_has_timed_a_failure(write):

@@ -8,7 +8,7 @@ from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.chain.rules import stricter
 from modhost_abi.chain.run import Runner
-from modhost_abi.chain.tracing import entry_of
+from modhost_abi.chain.tracing import detour_of, entry_of
 from modhost_abi.events.event import Event
 from modhost_abi.events.index import Selection
 from modhost_abi.events.shapes import is_refusal
@@ -124,10 +124,14 @@ class ModStop:
         """Whether a `next(e)` from this hook goes straight to the links below."""
         return self.find(slot + 1, e)[0] < 0
 
-    def entry(self, action: str, cpu: int, awaited: int = 0, idle: int = 0) -> Entry:
+    def entry(
+        self, action: str, cpu: int, awaited: int = 0, idle: int = 0, detour: str = ""
+    ) -> Entry:
         """For a link whose one hook answered with what its `next` gave."""
         name, tier = self.permissions.name, self.permissions.tier
-        return Entry(self.index, name, tier, "returned", "", cpu, awaited, idle, action)
+        return Entry(
+            self.index, name, tier, "returned", "", cpu, awaited, idle, action, b"", b"", 0, detour
+        )
 
 
 class ModLink(Link):
@@ -189,7 +193,10 @@ class ModLink(Link):
         entry = None
         if self.dispatch.traced:
             action = "missed" if run.missed else "passed" if e == self.e else "rewrote"
-            self.dispatch.note(caller, entry := stop.entry(action, run.cpu, run.awaited, run.idle))
+            detour = "" if run.missed else detour_of(self, action)
+            self.dispatch.note(
+                caller, entry := stop.entry(action, run.cpu, run.awaited, run.idle, detour)
+            )
         caller.tail_callers.append((run.environment, monotonic_ns(), entry))
         self.dispatch.descend(self.position + 1, e, caller, self.bypass)
         return True

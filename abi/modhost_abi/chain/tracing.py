@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from modhost_abi.events.shapes import is_refusal
-from modhost_abi.wire.records import UNCHANGED, Entry, Outcome, Rejection
+from modhost_abi.wire.records import TRACED_WITH_VALUES, UNCHANGED, Entry, Outcome, Rejection
 
 if TYPE_CHECKING:
     from modhost_abi.chain.mod_link import ModLink
@@ -30,7 +30,23 @@ def entry_of(link: "ModLink", outcome: Outcome) -> Entry:
         received=dispatch.traced_value(link.e, action not in UNCHANGED),
         returned=dispatch.traced_value(outcome, action not in UNCHANGED),
         chunks=link.chunks,
+        detour=detour_of(link, action),
     )
+
+
+def detour_of(link: "ModLink", action: str) -> str:
+    """Why a link had to be built."""
+    if link.dispatch.traced == TRACED_WITH_VALUES:
+        return "a mod on this event may read next.trace"
+    if link.dispatch.event.stream:
+        return "the event streams"
+    if len(link.runs) > 1:
+        return "several of its hooks are asked, or its handler"
+    if any(run.requests is not None for run in link.runs):
+        return "it calls $"
+    if action not in UNCHANGED:
+        return "its answer or its rewrite has to be checked"
+    return "it logs, calls $ or sets a timer, or its sandbox was parked or busy"
 
 
 def _word(link: "ModLink", outcome: Outcome) -> str:

@@ -41,6 +41,8 @@ class Plan:
     direct: bool = False
     # The only keys that it reads of its one result from `next`; None if it may read more.
     result_fields: Labels | None = None
+    # Why it is neither `immediate` nor `direct`, for its author.
+    detour: str = ""
 
 
 class Port(Protocol):

@@ -59,6 +59,7 @@ class RegisteredHook:
             "matcher": matcher,
             "generator": isasyncgenfunction(self.function),
             "catches": self.handler is not None,
+            "detour": self.plan.detour,
         }
 
 

@@ -248,6 +248,7 @@ class Leave(Frame):
     e: bytes | None
     bypass: Bypass | None
     tail_callers: list[int]  # The environments of those hooks.
+    trace: list[Entry] = []
 
 
 class Joint(Frame):

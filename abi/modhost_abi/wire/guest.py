@@ -161,6 +161,7 @@ class HookSpec(msgspec.Struct):
     matcher: dict[str, Any] | None = None
     generator: bool = False
     catches: bool = False
+    detour: str = ""  # Python: why it needs a task.
 
 
 class HooksMessage(_Message):

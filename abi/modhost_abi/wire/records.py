@@ -115,6 +115,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     received: bytes = b""  # Kept only for a mod that reads `next.trace`.
     returned: bytes = b""
     chunks: int = 0
+    detour: str = ""  # Why it cost more than a tail call does, for `modhost bench`.
 
 
 # How much of a dispatch is recorded. The third keeps values only where a mod changed something.

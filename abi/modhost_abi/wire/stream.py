@@ -46,6 +46,11 @@ class Outbox:
 
     def take(self) -> bytes:
         """The next records to write: some of each tenant's in turn."""
+        if len(self.queues) == 1:
+            [(tenant, queue)] = self.queues.items()
+            if len(queue) == 1 and len(data := queue[0]) <= RECORD_BYTES:  # Nearly always.
+                del self.queues[tenant], self._sizes[tenant]
+                return _HEADER.pack(_WHOLE, len(data)) + data
         records: list[bytes | memoryview] = []
         total = 0
         for tenant in [*self.queues]:

@@ -80,7 +80,7 @@ class Restart:
         return self.delay_ms * 2.0**attempt if attempt < self.attempts else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)  # A frozen one takes a fifth of a hook's time to make.
 class TracedLink:
     """What one mod did with one event.
 

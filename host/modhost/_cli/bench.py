@@ -3,7 +3,8 @@
 import itertools
 import math
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,18 @@ import anyio
 import click
 
 from modhost._api.mod import Mod
-from modhost._api.session import Session
+from modhost._api.session import Session, state_of
 from modhost._base.records import Notice
 from modhost._cli.common import TENANT, Setup, as_json, mod_options, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.timing import AT_ONCE, Summary, duration, latencies, throughput
+from modhost._dispatch.host_dispatch import Bottom, HostDispatch
+from modhost._dispatch.witness import Witness
+from modhost_abi.events.event import Event
+from modhost_abi.events.patterns import selects
+from modhost_abi.values import Value
 
+_PROBES = 9
 _TOOL_CALL = {"tool": "Bash", "command": "git status --short"}
 
 
@@ -30,6 +37,44 @@ async def _load(setup: Setup, session: Session) -> dict[Mod, float]:
         mod = await session.load(path, grants=setup.grants, options=options)
         load_seconds[mod] = perf_counter() - start
     return load_seconds
+
+
+class _Detours(Witness):
+    """Collects, by mod, why its links cost more than a tail call does."""
+
+    def __init__(self, event: str) -> None:
+        self.found: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._event = event
+
+    def wants(self, event: str) -> bool:
+        return False
+
+    def tap(self, event: Event, e: Value, bottom: Bottom) -> None:
+        return None
+
+    def record(self, dispatch: HostDispatch, e: Value, result: Value | None) -> None:
+        for entry in dispatch.log:
+            if dispatch.event.name == self._event and entry.action != "missed":
+                self.found[entry.mod][entry.detour] += 1
+
+
+async def _find_detours(
+    session: Session, event: str, call: Callable[[], Awaitable[object]]
+) -> dict[str, list[str]]:
+    parts = state_of(session).parts
+    before, parts.dispatcher.witness = parts.dispatcher.witness, (detours := _Detours(event))
+    for _ in range(_PROBES):
+        await call()
+    parts.dispatcher.witness = before
+    found = {}
+    for member in parts.lineup.chain.members:
+        if counts := detours.found.get(member.name):
+            # The commonest, since a step that happens to be preempted takes a detour too.
+            reasons = [counts.most_common(1)[0][0]]
+            hooks = (hook for hook in member.hooks if selects(hook.pattern, event) and hook.detour)
+            reasons += (f"a hook runs in a task, since {hook.detour:.200}" for hook in hooks)
+            found[member.name] = [reason for reason in dict.fromkeys(reasons) if reason]
+    return found
 
 
 async def _measure(setup: Setup, event: str, e: dict[str, Any], seconds: float) -> dict[str, Any]:
@@ -60,6 +105,9 @@ async def _measure(setup: Setup, event: str, e: dict[str, Any], seconds: float) 
             }
             for mod, cpu_ms in before.items()
         ]
+        detours = await _find_detours(session, event, partial(call, e))
+        for mod in mods:
+            mod["detours"] = detours.get(str(mod["name"]), [])
         rate = await throughput(call, inputs, tally, seconds)
     return {
         "event": event,
@@ -84,6 +132,12 @@ def _show(report: dict[str, Any]) -> None:
     for mod in report["mods"]:
         cpu, load = duration(mod["cpu_seconds"]), duration(mod["load_seconds"])
         say(f"{mod['name']:<24} {cpu:>12} {load:>10}")
+    if slow := [mod for mod in report["mods"] if mod["detours"]]:
+        say()
+        say("Off the fast path", bold=True)
+        for mod in slow:
+            for why in mod["detours"]:
+                say(f"  {mod['name']}: {why}")
 
 
 @click.command()
@@ -108,7 +162,8 @@ def command(setup: Setup, event: str, text: str | None, seconds: float, json_out
 
     No tool is run, but the mods' own calls are real, and are made thousands of times. So without
     --store they get a temporary store, not your own. The first load in each language includes
-    starting its runtime. The exit code is 1 if a hook failed.
+    starting its runtime. Hooks that miss the fast path are listed, with the reason. The exit
+    code is 1 if a hook failed.
     """
     if math.isnan(seconds):  # It passes every range, and no clock ever reaches it.
         raise click.BadParameter("nan is not a time", param_hint="--seconds")

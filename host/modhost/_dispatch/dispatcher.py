@@ -152,8 +152,8 @@ def _link(event: Event, entry: Entry, instance: Instance | None) -> TracedLink:
         TIERS[entry.tier],
         entry.action,
         entry.outcome,
-        "" if instance is None else instance.reporter.hide(entry.reason),
-        cpu_ms=entry.cpu / 1e6,
-        await_ms=entry.awaited / 1e6,
-        idle_ms=entry.idle / 1e6,
+        instance.reporter.hide(entry.reason) if entry.reason and instance is not None else "",
+        entry.cpu / 1e6,
+        entry.awaited / 1e6,
+        entry.idle / 1e6,
     )

@@ -148,6 +148,7 @@ class SegmentLink(Link):
     __slots__ = (
         "_calls",
         "_chunk",
+        "_entries",
         "_first",
         "_ids",
         "_left",
@@ -179,6 +180,7 @@ class SegmentLink(Link):
         self._first: NextCall | None = None
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._tail_callers: list[int] = []
+        self._entries: list[Entry] = []  # Of the whole segment, if it left by those.
         self._left = 0  # When the worker had no more to say.
 
     @property
@@ -198,6 +200,7 @@ class SegmentLink(Link):
             raise frames.BrokenStream("a frame for a link that had ended")
         if kind is frames.Leave:
             self._left, self._tail_callers = monotonic_ns(), frame.tail_callers
+            self._entries = _checked(frame.trace)
             self.source = call = NextCall(self.dispatch, self, self._rewritten(frame.e))
             self.exit(call, frame.bypass if self._segment.managed else self.bypass)
         elif kind is frames.Descend:
@@ -272,6 +275,18 @@ class SegmentLink(Link):
         # If none of them can have matched, none of them has a say.
         self.give_up(msgspec.structs.replace(permissions, refuses=bool(guards)), failure)
 
+    def record(self, caller: Above, outcome: Outcome) -> None:
+        if self._entries:
+            awaited, rejected = monotonic_ns() - self._left, isinstance(outcome, Rejection)
+            for entry in self._entries:
+                if entry.cpu:  # Otherwise its guest was never entered.
+                    entry.awaited += awaited
+                    if rejected:
+                        entry.outcome = "rejected"
+            caller.trace += self._entries
+            self.dispatch.log += self._entries
+        Link.record(self, caller, outcome)
+
     def abort(self) -> None:
         if self.caller is None:
             return
@@ -312,13 +327,17 @@ class SegmentLink(Link):
                     self._check(outcome)
         if outcome is None or self.caller is None:
             raise frames.BrokenStream("the result of a call that has none")
-        if frame.trace or frame.log:
-            if any(not 0 <= entry.tier < len(TIERS) for entry in (*frame.trace, *frame.log)):
-                raise frames.BrokenStream("a trace with a tier that does not exist")
         self.source = self.last = None  # The worker's trace covers the links below, too.
-        self.caller.trace += frame.trace
-        self.dispatch.log += frame.log
+        self.caller.trace += _checked(frame.trace)
+        self.dispatch.log += _checked(frame.log)
         self.finish(outcome)
+
+
+def _checked(entries: list[Entry]) -> list[Entry]:
+    for entry in entries:
+        if not 0 <= entry.tier < len(TIERS):
+            raise frames.BrokenStream("a trace with a tier that does not exist")
+    return entries
 
 
 class _Remote(NamedTuple):

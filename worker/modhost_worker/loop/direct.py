@@ -25,6 +25,7 @@ from modhost_worker.loop.sandboxed import Reply, Sandboxed
 from modhost_worker.loop.scheduler import SLICE_NS, Job
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
 
+_WAITS = "it waits for the result of next, so it is entered twice"
 _SHORT_REPLY_BYTES = 64  # Room for a `next` or a `relay` that carries no value.
 
 
@@ -236,7 +237,9 @@ class LightRun:
             light.caller = None
             del environment.light_runs[id], environment.light_nexts[light._next_id]
             if call.dispatch.traced:
-                call.dispatch.note(caller, stop.entry("passed", light._cpu + spent, awaited))
+                call.dispatch.note(
+                    caller, stop.entry("passed", light._cpu + spent, awaited, 0, _WAITS)
+                )
                 caller.trace += call.trace
             if type(caller) is not NextCall or type(caller.listener) is not LightRun or now > end:
                 return caller.deliver(outcome)

@@ -9,7 +9,7 @@ from modhost_abi.chain.meter import CPU
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
-from modhost_abi.wire.records import Bypass, Failure, Outcome, Permissions
+from modhost_abi.wire.records import TRACED_WITH_VALUES, Bypass, Failure, Outcome, Permissions
 from modhost_worker.loop.direct import Descent, SandboxedStop
 from modhost_worker.loop.sandboxed import Sandboxed
 
@@ -77,13 +77,10 @@ class WorkerDispatch(Dispatch):
         if self._top is None:
             return  # Its abort is on the way down.
         changed = None if e is self._e else e
-        if caller is self._top and not self.traced:
-            self.send(
-                frames.Leave(
-                    self.id, changed, bypass, [each[0].number for each in caller.tail_callers]
-                )
-            )
-            self._close()
+        if caller is self._top and self.traced != TRACED_WITH_VALUES:
+            numbers = [each[0].number for each in caller.tail_callers]
+            self._close()  # First, since that adds their waits so far to their entries.
+            self.send(frames.Leave(self.id, changed, bypass, numbers, caller.trace))
             return
         self._count += 1
         self._callers[self._count] = caller

@@ -12,6 +12,7 @@ import { admit, decodeFrozen, encode, freezeTree, packEnvelope, serialize } from
 import { mod, outbox, quote, step } from "./wire.js";
 
 const { freeze } = Object;
+const { stringify } = JSON;
 const RUN_IF_MATCHED = 1;
 const HANDLE = 2;
 const waiting = new Map(); // The hook runs that outlived their first step.
@@ -80,6 +81,9 @@ function finish(run, result) {
 function returnMessage(run, result) {
   if (result === undefined) return `["return",${run.id}]`;
   const { context, latest } = run;
+  if (result === latest?.result && context.isPlain && !context.op && isWritten(result, latest.text)) {
+    return `["relay",${run.id}]`;
+  }
   let text;
   try {
     text = resultText(context, result);
@@ -93,6 +97,15 @@ function returnMessage(run, result) {
     result === latest?.result &&
     (text === latest.text || text === resultText(context, latest.read(latest.text)));
   return isUnedited ? `["relay",${run.id}]` : `["return",${run.id},${admit(text)}]`;
+}
+
+/** The engine's own encoder is many times quicker than `serialize`, which checks each part. */
+function isWritten(result, text) {
+  try {
+    return stringify(result) === text;
+  } catch {
+    return false;
+  }
 }
 
 function resultText({ creates, op, runsTool }, result) {

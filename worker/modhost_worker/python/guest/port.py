@@ -32,7 +32,7 @@ from .sources import VENDOR, Sources
 from .tracebacks import format_traceback
 
 _REPLY_SLACK_BYTES = 200 << 10  # A little less than the host allows on top of one value.
-_NO_PLAN = Plan()
+_NO_PLAN = Plan(detour="it is no plain function whose source was scanned")
 
 
 class _Inheritance:

@@ -17,6 +17,7 @@ _INERT = frozenset({"event", "origin", "is_", "budget", "called", "error", "to"}
 _NO_CALLS = _INERT - {"to"} | {"signal", "trace", "finish"}
 # Leaving any of these may run code, which must wait for the result. A loop ends its generator.
 _GUARDED = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith, ast.For, ast.AsyncFor)
+_NOT_DIRECT = "it awaits something other than next(...) and api calls, or has another use for next"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _WAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith, ast.comprehension)
 
@@ -34,7 +35,9 @@ def hook_parameters(scope: Scope, flags: SourceFlags) -> tuple[str, str] | None:
 def plan_hook(scope: Scope, flags: SourceFlags) -> Plan:
     names = hook_parameters(scope, flags)
     if not names:
-        return Plan()
+        return Plan(
+            detour="it rebinds e or next, or code may reach its variables without their names"
+        )
     e, next = names
     calls = _every_call(scope, next)
     spreads = _spreads(calls or [], e)
@@ -45,11 +48,12 @@ def plan_hook(scope: Scope, flags: SourceFlags) -> Plan:
     relays = calls is not None and _keeps_results(scope, calls, flags)
     plan = _with_tails(replace(plan, relays=relays), scope, next)
     if flags.looks_at_tasks:
-        return replace(plan, immediate=False)
+        return replace(plan, immediate=False, detour="its mod may look at asyncio's tasks")
     direct = _is_direct(scope, next, plan)
     read = _result_fields(scope, calls or [], plan) if direct and relays else None
     immediate = plan.immediate and not flags.uses_contexts
-    return replace(plan, immediate=immediate, direct=direct, result_fields=read)
+    detour = "" if immediate or direct else _NOT_DIRECT
+    return replace(plan, immediate=immediate, direct=direct, result_fields=read, detour=detour)
 
 
 def _is_direct(scope: Scope, next: str, plan: Plan) -> bool:
