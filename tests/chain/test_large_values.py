@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from chain.stage import On
+from modhost import HookFailed
 
 pytestmark = pytest.mark.anyio
 
@@ -67,3 +68,29 @@ async def test_a_dispatch_that_is_given_up_while_its_rewrite_is_read_leaves_the_
         with anyio.move_on_after(seconds):
             await stage.run(a=("next", {"command": ROWS}))
     assert await stage.run(a="next") == {"result": "ls"}
+
+
+DRAWING = """
+    export function register(on) {
+      on("ui.render", ($, e, next) => {
+        const children = Array.from({ length: 3000 }, () => ({ type: "Text", children: ["x"] }));
+        return { type: "Box", children: [...children, e.props.last] };
+      });
+    }
+"""
+
+
+async def test_a_large_drawing_is_checked_to_its_end(stage):
+    async def draw(last):
+        e = {"component": "AbovePrompt", "props": {"last": last}}
+        return await stage.session.dispatch("ui.render", e)
+
+    await stage.load("javascript", "painter", DRAWING)
+    tree = await draw("end")
+    assert (type(tree), len(tree["children"]), tree["part"]) == (dict, 3001, {"plugin": "painter"})
+    foreign = {"type": "Button", "props": {"key": "k"}, "press": {"plugin": "other", "handle": 2}}
+    for last in ({"type": "Nothing"}, foreign):
+        assert (await draw(last))["type"] == "engine"
+    assert stage.failures == [("painter", "misreturn")] * 2
+    with pytest.raises(HookFailed, match="terminal surface cannot draw Svg"):
+        await draw({"type": "Svg", "props": {"source": "<svg/>"}})

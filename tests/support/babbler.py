@@ -3,7 +3,7 @@
 import json
 import random
 
-from modhost_abi.wire.kinds import LOAD, SCAN, START
+from modhost_abi.wire.kinds import LOAD, RESOLVE, SCAN, START
 from modhost_worker.loop.sandboxed import Sandboxed
 
 VALUES = [{"result": 1}, {"deny": "no"}, {"answer": "x"}, {"kind": "text", "index": 0, "text": ""}]
@@ -33,6 +33,11 @@ class Babbler:
     def reply(self, kind, run):
         if kind == START:
             self.runs.append(run)
+        if kind in (START, RESOLVE) and self.dice.random() < 0.4:  # What stays on the fast path.
+            self.ids += 1
+            return json.dumps(
+                [["next", run, self.ids] if kind == START else ["relay", run]]
+            ).encode()
         count = self.dice.choice([1, 1, 1, 2, 3]) if self.ids < 200 else 0
         return json.dumps([self.message(run) for _ in range(count)]).encode()
 

@@ -11,6 +11,7 @@ from modhost_abi.chain.hook_run import TAIL, HookRun
 from modhost_abi.chain.meter import Account, Bucket
 from modhost_abi.chain.requests import FREE, PAUSED, Requests
 from modhost_abi.chain.run import Invocation, Run
+from modhost_abi.events.shapes import preparing_result
 from modhost_abi.limits import Limits
 from modhost_abi.values import (
     NOTHING,
@@ -173,19 +174,34 @@ class Environment(ABC):
         except guest.UNREADABLE as error:
             raise BrokenGuest(f"its reply is not a list of messages: {error}") from None
 
-    def undecoded_for(self, message: Any) -> list[Value]:
-        """The large values that `handle` would decode, to compare the message's own with them."""
+    def large_for(self, message: Any) -> list[Value]:
+        """The large values that `handle` would read: the message's own, and those that it is
+        compared with."""
         kind = type(message)
-        if kind in (guest.NextMessage, guest.TailMessage):
-            compares = bool(message.e)
-        else:
-            compares = kind in (guest.ReturnMessage, guest.YieldMessage)
-        if not compares or not isinstance(run := self.runs.get(message.run), HookRun):
+        if kind is guest.NextMessage or kind is guest.TailMessage:
+            if not message.e:
+                return []
+        elif kind is not guest.ReturnMessage and kind is not guest.YieldMessage:
+            return []
+        if not isinstance(run := self.runs.get(message.run), HookRun):
             return []
         values: list[Any] = [run.e, run.heard]
         if kind is guest.ReturnMessage:
             values += [call.outcome for call in (run.last, run.link.last) if call is not None]
-        return [*filter(large.is_pending, values)]
+            values.append(message.result)
+        return [each for each in values if type(each) is Value and len(each) > large.LARGE_BYTES]
+
+    def preparing(self, message: Any) -> Iterator[None]:
+        """Do in slices what would make `handle` take long."""
+        done: set[int] = set()
+        while values := [each for each in self.large_for(message) if id(each) not in done]:
+            run = self.runs[message.run]
+            assert isinstance(run, HookRun)
+            event, is_result = run.link.dispatch.event, values[0] is not run.e
+            done.add(id(values[0]))
+            yield from large.decoding(values[0])
+            if is_result:
+                yield from preparing_result(event, values[0])
 
     def handle(self, serving: Run, message: Any) -> None:
         """Act on one message from the step that served `serving`."""

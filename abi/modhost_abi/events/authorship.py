@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from modhost_abi.events.drawings import check_tree, walk
+import orjson
+
+from modhost_abi.events.drawings import check_tree, controls
 from modhost_abi.events.fields import same
 from modhost_abi.values import InvalidShape
 
@@ -32,9 +34,9 @@ def _controls_are_their_owners(
     """A relabelled button would have a person press what they did not mean to."""
     if below is not None:
         check_tree(below)  # It may be core's, which nothing has checked yet.
-    drawn = {_handler(node): node for node in walk(below or {}) if node.get("press")}
-    for node in walk(result):
-        if node.get("press") and node["press"]["plugin"] != author:
+    drawn = {_handler(node): node for node in controls(below or {})}
+    for node in controls(result):
+        if node["press"]["plugin"] != author:
             original = drawn.get(_handler(node))
             if original is None or (tier == "user" and not _looks_the_same(node, original)):
                 owner = node["press"]["plugin"]
@@ -48,6 +50,8 @@ def _handler(node: _Fields) -> tuple[str, float]:
 
 
 def _looks_the_same(node: _Fields, original: _Fields) -> bool:
+    if orjson.dumps(node) == orjson.dumps(original):
+        return True
     return all(same(node.get(part), original.get(part)) for part in ("type", "props", "children"))
 
 

@@ -1,7 +1,8 @@
 """Drawings as data: trees of `{type, props?, children?, press?}`, whose leaves are strings."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
 from modhost_abi.events.fields import Shape, check_fields, describe, shape
@@ -10,6 +11,7 @@ from modhost_abi.values import InvalidShape
 MAX_NODES = 20_000
 MAX_DEPTH = 32
 MAX_CHARACTERS = 100_000
+_MOST_OPTIONS = 4096
 SURFACES = ("terminal", "desktop", "vscode", "mobile")
 
 Node = dict[str, Any]
@@ -99,12 +101,59 @@ _SHOWN_PROPS = {"Markdown": ("text",), "Code": ("source",), "Input": ("label", "
 _SCRIPT_SCHEMES = ("javascript:", "vbscript:", "data:")
 
 
+class CheckedTree(dict[str, Any]):
+    """The root of a drawing, with what `checking` found, so that nothing walks it again."""
+
+    fault = ""
+    kinds: set[str]  # Of its elements.
+    controls: list[Node]  # Its elements that have handlers, in document order.
+
+
+def checking(tree: Any) -> Generator[None, None, Any]:
+    """Check a large drawing in slices, and give it back as a `CheckedTree`."""
+    if type(tree) is not dict:
+        return tree
+    checked = CheckedTree(tree)
+    checked.kinds, checked.controls = set(), []
+    try:
+        for node in _checked_nodes(tree, None):
+            checked.kinds.add(node["type"])
+            if node.get("press"):
+                checked.controls.append(node)
+            yield
+    except InvalidShape as invalid:
+        checked.fault = str(invalid)
+    return checked
+
+
+def controls(tree: Node) -> list[Node]:
+    """The elements of a checked tree that have handlers."""
+    if type(tree) is CheckedTree:
+        return tree.controls
+    return [node for node in walk(tree) if node.get("press")]
+
+
 def check_tree(tree: object, surface: str | None = None) -> None:
     """Raise `InvalidShape` unless `surface` can draw the tree. Without one, any element will do."""
     if surface is not None and surface not in SURFACES:
         raise InvalidShape(f"{surface!r:.40} is not a surface; use one of {', '.join(SURFACES)}")
     if not isinstance(tree, dict):
         raise InvalidShape(f"a drawing must be an element, not {describe(tree)}")
+    if type(tree) is not CheckedTree:
+        deque(_checked_nodes(tree, surface), maxlen=0)
+    elif tree.fault:
+        raise InvalidShape(tree.fault)
+    else:
+        for name in sorted(tree.kinds & ELEMENTS.keys()):
+            _check_surface(name, surface)
+
+
+def _check_surface(name: str, surface: str | None) -> None:
+    if surface is not None and surface not in ELEMENTS[name].surfaces:
+        raise InvalidShape(f"the {surface} surface cannot draw {name}")
+
+
+def _checked_nodes(tree: Node, surface: str | None) -> Iterator[Node]:
     pending: list[tuple[object, int]] = [(tree, 1)]
     nodes, characters = 1, 0
     while pending:
@@ -122,7 +171,8 @@ def check_tree(tree: object, surface: str | None = None) -> None:
             if nodes > MAX_NODES:
                 raise InvalidShape(f"the drawing has more than {MAX_NODES:,} nodes")
             characters += len(_own_text(node))
-            pending.extend((child, depth + 1) for child in children)
+            pending.extend((child, depth + 1) for child in reversed(children))
+            yield node
         if characters > MAX_CHARACTERS:
             raise InvalidShape(f"the drawing shows more than {MAX_CHARACTERS:,} characters")
 
@@ -163,8 +213,7 @@ def _check_node(node: Node, surface: str | None) -> None:
     element = ELEMENTS.get(name)
     if element is None:
         raise InvalidShape(f"{name!r:.40} is not an element")
-    if surface is not None and surface not in element.surfaces:
-        raise InvalidShape(f"the {surface} surface cannot draw {name}")
+    _check_surface(name, surface)
     try:
         _check_props(element, node.get("props") or {})
         _check_particulars(node)
@@ -190,6 +239,8 @@ def _check_particulars(node: Node) -> None:
         check_fields(_PRESS, node["press"])
     if node["type"] == "Select":
         options = node["props"]["options"]
+        if len(options) > _MOST_OPTIONS:
+            raise InvalidShape(f"options is past its limit of {_MOST_OPTIONS:,}")
         for option in options:
             check_fields(_OPTION, option)
         if not options or len({option["value"] for option in options}) < len(options):

@@ -4,15 +4,15 @@ Each raises `InvalidShape`, and none changes its arguments.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import orjson
 
-from modhost_abi.events.drawings import check_tree
+from modhost_abi.events.drawings import check_tree, checking
 from modhost_abi.events.event import DENY, Event
 from modhost_abi.events.fields import check_fields, check_types, describe, fits, same, shape
-from modhost_abi.values import InvalidShape
+from modhost_abi.values import InvalidShape, Value
 
 MAX_REASON = 4096
 MAX_ENTRIES = 4096  # Of a list whose entries the host checks one by one, on a shared thread.
@@ -57,6 +57,12 @@ def check_rewrite(event: Event, before: _Fields, after: object) -> _Fields:
     if rule := _REWRITE_RULES.get(event.name):
         rule(before, after)
     return after
+
+
+def preparing_result(event: Event, result: Value) -> Iterator[None]:
+    """Do in slices the part of checking a large, decoded result that would take long."""
+    if event.name == "ui.render":
+        result.remember((yield from checking(result.data)))
 
 
 def check_result(event: Event, result: object, below: object | None) -> object:

@@ -17,16 +17,17 @@ AT_ONCE_BYTES = 128 << 10  # Decoding this much takes a few milliseconds at wors
 async def decoded(value: Value) -> Value:
     """The value, once its `data` costs nothing to read."""
     if len(value) > AT_ONCE_BYTES and not value.decoded:
-        await _run(large.decoding(value))
+        await in_turns(large.decoding(value))
     return value
 
 
 async def copied(value: Value) -> Any:
     """`value.copy()`."""
-    return await _run(large.copying(value)) if len(value) > AT_ONCE_BYTES else value.copy()
+    return await in_turns(large.copying(value)) if len(value) > AT_ONCE_BYTES else value.copy()
 
 
-async def _run(steps: large.Sliced[_Result]) -> _Result:
+async def in_turns(steps: large.Sliced[_Result]) -> _Result:
+    """Run a generator to its end, and let the loop run now and then."""
     end = monotonic_ns() + _SLICE_NS
     while True:
         try:

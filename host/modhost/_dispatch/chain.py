@@ -56,6 +56,7 @@ class Chain:
         self._routes: dict[tuple[str, str | None, bool, frozenset[HookId]], Route] = {}
         self._segments: list[Segment] = []
         self._retired = False
+        self._hooks_before_tools: bool | None = None
 
     def named(self, name: str) -> Member | None:
         return next((member for member in self.members if member.name == name), None)
@@ -78,7 +79,14 @@ class Chain:
 
     def hooks_before_tools(self, origin: Instance | None, ancestry: Ancestry) -> bool:
         """Whether a hook stands between the end of `tool.call`'s chain and the tool."""
-        return any(self.route(EVENTS[name], origin, ancestry).stops for name in _BEFORE_A_TOOL)
+        if self._hooks_before_tools is None:  # Asked at each tool call, and nearly always no.
+            tables = (member.hooks for member in self.members)
+            self._hooks_before_tools = any(
+                each.on(name) for each in tables for name in _BEFORE_A_TOOL
+            )
+        return self._hooks_before_tools and any(
+            self.route(EVENTS[name], origin, ancestry).stops for name in _BEFORE_A_TOOL
+        )
 
     @property
     def tool_hearers(self) -> int:

@@ -8,7 +8,7 @@ from modhost._base.callbacks import Callbacks
 from modhost._base.errors import HookFailed, ModhostError
 from modhost._base.records import Notice
 from modhost._dispatch.chain import ROOT, Chain
-from modhost_abi.events.drawings import check_tree, walk
+from modhost_abi.events.drawings import check_tree, controls
 from modhost_abi.values import InvalidShape, Value, encode
 from modhost_abi.wire.kinds import INVOKE
 from modhost_abi.wire.records import Rejection
@@ -47,12 +47,12 @@ class Drawings:
         self._sites.pop(_site(e), None)
         self._sites[_site(e)] = {
             (press["plugin"], node["props"].get("key")): (node["type"], press["handle"])
-            for node in walk(tree)
-            if (press := node.get("press")) and node.get("props")
+            for node in controls(tree)
+            if (press := node["press"]) and node.get("props")
         }
         if len(self._sites) > _MOST_DRAWINGS:
             del self._sites[next(iter(self._sites))]
-        return tree
+        return dict(tree)
 
     async def act(self, chain: Chain, name: str, e: dict[str, Any]) -> Value:
         """The core of `ui.press`, `ui.input` and `ui.select`: the element's own handler."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import HookFailed, InvalidValue, LimitExceeded
 from modhost._base.records import Trace
-from modhost._base.slices import copied, decoded
+from modhost._base.slices import copied, decoded, in_turns
 from modhost._base.text import printable
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import Cores, from_embedder
@@ -18,12 +18,14 @@ from modhost._dispatch.ending import Ending
 from modhost._dispatch.host_dispatch import Emit, Findings, Rejected
 from modhost._dispatch.lineup import Lineup
 from modhost_abi.events.catalogue import EVENTS, suggest
+from modhost_abi.events.drawings import checking
 from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
 from modhost_abi.events.index import Prefilter
 from modhost_abi.events.shapes import check_event, refusal
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, screened
+from modhost_abi.wire.large import LARGE_BYTES
 from modhost_abi.wire.records import Failure
 
 Into = Callable[[Any], Awaitable[object]]
@@ -136,7 +138,10 @@ class Gateway:
             if trace is not None:
                 trace.core_runs = findings.core_runs
         if name == "ui.render":
-            return self.drawings.keep(e.data, await copied(result))
+            tree = await copied(result)
+            if len(result) > LARGE_BYTES:
+                tree = await in_turns(checking(tree))
+            return self.drawings.keep(e.data, tree)
         if findings.refusals:
             return _explained(chain, await copied(result), findings)
         return (result if result.decoded else await decoded(result)).data

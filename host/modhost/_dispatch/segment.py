@@ -14,7 +14,7 @@ from modhost_abi.chain.link import Link, NextCall
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
 from modhost_abi.events.index import Prefilter, Selection
-from modhost_abi.events.shapes import check_result, check_rewrite
+from modhost_abi.events.shapes import check_result, check_rewrite, preparing_result
 from modhost_abi.values import InvalidShape, Value
 from modhost_abi.wire import frames, large
 from modhost_abi.wire.records import (
@@ -193,6 +193,8 @@ class SegmentLink(Link):
     def prepare(self, frame: Any) -> Iterator[None]:
         yield from large.decoding(frames.value_in(frame))
         yield from large.decoding(self.e)
+        if type(frame) is frames.Settle:
+            yield from preparing_result(self.dispatch.event, frames.value_in(frame))
 
     def accept(self, frame: Any) -> None:
         kind = type(frame)

@@ -62,7 +62,7 @@ class Sandboxed(Environment):
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
         self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
-        self._step_ns = 0
+        self._step_ns: int = 0
         self._reading: Iterator[None] | None = None  # Work on that reply, or before a step.
         self._deadlines: Deadlines | None = None
         self.light_runs: dict[int, Light] = {}  # By run id.
@@ -256,7 +256,7 @@ class Sandboxed(Environment):
             messages: list[GuestMessage] = (
                 [TailMessage(run.id)] if reply == PASSED else self.read(reply)
             )
-            if len(messages) == 1 and not (self.light_runs or self.undecoded_for(messages[0])):
+            if len(messages) == 1 and not (self.light_runs or self.large_for(messages[0])):
                 self.handle(run, messages[0])
                 self._end_step(run)
             else:
@@ -267,8 +267,7 @@ class Sandboxed(Environment):
         for message in messages:
             if message is not None:
                 self._promote_for(message)
-                while values := self.undecoded_for(message):
-                    yield from large.decoding(values[0])
+                yield from self.preparing(message)
                 self.handle(run, message)
             yield
         self._end_step(run)
