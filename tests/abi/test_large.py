@@ -51,7 +51,8 @@ def test_any_value_comes_out_whole_and_canonical(tiny_parts, name):
         first, second = read(dialect, dump([["return", 7, sent], ["relay", 8]]))
         value = replies.value_of(dialect, LIMITS, first.result)
         assert (value, value.data, second.run) == (encode(sent), sent, 8), seed
-        assert large.finish(large.copying(Value(value))) == sent, seed
+        list(large.decoding(fresh := Value(value)))
+        assert (fresh.decoded, fresh.data) == (True, sent), seed
 
 
 def test_a_repeated_key_keeps_its_first_place_and_its_last_value(tiny_parts):

@@ -35,16 +35,6 @@ _NOT_MARKS = bytes(set(range(256)) - set(b'[{,"'))
 _MISSING = object()
 
 
-def finish(steps: Sliced[_Result]) -> _Result:
-    """Run to the end without a pause."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        result: _Result = end.value
-        return result
-
-
 def is_pending(value: object) -> bool:
     """Whether reading its `data` would take too long without `decoding` it first."""
     return type(value) is Value and len(value) > LARGE_BYTES and not value.decoded

@@ -195,14 +195,12 @@ def parse(parser: tree_sitter.Parser, file: File) -> list[Node]:
     return nodes
 
 
-def branches(expression: Node, *, awaited: bool = True) -> Iterator[Node]:
-    """The expressions, one of which gives this one its value once it is awaited.
-
-    Without `awaited`, a choice that is awaited as a whole is not taken apart.
-    """
+def branches(expression: Node) -> Iterator[Node]:
+    """The expressions, one of which gives this one its value once it is awaited. A choice that
+    is awaited as a whole is not taken apart."""
     pending = [expression]
     while pending:
-        node = pending.pop().inward(AWAITED if awaited else _PARENTHESES)
+        node = pending.pop().inward(_PARENTHESES)
         if node.kind == "ternary_expression":
             pending += node.children[1:]
         else:

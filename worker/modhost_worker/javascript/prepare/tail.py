@@ -47,7 +47,7 @@ def _tail_calls(function: Node, scopes: Scopes) -> Iterator[Node]:
     for result in scopes.results(function):
         if _is_guarded(result, guarded):
             continue
-        for call in branches(result, awaited=False):
+        for call in branches(result):
             is_next = call.kind == "call_expression" and call.children[0].binding is next_
             if is_next and len(call.arguments) == 1 and call.arguments[0].kind != "spread_element":
                 yield call
