@@ -73,7 +73,7 @@ def _classic() -> _Rows:
     yield "A failed guard", "`classic.` events"
     groups: dict[str, list[str]] = {}
     for name, event in EVENTS.items():
-        if name.startswith("classic."):
+        if name.startswith("classic.") and not event.served:
             groups.setdefault(_failure(event), []).append(f"`{name.removeprefix('classic.')}`")
     yield from ((failure, ", ".join(names)) for failure, names in groups.items())
 
@@ -84,7 +84,7 @@ def _answerer(name: str) -> str:
     if capability_named(name).sealed:
         return "the host"
     if capability_named(name).answer:
-        return "the host, or a provider"
+        return f"the host, or a {'provider' if EVENTS[CALLS[name].event].op else 'core'}"
     return "a provider" if EVENTS[CALLS[name].event].op else "a core"
 
 

@@ -263,8 +263,21 @@ class Session:
         lent = core and partial(blocked.lend, core)
         return blocked.wait(partial(self._session.dispatch, event, e, lent, trace=trace))
 
-    def hears(self, event: str) -> bool:
-        return self._bridge.read(partial(self._session.hears, event))
+    def hears(self, event: str, e: Mapping[str, Any] | None = None) -> bool:
+        return self._bridge.read(partial(self._session.hears, event, e))
+
+    @property
+    def panes(self) -> list[dict[str, Any]]:
+        return self._bridge.read(lambda: self._session.panes)
+
+    def draw(
+        self, id: str, *, surface: str | None = None, columns: int = 80, rows: int = 24
+    ) -> dict[str, Any]:
+        draw = partial(self._session.draw, surface=surface, columns=columns, rows=rows)
+        return self._bridge.call(draw, id)
+
+    def close_pane(self, id: str) -> None:
+        self._bridge.call(self._session.close_pane, id)
 
     def will_raise(self, events: Iterable[str]) -> None:
         self._bridge.read(partial(self._session.will_raise, events))

@@ -36,7 +36,7 @@ async def test_without_a_provider_or_a_core_the_call_says_so(session, probe):
         "prompt.compose": [],
         "session.append": [{"message": {"type": "user", "content": "note"}}],
         "ui.ask": ["Sure?"],
-        "ui.copy": [{"text": "text"}],
+        "ui.place": [{"id": "row"}],
         **{f"session.{fact}": [] for fact in ("model", "turns", "usage", "messages", "compact")},
     }
     loaded = await probe(session, *calls, "tool.check", grants=ALL)

@@ -10,6 +10,11 @@ def register(on):
     @on("command.run", {"command": "version"})
     async def version(api, e, next):
         return {"text": "edition-%s"}
+
+    @on("command.run", {"command": "side"})
+    async def side(api, e, next):
+        await api.ui.open(id="side", title="On a " + await api.session.surface())
+        return {}
 """
 
 
@@ -58,6 +63,8 @@ def test_a_session_at_the_terminal(terminal, write):
     terminal.type("!rm -r build", then="[ Reset ]")
     terminal.type(":press reset", then="No loops so far")
     terminal.type("tool.call {oops", then="not JSON")
+    terminal.type("/side", then="On a terminal")
+    terminal.type(":close side", then="close: On a terminal")
     terminal.type("/version", then="edition-1")
     write("edited.py", "def register(:")
     terminal.expect("failure in reload")

@@ -185,3 +185,46 @@ def test_it_says_where_a_guard_would_never_run(write):
     _, said = validate(write("guard.py", f"{hook}def register(on):\n{hooks}"))
     assert "warning: no adapter raises agent.spawn" in said
     assert "FastMCP and the MCP proxy do not raise prompt.submit;" in said
+NEEDY = {
+    "needy.js": """
+        const env = { MODE: 'a' }
+        export function register(on) {
+          on('command.run', async ($) => {
+            await $.process.run(['a'], { env: { LANG: 'C', 'NO_COLOR': '1' } })
+            $.process.spawn({ argv: ['a'], env })
+            await $.model.complete({ model: 'm', prompt: await $.ui.ask('?') })
+            await $.ui.copy({ text: await $.shop.price({}) })
+            return $.prompt.submit({ text: 'a' })
+          })
+        }""",
+    "needy.py": """
+        ENV = {"MODE": "a"}
+
+        def register(on):
+            @on("command.run")
+            async def run(api, e, next):
+                await api.process.run(["a"], {"env": {"LANG": "C"}})
+                await api.process.run(["a"], env=dict(NO_COLOR="1"))
+                api.process.spawn({"argv": ["a"], "env": ENV})
+                await api.model.complete(model="m", prompt=await api.ui.ask("?"))
+                await api.ui.copy(text=await api.shop.price({}))
+                return await api.prompt.submit(text="a")
+        """,
+}
+
+
+@pytest.mark.parametrize("name", NEEDY)
+def test_it_lists_providers_and_the_variables_of_programs(cli, write, name):
+    report = json.loads(cli("validate", "--json", write(name, NEEDY[name])).stdout)
+    variables = [need["grant"] for need in report["needs"] if "gives a program" in need["reason"]]
+    assert variables == [f'Grants(env=["{each}"])' for each in ("LANG", "MODE", "NO_COLOR")]
+    assert list(report["providers"]) == ["model.complete", "prompt.submit", "shop.price", "ui.ask"]
+
+
+def test_a_tool_that_would_be_refused_fails_it(cli, write):
+    source = """export function register(on) {
+      on('session.start', async ($, e, next) => (await $.tool.register(TOOL), next(e)))
+    }
+    const TOOL = { name: 'TOOL_NAME', description: '' }"""
+    done = cli("validate", write("long.js", source.replace("TOOL_NAME", "x" * 60)))
+    assert (done.returncode, "takes at most 64" in done.stdout) == (1, True)

@@ -156,6 +156,26 @@ def test_a_flag_makes_a_failed_guard_refuse(mod):
     assert modhost_test(folder, "--on-failure", "refuse")[0] == 0
 
 
+def test_with_that_flag_a_start_fails_only_where_it_would_in_a_host(mod, write):
+    folder = mod("""for (const cwd of ['/fine', '/again', '/broken']) test(cwd, async ($, on) => {
+      on('session.start', () => ({ cwd }))
+      await $.session.start({ cwd })
+    })""")
+    source = """export function register(on) {
+      on('session.start', async ($, e, next) => {
+        await $.ui.open({ id: 'side' })
+        await $.command.register({ name: 'go', description: await $.session.id() })
+        if (await $.store.increment('starts') > 1 || e.cwd === '/broken') throw new Error('no')
+        return next(e)
+      })
+    }"""
+    write("my mod/hooks/register.ts", source)
+    assert modhost_test(folder)[0] == 0
+    output = modhost_test(folder, "--on-failure", "refuse")[1]
+    assert [word for word, _ in verdicts(output)] == ["pass", "pass", "fail"]
+    assert "guard: its session.start failed: threw Error: no" in output
+
+
 def test_pytest_files_run_only_when_asked(mod, write):
     folder = mod("test('fine', () => {})")
     mark = folder / "ran"

@@ -6,12 +6,11 @@ from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.hook_run import Fault, HookRun
 from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.link import Link, NextCall
-from modhost_abi.chain.rules import stricter
+from modhost_abi.chain.rules import may_loosen, stricter, updated
 from modhost_abi.chain.run import Runner
 from modhost_abi.chain.tracing import detour_of, entry_of
 from modhost_abi.events.event import Event
 from modhost_abi.events.index import Selection
-from modhost_abi.events.shapes import is_refusal
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.kinds import HANDLE, RUN, RUN_IF_MATCHED
 from modhost_abi.wire.records import (
@@ -152,7 +151,7 @@ class ModLink(Link):
         self.failure: Failure | None = None  # Its first.
         self.failed: HookRun | None = None  # The hook whose handler answers for that.
         self.given_up = ""  # Once no handler has answered for it: the word for that in a trace.
-        self.decision: Value | None = None  # On `tool.check`, until the links below give theirs.
+        self.decision: Value | None = None  # Until the links below have given theirs.
 
     def begin(self, slot: int, mode: int) -> None:
         self.stop.environment.start(self.first_run(slot), mode, self.stop.context)
@@ -276,28 +275,29 @@ class ModLink(Link):
     def _answer(self, outcome: Outcome) -> None:
         event = self.dispatch.event
         if (
-            event.name != "tool.check"
-            or self.stop.permissions.loosens
+            self.stop.permissions.loosens
             or (self.last is not None and outcome is self.last.outcome)
             or isinstance(outcome, Rejection)
-            or is_refusal(event, outcome.data)
+            or not may_loosen(event, outcome)
         ):
             self.finish(outcome)
             return
         # Answering alone would loosen whatever the links below have to say, so ask them.
         self.decision = outcome
         self._abort_runs()
-        if self.last is None:
-            self.exit(NextCall(self.dispatch, self, self.e), self.bypass)
+        last = self.last
+        e = updated(event, self.e, outcome, None if last is None else last.outcome)
+        if last is None or e is not None:  # They also judge whatever it has changed.
+            self.exit(NextCall(self.dispatch, self, e or self.e), self.bypass)
         else:
-            self.last.adopt(self)
+            last.adopt(self)
 
     def hear(self, call: NextCall) -> None:
         assert call.outcome is not None
         if self.caller is None:
             return
         if self.decision is not None:
-            self.finish(stricter(self.decision, call.outcome))
+            self.finish(stricter(self.dispatch.event, self.decision, call.outcome))
         elif self.given_up or self.failure is None:
             self.finish(call.outcome)
         else:

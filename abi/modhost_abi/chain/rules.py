@@ -4,6 +4,7 @@ from typing import Any
 
 import orjson
 
+from modhost_abi.events import classic
 from modhost_abi.events.authorship import AUTHORED, check_authorship
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
@@ -23,6 +24,7 @@ from modhost_abi.wire.records import (
 )
 
 NO_REWRITE = "a change, though its grants have rewrite=False"
+_ONLY_MISLEADS = "a change that only the hooks below would see; return updatedInput or the like"
 _STRICTNESS = {"allow": 0, "ask": 1}
 
 
@@ -31,6 +33,8 @@ def rewritten(event: Event, permissions: Permissions, before: Value, after: Valu
     if after == before:
         return before
     data = check_rewrite(event, before.data, after.data)
+    if classic.is_classic(event.name) and not permissions.loosens and data != before.data:
+        raise InvalidShape(_ONLY_MISLEADS)
     if not permissions.rewrites and data != before.data:
         raise InvalidShape(NO_REWRITE)
     if not permissions.rewrites:
@@ -96,10 +100,28 @@ def _is_own_business(
     return event.name in ("ui.render", "engine.create")
 
 
-def stricter(answer: Value, below: Outcome) -> Outcome:
-    """Of a hook's `tool.check` decision and the one below it, the one that allows less."""
+def may_loosen(event: Event, answer: Value) -> bool:
+    """Whether this answer could allow what the links below would not."""
+    if event.name == "tool.check":
+        return not is_refusal(event, answer.data)
+    if not classic.is_classic(event.name):
+        return False
+    return type(answer.data) is dict and not classic.refuses(answer.data)
+
+
+def updated(event: Event, e: Value, answer: Value, below: Outcome | None) -> Value | None:
+    """The event with the input or output that a hook's answer has changed, if it has."""
+    lower = below.data if isinstance(below, Value) else None
+    data = classic.as_updated(event.name, e.data, answer.data, lower)
+    return None if data is None else encode(data)
+
+
+def stricter(event: Event, answer: Value, below: Outcome) -> Outcome:
+    """A hook's decision and the one below it, put together so as to allow no more than either."""
     if isinstance(below, Rejection) or not type(below.data) is type(answer.data) is dict:
         return below
+    if event.name != "tool.check":
+        return encode(classic.added_to(answer.data, below.data))
     own, lower = (_STRICTNESS.get(str(side.data.get("decision")), 2) for side in (answer, below))
     return answer if own >= lower else below
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from modhost_abi.events.classic import RAISED_BY
 from modhost_abi.events.event import DENY, ENVELOPE, Event, Refusal
 from modhost_abi.events.fields import shape
 
@@ -56,6 +57,18 @@ _TOOLS = (
     ),
 )
 
+_MCP_RESULTS = ("result:any isError?:boolean", "deny")
+_MCP = (
+    _event("mcp.readResource", "uri", *_MCP_RESULTS, refusal=DENY, await_ms=_TOOL_WAIT_MS),
+    _event(
+        "mcp.getPrompt",
+        "!name arguments:object",
+        *_MCP_RESULTS,
+        refusal=DENY,
+        await_ms=_TOOL_WAIT_MS,
+    ),
+)
+
 _PROMPTS = (
     _event(
         "prompt.submit",
@@ -102,13 +115,13 @@ _PROMPTS = (
     ),
     _unserved("skill.prompt", "skill text source:any frontmatter:any", "text", feeds_model=True),
     _unserved("attribution.text", "kind text", "text", feeds_model=True),
-    _unserved(
+    _event(
         "prompt.fill",
         "text mode:'replace'|'append'|'insert' decorations?:array cursor?:number !origin:any",
         "isFilled:boolean",
         refusal=Refusal(marks={"isFilled": False}),
     ),
-    _unserved(
+    _event(
         "prompt.suggest",
         "text !origin:any",
         "isShown:boolean",
@@ -289,10 +302,8 @@ _INTERFACE = (
     _event("ui.press", f"{_PRESS} link?:object", "element", owned=True),
     _event("ui.input", f"{_PRESS} kind:'change'|'submit' value", "element value", owned=True),
     _event("ui.select", f"{_PRESS} value", "element value", owned=True),
-    _unserved(
-        "ui.focus", "element? !component !requestId !plugin? !origin:any", owned=True, **_MOVE
-    ),
-    _unserved("ui.scroll", "offset:number by:number requestId !origin:any !pointer?:any", **_MOVE),
+    _event("ui.focus", "element? !component !requestId !plugin? !origin:any", owned=True, **_MOVE),
+    _event("ui.scroll", "offset:number by:number requestId !origin:any !pointer?:any", **_MOVE),
     _unserved("ui.message", f"{_CLIENT} data:any", own_only=True),
     _unserved("ui.fault", f"{_CLIENT} !phase !reason", own_only=True),
     _unserved("ui.pointer", "x:number y:number", own_only=True),
@@ -348,13 +359,27 @@ _SERVED_OPS = (
     _op("ui.toast", "text timeoutMs?:number"),
     _op("ui.status", "text?"),
     _op("ui.notify", "text title? key? delayMs?:number at?:number untilBack?:any"),
+    _op("settings.read", "!source? !layers?:any"),
+    _op("ui.cancelNotify", "key"),
+    _op("ui.notice", "tool_use_id text?"),
+    _op("ui.open", "!id title? rows?:number columns?:number"),
+    _op("ui.close", "!id !origin?:any"),
+    _op("ui.panes"),
+    _op("ui.selection"),
+    _op("ui.copy", "text surface?"),
+    _op("ui.blit", "requestId key"),
+    _op("prompt.read"),
+    _op("prompt.paint", "text? decorations:array"),
+    _op("theme.set"),
+    _op("theme.clear"),
+    _op("audio.play", "clip:object shouldLoop:boolean gain?:number"),
+    _op("audio.speak", "text voice?"),
 )
 
 _UNSERVED_OPS = (
     _unserved_op("wasm.compile", "!path? base64"),
     _unserved_op("fs.ancestors", "names:string[] of? below?"),
     _unserved_op("process.hookEnv"),
-    _unserved_op("settings.read", "!source? !layers?:any"),
     _unserved_op("config.list"),
     _unserved_op("mcp.call", "server tool args:object"),
     _unserved_op("mcp.connect", "!server !provider?:any"),
@@ -363,22 +388,8 @@ _UNSERVED_OPS = (
     _unserved_op("agent.list"),
     _unserved_op("agent.limits"),
     *(_unserved_op(f"session.{x}") for x in ("repo", "info", "machine", "identity", "authorize")),
-    _unserved_op("ui.cancelNotify", "key"),
-    _unserved_op("ui.notice", "tool_use_id text?"),
-    _unserved_op("ui.open", "!id title? rows?:number columns?:number"),
-    _unserved_op("ui.close", "!id !origin?:any"),
-    _unserved_op("ui.panes"),
-    _unserved_op("ui.selection"),
-    _unserved_op("ui.copy", "text surface?"),
     _unserved_op("ui.place", "id"),
     _unserved_op("ui.view", "agentId?"),
-    _unserved_op("ui.blit", "requestId key"),
-    _unserved_op("prompt.read"),
-    _unserved_op("prompt.paint", "text? decorations:array"),
-    _unserved_op("theme.set"),
-    _unserved_op("theme.clear"),
-    _unserved_op("audio.play", "clip:object shouldLoop:boolean gain?:number"),
-    _unserved_op("audio.speak", "text voice?"),
 )
 
 _BLOCKING = """PostToolUse PostToolBatch PermissionRequest UserPromptSubmit UserPromptExpansion Stop
@@ -391,7 +402,7 @@ _NOTIFYING = """PostToolUseFailure PermissionDenied SessionStart Setup SubagentS
 
 def _classic() -> Iterator[Event]:
     """The events that the reference host also hands to the hooks in its settings files."""
-    yield _unserved(
+    yield _event(
         "classic.PreToolUse",
         _TOOL,
         "allow?:true ask? deny? updatedInput?:object additionalContext?:string[]",
@@ -409,12 +420,12 @@ def _classic() -> Iterator[Event]:
                 results,
                 Refusal("block"),
                 gate=gate,
-                served=False,
+                served=f"classic.{name}" in RAISED_BY,
                 privileged=True,
             )
 
 
-_ENGINE = (*_TOOLS, *_PROMPTS, *_TURNS, *_SESSIONS, *_VERSION_CONTROL, *_INTERFACE)
+_ENGINE = (*_TOOLS, *_MCP, *_PROMPTS, *_TURNS, *_SESSIONS, *_VERSION_CONTROL, *_INTERFACE)
 
 EVENTS: dict[str, Event] = {
     event.name: event for event in (*_ENGINE, *_SERVED_OPS, *_UNSERVED_OPS, *_classic())

@@ -45,6 +45,7 @@ class Scan(msgspec.Struct):
     calls: list[str] = []  # Each `noun.method`, sorted.
     env_reads: list[str] = []
     env_writes: list[str] = []
+    child_env: list[str] = []  # Literal names of the variables that it gives to programs.
     state_reads: list[tuple[str, str]] = []  # (plugin, key)
     state_writes: list[tuple[str, str]] = []
     commands: list[str] = []  # Literal names given to `command.register`.
@@ -69,7 +70,7 @@ class Scan(msgspec.Struct):
             return f"it has {len(self.hooks):,} hooks; Limits.hooks is {limits.hooks:,}"
         for what, names in (
             ("methods of $", self.calls),
-            ("variables", {*self.env_reads, *self.env_writes}),
+            ("variables", {*self.env_reads, *self.env_writes, *self.child_env}),
             ("state keys", {*self.state_reads, *self.state_writes}),
             ("commands", self.commands),
             ("tools", self.tools),

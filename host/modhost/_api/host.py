@@ -23,7 +23,7 @@ from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
 from modhost._base.raised import event_names
-from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Tier, Usage
+from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Surface, Tier, Usage
 from modhost._process.launcher import Launcher, fit_to_memory
 from modhost._tenants.sealing import Sealer, SecretKey
 from modhost_abi.limits import Limits
@@ -279,6 +279,7 @@ class Host:
         id: str | None = None,
         raises: Iterable[str] | None = None,
         context: Mapping[str, Any] | None = None,
+        surface: Surface | None = None,
     ) -> Session:
         """Open a session, to be used with `async with`. It has the host's mods and its tenant's.
 
@@ -289,6 +290,7 @@ class Host:
         Sessions with the same `worker` key share a worker, and different keys are spread out.
         `raises` is `Session.will_raise`, said before any mod loads.
         `context` says whose conversation it is; mods read it with `$.session.context`.
+        `surface` tells mods that panes are drawn, and on what; many open none otherwise.
         """
         from modhost._api.session import Session
         from modhost._capabilities.table import capability_named
@@ -296,6 +298,8 @@ class Host:
 
         supervisor = self._supervisor
         _check_tenant(tenant)
+        if surface is not None:
+            check_choice("surface", surface, Surface)
         for name, function in (provide or {}).items():
             _check_provider(name, function)
         if sealed := [name for name in cores or () if capability_named(name).sealed]:
@@ -309,6 +313,7 @@ class Host:
             ask=ask,
             on_notice=on_notice,
             raises=None if raises is None else event_names(raises),
+            surface=surface,
             context=_checked_context(context or {}, self.limits),
         )
         state = supervisor.open_session(tenant, worker, settings)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from modhost._base.grants import Grants
+from modhost._base.grants import Grants, remedy
 from modhost._base.records import Tier
+from modhost._capabilities.table import has_answer
+from modhost._capabilities.tool_checks import name_fault
 from modhost._instances.program import ModSpec, Program
 from modhost._lifecycle import checks
 from modhost._lifecycle.loaded_mod import LoadedMod
@@ -16,10 +18,13 @@ from modhost._lifecycle.session import SessionState
 from modhost._packages import Package
 from modhost._packages.uploads import read_upload, upload_of_bytes
 from modhost_abi.events.calls import CALLS
-from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.catalogue import EVENTS, NOUNS
 from modhost_abi.events.patterns import selects
 from modhost_abi.wire.records import TIERS
 from modhost_abi.wire.scan import Scan
+
+_OF_A_TURN = ("session.model", "session.messages", "session.turns", "session.usage")
+_OR_A_TURN = ", or an adapter or Session.turn()"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +65,7 @@ class Inspection:
     next_to: list[str]  # The tiers that it skips to, which only a policy mod may.
     options: dict[str, dict[str, Any]]  # As its manifest declares them, for a settings form.
     needs: list[Need]
+    providers: dict[str, str]  # The calls that reject unless the embedder answers them, and how to.
     unserved: list[str]  # Events and calls that are left to the embedder to raise or answer.
     problems: list[str]  # Each stops it from loading, whatever it is granted.
     warnings: list[str]
@@ -115,9 +121,14 @@ def _report(program: Program, tier: int, grants: Grants, known: set[str]) -> Ins
         next_to=list(scan.next_to),
         options={key: each.schema() for key, each in package.manifest.user_config.items()},
         needs=_needs(scan, tier, grants),
+        providers=_providers(scan, known),
         unserved=_unserved(scan, known),
         problems=[str(problem) for problem in problems],
-        warnings=[*package.warnings, *(str(each) for each in scan.problems if each.warning)],
+        warnings=[
+            *package.warnings,
+            *(str(each) for each in scan.problems if each.warning),
+            *filter(None, (name_fault(package.name, tool) for tool in scan.tools)),
+        ],
     )
 
 
@@ -135,7 +146,27 @@ def _needs(scan: Scan, tier: int, grants: Grants) -> list[Need]:
     own = checks.perhaps_own(scan)
     missing = dict(checks.missing_grants(scan, grants, tier, own))
     needed = dict(checks.missing_grants(scan, Grants(), tier, own)) | missing
-    return [Need(reason, grant, reason not in missing) for reason, grant in needed.items()]
+    needs = [Need(reason, grant, reason not in missing) for reason, grant in needed.items()]
+    return needs + [
+        Need(f"gives a program {name:.80}", remedy("env.set", scope=name), grants.allows_env(name))
+        for name in sorted(set(scan.child_env))
+    ]
+
+
+def _providers(scan: Scan, known: set[str]) -> dict[str, str]:
+    found = {}
+    for call in sorted(set(scan.calls) - known - checks.perhaps_own(scan)):
+        if call == "ui.ask":
+            found[call] = "Host.session(ask=...)"
+        elif call not in CALLS:
+            if call.partition(".")[0] not in NOUNS:
+                found[call] = f'Host.provide("{call}", ...), or a mod that adds it'
+        elif call != "tool.check" and not has_answer(call):
+            if EVENTS[CALLS[call].event].op:
+                found[call] = f'Host.provide("{call}", ...)' + _OR_A_TURN * (call in _OF_A_TURN)
+            else:
+                found[call] = f'Host.session(cores={{"{call}": ...}})'
+    return found
 
 
 def _unserved(scan: Scan, known: set[str]) -> list[str]:

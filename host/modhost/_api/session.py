@@ -85,6 +85,11 @@ class Session:
         Returns whether it has them all. Until it has, it refuses."""
         return await self._state.update() is None
 
+    @property
+    def panes(self) -> list[dict[str, Any]]:
+        """Those that mods have open: each has `id`, `title`, `plugin` and the mod's options."""
+        return self._state.parts.panes.shown
+
     async def load(
         self,
         source: ModSource,
@@ -145,9 +150,27 @@ class Session:
         it runs in the caller's task, and what it raises comes out here unless a hook handles it."""
         return await self._dispatch(event, e, core, trace, None)
 
-    def hears(self, event: str) -> bool:
-        """False only if no hook can run for this event, so that an adapter may skip its work."""
-        return self._state.hears(event)
+    def hears(self, event: str, e: Mapping[str, Any] | None = None) -> bool:
+        """False only if no hook can run for this event, so that an adapter may skip its work.
+        Given `e`, the hooks' matchers count too."""
+        return self._state.hears(event, e)
+
+    async def draw(
+        self, id: str, *, surface: str | None = None, columns: int = 80, rows: int = 24
+    ) -> dict[str, Any]:
+        """The tree of one of `panes`. Draw again on an `invalidate` notice."""
+        parts = self._state.parts
+        surface = surface or parts.facts.surface or "terminal"
+        e = parts.panes.render_event(id, surface, columns, rows)
+        tree: dict[str, Any] = await self.dispatch("ui.render", e)
+        return tree
+
+    async def close_pane(self, id: str) -> None:
+        """Close a pane for a person, and raise `ui.close`. No hook can keep it open."""
+        if self._state.parts.panes.owner_of(id) is not None:
+            self._state.parts.panes.close(id)
+            e = {"id": id, "origin": {"kind": "person"}}
+            await self.dispatch("ui.close", e, lambda e: {"value": None})
 
     def will_raise(self, events: Iterable[str]) -> None:
         """Say that the agent raises these too, so that only a guard on another is reported as
@@ -233,6 +256,7 @@ class Session:
                 return {"deny": f"{name} is not available"}
         return await call_tool(
             lambda e, core: self.dispatch("tool.call", e, core, trace=trace),
+            lambda e: trace is not None or self.hears("tool.call", e),
             name,
             arguments,
             run,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.classic import RAISED_BY
 from modhost_abi.events.patterns import selects
 
 # What `Session.offer_tools` and `Session.call_tool` raise.
@@ -18,7 +19,8 @@ RAISED_BY_HAND = frozenset({"*"})
 _BY_THE_HOST = {
     **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),
     **dict.fromkeys(("tool.check", "tool.run"), "tool.call"),
-    **dict.fromkeys(("classic.PreToolUse", "classic.PermissionRequest"), "tool.call"),
+    **RAISED_BY,
+    **dict.fromkeys(("classic.SessionStart", "classic.SessionEnd"), ""),
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 Status = Literal["loaded", "crashed", "suspended", "unloaded"]
 Tier = Literal["prepend", "user", "append", "builtin"]
+Surface = Literal["terminal", "desktop", "vscode", "mobile"]
 OnFailure = Literal["refuse", "skip"]
 
 
@@ -49,8 +50,9 @@ class Question:
 @dataclass(frozen=True, slots=True)
 class Notice:
     """Something to show. `kind` is log, toast, status, notify or invalidate for those `$.ui`
-    calls, output for `print` and `console`, failure for a hook that failed, and deaf for a guard on
-    an event that is never raised. `text` is as the
+    calls, output for `print` and `console`, failure for a hook that failed, deaf for a guard on an
+    event that is never raised, open or close for a pane, followUp for a `classic.Stop` hook's
+    request, or the name of a call that needs a screen, such as copy. `text` is as the
     mod wrote it, so escape it for wherever it goes."""
 
     kind: str

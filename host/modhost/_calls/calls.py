@@ -200,7 +200,7 @@ class Calls:
         sender = call.sender
         route = sender.chain.route(event, sender.origin, sender.ancestry)
         heard = route.stops and (_has_text(e) or route.matchers.may_match(e))
-        if event.op and not event.stream and not heard:
+        if event.op and not (event.stream or heard or capability.resolve):
             return self._find_answerer(capability, context, call, event)(context, call, e)
         if event.stream and not request.id:
             raise InvalidShape("nobody reads its stream")

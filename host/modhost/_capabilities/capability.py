@@ -18,6 +18,7 @@ from modhost._dispatch.dispatcher import Dispatcher, Sender
 from modhost._dispatch.drawings import Redraws
 from modhost._dispatch.host_dispatch import Emit, HostDispatch
 from modhost._dispatch.lineup import Lineup
+from modhost._dispatch.panes import Panes
 from modhost._instances.instance import Instance
 from modhost._instances.reporter import Reporter
 from modhost._store import Space
@@ -50,6 +51,7 @@ class Context:
     state: State
     lineup: Lineup
     redraws: Redraws
+    panes: Panes
     callbacks: Callbacks
     dispatcher: Dispatcher
     cores: Cores

@@ -36,6 +36,11 @@ def capability_named(name: str) -> Capability:
     return _imported[noun].get(method, _PLAIN)
 
 
+def has_answer(name: str) -> bool:
+    """Whether the host can answer a call by itself."""
+    return name == "http.fetch" or capability_named(name).answer is not None  # See `import_ahead`.
+
+
 async def import_ahead(calls: Iterable[str], share: Share) -> None:
     """Importing httpx at a mod's first fetch would hold up the loop."""
     if "http.fetch" in calls and "http" not in _imported:
@@ -46,6 +51,8 @@ def answerer_for(capability: Capability, context: Context, call: ApiCall, event:
     if capability.sealed and capability.answer is not None:
         return capability.answer
     if not event.op:
+        if capability.answer is not None and event.name not in context.callbacks.cores:
+            return capability.answer
         return partial(_engine_event, capability, event)
     # A mod needs no grant for a method of its own, so that must never lead to the embedder's core.
     if call.name in call.sender.chain.added and not context.callbacks.provider_of(call.name):

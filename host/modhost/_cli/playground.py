@@ -1,38 +1,32 @@
 """What each line typed into `modhost dev` does."""
 
-import sys
 from collections import deque
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import anyio
-from rich.console import Console
-from rich.panel import Panel
-from rich.text import Text
 
 from modhost._api.host import Host
 from modhost._api.mod import StatusChange
 from modhost._api.session import Session
-from modhost._base.actions import action_on
 from modhost._base.errors import InvalidValue, ModhostError
 from modhost._base.notices import describe_notice
 from modhost._base.raised import RAISED_BY_HAND
 from modhost._base.records import Notice, Question, Trace
-from modhost._base.text import printable
 from modhost._cli.common import TENANT, Setup, as_json, describe_link, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
-from modhost._cli.sketch import sketch
+from modhost._cli.screen import Screen
 from modhost_abi.events.catalogue import EVENTS
-from modhost_abi.events.drawings import Node
 
 _HELP = {
     "EVENT {JSON}": 'Raise an event: tool.call {"tool": "Read", "file_path": ".env"}',
     "!COMMAND": "Raise tool.call for Bash. Nothing runs: the core echoes.",
     "/NAME [ARGS]": "Run a mod's command.",
     ":draw [COMPONENT [ID]]": "Show a drawing (Pane main) and keep it up to date.",
-    ":press KEY": "Press one of its buttons.",
-    ":enter KEY VALUE": "Fill in one of its inputs, or choose an option.",
+    ":press KEY": "Press a button in a drawing or a pane.",
+    ":enter KEY VALUE": "Fill in an input there, or choose an option.",
+    ":close ID": "Close a pane. Panes appear when mods open them.",
     ":mods": "List the mods and their commands.",
     ":help, :quit": "Ctrl-D quits too.",
 }
@@ -50,13 +44,16 @@ class Playground:
         self.host: Host = setup.host(on_status=self._show_status)
         self.asked: deque[_Asked] = deque()
         self._setup = setup
-        self._site: dict[str, Any] | None = None
-        self._tree: Node | None = None
+        self._screen = Screen()
 
     def open(self) -> Session:
         self._loaded = anyio.Event()
         self._session = self.host.session(
-            TENANT, cores={"tool.call": echo_tool}, ask=self._ask, on_notice=self._show_notice
+            TENANT,
+            cores={"tool.call": echo_tool},
+            ask=self._ask,
+            on_notice=self._show_notice,
+            surface="terminal",
         )
         self._session.will_raise(RAISED_BY_HAND)
         return self._session
@@ -70,7 +67,8 @@ class Playground:
         """What a line may start with."""
         commands = [f"/{each.name}" for each in self._session.commands]
         events = [name for name, event in EVENTS.items() if event.served and not event.op]
-        return [*commands, *events, ":draw", ":press", ":enter", ":mods", ":help", ":quit"]
+        actions = (":draw", ":press", ":enter", ":close", ":mods", ":help", ":quit")
+        return [*commands, *events, *actions]
 
     def answer(self, line: str) -> None:
         """Answer the oldest question, by an option's number or in words. Nothing dismisses it."""
@@ -94,9 +92,11 @@ class Playground:
             await self._fire("command.run", {"command": word[1:], "args": rest})
         elif word == ":draw":
             component, _, request = rest.partition(" ")
-            site = {"component": component or "Pane", "requestId": request or "main"}
-            self._site, self._tree = {"surface": "terminal", "props": {}, **site}, None
-            await self._redraw()
+            self._screen.show(component or "Pane", request or "main")
+            await self._screen.redraw(self._session)
+        elif word == ":close":
+            self._screen.hide("Pane", rest)
+            await self._session.close_pane(rest)
         elif word == ":press":
             await self._use(rest, None)
         elif word == ":enter":
@@ -122,31 +122,12 @@ class Playground:
         say(as_json(result), fg="red" if "deny" in result else "green")
 
     async def _use(self, key: str, value: str | None) -> None:
-        if self._site is None or self._tree is None:
-            raise InvalidValue("nothing is drawn yet; type :draw")
-        await self._fire(*action_on(self._tree, self._site, key, value))
-        await self._redraw()
-
-    async def _redraw(self) -> None:
-        if (site := self._site) is None:
-            return
-        tree = await self._session.dispatch("ui.render", site)
-        before, self._tree = self._tree, tree
-        drawn = self._render(site, tree)
-        if before is None or drawn != self._render(site, before):
-            sys.stdout.write(drawn)
-
-    def _render(self, site: dict[str, Any], tree: Node) -> str:
-        title = printable(f"{site['component']} {site['requestId']}")
-        body = Text("No mod draws this.", "dim") if tree["type"] == "engine" else sketch(tree)
-        console = Console()
-        with console.capture() as capture:
-            console.print(Panel.fit(body, title=Text(title)))
-        return capture.get()
+        await self._fire(*self._screen.action_on(key, value))
+        await self._screen.redraw(self._session)
 
     async def _refresh(self) -> None:
         with _errors_shown():
-            await self._redraw()
+            await self._screen.redraw(self._session)
 
     async def _ask(self, question: Question) -> str | None:
         self.asked.append(asked := _Asked(question))
@@ -168,7 +149,11 @@ class Playground:
                 say(f"  {number}. {label}", fg="magenta")
 
     def _show_notice(self, notice: Notice) -> Awaitable[None] | None:
-        if notice.kind == "invalidate":
+        if notice.kind == "open":
+            self._screen.show("Pane", notice.details["id"])
+        elif notice.kind == "close":
+            self._screen.hide("Pane", notice.details["id"])
+        if notice.kind in ("open", "invalidate"):
             return self._refresh()
         for line in describe_notice(notice):
             say(line, fg="red" if notice.kind == "failure" else "yellow")

@@ -80,7 +80,7 @@ async def _load(
     for notice in notices:
         if notice.kind == "failure" and notice.details["event"] == "session.start":
             # A call that is rejected here may well be granted and answered in earnest.
-            if not notice.text.startswith("threw HooksError"):
+            if not notice.text.startswith("threw HooksError") or "$.tool.register" in notice.text:
                 text = f"its session.start failed: {notice.text}"
                 return Fault(text, notice.details.get("traceback", ""), is_error=found.guard)
     return None

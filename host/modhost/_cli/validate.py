@@ -178,6 +178,8 @@ def _facts(report: _Report) -> Iterator[tuple[str, str]]:
         yield "granted" if need["granted"] else "needs", f"{need['grant']}: it {need['reason']}"
     if events := ", ".join(report["agents_only"]):
         yield "note", f"FastMCP and the MCP proxy do not raise {events}; an agent's loop does"
+    for call, how in report["providers"].items():
+        yield "provider", f"$.{call} needs {how}"
     if report["unserved"]:
         yield "unserved", f"{', '.join(report['unserved'])} (the embedder must raise or provide)"
     if foreign := [name for name in report["events"] if name not in EVENTS and "*" not in name]:

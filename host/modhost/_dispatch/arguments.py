@@ -7,7 +7,8 @@ had got it already, which keeps the mapping reversible.
 from collections.abc import Mapping
 from typing import Any
 
-IDENTITY = ("tool", "tool_use_id", "agentId")
+from modhost_abi.events.classic import IDENTITY
+
 _OWN_FIELDS = (*IDENTITY, "requestMeta")
 _PREFIX = "input."
 

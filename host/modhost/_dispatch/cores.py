@@ -1,6 +1,7 @@
 """What happens at the bottom of an engine event's chain: the embedder's core, or the host's."""
 
 import inspect
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,8 @@ import anyio.lowlevel
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import CallError, InvalidValue, ModhostError
 from modhost._base.slices import AT_ONCE_BYTES, copied
+from modhost._dispatch.arguments import check_for
+from modhost._dispatch.classic import with_context
 from modhost._dispatch.dispatcher import Sender
 from modhost._dispatch.drawings import Drawings
 from modhost._dispatch.host_dispatch import Bottom, Emit, Findings
@@ -18,7 +21,7 @@ from modhost_abi.events.event import Event
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, checked, encode
 
-_CHECK = EVENTS["tool.check"]
+_CHECK, _RUN = EVENTS["tool.check"], EVENTS["tool.run"]
 # With no core, any other event answers with itself, which is what those that only inform expect.
 _NEED_A_CORE = ("tool.call", "tool.run", "turn.step")
 
@@ -53,24 +56,47 @@ class Cores:
             bottom: Bottom = partial(self._run_core, event, core, sender)
         else:
             bottom = partial(self._host_core, event, sender)
-        if event.name != "tool.call" or not self.checks_tools(sender):
+        classic = self._tools.classic
+        around: Callable[[Bottom, Sender, Value, Emit | None], Awaitable[Value]]
+        if event.name == "tool.call" and self.checks_tools(sender):
+            around = self._checked_tool
+        elif event.name == "prompt.submit" and classic.hearers(event.name, sender):
+            around = classic.submit
+        elif event.name == "session.compact" and classic.hearers(event.name, sender):
+            around = classic.compact
+        else:
             return bottom
         if sender.findings is not None:
             sender.findings.checks_first = True
-        return partial(self._checked_tool, bottom, sender)
+        return partial(around, bottom, sender)
 
     def checks_tools(self, sender: Sender) -> bool:
         """Whether anything stands between the end of `tool.call`'s chain and the tool."""
-        if "tool.check" in self._callbacks.cores or self._tools.dispatcher.is_witnessed(
-            "tool.check"
-        ):
-            return True
-        return sender.chain.hooks_before_tools(sender.origin, sender.ancestry)
+        return self._checks_any_call(sender) or sender.chain.hooks_before_tools(
+            sender.origin, sender.ancestry
+        )
 
-    async def run_tool(self, sender: Sender, e: Value, tool: Bottom) -> Value | Denial:
+    def may_check(self, sender: Sender, call: dict[str, Any]) -> bool:
+        """`checks_tools`, for one call."""
+        if self._checks_any_call(sender):
+            return True
+        return any(
+            sender.chain.route(event, sender.origin, sender.ancestry).matchers.may_match(e)
+            for event, e in ((_CHECK, check_for(call)), (_RUN, call))
+        )
+
+    def _checks_any_call(self, sender: Sender) -> bool:
+        tools = self._tools
+        if "tool.check" in self._callbacks.cores or tools.dispatcher.is_witnessed("tool.check"):
+            return True
+        return bool(tools.classic.hearers("tool.call", sender))
+
+    async def run_tool(
+        self, sender: Sender, e: Value, tool: Bottom, notes: list[str]
+    ) -> Value | Denial:
         # The check's core is not the tool's: it does not count as a run, and may be cancelled.
         check = self.bottom_for(_CHECK, None, sender._replace(findings=Findings()))
-        return await self._tools.run(sender, e, check, tool)
+        return await self._tools.run(sender, e, check, tool, notes)
 
     async def _checked_tool(
         self, tool: Bottom, sender: Sender, e: Value, emit: Emit | None
@@ -83,10 +109,11 @@ class Cores:
                 return Denial("the tool has already run for this call").answer()
             ran = True
             await anyio.lowlevel.checkpoint_if_cancelled()  # A hook may have given up meanwhile.
-            return await tool(e, None)
+            return await self._tools.classic.run_tool(tool, sender, e)
 
-        outcome = await self.run_tool(sender, e, once)
-        return outcome.answer() if isinstance(outcome, Denial) else outcome
+        notes: list[str] = []
+        outcome = await self.run_tool(sender, e, once, notes)
+        return outcome.answer() if isinstance(outcome, Denial) else with_context(outcome, notes)
 
     async def _run_core(
         self, event: Event, core: Function, sender: Sender, e: Value, emit: Emit | None

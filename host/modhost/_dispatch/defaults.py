@@ -15,6 +15,7 @@ class SessionFacts(NamedTuple):
     interactive: bool  # There is a person to ask.
     tool_use_ids: Iterator[str]
     context: Value  # Whose conversation it is, in the embedder's own terms.
+    surface: str | None  # What the embedder draws on.
 
 
 # Each value is made afresh, since it may reach a core that changes it.
@@ -22,7 +23,10 @@ _Defaults = dict[str, Callable[[SessionFacts], Any]]
 
 _TOOL_USE: _Defaults = {"tool_use_id": lambda facts: next(facts.tool_use_ids)}
 _ORIGIN: _Defaults = {"origin": lambda _: {"kind": "sdk"}}
-_ELEMENT: _Defaults = {"surface": lambda _: "terminal", "requestId": lambda _: "main"}
+_ELEMENT: _Defaults = {
+    "surface": lambda facts: facts.surface or "terminal",
+    "requestId": lambda _: "main",
+}
 
 _DEFAULTS: dict[str, _Defaults] = {
     "tool.call": _TOOL_USE,
@@ -35,7 +39,7 @@ _DEFAULTS: dict[str, _Defaults] = {
     },
     "session.start": {
         "cwd": lambda facts: facts.cwd,
-        "surface": lambda _: None,
+        "surface": lambda facts: facts.surface,
         "isInteractive": lambda facts: facts.interactive,
     },
     "session.end": {

@@ -1,4 +1,4 @@
-"""The one deadline that all the hooks on `session.end` share."""
+"""The one deadline that all the hooks on `session.end` and `classic.SessionEnd` share."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,6 +7,7 @@ import anyio.lowlevel
 
 from modhost._base.log import log
 from modhost._base.tasks import Tasks
+from modhost._dispatch.classic import Classic
 from modhost._dispatch.defaults import SessionFacts
 from modhost._dispatch.dispatcher import Dispatcher, Sender
 from modhost._dispatch.host_dispatch import Bottom, Emit
@@ -16,6 +17,7 @@ from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import Value, encode
 
 _END = EVENTS["session.end"]
+ENDINGS = (_END, EVENTS["classic.SessionEnd"])
 _SECONDS = 1.5
 _TICK_SECONDS = 0.25
 _MOST_TICKS = 240  # A tenant that always has work queued must not keep its sessions open for ever.
@@ -26,7 +28,10 @@ class Ending:
     loop is not theirs, or closing many sessions at once would lose what they all save. Core is
     not held to it, and runs even if the hooks miss it."""
 
-    def __init__(self, facts: SessionFacts, bottom: Bottom, ids: Iterator[int]) -> None:
+    def __init__(
+        self, facts: SessionFacts, classic: Classic, bottom: Bottom, ids: Iterator[int]
+    ) -> None:
+        self._classic = classic
         self._facts = facts
         self._bottom = bottom
         self._ids = ids
@@ -34,7 +39,8 @@ class Ending:
         self._in_core = False
 
     async def run(self, dispatcher: Dispatcher, tasks: Tasks, e: Value, sender: Sender) -> Value:
-        instances = list(sender.chain.route(_END, None, sender.ancestry).instances.values())
+        routes = [sender.chain.route(event, None, sender.ancestry) for event in ENDINGS]
+        instances = list({each: 0 for route in routes for each in route.instances.values()})
         hooks, timer = anyio.CancelScope(), anyio.CancelScope()
 
         async def keep_time() -> None:
@@ -46,7 +52,9 @@ class Ending:
             tasks.spawn(keep_time)
         try:
             with hooks:
-                return await dispatcher.raise_event(_END, e, self._core, sender)
+                self._results.append(await dispatcher.raise_event(_END, e, self._core, sender))
+                await self._classic.ask(sender, "SessionEnd", {"reason": e.data.get("reason")})
+                return self._results[-1]
         finally:
             timer.cancel()
         names = [instance.name for instance in instances]

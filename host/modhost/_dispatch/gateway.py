@@ -10,6 +10,7 @@ from modhost._base.records import Trace
 from modhost._base.slices import copied, decoded, in_turns
 from modhost._base.text import printable
 from modhost._dispatch.chain import ROOT, Chain
+from modhost._dispatch.classic import Classic, without_stale_comments
 from modhost._dispatch.cores import Cores, from_embedder
 from modhost._dispatch.defaults import SessionFacts, completed
 from modhost._dispatch.dispatcher import Dispatcher, Sender, above
@@ -51,6 +52,7 @@ class Gateway:
     lineup: Lineup
     dispatcher: Dispatcher
     cores: Cores
+    classic: Classic
     drawings: Drawings
     ids: Iterator[int]
     _fast_paths: dict[str, _FastPath] = field(default_factory=dict)
@@ -77,13 +79,18 @@ class Gateway:
             raise ValueError(f'Use Session.{method}() for "{name}"')
         return event
 
-    def hears(self, name: str) -> bool:
+    def hears(self, name: str, fields: Mapping[str, Any] | None = None) -> bool:
+        """Whether a hook may run for the event that has these fields, or without them for any."""
         chain, event = self.lineup.chain, self.find_event(name)
-        if event is None or name in self.callbacks.cores or chain.route(event, None, ROOT).stops:
+        if event is None or name in self.callbacks.cores or self.dispatcher.is_witnessed(name):
             return True
-        if self.dispatcher.is_witnessed(name):
+        route, sender = chain.route(event, None, ROOT), Sender(chain)
+        e = None if fields is None else completed(self.facts, name, fields)
+        if route.stops and (e is None or route.matchers.may_match(e)):
             return True
-        return name == "tool.call" and self.cores.checks_tools(Sender(chain))
+        if name != "tool.call":
+            return bool(self.classic.hearers(name, sender))
+        return self.cores.checks_tools(sender) and (e is None or self.cores.may_check(sender, e))
 
     def unmatched(self, name: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
         """The event for core if no hook can match it. None sends it through the mods, be it
@@ -127,11 +134,15 @@ class Gateway:
         bottom = self.cores.bottom_for(event, core, sender)
         try:
             if name == "session.end":
-                ending = Ending(self.facts, bottom, self.ids)
+                ending = Ending(self.facts, self.classic, bottom, self.ids)
                 result = await ending.run(self.dispatcher, self.callbacks.tasks, e, sender)
             else:
                 emit = into and _handing_to(into)
                 result = await self.dispatcher.raise_event(event, e, bottom, sender, emit)
+                if name == "turn.complete" and self.classic.hearers(name, sender):
+                    result = await self.classic.complete_turn(sender, e.data, result)
+                elif findings.comments:
+                    result = without_stale_comments(result, findings)
         except Rejected as rejected:
             raise _error(chain, event, rejected, findings) from None
         finally:
@@ -150,7 +161,9 @@ class Gateway:
         route = chain.route(event, None, ROOT)
         if event.stream or event.name in _NO_FAST_PATH or route.matchers.always:
             return _FastPath(chain, None, None)
-        if self.dispatcher.is_witnessed(event.name):
+        if self.dispatcher.is_witnessed(event.name) or self.classic.hearers(
+            event.name, Sender(chain)
+        ):
             return _FastPath(chain, None, None)
         if event.name == "tool.call" and self.cores.checks_tools(Sender(chain)):
             return _FastPath(chain, None, None)

@@ -142,6 +142,8 @@ class Loader:
             if is_new:
                 self.check_names(instance)
             faults += await self._raise_start(instance)
+            if _hooks(instance, "classic.SessionStart") and not (faults and instance.spec.refuses):
+                await parts.classic.start(member_of(instance), is_new=is_new)
         finally:
             parts.lineup.end_start(instance)
             del self._refused_hooks[instance]
@@ -214,7 +216,7 @@ class Loader:
 
     async def _raise_start(self, instance: Instance) -> list[str]:
         """Why its hooks failed, if they did."""
-        if not any(selects(hook.pattern, _START.name) for hook in instance.hooks):
+        if not _hooks(instance, _START.name):
             return []
         parts, trace = self._parts, Trace()
         folder = {"cwd": parts.cwd_for(instance.spec.grants)}
@@ -225,6 +227,10 @@ class Loader:
         except Rejected as rejected:
             return [str(rejected) or "it was rejected"]
         return [link.reason for link in trace.links if link.reason and link.outcome != "caught"]
+
+
+def _hooks(instance: Instance, event: str) -> bool:
+    return any(selects(hook.pattern, event) for hook in instance.hooks)
 
 
 def refuse(instance: Instance, faults: Iterable[object]) -> None:

@@ -16,12 +16,14 @@ from modhost._capabilities.capability import Context
 from modhost._capabilities.state import State
 from modhost._capabilities.table import answerer_for
 from modhost._dispatch.chain import StandIn
+from modhost._dispatch.classic import Classic
 from modhost._dispatch.cores import Cores
 from modhost._dispatch.defaults import SessionFacts
 from modhost._dispatch.dispatcher import Dispatcher
 from modhost._dispatch.drawings import Drawings, PacedRedraws, Redraws
 from modhost._dispatch.gateway import Gateway
 from modhost._dispatch.lineup import Lineup
+from modhost._dispatch.panes import Panes
 from modhost._dispatch.tools import ToolPipeline
 from modhost._dispatch.tracer import Tracer
 from modhost._instances.instance import CallServer, Instance
@@ -73,6 +75,7 @@ class SessionSettings:
     on_notice: Callable[[Notice], object] | None = None
     raises: frozenset[str] | None = None
     context: Value = _NO_CONTEXT
+    surface: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -107,6 +110,7 @@ class SessionParts:
             settings.ask is not None,
             services.tool_use_ids,
             settings.context,
+            settings.surface,
         )
         self.callbacks = callbacks = Callbacks(
             cores=dict(settings.cores),
@@ -124,7 +128,9 @@ class SessionParts:
         self.dispatcher = Dispatcher(limits, services.ids, services.tracer)
         self.drawings = Drawings()
         self.redraws = substitutes.redraws or PacedRedraws(callbacks, limits.redraws_per_second)
-        tools = ToolPipeline(self.dispatcher, callbacks, self.facts)
+        self.panes = Panes(callbacks)
+        self.classic = Classic(self.dispatcher, callbacks, self.facts)
+        tools = ToolPipeline(self.dispatcher, callbacks, self.facts, self.classic)
         self.cores = Cores(limits, callbacks, tools, self.drawings)
         self.gateway = Gateway(
             limits=limits,
@@ -134,6 +140,7 @@ class SessionParts:
             lineup=self.lineup,
             dispatcher=self.dispatcher,
             cores=self.cores,
+            classic=self.classic,
             drawings=self.drawings,
             ids=services.ids,
         )
@@ -162,6 +169,8 @@ class SessionParts:
         self.lineup.remove(name)
         self._state.forget(name)
         self._made_once.pop(name, None)
+        self.panes.on_gone(name)
+        self.classic.forget(name)
 
     def close(self) -> None:
         for instance in list(self.instances.values()):
@@ -187,6 +196,7 @@ class SessionParts:
             state=self._state,
             lineup=self.lineup,
             redraws=self.redraws,
+            panes=self.panes,
             callbacks=self.callbacks,
             dispatcher=self.dispatcher,
             cores=self.cores,
@@ -204,3 +214,5 @@ class SessionParts:
 
     def forget(self, instance: Instance) -> None:
         self.instances.pop(instance.number, None)
+        if self.panes.of(instance.name) and self.lineup.chain.named(instance.name) is None:
+            self.panes.on_gone(instance.name)  # Its first load has failed.

@@ -18,6 +18,7 @@ from modhost._base.records import Caller, Trace
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import unsendable
 from modhost._dispatch.dispatcher import above
+from modhost._dispatch.ending import ENDINGS
 from modhost._dispatch.gateway import Into, refusal_without
 from modhost._instances.instance import Instance
 from modhost._instances.program import ModSource, ModSpec
@@ -28,7 +29,6 @@ from modhost._lifecycle.loading import Loader
 from modhost._lifecycle.parts import Services, SessionParts, SessionSettings, Substitutes
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.process import Process
-from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import InvalidShape, screened
 from modhost_abi.wire.records import USER, Failure
 
@@ -187,11 +187,11 @@ class SessionState:
             lambda trace: self.dispatch(name, fields, core, trace, into),
         )
 
-    def hears(self, name: str) -> bool:
+    def hears(self, name: str, fields: Mapping[str, Any] | None = None) -> bool:
         """False only if no hook, and no core of the session's, can run for this event."""
         if self.closed or self.is_behind or self._reviving is not None or not self._process.alive:
             return True
-        return self._gateway.hears(name)
+        return self._gateway.hears(name, fields)
 
     async def catch_up(self) -> None:
         """Return once the worker has run all that this tenant has sent it so far."""
@@ -302,6 +302,7 @@ class SessionState:
         else:
             self._mods[mod.spec.name] = mod
             self.integration.report(mod.spec.name)
+            self.parts.panes.on_loaded(mod.spec.name)
         if reason and self.keeper is not None:
             self.keeper.on_failure(mod.instance.caller, reason)
         if self._on_status is not None:
@@ -389,7 +390,8 @@ class SessionState:
         if self.closed or self._entrance.pid != os.getpid():
             return
         try:
-            heard = self.parts.lineup.chain.route(EVENTS["session.end"], None, ROOT).stops
+            chain = self.parts.lineup.chain
+            heard = any(chain.route(event, None, ROOT).stops for event in ENDINGS)
             if heard and not self._ended:
                 # Mods save their work here, so it outlasts a cancellation and a respawn.
                 with anyio.CancelScope(shield=True):

@@ -19,7 +19,10 @@ from modhost._tenants.setups import HOSTS_FAULT, Setup
 from modhost_abi.events.event import Event
 
 # The host's own answers to these stay inside the session. A provider's might not.
-_CONTAINED = ("store", "state", "clock", "env", "ui", "command", "tool", "session")
+_CONTAINED = (
+    *("store", "state", "clock", "env", "ui", "command", "tool", "session"),
+    *("prompt", "audio", "theme", "settings"),
+)
 _NOT_MADE = "a trial load or a shadow makes no call with an outside effect"
 
 
@@ -39,7 +42,7 @@ def open_inert(
         added = name in call.sender.chain.added and not context.callbacks.provider_of(name)
         if spec.version is None or added:
             return answerer_for(capability, context, call, event)
-        if event.op and capability.answer and name.partition(".")[0] in _CONTAINED:
+        if capability.answer and name != "ui.ask" and name.partition(".")[0] in _CONTAINED:
             return capability.answer
         on_blocked(context.caller, name)
         raise CallError(_NOT_MADE, "unavailable")

@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from modhost._base.errors import InvalidValue
@@ -22,6 +24,7 @@ class _Escape(BaseException):
 
 async def call_tool(
     dispatch: Callable[[dict[str, Any], Run | None], Awaitable[Any]],
+    hears: Callable[[dict[str, Any]], bool],
     name: str,
     arguments: Mapping[str, Any],
     run: Run | None,
@@ -32,7 +35,8 @@ async def call_tool(
     signals: Errors,
     several_hear: Callable[[], bool],
 ) -> dict[str, Any]:
-    """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`."""
+    """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`, and
+    `hears(e)` is false if no hook could run for it."""
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
     given = dict(arguments)
@@ -67,6 +71,8 @@ async def call_tool(
         return {"result": view.shown, "isError": True} if failed else {"result": view.shown}
 
     e = {**flattened(sent.shown), "tool": name} | ({"tool_use_id": id} if id else {})
+    if run is not None and not hears(e):
+        return await _unheard(dispatch, name, partial(run, sent.original()))
     try:
         answer = _with_originals(await dispatch(e, run and core), runs)
     except _Escape as escape:
@@ -77,6 +83,29 @@ async def call_tool(
         if notes := answer.get("context"):
             error = reworded(error, "\n\n".join([str(error), *notes]))
     raise error
+
+
+async def _unheard(
+    dispatch: Callable[[dict[str, Any], Run | None], Awaitable[Any]],
+    name: str,
+    run: Callable[[], Any],
+) -> dict[str, Any]:
+    """Values that no mod sees are held to no limit, so they stay out of the dispatch. That is
+    still made, for the session's quota and its telemetry."""
+    outputs = []
+
+    async def core(e: dict[str, Any]) -> dict[str, Any]:
+        output = run()
+        outputs.append(await output if inspect.isawaitable(output) else output)
+        return {"result": None}
+
+    await dispatch({"tool": name}, core)
+    [output] = outputs
+    if isinstance(output, Shown):
+        return {"result": output.original} | ({"isError": True} if output.is_error else {})
+    with suppress(InvalidValue):  # What cannot be shown holds no `Shown` either.
+        output = View(output).original()
+    return {"result": output}
 
 
 def _final(sent: View, rewritten: dict[str, Any], schema: Schema | None) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class Turn:
         self.id = id
         self.answer = ""  # The latest step's text.
         self.dropped: PromptDropped | None = None  # The latest prompt's refusal.
+        self.follow_up: str | None = None  # Once complete: what a `classic.Stop` hook asks for.
         self._mods = mods
         self._conversation = conversation
         self._on_end = on_end
@@ -182,7 +183,9 @@ class Turn:
         }
         if self._usage:
             e["usage"] = {name: self._usage[name] for name in TOKENS} | {"model": self._model}
-        return str((await self._mods.dispatch("turn.complete", e))["text"])
+        result = await self._mods.dispatch("turn.complete", e)
+        self.follow_up = result.get("followUp")
+        return str(result["text"])
 
     async def fail(self, error: BaseException) -> None:
         """Complete a turn that `error` ends. Mods have a moment to hear of a cancelled one."""

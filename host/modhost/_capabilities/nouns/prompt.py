@@ -1,7 +1,8 @@
-"""`$.prompt`: a mod's own prompts, and the system prompt."""
+"""`$.prompt`: a mod's own prompts, the system prompt, and the box in which a person types."""
 
 from modhost._capabilities.capability import Capability, Context, Fields
 from modhost._capabilities.completing import signed, signed_outside_commands
+from modhost._capabilities.cosmetic import always, noticed
 from modhost._capabilities.embedder import embedder_for
 from modhost_abi.events.calls import plain_prompt
 
@@ -16,6 +17,8 @@ async def _with_model(context: Context, e: Fields) -> Fields:
 CAPABILITIES = {
     "submit": Capability(complete=signed_outside_commands, recheck=plain_prompt, once=True),
     "compose": Capability(add_facts=_with_model),
-    "fill": Capability(complete=signed),
-    "suggest": Capability(complete=signed),
+    "fill": noticed(lambda told: {"isFilled": told}, signed),
+    "suggest": noticed(lambda told: {"isShown": told}, signed),
+    "read": always({"text": "", "cursor": 0}),
+    "paint": always({"isPainted": False, "text": "", "cursor": 0}),
 }

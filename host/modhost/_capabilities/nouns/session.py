@@ -48,8 +48,10 @@ CAPABILITIES = {
     "cwd": _FOLDER,
     "root": _FOLDER,
     "version": Capability(lambda context, call, e: _version()),
-    "surfaces": Capability(lambda context, call, e: encode([])),
-    "surface": Capability(lambda context, call, e: Value(b"null")),
+    "surfaces": Capability(
+        lambda context, call, e: encode([*filter(None, [context.facts.surface])])
+    ),
+    "surface": Capability(lambda context, call, e: encode(context.facts.surface)),
     "messages": Capability(provided=_latest_messages),
     "send": Capability(complete=signed),
     "append": Capability(complete=_as_note, recheck=plain_note),

@@ -1,6 +1,7 @@
-"""`$.settings`: the embedder's settings."""
+"""`$.settings`: the embedder's settings. Without a provider there are none."""
 
-from modhost._capabilities.capability import Capability, Context, Fields
+from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
+from modhost._capabilities.cosmetic import tell
 from modhost._capabilities.table import value_in
 from modhost_abi.values import Value
 
@@ -11,4 +12,9 @@ def _setting(context: Context, e: Fields, answer: Fields) -> Value | None:
     return value_in(context, e, answer)
 
 
-CAPABILITIES = {"read": Capability(resolve=_setting)}
+def _none(context: Context, call: ApiCall, e: Fields) -> Value | None:
+    tell(context, call, e)
+    return context.value({})
+
+
+CAPABILITIES = {"read": Capability(_none, resolve=_setting)}

@@ -1,15 +1,19 @@
-"""`$.ui`: messages and questions for a person."""
+"""`$.ui`: messages, questions and panes for a person."""
 
+import re
 import time
 
 from modhost._base.errors import CallError
 from modhost._base.records import Question
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost._capabilities.completing import signed, with_tool_use_id
+from modhost._capabilities.cosmetic import always, noticed, plain_details
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import Value, encode
 
 _TEXT_CHARACTERS = 10_000
+_PANE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MOST_PANES = 16  # Of one mod.
 _TOAST_MS = 4_000
 _LONGEST_TOAST_MS = 60_000
 _LATEST_NOTIFICATION_MS = 7 * 24 * 3_600_000
@@ -19,12 +23,8 @@ def show(context: Context, call: ApiCall, e: Fields) -> Value | None:
     """`ui.log`, `ui.toast`, `ui.status` and `ui.notify`."""
     reporter, kind = context.reporter, call.name.removeprefix("ui.")
     text, e = (e.get("text") or "")[:_TEXT_CHARACTERS], _timed(kind, e)
-    details = {
-        name: reporter.hide(value[:200]) if isinstance(value, str) else value
-        for name, value in e.items()
-        if name != "text" and name in EVENTS[call.name].fields.types
-        if isinstance(value, str | int | float)
-    }
+    known = EVENTS[call.name].fields.types.keys() - {"text"}
+    details = plain_details(context, {name: part for name, part in e.items() if name in known})
     if room := reporter.has_room_for(len(text)):
         reporter.say(kind, text, **details)
     if kind != "notify":
@@ -92,11 +92,50 @@ def _own_element(context: Context, call: ApiCall, e: Fields) -> Fields:
     return signed(context, call, e | element)
 
 
+def _open(context: Context, call: ApiCall, e: Fields) -> Value:
+    panes, mod, id = context.panes, context.caller.mod, e["id"]
+    if not _PANE_ID.fullmatch(id):
+        raise CallError("a pane's id is 1 to 64 letters, digits, _ and -", "invalid")
+    if (owner := panes.owner_of(id)) not in (None, mod):
+        return encode({"isPlaced": False, "reason": f"{owner} has a pane with that id"})
+    if owner is None and len(panes.of(mod)) >= _MOST_PANES:
+        raise CallError(f"a mod may have {_MOST_PANES} panes open; close one first", "limit")
+    pane = plain_details(context, e | {"title": e.get("title") or id}) | {"id": id, "plugin": mod}
+    if not context.reporter.has_room_for(len(encode(pane))):
+        raise CallError("past Limits.log_bytes_per_second", "limit")
+    panes.open({"title": id} | pane, is_loaded=context.lineup.chain.named(mod) is not None)
+    return encode({"isPlaced": True})
+
+
+def _close(context: Context, call: ApiCall, e: Fields) -> None:
+    if context.panes.owner_of(e["id"]) == context.caller.mod:
+        context.panes.close(e["id"])
+
+
+def _panes(context: Context, call: ApiCall, e: Fields) -> Value:
+    state = {"isPlaced": True, "isShown": True, "isFocused": False}
+    own = context.panes.of(context.caller.mod)
+    return encode([{"id": pane["id"], "title": pane["title"]} | state for pane in own])
+
+
+def _copied(told: bool) -> Fields:
+    return {"isCopied": told} | ({} if told else {"reason": "unavailable"})
+
+
 CAPABILITIES = {
     **dict.fromkeys(("log", "toast", "status", "notify"), Capability(show)),
     "invalidate": Capability(invalidate),
     "ask": Capability(ask, sealed=True, complete=with_tool_use_id, resolve=_answer_in),
-    "focus": Capability(complete=_own_element),
-    "scroll": Capability(complete=signed),
-    "close": Capability(complete=lambda context, call, e: e | {"origin": {"kind": "plugin"}}),
+    "open": Capability(_open),
+    "close": Capability(
+        _close, complete=lambda context, call, e: e | {"origin": {"kind": "plugin"}}
+    ),
+    "panes": Capability(_panes),
+    "focus": noticed(lambda told: {}, _own_element),
+    "scroll": always({}, signed),
+    "blit": always({}),
+    "selection": always(None),
+    "copy": noticed(_copied),
+    "notice": noticed(),
+    "cancelNotify": noticed(lambda told: {"isSent": told}),
 }

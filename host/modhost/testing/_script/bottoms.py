@@ -1,4 +1,4 @@
-"""What lies below a test's stubs. No tool, model, file, process, store or clock does."""
+"""What lies below a test's stubs. No tool, model, file or process does."""
 
 from uuid import uuid4
 
@@ -11,6 +11,12 @@ from modhost_abi.wire.records import Rejection
 
 _REAL = ("state.get", "state.set", "ui.invalidate")
 
+# What every host answers by itself, with no effect outside the session.
+_OF_ANY_HOST = (
+    *("ui.", "session.", "prompt.", "audio.", "theme.", "settings.", "command.", "tool."),
+    *("store.", "clock.now"),
+)
+
 
 def rejected(why: str) -> Rejected:
     return Rejected(Rejection("HooksError", why))
@@ -22,6 +28,15 @@ def answerer_for_test(
     if event.name in _REAL or event.name in call.sender.chain.added:
         return answerer_for(capability, context, call, event)
     return lambda context, call, e: bottom(event.name, encode(e), None)
+
+
+def answerer_as_in_a_host(
+    capability: Capability, context: Context, call: ApiCall, event: Event
+) -> Answerer:
+    """Where a failure refuses, a guard must not fail for want of a stub that no host needs."""
+    if capability.answer is not None and call.name.startswith(_OF_ANY_HOST):
+        return capability.answer
+    return answerer_for_test(capability, context, call, event)
 
 
 async def bottom(name: str, e: Value, emit: Emit | None) -> Value:

@@ -8,9 +8,10 @@ import anyio
 import msgspec
 
 from modhost._base.errors import LoadError, ModhostError
+from modhost._base.records import Trace
 from modhost._dispatch.defaults import classic_envelope
 from modhost._dispatch.dispatcher import Sender
-from modhost._dispatch.host_dispatch import Emit, Rejected
+from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, Rejected
 from modhost._instances.instance import CallServer, Instance
 from modhost._lifecycle.parts import SessionParts
 from modhost.testing._script import bottoms
@@ -39,6 +40,8 @@ class RunningFile(Protocol):
     overdue: anyio.Event
 
     async def load(self, done: anyio.Event) -> None: ...
+
+    def check_start(self, trace: Trace) -> None: ...
 
 
 class NoticedCalls:
@@ -153,12 +156,21 @@ class FileCalls(NoticedCalls):
         try:
             if name == "ui.render":
                 return await render(parts, e.data)
+            if name == "session.start":
+                return await self._start(event, e, bottom, sender)
             if name in _ACTIONS:
                 bottom = partial(self._act, name)
             return await dispatcher.raise_event(event, e, bottom, sender, into)
         finally:
             if self._settling.is_stirred and id in self._scopes:
                 await self._settling.after_event()
+
+    async def _start(self, event: Event, e: Value, bottom: Bottom, sender: Sender) -> Value:
+        traced = sender._replace(findings=Findings(trace := Trace()))
+        try:
+            return await self._file.parts.dispatcher.raise_event(event, e, bottom, traced)
+        finally:
+            self._file.check_start(trace)
 
     async def _act(self, name: str, e: Value, emit: Emit | None) -> Value:
         parts = self._file.parts

@@ -8,7 +8,7 @@ import msgspec
 from modhost._base.errors import LoadError
 from modhost._base.grants import Grants
 from modhost._base.raised import RAISED_BY_HAND
-from modhost._base.records import Notice, Tier
+from modhost._base.records import Notice, Tier, Trace
 from modhost._dispatch.chain import Chain, StandIn
 from modhost._dispatch.dispatcher import Sender
 from modhost._dispatch.member import member_of
@@ -49,7 +49,8 @@ class TestSession:
         self.tenant, supervised = supervisor.place("test", None)
         self.screen = Screen()
         substitutes = Substitutes(
-            find_answerer=bottoms.answerer_for_test,
+            find_answerer=bottoms.answerer_as_in_a_host if strict else bottoms.answerer_for_test,
+            space_for=lambda spec: services.store.space("test", f"{spec.id}-{self._test_number}"),
             wrap_calls=self._wrap_calls,
             redraws=self.screen,
             stand_in=StandIn(TEST_MOD, self._pipeline_stop),
@@ -64,6 +65,7 @@ class TestSession:
         self.loading: anyio.Event | None = None
         self.overdue = anyio.Event()
         self._strict = strict
+        self._test_number = 0  # Names the running test, so that each has stores of its own.
         self._cast: Cast | LoadError = ()
         self._mods: dict[str, LoadedMod] = {}
 
@@ -107,6 +109,7 @@ class TestSession:
         self.tenant.forgive()
         self.loading = None
         await self.settling.settle()  # No stub of the next test may hear the last one's events.
+        self._test_number = next(self.services.ids)
         self._cast, self.load_error, self.overdue = cast, None, anyio.Event()
         self.settling.seconds = 0
 
@@ -144,6 +147,14 @@ class TestSession:
         refuse(stubs, registration_faults(stubs, stubs.hooks))
         await admission.admit(stubs.spec, self.parts.lineup, self.parts.dispatcher)
         self.parts.lineup.put(member_of(stubs))
+
+    def check_start(self, trace: Trace) -> None:
+        """A host does not load a guard whose `session.start` fails."""
+        for link in trace.links if self._strict else ():
+            mod = self._mods.get(link.mod)
+            if mod and mod.spec.refuses and link.reason and link.outcome != "caught":
+                self.load_error = LoadError(f"{link.mod}: its session.start failed: {link.reason}")
+                raise self.load_error
 
     def _unload_mods(self) -> None:
         for mod in reversed(list(self._mods.values())):

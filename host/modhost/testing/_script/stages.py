@@ -43,7 +43,7 @@ class _PipelineLink(Link):
     async def work(self) -> None:
         with self._scope:
             try:
-                outcome = await self._cores.run_tool(self._sender, self.e, self._below)
+                outcome = await self._cores.run_tool(self._sender, self.e, self._below, [])
             except Rejected as rejected:
                 self.finish(rejected.rejection)
             else:

@@ -103,6 +103,9 @@ class Calls:
                 (scan.env_reads if name == "env.get" else scan.env_writes).append(variable)
         elif name in ("state.get", "state.set"):
             self._record_state(name, first)
+        elif name in ("process.run", "process.spawn"):
+            for init in call.arguments[1:2] if name == "process.run" else first:
+                scan.child_env += self._resolver.keys(init, "env")
         elif name in ("command.register", "tool.register") and first:
             names = scan.commands if name == "command.register" else scan.tools
             names += self._resolver.strings(first[0], "name")

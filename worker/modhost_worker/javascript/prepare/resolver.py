@@ -54,6 +54,13 @@ class Resolver:
         found = (literals.string(value) for value in values if isinstance(value, Node))
         return [text for text in found if text is not None]
 
+    def keys(self, expression: Node, key: str) -> list[str]:
+        """The keys that are written out in the objects that this member of an object may be."""
+        values = list(self._members(self.possible(expression), key, 0))
+        objects = (each for each in values if isinstance(each, Node) and each.kind == "object")
+        found = (literals.key(member) for each in objects for member in each.children)
+        return [name for name in found if name is not None]
+
     def data(self, expression: Node) -> Any:
         """The expression as plain data, or None unless all of it is certain."""
         self._steps = _STEPS

@@ -15,7 +15,7 @@ Visit = Callable[[Tree, ast.Name], None]
 
 _MOST_PROBLEMS = 50
 _PROBLEM_FIELDS = "warning", "unless", "file", "line", "message"  # Sorted so, the gravest lead.
-_LISTS = "calls env_reads env_writes state_reads state_writes commands tools next_to"
+_LISTS = "calls env_reads env_writes child_env state_reads state_writes commands tools next_to"
 _IN_FULL = "write each call in full, as {0}.noun.method(...)"
 _OWN_FUNCTION = "a function or method defined in this mod's files"
 _NO_ANSWER = (
@@ -275,6 +275,12 @@ class Scanner:
                 self._problem(tree, call, message, "calls")
             else:
                 found[access].add(reference)
+        elif name in ("process.run", "process.spawn"):
+            init = (
+                argument(call, 1, "init") if name == "process.run" else argument(call, 0, "input")
+            )
+            found["child_env"] |= self._values.keys(tree, call, "env")
+            found["child_env"] |= self._values.keys(tree, init, "env")
         elif name in ("command.register", "tool.register"):
             found[f"{noun}s"] |= {self._values.field(tree, call, "name")} - {None}
 

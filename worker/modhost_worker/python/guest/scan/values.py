@@ -226,6 +226,22 @@ class Values:
 
     def field(self, tree: Tree, node: Any, key: str) -> str | None:
         """Read one literal string from a dict display, or from the keywords of a call."""
+        tree, pairs = self._pairs(tree, node)
+        for name, value in reversed(pairs):
+            if name == key:
+                return string(self.constant(tree, value)[1])
+            if name is None and (found := self.field(tree, value, key)) is not None:
+                return found
+        return None
+
+    def keys(self, tree: Tree, node: Any, key: str) -> set[str]:
+        """The literal keys of the dict that lies under `key` in such a display or call."""
+        tree, pairs = self._pairs(tree, node)
+        inner = (self._pairs(tree, value)[1] for name, value in pairs if name == key)
+        return {name for each in inner for name, _ in each if name}
+
+    def _pairs(self, tree: Tree, node: Any) -> tuple[Tree, list[tuple[str | None, ast.expr]]]:
+        """A key of None stands for what is spread in, and "" for one that is no literal."""
         tree, node = self.constant(tree, node)
         pairs: list[tuple[str | None, ast.expr]] = []
         if type(node) is ast.Dict:
@@ -237,12 +253,7 @@ class Values:
             pairs = [(None, given) for given in node.args[:1]]
             pairs += [(keyword.arg, keyword.value) for keyword in node.keywords]
         self.spend(len(pairs))
-        for name, value in reversed(pairs):
-            if name == key:
-                return string(self.constant(tree, value)[1])
-            if name is None and (found := self.field(tree, value, key)) is not None:
-                return found
-        return None
+        return tree, pairs
 
 
 def argument(call: ast.Call, position: int | None, name: str) -> ast.expr | None:

@@ -1,0 +1,50 @@
+"""The calls that need a screen or a speaker. Without a provider, the embedder gets a notice."""
+
+from collections.abc import Callable
+
+from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
+from modhost_abi.values import Value
+
+_TEXT_CHARACTERS = 10_000
+_DETAIL_CHARACTERS = 200
+_MOST_DETAILS = 16
+
+
+def plain_details(context: Context, fields: Fields) -> Fields:
+    """The fields that are short text, numbers or booleans."""
+    hide = context.reporter.hide
+    plain = [(k, v) for k, v in fields.items() if isinstance(v, str | int | float) and len(k) < 40]
+    return {
+        hide(name): hide(value)[:_DETAIL_CHARACTERS] if isinstance(value, str) else value
+        for name, value in plain[:_MOST_DETAILS]
+    }
+
+
+def tell(context: Context, call: ApiCall, e: Fields) -> bool:
+    """Send a notice whose kind is the call's name, less `ui.`. True if the embedder gets it."""
+    reporter = context.reporter
+    text = reporter.hide(e["text"])[:_TEXT_CHARACTERS] if isinstance(e.get("text"), str) else ""
+    if context.callbacks.on_notice is None or not reporter.has_room_for(len(text)):
+        return False
+    fields = {name: part for name, part in e.items() if name not in ("text", "kind", "self")}
+    reporter.say(call.name.removeprefix("ui."), text, **plain_details(context, fields))
+    return True
+
+
+def noticed(
+    value: Callable[[bool], object] = lambda told: None,
+    complete: Callable[[Context, ApiCall, Fields], Fields] | None = None,
+) -> Capability:
+    """`value(told)` is the call's value, given whether the embedder got the notice."""
+
+    def answer(context: Context, call: ApiCall, e: Fields) -> Value | None:
+        return context.value(value(tell(context, call, e)))
+
+    return Capability(answer, complete=complete)
+
+
+def always(
+    value: object, complete: Callable[[Context, ApiCall, Fields], Fields] | None = None
+) -> Capability:
+    """For a call that comes too often, or means too little, to be worth a notice."""
+    return Capability(lambda context, call, e: context.value(value), complete=complete)

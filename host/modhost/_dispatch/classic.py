@@ -1,0 +1,207 @@
+"""Raises `classic.*` events from the host's own, and gives their answers their effect.
+
+Those around a prompt or a tool are raised beneath the mods' other hooks, so they hear no prompt
+that a guard has dropped or redacted, and what they make of a result passes every redactor.
+"""
+
+from collections.abc import Set
+from typing import Any
+
+from modhost._base.callbacks import Callbacks
+from modhost._base.records import Notice
+from modhost._dispatch.arguments import arguments_of
+from modhost._dispatch.chain import Chain
+from modhost._dispatch.defaults import SessionFacts, classic_envelope, completed
+from modhost._dispatch.dispatcher import Dispatcher, Sender
+from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, constant
+from modhost._dispatch.member import Member
+from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.classic import RAISED_BY, context_of, new_output, refuses
+from modhost_abi.events.event import Event
+from modhost_abi.events.fields import same
+from modhost_abi.values import Value, encode
+
+_NO_SAY = constant({})
+_SUBMIT, _START = EVENTS["prompt.submit"], EVENTS["classic.SessionStart"]
+_RAISES: dict[str, list[Event]] = {"prompt.submit": [_START]}  # Its context waits for a prompt.
+for _name, _cause in RAISED_BY.items():
+    _RAISES.setdefault(_cause, []).append(EVENTS[_name])
+_NOBODY: Set[int] = frozenset()
+_MOST_FOLLOW_UPS = 8  # In a row, so that no mod keeps an agent working for ever.
+
+_Fields = dict[str, Any]
+
+
+def tool_fields(call: _Fields) -> _Fields:
+    """A `tool.call` event, as the classic events after `PreToolUse` spell it."""
+    fields = {"tool_name": call.get("tool"), "tool_input": arguments_of(call)}
+    return fields | {"tool_use_id": call.get("tool_use_id")} | _agent(call)
+
+
+class Classic:
+    """One session's."""
+
+    __slots__ = ("_callbacks", "_dispatcher", "_facts", "_follow_ups", "_heard", "_opening")
+
+    def __init__(self, dispatcher: Dispatcher, callbacks: Callbacks, facts: SessionFacts) -> None:
+        self._callbacks = callbacks
+        self._dispatcher = dispatcher
+        self._facts = facts
+        self._follow_ups = 0
+        self._heard: tuple[Chain | None, bool] = None, False  # Whether that chain hooks any at all.
+        self._opening: dict[str, list[str]] = {}  # By mod, the context for the next prompt.
+
+    def hearers(self, name: str, sender: Sender) -> Set[int]:
+        """The environments that hook a classic event which the event `name` raises."""
+        chain, events = sender.chain, _RAISES.get(name)
+        if events is None:
+            return _NOBODY
+        if self._heard[0] is not chain:
+            patterns = (hook.pattern for member in chain.members for hook in member.hooks)
+            self._heard = chain, any(each.startswith(("classic.", "*", "!")) for each in patterns)
+        if not self._heard[1]:
+            return _NOBODY
+        routes = (chain.route(event, sender.origin, sender.ancestry) for event in events)
+        return {number for route in routes for number in route.instances}
+
+    async def ask(self, sender: Sender, name: str, fields: _Fields) -> _Fields:
+        event = EVENTS[f"classic.{name}"]
+        if not sender.chain.route(event, sender.origin, sender.ancestry).stops:
+            return {}
+        e = encode(classic_envelope(self._facts, event.name, fields))
+        answer: _Fields = (await self._dispatcher.raise_event(event, e, _NO_SAY, sender)).data
+        return answer
+
+    async def start(self, member: Member, *, is_new: bool) -> None:
+        """For one mod, after its `session.start`. A fresh instance resumes, and adds no context."""
+        source = {"source": "startup" if is_new else "resume"}
+        e = encode(classic_envelope(self._facts, _START.name, source))
+        answer = await self._dispatcher.raise_among([member], _START, e, _NO_SAY)
+        if is_new and (notes := context_of(answer.data)):
+            self._opening[member.name] = notes
+
+    def forget(self, mod: str) -> None:
+        self._opening.pop(mod, None)
+
+    # The bottoms
+
+    async def submit(self, core: Bottom, sender: Sender, e: Value, emit: Emit | None) -> Value:
+        answer = await self.ask(sender, "UserPromptSubmit", {"prompt": e.data.get("text", "")})
+        if refuses(answer):
+            return _refusal("drop", _why(answer), answer)
+        notes = context_of(answer)
+        if sender.origin is None:
+            opening, self._opening = self._opening, {}
+            loaded = (each for mod, each in opening.items() if sender.chain.named(mod))
+            notes[:0] = [note for each in loaded for note in each]
+        if notes and (notes := await self._screened(sender, notes)):
+            e = encode(e.data | {"context": [*(e.data.get("context") or ()), *notes]})
+        return await core(e, emit)
+
+    async def compact(self, core: Bottom, sender: Sender, e: Value, emit: Emit | None) -> Value:
+        trigger = {"trigger": "auto" if e.data.get("trigger") == "auto" else "manual"}
+        instructions = {"custom_instructions": e.data.get("instructions")}
+        if refuses(answer := await self.ask(sender, "PreCompact", trigger | instructions)):
+            return _refusal("skip", _why(answer), answer)
+        result = await core(e, emit)
+        if isinstance(result.data, dict) and "messages" in result.data:
+            await self.ask(sender, "PostCompact", trigger | {"compact_summary": ""})
+        return result
+
+    async def run_tool(self, tool: Bottom, sender: Sender, e: Value) -> Value:
+        fields = tool_fields(e.data)
+        try:
+            result = await tool(e, None)
+        except Exception:  # Its text is for no mod.
+            await self.ask(sender, "PostToolUseFailure", fields | {"error": "the tool failed"})
+            raise
+        outcome = result.data
+        if not isinstance(outcome, dict) or "result" not in outcome:
+            return result
+        if outcome.get("isError"):
+            error = outcome["result"]
+            fields["error"] = error if isinstance(error, str) else encode(error).decode()
+            answer = await self.ask(sender, "PostToolUseFailure", fields)
+        else:
+            fields["tool_response"] = outcome["result"]
+            answer = await self.ask(sender, "PostToolUse", fields)
+        if refuses(answer):
+            why = f"{fields['tool_name']} ran, and a mod withheld its result: {_why(answer)}"
+            return _refusal("deny", why, answer)
+        if (output := new_output(answer)) is not None:
+            kept = {name: part for name, part in outcome.items() if name not in ("text", "ref")}
+            result = encode(kept | {"result": output})
+        if (notes := context_of(answer)) and sender.findings is not None:
+            sender.findings.comments += ((result.data["result"], notes),)
+        return with_context(result, notes)
+
+    # After the chain
+
+    async def complete_turn(self, sender: Sender, e: _Fields, result: Value) -> Value:
+        """A `Stop` hook that blocks wants the agent to go on, which is the embedder's to do."""
+        fields = {"last_assistant_message": e.get("answer", "")} | _agent(e)
+        if e.get("reason") == "error":
+            await self.ask(sender, "StopFailure", fields | {"error": "unknown"})
+        if e.get("isAborted") or e.get("reason") in ("error", "aborted"):
+            return result
+        fields["stop_hook_active"] = self._follow_ups > 0
+        answer = await self.ask(
+            sender, name := "SubagentStop" if "agentId" in e else "Stop", fields
+        )
+        goes_on = answer.get("block") and not answer.get("preventContinuation")
+        if not goes_on or "failure" in answer or self._follow_ups >= _MOST_FOLLOW_UPS:
+            self._follow_ups = 0
+            return result
+        self._follow_ups += 1
+        hooked = sender.chain.route(EVENTS[f"classic.{name}"], None, sender.ancestry).instances
+        mods = ", ".join(instance.name for instance in hooked.values())
+        self._callbacks.notify(Notice("followUp", mods, answer["block"]))
+        given = result.data if isinstance(result.data, dict) else {}
+        return encode(given | {"followUp": answer["block"]})
+
+    async def _screened(self, sender: Sender, notes: list[str]) -> list[str]:
+        """Other mods' `prompt.submit` hooks have run by now, so they get the context as a prompt
+        of its own, which no model is asked."""
+        guards = sender.chain.route(_SUBMIT, sender.origin, sender.ancestry).instances
+        if not guards or len({*guards, *self.hearers(_SUBMIT.name, sender)}) == 1:
+            return notes
+        passed: list[str] = []
+
+        async def keep(e: Value, emit: Emit | None) -> Value:
+            passed.append(e.data["text"])
+            return encode({"text": passed[-1]})
+
+        fields = {"text": "\n\n".join(notes), "origin": {"kind": "plugin"}, "isMeta": True}
+        e = encode(completed(self._facts, _SUBMIT.name, fields))
+        answer = await self._dispatcher.raise_event(_SUBMIT, e, keep, sender)
+        return [] if "drop" in answer.data else list(filter(None, passed[-1:]))
+
+
+def with_context(result: Value, notes: list[str]) -> Value:
+    if not notes or not isinstance(result.data, dict) or "result" not in result.data:
+        return result
+    return encode(result.data | {"context": [*(result.data.get("context") or ()), *notes]})
+
+
+def without_stale_comments(result: Value, findings: Findings) -> Value:
+    """Context that `PostToolUse` added may quote what a hook above then took out of the result."""
+    answer = result.data
+    if not isinstance(answer, dict) or not answer.get("context"):
+        return result
+    seen = findings.comments
+    stale = {n for output, notes in seen if not same(output, answer.get("result")) for n in notes}
+    rest = {name: part for name, part in answer.items() if name != "context"}
+    context = [note for note in answer["context"] if note not in stale]
+    return encode(rest | ({"context": context} if context else {}))
+
+
+def _agent(e: _Fields) -> _Fields:
+    return {"agent_id": e["agentId"]} if "agentId" in e else {}
+
+
+def _why(answer: _Fields) -> str:
+    return str(answer.get("block") or answer.get("stopReason") or "a mod stopped it")
+
+
+def _refusal(field: str, why: str, answer: _Fields) -> Value:
+    return encode({field: why} | ({"failure": answer["failure"]} if "failure" in answer else {}))
