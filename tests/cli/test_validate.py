@@ -185,6 +185,8 @@ def test_it_says_where_a_guard_would_never_run(write):
     _, said = validate(write("guard.py", f"{hook}def register(on):\n{hooks}"))
     assert "warning: no adapter raises agent.spawn" in said
     assert "FastMCP and the MCP proxy do not raise prompt.submit;" in said
+
+
 NEEDY = {
     "needy.js": """
         const env = { MODE: 'a' }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -10,8 +11,10 @@ from pathlib import Path
 import anyio
 import fastmcp
 import pytest
+import uvicorn
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
+from mcp.shared.exceptions import MCPError
 from mcp_types import ElicitResult
 
 from modhost.integrations.fastmcp import ModMiddleware
@@ -20,6 +23,17 @@ from support.tool_mods import SECRET
 
 pytestmark = pytest.mark.anyio
 
+READS = """
+    @on("mcp.*")
+    async def redact_reads(api, e, next):
+        if e.get("uri") == "note://root/key":
+            return {"deny": "Not that one."}
+        if "uri" in e:
+            answer = await next({"uri": e["uri"].replace("moved", "b")})
+        else:
+            answer = await next({**e, "arguments": {"topic": e["arguments"]["topic"].upper()}})
+        return json.loads(json.dumps(answer).replace("sk-12345", "[hidden]"))
+"""
 MODHOST = str(Path(sys.executable).with_name("modhost"))
 SERVER = [sys.executable, mcp_server.__file__]
 ECHO = """
@@ -33,6 +47,12 @@ for line in sys.stdin:
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 sys.exit(7)
 """
+
+
+@pytest.fixture(scope="module")
+def policy(policy):
+    policy.write_text(policy.read_text() + READS)
+    return policy
 
 
 def command(policy, *server):
@@ -138,6 +158,66 @@ async def test_the_proxy_lists_mods_tools_and_passes_the_rest_through(proxy):
     }
     assert (await proxy.read_resource("note://motd")).contents[0].text == "hello"
     assert texts(await proxy.call_tool("variable", {"name": "FLAVOUR"})) == ["mint"]
+
+
+@pytest.fixture(params=["middleware", "legacy", "modern"])
+async def client(request, sessions, proxies):
+    if request.param in proxies:
+        yield proxies[request.param]
+        return
+    server = mcp_server.make_server()
+    server.add_middleware(ModMiddleware(sessions["acme"]))
+    async with fastmcp.Client(server) as client:
+        yield client.session
+
+
+async def test_resources_and_prompts_pass_the_mods(client):
+    assert (await client.read_resource("note://a/key")).contents[0].text == "a [hidden]"
+    assert (await client.read_resource("note://moved/key")).contents[0].text == "b [hidden]"
+    prompt = await client.get_prompt("brief", {"topic": "cats"})
+    assert prompt.messages[0].content.text == "CATS [hidden]"
+    for uri, why in ("note://root/key", "Not that one"), ("note://lost/key", r"no \[hidden]"):
+        with pytest.raises(MCPError, match=why):
+            await client.read_resource(uri)
+
+
+@pytest.mark.parametrize("namespace", [None, "kid"])
+async def test_a_mods_tool_works_on_a_mounted_child(sessions, namespace):
+    async def choose(context):
+        return sessions[tenant]
+
+    child, parent = mcp_server.make_server(), fastmcp.FastMCP("parent")
+    child.add_middleware(ModMiddleware(choose))
+    parent.mount(child, namespace=namespace)
+    name = "_".join(filter(None, [namespace, "mcp__policy__greet"]))
+    for tenant, said, listed in ("acme", "Hello, Ada", 1), ("plain", "Unknown tool", 0):  # noqa: B007
+        async with fastmcp.Client(parent) as client:
+            assert said in texts(await client.call_tool_mcp(name, {"name": "Ada"}))[0]
+            assert [tool.name for tool in await client.list_tools()].count(name) == listed
+
+
+async def test_the_manuals_recipe_guards_a_remote_server(sessions):
+    page = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
+    recipe = {}
+    exec(page.split("### A remote server")[1].split("```python")[1].split("```")[0], recipe)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        remote = uvicorn.Server(
+            uvicorn.Config(mcp_server.make_server().http_app(), log_config=None)
+        )
+        async with anyio.create_task_group() as group:
+            group.start_soon(remote.serve, [listener])
+            try:
+                async with fastmcp.Client(recipe["guarded"](url, sessions["acme"])) as client:
+                    call = client.call_tool_mcp
+                    assert texts(await call("shell", {"command": "--force"})) == ["No force."]
+                    assert texts(await call("shell", {"command": SECRET})) == ["ran [hidden]"]
+                    assert texts(await call("broken", {})) == ["bad key [hidden]"]
+                    assert texts(await call("mcp__policy__greet", {"name": "A"})) == ["Hello, A"]
+                    assert (await client.read_resource("note://a/key"))[0].text == "a [hidden]"
+                    assert await history(call) == ["[hidden]"]
+            finally:
+                remote.should_exit = True
 
 
 async def test_a_mods_question_is_an_elicitation(proxy):

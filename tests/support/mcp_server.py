@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import anyio
 from fastmcp import Context, FastMCP
-from fastmcp.exceptions import ToolError
+from fastmcp.exceptions import ResourceError, ToolError
 from fastmcp.tools import ToolResult
 
 SECRET = "sk-12345"
@@ -66,6 +66,16 @@ def make_server():
     @server.resource("note://motd")
     def motd() -> str:
         return "hello"
+
+    @server.resource("note://{name}/key")
+    def key(name: str) -> str:
+        if name == "lost":
+            raise ResourceError(f"no {SECRET}")
+        return f"{name} {SECRET}"
+
+    @server.prompt
+    def brief(topic: str) -> str:
+        return f"{topic} {SECRET}"
 
     return server
 

@@ -12,6 +12,7 @@ import anyio
 import click
 
 from modhost._api.session import Session
+from modhost._base.records import Notice
 from modhost._cli.common import (
     TENANT,
     Setup,
@@ -21,10 +22,12 @@ from modhost._cli.common import (
     show_notice,
 )
 from modhost.integrations._mcp.pipes import Peer
-from modhost.integrations._mcp.proxy import Proxy
+from modhost.integrations._mcp.proxy import EVENTS, Proxy
 
-_GRACE_SECONDS = 1
-_LAST_ANSWERS_SECONDS = 30
+_GRACE_SECONDS = 0.8  # Twice this is under the two seconds that clients give a server to end.
+_LAST_ANSWERS_SECONDS = 30  # For the server, once the client has sent its last request.
+_LAST_RESULTS_SECONDS = 5  # For the mods, once the server has ended.
+_POLL_SECONDS = 0.01
 
 
 class _Command(click.Command):
@@ -44,8 +47,8 @@ class _Command(click.Command):
 def command(setup: Setup) -> None:
     """Put mods in front of a stdio MCP server.
 
-    Every tool call goes through the mods, and all else passes through. The server gets this
-    command's environment, folder and stderr.
+    Tools, resources and prompts go through the mods, and all else passes through. The server gets
+    this command's environment, folder and stderr.
     """
     if not (server := click.get_current_context().meta["server"]):
         raise click.UsageError("give the server's command after --, as in: -- python server.py")
@@ -58,58 +61,101 @@ def command(setup: Setup) -> None:
 
 
 async def _run(setup: Setup, server: Sequence[str], client: Peer) -> int:
-    with subprocess.Popen(server, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdin is not None and process.stdout is not None
-        upstream = Peer(process.stdout.fileno(), process.stdin.fileno())
-        proxy = Proxy(client, upstream, partial(say, err=True))
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals:
+        process = _Server(server)
         try:
-            async with (
-                setup.host(one_wall=None) as host,
-                host.session(TENANT, ask=proxy.questions.ask, on_notice=show_notice) as session,
-            ):
-                await setup.load(session)
-                await _relay(proxy, session)
+            async with anyio.create_task_group() as group:
+
+                async def serve() -> None:
+                    await _serve(setup, process, client)
+                    group.cancel_scope.cancel()
+
+                group.start_soon(serve)
+                await anext(signals)
+                group.cancel_scope.cancel()
         finally:
-            status = _stop(process)
+            status = await process.stop()
     return status
 
 
+async def _serve(setup: Setup, server: "_Server", client: Peer) -> None:
+    proxy = Proxy(client, server.peer, partial(say, err=True))
+
+    def on_notice(notice: Notice) -> None:
+        if notice.kind == "invalidate" and notice.text.startswith("tool."):
+            proxy.changes.note()
+        show_notice(notice)
+
+    async with (
+        setup.host(one_wall=None, on_status=lambda _: proxy.changes.note()) as host,
+        host.session(
+            TENANT, ask=proxy.questions.ask, on_notice=on_notice, raises=EVENTS
+        ) as session,
+    ):
+        try:
+            await setup.load(session)
+            await _relay(proxy, session)
+        except* BrokenPipeError:
+            pass
+        finally:
+            await server.stop()  # Before the mods, since a client soon kills a proxy that lingers.
+
+
 async def _relay(proxy: Proxy, session: Session) -> None:
-    """Until either side hangs up, or this process is told to end."""
+    """Until either side hangs up."""
 
     async def from_client() -> None:
         await proxy.serve_client(session, group)
         with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
-            while proxy.calls or proxy.relayed:
-                await anyio.sleep(0.01)
+            while proxy.is_busy:
+                await anyio.sleep(_POLL_SECONDS)
         group.cancel_scope.cancel()
 
     async def from_server() -> None:
-        await proxy.serve_server(session)
-        with anyio.move_on_after(_GRACE_SECONDS):  # Its last results may still be with the mods.
-            while proxy.calls:
-                await anyio.sleep(0.01)
+        await proxy.serve_server(session, group)
+        with anyio.move_on_after(_LAST_RESULTS_SECONDS):
+            while proxy.is_busy:
+                await proxy.fail_all()
+                await anyio.sleep(_POLL_SECONDS)
         group.cancel_scope.cancel()
 
-    try:
-        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
-            async with anyio.create_task_group() as group:
-                group.start_soon(from_client)
-                group.start_soon(from_server)
-                await anext(signals)
-                group.cancel_scope.cancel()
-    except* BrokenPipeError:
-        pass
+    async with anyio.create_task_group() as group:
+        group.start_soon(from_client)
+        group.start_soon(from_server)
+        group.start_soon(proxy.changes.announce)
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> int:
-    """Close the server's input, then signal it. Its status counts only if it ended by itself."""
-    assert process.stdin is not None
-    process.stdin.close()
-    with suppress(subprocess.TimeoutExpired):
-        return process.wait(_GRACE_SECONDS)
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_SECONDS)
-    process.kill()
-    return 0
+class _Server:
+    """It leads a process group, since a launcher such as npx leaves the real server running."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        assert self._process.stdin is not None and self._process.stdout is not None
+        self._input = self._process.stdin
+        self.peer = Peer(self._process.stdout.fileno(), self._input.fileno(), may_close=True)
+        self._status: int | None = None
+
+    async def stop(self) -> int:
+        """Close its input, then signal the group. A status counts only if it ended by itself."""
+        if self._status is None:
+            with anyio.CancelScope(shield=True):
+                self._input.close()
+                await self._wait_for_group()
+                self._status = self._process.poll() or 0
+                self._signal(signal.SIGTERM)
+                await self._wait_for_group()
+                self._signal(signal.SIGKILL)
+        return self._status or 0
+
+    async def _wait_for_group(self) -> None:
+        with anyio.move_on_after(_GRACE_SECONDS):
+            while self._process.poll() is None or self._signal(0):
+                await anyio.sleep(_POLL_SECONDS)
+
+    def _signal(self, number: int) -> bool:
+        """Whether any process was left to get it."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+            return True
+        return False

@@ -99,7 +99,9 @@ async def _unheard(
         outputs.append(await output if inspect.isawaitable(output) else output)
         return {"result": None}
 
-    await dispatch({"tool": name}, core)
+    answer: dict[str, Any] = await dispatch({"tool": name}, core)
+    if not outputs:  # The session itself refused.
+        return answer
     [output] = outputs
     if isinstance(output, Shown):
         return {"result": output.original} | ({"isError": True} if output.is_error else {})

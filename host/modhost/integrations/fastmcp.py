@@ -1,61 +1,105 @@
 """Mods as FastMCP middleware."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from modhost.integrations._mcp import results
+from modhost import Session, tools
+from modhost.integrations._mcp import reads, results
+from modhost.integrations._mcp.messages import Json
 from modhost.integrations._shared import Chooser, needing, session_for
-from modhost.tools import Shown, input_schema
 
 with needing("mcp"):
     from fastmcp import FastMCP
     from fastmcp.exceptions import AuthorizationError, FastMCPError, ToolError
-    from fastmcp.server.middleware import CallNext, Middleware, MiddlewareContext
+    from fastmcp.prompts import PromptResult
+    from fastmcp.resources import ResourceResult
+    from fastmcp.server.dependencies import get_context
+    from fastmcp.server.middleware import CallNext, MiddlewareContext
+    from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
     from fastmcp.server.providers.addressing import parse_hashed_backend_name
     from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
     from fastmcp.utilities.versions import VersionSpec
     from mcp.shared.exceptions import MCPError
-    from mcp_types import CallToolResult
+
+    from modhost.integrations._fastmcp import wire
+    from modhost.integrations._fastmcp.lookup import PREFIX, ModTool, ModTools
 
 __all__ = ["ModMiddleware"]
 
-_Outcome = ToolResult | FastMCPError | MCPError
+_EVENTS = tools.EVENTS | set(reads.EVENTS.values())
 _BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
+_Read = TypeVar("_Read", ResourceResult, PromptResult)
 
 
 class _InputRequired(Exception):
-    """The client must answer something, and will then make the call again."""
+    """The client must answer something, and will then make the request again."""
 
 
-class ModMiddleware(Middleware):
+class ModMiddleware(ToolInjectionMiddleware):
     """`session` is a session, or a function from the `MiddlewareContext` to a tenant's session."""
 
     def __init__(self, session: Chooser) -> None:
+        super().__init__([])
         self._chooser = session
+        self._lookup = ModTools(session)
+        if isinstance(session, Session):
+            session.will_raise(_EVENTS)
+
+    def get_injected_tool(self, name: str) -> None:
+        """The only word that a mounted child's middleware gets of a lookup. Choosing a session may
+        have to wait, which this cannot, so it leaves the answer to a provider."""
+        if name.startswith(PREFIX):
+            with suppress(RuntimeError):  # There is no request, and so no session to choose.
+                server = get_context().fastmcp
+                if self in server.middleware and self._lookup not in server.providers:
+                    server.add_provider(self._lookup)
 
     async def on_list_tools(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, Sequence[Tool]]
     ) -> Sequence[Tool]:
-        tools = await call_next(context)
-        taken = {tool.name for tool in tools}
-        added = [
-            Tool(name=tool.name, description=tool.description, parameters=input_schema(tool))
-            for tool in (await session_for(self._chooser, context)).tools
-            if tool.name not in taken
-        ]
-        return [*tools, *added]
+        session, own = await self._session(context), await call_next(context)
+        versions: dict[str, list[Tool]] = {}
+        for tool in own:
+            versions.setdefault(tool.name, []).append(tool)
+        described = [tools.Tool(name, each[0].description or "") for name, each in versions.items()]
+        listed: list[Tool] = []
+        for name, description, schema in await session.offer_tools(described):
+            if name not in versions:
+                listed.append(
+                    Tool(name=name, description=description, parameters=dict(schema or {}))
+                )
+            elif session.hears("tool.describe"):  # No version may keep words that mods never saw.
+                listed += [
+                    v.model_copy(update={"description": description}) for v in versions[name]
+                ]
+            else:
+                listed += versions[name]
+        return listed
+
+    async def on_read_resource(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, ResourceResult]
+    ) -> ResourceResult:
+        params = {"uri": str(context.message.uri)}
+        return await self._read("resources/read", params, wire.resource_in, context, call_next)
+
+    async def on_get_prompt(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, PromptResult]
+    ) -> PromptResult:
+        params = {"name": context.message.name, "arguments": context.message.arguments}
+        return await self._read("prompts/get", params, wire.prompt_in, context, call_next)
 
     async def on_call_tool(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, ToolResult]
     ) -> ToolResult:
         message = context.message
-        session = await session_for(self._chooser, context)
+        session = await self._session(context)
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
         tool = await _resolved(server, message.name, _version(message.meta)) if server else None
         heard = session.hears("tool.call")
-        runs: list[tuple[results.Json, _Outcome]] = []
+        runs: list[tuple[Json, wire.ToolOutcome]] = []
 
-        async def run(arguments: dict[str, Any]) -> Shown:
+        async def run(arguments: dict[str, Any]) -> tools.Shown:
             rewritten = message.model_copy(update={"arguments": arguments})
             try:
                 output: object = await call_next(context.copy(message=rewritten))
@@ -65,8 +109,8 @@ class ModMiddleware(Middleware):
                 output = error
             if isinstance(output, InputRequiredToolResult):
                 raise _InputRequired(output)
-            outcome = output if isinstance(output, _Outcome) else ToolError(_BACKGROUND)
-            runs.append((reply := _on_the_wire(outcome), outcome))
+            outcome = output if isinstance(output, wire.ToolOutcome) else ToolError(_BACKGROUND)
+            runs.append((reply := wire.tool_reply(outcome), outcome))
             return results.shown(reply)
 
         try:
@@ -82,13 +126,60 @@ class ModMiddleware(Middleware):
             question: ToolResult = required.args[0]
             return question
         reply = results.answered(answer, tool.output_schema if tool else None)
-        outcome = next((each for sent, each in runs if sent is reply), None) or _off_the_wire(reply)
+        outcome = next((each for sent, each in runs if sent is reply), None)
+        outcome = outcome or wire.tool_outcome(reply)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
+    async def _session(self, context: MiddlewareContext[Any]) -> Session:
+        session = await session_for(self._chooser, context)
+        session.will_raise(_EVENTS)
+        return session
 
-def _schema(server: FastMCP[Any], tool: Tool) -> results.Json:
+    async def _read(
+        self,
+        method: str,
+        params: Json,
+        rebuilt: Callable[[Json], _Read],
+        context: MiddlewareContext[Any],
+        call_next: CallNext[Any, _Read],
+    ) -> _Read:
+        session = await self._session(context)
+        if not reads.is_heard(session, method, params):
+            return await call_next(context)
+        runs: list[tuple[Json, _Read | Exception]] = []
+
+        async def send(fields: Json) -> Json:
+            rewritten = context.copy(message=context.message.model_copy(update=fields))
+            try:
+                output = await call_next(rewritten)
+            except AuthorizationError:
+                raise
+            except Exception as error:  # The server sends the text of any to the client.
+                runs.append((wire.error_reply(error), error))
+            else:
+                if hasattr(output, "input_required"):
+                    raise _InputRequired(output)
+                runs.append((wire.read_reply(output, fields), output))
+            return runs[-1][0]
+
+        try:
+            reply = await reads.mediated(session, method, params, send)
+        except _InputRequired as required:
+            question: _Read = required.args[0]
+            return question
+        for sent, outcome in runs:
+            if sent is reply:
+                if isinstance(outcome, Exception):
+                    raise outcome
+                return outcome
+        if "error" in reply:
+            raise wire.error_in(reply)
+        return rebuilt(reply["result"])
+
+
+def _schema(server: FastMCP[Any], tool: Tool) -> Json:
     """A strict server rejects what another would coerce, so only its defaults matter."""
     if not server.strict_input_validation:
         return tool.parameters
@@ -101,7 +192,7 @@ async def _resolved(server: FastMCP[Any], name: str, version: VersionSpec | None
     tool = await server.get_tool(name, version)
     if tool is None and (hashed := parse_hashed_backend_name(name)):
         return await server.get_tool_by_hash(*hashed, version=version)
-    return tool
+    return None if isinstance(tool, ModTool) else tool
 
 
 def _version(meta: Any) -> VersionSpec | None:
@@ -110,22 +201,3 @@ def _version(meta: Any) -> VersionSpec | None:
     if asked is None:
         return None
     return VersionSpec(eq=asked) if isinstance(asked, str) else VersionSpec(**asked)
-
-
-def _on_the_wire(outcome: _Outcome) -> results.Json:
-    if isinstance(outcome, MCPError):
-        return {"error": outcome.error.model_dump(mode="json", exclude_none=True)}
-    if isinstance(outcome, FastMCPError):
-        return {"result": results.failure(str(outcome))}
-    content = [
-        block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in outcome.content
-    ]
-    rest = {"structuredContent": outcome.structured_content, "_meta": outcome.meta}
-    given = {name: part for name, part in rest.items() if part is not None}
-    return {"result": {"content": content, **given, "isError": outcome.is_error}}
-
-
-def _off_the_wire(reply: results.Json) -> _Outcome:
-    if error := reply.get("error"):
-        return MCPError(error["code"], error["message"], error.get("data"))
-    return ToolResult.from_mcp_result(CallToolResult.model_validate(reply["result"]))

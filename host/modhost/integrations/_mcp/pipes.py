@@ -8,18 +8,21 @@ from contextlib import suppress
 
 import anyio
 
-from modhost.integrations._mcp.results import Json
+from modhost.integrations._mcp.messages import Json
 
 _CHUNK = 1 << 16
 
 
 class Peer:
-    """The descriptors stay blocking, since a terminal or a parent may share them."""
+    """The descriptors stay blocking, since a terminal or a parent may share them. With
+    `may_close`, what is sent after the peer has closed its input is dropped."""
 
-    def __init__(self, reading: int, writing: int) -> None:
+    def __init__(self, reading: int, writing: int, *, may_close: bool = False) -> None:
+        self._ignored = (BrokenPipeError,) if may_close else ()
         self._reading = reading
         self._writing = writing
         self._turn = anyio.Lock()
+        self._unsent = memoryview(b"")
 
     async def lines(self) -> AsyncIterator[bytes]:
         pending = bytearray()
@@ -39,10 +42,18 @@ class Peer:
         return os.read(self._reading, _CHUNK)
 
     async def send(self, message: Json) -> None:
+        """Cancelling it is safe: no line is left unfinished before another."""
         # The standard encoder keeps integers of any size, and lone surrogates.
         line = memoryview(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
         async with self._turn:
-            while line:
-                with suppress(PermissionError):
-                    await anyio.wait_writable(self._writing)
-                line = line[os.write(self._writing, line[: select.PIPE_BUF]) :]
+            with suppress(*self._ignored):
+                await self._flush()  # The rest of a line whose sender was cancelled.
+                self._unsent = line
+                await self._flush()
+
+    async def _flush(self) -> None:
+        while self._unsent:
+            with suppress(PermissionError):
+                await anyio.wait_writable(self._writing)
+            written = os.write(self._writing, self._unsent[: select.PIPE_BUF])
+            self._unsent = self._unsent[written:]

@@ -1,202 +1,216 @@
-"""Relays between an MCP client and server. Only tool calls and the list of tools are touched."""
+"""Relays between an MCP client and server. What mods cannot hook passes through."""
 
-import json
-import os
 import traceback
 from collections.abc import Callable
 from functools import partial
-from itertools import count
-from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp import results
+from modhost.integrations._mcp import listing, reads
+from modhost.integrations._mcp.broken import BrokenReplies
+from modhost.integrations._mcp.messages import (
+    BAD_PARAMS,
+    INTERNAL,
+    INVALID,
+    NOT_JSON,
+    PARSE_ERROR,
+    Json,
+    error,
+    key_of,
+    object_at,
+    parsed,
+)
 from modhost.integrations._mcp.pipes import Peer
-from modhost.integrations._mcp.questions import CAPABILITIES, Call, Questions
-from modhost.integrations._mcp.results import Json
+from modhost.integrations._mcp.questions import Call, Questions
+from modhost.integrations._mcp.requests import Requests
+from modhost.integrations._mcp.serving import reply_to
 from modhost.integrations._mcp.tool_list import ToolList
-from modhost.tools import Shown, folded
+from modhost.tools import EVENTS as TOOL_EVENTS
+from modhost.tools import folded
 
-_PARSE_ERROR, _INVALID, _NO_METHOD, _BAD_PARAMS, _INTERNAL = -32700, -32600, -32601, -32602, -32603
+EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values()})  # All that the proxy raises.
+
 _ENVELOPE = ("jsonrpc", "id", "method", "params")
-_CALL = ("name", "arguments", "task", "_meta")
-_TASKS = "io.modelcontextprotocol/tasks"
-
-
-class _InputRequired(Exception):
-    """The server asks the client something, and the client will make the call again."""
+_HOOKED = ("tools/call", *reads.EVENTS)
+_PARAMETERS = ("name", "uri", "arguments", "task", "_meta")
+_LISTEN = "subscriptions/listen"
 
 
 class Proxy:
     """`stray` gets each line from the server that is not a message, and the proxy's own faults."""
 
     def __init__(self, client: Peer, server: Peer, stray: Callable[[str], None]) -> None:
-        self.calls: list[Call] = []
-        self.questions = Questions(client, self.calls, partial(self._request, client))
-        self.relayed: dict[str, Json] = {}  # The client's requests that await the server.
+        self.changes = listing.Changes(client)
+        self._calls: list[Call] = []
+        self._to_client, self._to_server = Requests(client), Requests(server)
+        self.questions = Questions(client, self._calls, self._to_client.make)
         self._client = client
         self._server = server
         self._stray = stray
-        self._prefix = f"modhost-{os.urandom(4).hex()}-"
-        self._ids = count(1)
-        self._awaited: dict[str, Callable[[Json], None]] = {}
-        self._tools = ToolList(partial(self._request, server, "tools/list"))
+        self._relayed: dict[str, Json] = {}  # The client's requests that the server has yet to end.
+        self._listings = 0  # Replies to `tools/list` that are with the mods.
+        self._tools = ToolList(partial(self._to_server.make, "tools/list"))
+        self._broken = BrokenReplies(self._waiting, self._fail)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the client still waits for an answer."""
+        return bool(self._calls or self._listings or self._waiting())
+
+    # From the client
 
     async def serve_client(self, session: Session, group: TaskGroup) -> None:
         async for line in self._client.lines():
-            try:
-                message = json.loads(line)
-            except (ValueError, RecursionError):
-                await self._client.send(_error(None, _PARSE_ERROR, "The line is not JSON"))
-                continue
-            if not isinstance(message, dict):  # A batch could carry a call past the mods.
-                await self._client.send(_error(None, _INVALID, "Send one message on each line"))
-            elif (key := _lookalike(message)) is not None:
-                why = f"{key:.100} differs only in case from a name that the protocol uses"
-                await self._client.send(_error(message.get("id"), _INVALID, why))
-            elif message.get("method") == "tools/call":
-                await self._begin(session, message, group)
-            elif not self._is_ours(message) and not self._cancels(message):
-                self._note(message)
-                await self._server.send(message)
+            message = parsed(line)
+            if message is NOT_JSON:
+                await self._client.send(error(None, PARSE_ERROR, "The line is not JSON"))
+            elif not isinstance(message, dict):  # A batch could carry a call past the mods.
+                await self._client.send(error(None, INVALID, "Send one message on each line"))
+            elif why := self._fault_in(message):
+                await self._client.send(error(message.get("id"), INVALID, why))
+            elif not self._to_client.take(message) and not self._cancels(message):
+                await self._pass_on(session, message, group)
 
-    async def serve_server(self, session: Session) -> None:
-        async for line in self._server.lines():
-            try:
-                message = json.loads(line)
-            except (ValueError, RecursionError):
-                message = None
-            if not isinstance(message, dict) or "jsonrpc" not in message:
-                self._stray(line.decode(errors="replace"))
-            elif not self._is_ours(message):
-                if message.get("method") == "notifications/tools/list_changed":
-                    self._tools.forget()
-                id = repr(message.get("id"))
-                if "method" not in message and id in self.relayed:
-                    message = self._amend(session, self.relayed.pop(id), message)
-                await self._client.send(message)
-
-    def _is_ours(self, message: Json) -> bool:
-        """Take the reply to a request of the proxy's own. A late one is dropped."""
-        id = message.get("id")
-        if "method" in message or not (isinstance(id, str) and id.startswith(self._prefix)):
-            return False
-        if deliver := self._awaited.pop(id, None):
-            deliver(message)
-        return True
+    def _fault_in(self, message: Json) -> str | None:
+        if (key := _lookalike(message)) is not None:
+            return f"{key:.100} differs only in case from a name that the protocol uses"
+        if "method" in message and self._to_server.owns(message.get("id")):
+            return "The proxy has used this id itself; send the request with another"
+        return None
 
     def _cancels(self, message: Json) -> bool:
         if message.get("method") != "notifications/cancelled":
             return False
-        id = _params(message).get("requestId")
-        self.relayed.pop(repr(id), None)
-        calls = [call for call in self.calls if call.id == id]
+        id = object_at(message, "params").get("requestId")
+        self._relayed.pop(key_of(id), None)
+        self.changes.unsubscribe(id)
+        calls = [call for call in self._calls if call.id == id]
         for call in calls:
             call.scope.cancel()
         return bool(calls)
 
-    def _note(self, message: Json) -> None:
-        # A subscription is never answered, so nobody should wait for that.
-        if message.get("method") not in (None, "subscriptions/listen") and "id" in message:
-            self.relayed[repr(message["id"])] = message
-        if message.get("method") == "initialize":
-            self.questions.capabilities = _params(message).get("capabilities") or {}
-
-    def _amend(self, session: Session, request: Json, reply: Json) -> Json:
-        """Add the mods' tools to what the server offers, even if it has none of its own."""
-        method, result = request["method"], reply.get("result")
-        added = [results.listing(tool) for tool in session.tools]
-        if method in ("initialize", "server/discover") and result and added:
-            result.setdefault("capabilities", {}).setdefault("tools", {})
-        elif method == "tools/list" and result:
-            tools = result.setdefault("tools", [])
-            self._tools.note(tools)
-            if result.get("nextCursor") is None:
-                tools += [tool for tool in added if tool["name"] not in self._tools.known]
-        elif method == "tools/list" and added and reply.get("error", {}).get("code") == _NO_METHOD:
-            fresh = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
-            return {"id": reply["id"], "result": {"tools": added, **fresh}}
-        return reply
-
-    async def _request(self, peer: Peer, method: str, params: Json) -> Json:
-        id, replied, reply = f"{self._prefix}{next(self._ids)}", anyio.Event(), {}
-
-        def deliver(message: Json) -> None:
-            reply.update(message)
-            replied.set()
-
-        self._awaited[id] = deliver
-        try:
-            with anyio.CancelScope(shield=True):  # Half a line would break every later one.
-                await peer.send({"id": id, "method": method, "params": params})
-            await replied.wait()
-        finally:
-            if self._awaited.pop(id, None):
-                with anyio.move_on_after(1, shield=True):
-                    await peer.send(
-                        {"method": "notifications/cancelled", "params": {"requestId": id}}
-                    )
-        return reply
-
-    async def _begin(self, session: Session, request: Json, group: TaskGroup) -> None:
-        params = _params(request)
-        objects = all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
-        if "id" not in request or not isinstance(params.get("name"), str) or not objects:
-            why = "tools/call needs an id, a name, and an object of arguments"
-            await self._client.send(_error(request.get("id"), _BAD_PARAMS, why))
-        elif not self.questions.resume(request):
-            self.calls.append(call := Call(request["id"], params))
-            group.start_soon(self._serve, session, call)
+    async def _pass_on(self, session: Session, message: Json, group: TaskGroup) -> None:
+        method, params = message.get("method"), object_at(message, "params")
+        if is_request := method is not None and "id" in message:
+            self._to_server.numeric = self._to_client.numeric = not isinstance(message["id"], str)
+        if method == "tools/call" or (
+            method in _HOOKED and reads.is_heard(session, method, params)
+        ):
+            if why := _bad_parameters(message):
+                await self._client.send(error(message.get("id"), BAD_PARAMS, why))
+            elif not self.questions.resume(message):
+                self._calls.append(call := Call(message["id"], method, params))
+                group.start_soon(self._serve, session, call)
+            return
+        if is_request:
+            self._relayed[key_of(message["id"])] = {"id": message["id"], "method": method}
+            if method == "initialize":
+                self.questions.capabilities = object_at(params, "capabilities")
+                self.changes.has_handshake = True
+            elif method == _LISTEN:
+                self.changes.subscribe(message)
+        await self._server.send(message)
 
     async def _serve(self, session: Session, call: Call) -> None:
         try:
             with call.scope:
                 try:
-                    reply = await self._mediate(session, call)
+                    reply = await reply_to(session, call, self._tools, self._to_server.make)
                 except Exception:
                     self._stray(traceback.format_exc())
-                    reply = _error(call.id, _INTERNAL, "The call failed; see modhost's log")
+                    reply = error(call.id, INTERNAL, "The call failed; see modhost's log")
                 async with call.open:
                     call.capabilities = None  # It can carry no more questions.
                     with anyio.CancelScope(shield=True):
                         await self._client.send(reply | {"id": call.id})
-                    self.calls.remove(call)
+                    self._calls.remove(call)
         finally:
-            if call in self.calls:
-                self.calls.remove(call)
+            if call in self._calls:
+                self._calls.remove(call)
 
-    async def _mediate(self, session: Session, call: Call) -> Json:
-        name, params = call.params["name"], _in_the_foreground(call.params)
+    # From the server
 
-        async def run(arguments: dict[str, Any]) -> Shown:
-            reply = await self._request(
-                self._server, "tools/call", params | {"arguments": arguments}
-            )
-            if (reply.get("result") or {}).get("resultType") == "input_required":
-                raise _InputRequired(reply)
-            return results.shown(reply)
+    async def serve_server(self, session: Session, group: TaskGroup) -> None:
+        async for line in self._server.lines():
+            value = parsed(line)
+            for message in value if isinstance(value, list) and value else [value]:
+                if isinstance(message, dict) and await self._take(session, message, group):
+                    continue
+                if suspects := self._broken.suspects(line, message):
+                    # Not its text, which may hold what a mod would have hidden.
+                    self._stray("The server sent a reply that cannot be read")
+                    group.start_soon(self._broken.give_up, suspects)
+                elif not (isinstance(message, dict) and message.keys() & {"result", "error"}):
+                    self._stray(line.decode(errors="replace"))
+                    break
 
+    async def fail_all(self) -> None:
+        """Answer every request that waits for a server which has gone."""
+        for key in self._waiting():
+            await self._fail(key, "The server ended without answering")
+
+    async def _take(self, session: Session, message: Json, group: TaskGroup) -> bool:
+        """False if it is no request, no notification, and no reply that anyone waits for."""
+        if "method" in message:
+            if "jsonrpc" not in message:
+                return False
+            if message["method"] == listing.CHANGED:
+                self._tools.forget()
+            elif message["method"] == listing.ACKNOWLEDGED:
+                self.changes.amend_acknowledgement(message)
+        elif "jsonrpc" not in message and not message.keys() & {"result", "error"}:
+            return False  # A line of a log may have an "id" too.
+        elif self._to_server.take(message):
+            return True
+        elif "id" not in message or not (request := self._relayed.pop(key_of(message["id"]), None)):
+            return False
+        else:
+            message["id"] = request["id"]
+            if not message.keys() & {"result", "error"}:
+                message = error(request["id"], INTERNAL, "The server's reply is malformed")
+            elif request["method"] == "tools/list":
+                self._listings += 1
+                group.start_soon(self._list, session, message)
+                return True
+            elif request["method"] == _LISTEN:
+                message = self.changes.on_ended(message)
+            elif request["method"] in ("initialize", "server/discover"):
+                listing.amend_capabilities(object_at(message, "result"))
+        await self._client.send(message)
+        return True
+
+    async def _list(self, session: Session, reply: Json) -> None:
         try:
-            own = any(tool.name == name for tool in session.tools)
-            checked = not own and session.hears("tool.call")
-            tool = await self._tools.find(name, params.get("_meta")) if checked else {}
-            answer = await session.call_tool(
-                name,
-                params.get("arguments") or {},
-                run,
-                schema=(tool.get("inputSchema") or {}) if checked else None,
-                signals=(_InputRequired,),
-            )
-            reply = results.answered(answer, tool.get("outputSchema"))
-        except _InputRequired as required:
-            return dict(required.args[0])
-        except ModhostError as error:
-            reply = {"result": results.failure(str(error))}
-        if "result" in reply and call.capabilities is not None:
-            return reply | {"result": {"resultType": "complete"} | reply["result"]}
-        return reply
+            self.changes.listed = True
+            try:
+                reply = await listing.amended_list(session, self._tools, reply)
+            except ModhostError as failure:
+                reply = error(reply["id"], INTERNAL, str(failure))
+            await self._client.send(reply)
+        finally:
+            self._listings -= 1
+
+    def _waiting(self) -> set[str]:
+        # A subscription is not answered while it lasts.
+        relayed = (key for key, request in self._relayed.items() if request["method"] != _LISTEN)
+        return {*relayed, *self._to_server.awaited}
+
+    async def _fail(self, key: str, why: str = "The server's reply is malformed") -> None:
+        if request := self._relayed.pop(key, None):
+            await self._client.send(error(request["id"], INTERNAL, why))
+        else:
+            self._to_server.take(error(key, INTERNAL, why))
+
+
+def _bad_parameters(request: Json) -> str | None:
+    method, params = request["method"], object_at(request, "params")
+    subject = "uri" if method == "resources/read" else "name"
+    objects = all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
+    if "id" in request and isinstance(params.get(subject), str) and objects:
+        return None
+    return f"{method} needs an id and a {subject}, and its arguments must be an object"
 
 
 def _lookalike(message: Json) -> str | None:
@@ -204,23 +218,7 @@ def _lookalike(message: Json) -> str | None:
     that no mod saw."""
     names: list[tuple[str, tuple[str, ...]]] = [(key, _ENVELOPE) for key in message]
     if isinstance(method := message.get("method"), str):
-        names.append((method, ("tools/call",)))
-    if method == "tools/call":
-        names += [(key, _CALL) for key in _params(message)]
+        names.append((method, _HOOKED))
+    if method in _HOOKED:
+        names += [(key, _PARAMETERS) for key in object_at(message, "params")]
     return next((key for key, known in names if key not in known and folded(key) in known), None)
-
-
-def _in_the_foreground(params: Json) -> Json:
-    """The result of a background task would reach the client without passing the mods."""
-    meta = params.get("_meta") or {}
-    (meta.get(CAPABILITIES) or {}).get("extensions", {}).pop(_TASKS, None)
-    return {name: value for name, value in params.items() if name != "task"}
-
-
-def _params(message: Json) -> Json:
-    params = message.get("params")
-    return params if isinstance(params, dict) else {}
-
-
-def _error(id: object, code: int, message: str) -> Json:
-    return {"id": id, "error": {"code": code, "message": message}}

@@ -7,23 +7,25 @@ from typing import Any
 import anyio
 
 from modhost import Question
+from modhost.integrations._mcp.messages import Json, object_at
 from modhost.integrations._mcp.pipes import Peer
-from modhost.integrations._mcp.results import Json
 
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _ABANDONED_SECONDS = 20 * 60
 
 
 class Call:
-    """A `tools/call` in progress. From protocol 2026-07-28 on, a question is sent as the answer
-    to the request, and the client makes the request again, under a new id, with its reply."""
+    """A request that the mods are serving. From protocol 2026-07-28 on, a question is sent as its
+    answer, and the client makes the request again, under a new id, with its reply."""
 
-    def __init__(self, id: object, params: Json) -> None:
+    def __init__(self, id: object, method: str, params: Json) -> None:
         self.id = id
+        self.method = method
         self.params = params
         self.scope = anyio.CancelScope()
         self.open = anyio.Lock(fast_acquire=True)  # Held while no request awaits an answer.
-        self.capabilities: Json | None = (params.get("_meta") or {}).get(CAPABILITIES)
+        # None in the older protocols, where they come with the handshake.
+        self.capabilities = object_at(params, "_meta", CAPABILITIES) if _is_modern(params) else None
 
 
 class Questions:
@@ -50,7 +52,7 @@ class Questions:
         return None
 
     def resume(self, request: Json) -> bool:
-        """Take a repeated `tools/call` if it brings the reply to a question."""
+        """Take a repeated request if it brings the reply to a question."""
         state = request["params"].get("requestState")
         resume = self._parked.pop(str(state), None)
         if resume is not None:
@@ -63,7 +65,7 @@ class Questions:
 
         def resume(request: Json) -> None:
             call.id = request["id"]
-            replies.update(request["params"].get("inputResponses") or {})
+            replies.update(object_at(request, "params", "inputResponses"))
             resumed.set()
 
         self._parked[state] = resume
@@ -78,6 +80,10 @@ class Questions:
                 self._parked.pop(state, None)
                 call.scope.cancel()
         return replies.get("answer")
+
+
+def _is_modern(params: Json) -> bool:
+    return CAPABILITIES in object_at(params, "_meta")
 
 
 def _can_ask(capabilities: Json) -> bool:
@@ -100,5 +106,5 @@ def _form(question: Question) -> Json:
 
 def _answer(reply: object) -> object:
     if isinstance(reply, dict) and reply.get("action") == "accept":
-        return (reply.get("content") or {}).get("answer")
+        return object_at(reply, "content").get("answer")
     return None

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from modhost.tools import Registration, Shown, as_text, input_schema
+from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
+from modhost.tools import Shown, as_text
 
-Json = dict[str, Any]
 _Form = Literal["text", "blocks", "structured", "wrapped", "whole"]
-_FLAGS = ("isError", "resultType")
+FLAGS = ("isError", "resultType")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +25,15 @@ class _Ran:
     edited: bool = False
 
 
-def listing(tool: Registration) -> Json:
-    return {"name": tool.name, "description": tool.description, "inputSchema": input_schema(tool)}
+def outcome(reply: Json) -> Json:
+    """A reply's result or its error, and nothing else: mods must see all that the client gets."""
+    if isinstance(result := reply.get("result"), dict):
+        return {"result": result}
+    error = reply.get("error")
+    if not isinstance(error, dict):
+        error = {"message": error or "The server's reply has neither a result nor an error"}
+    code = error["code"] if type(error.get("code")) is int else INTERNAL
+    return {"error": error | {"code": code, "message": as_text(error.get("message", ""))}}
 
 
 def failure(text: str) -> Json:
@@ -55,8 +62,8 @@ def answered(answer: Json, schema: Json | None) -> Json:
         return _error(ran, notes)
     elif ran.edited:
         result = _written(_read(original)[0], ran.value, original.get("content"))
-        result |= {name: original[name] for name in _FLAGS if name in original}
-        if meta := _meta(original, protocol=True):
+        result |= {name: original[name] for name in FLAGS if name in original}
+        if meta := split_meta(original, protocol=True):
             result["_meta"] = (result.get("_meta") or {}) | meta
     elif notes or failed != bool(original.get("isError")):
         result = dict(original)
@@ -67,7 +74,9 @@ def answered(answer: Json, schema: Json | None) -> Json:
     if failed or (schema is not None and "structuredContent" not in result and not untouched):
         result["isError"] = True
     if notes:
-        result["content"] = [*(result.get("content") or ()), *map(_block, notes)]
+        content = result.get("content") or []
+        blocks = content if isinstance(content, list) else [_block(as_text(content))]
+        result["content"] = [*blocks, *map(_block, notes)]
     return {"result": result}
 
 
@@ -84,13 +93,17 @@ def _error(ran: _Ran, notes: list[str]) -> Json:
 
 
 def _read(result: Json) -> tuple[_Form, Any]:
-    whole = {name: part for name, part in result.items() if name not in _FLAGS}
+    whole = {name: part for name, part in result.items() if name not in FLAGS}
     whole |= {
         "content": result.get("content") or [],
-        "_meta": _meta(result, protocol=False) or None,
+        "_meta": split_meta(result, protocol=False) or None,
     }
+    if not isinstance(result.get("_meta") or {}, dict):
+        whole["_meta"] = result["_meta"]
     whole = {name: part for name, part in whole.items() if part is not None}
     content, structured = whole["content"], whole.get("structuredContent")
+    if not isinstance(content, list) or not all(isinstance(block, dict) for block in content):
+        return "whole", whole
     if whole.keys() == {"content"}:
         texts = _texts(content)
         return ("text", texts[0]) if texts and len(texts) == 1 else ("blocks", content)
@@ -106,13 +119,13 @@ def _read(result: Json) -> tuple[_Form, Any]:
 def _form_of(schema: Json | None, failed: bool) -> _Form:
     if schema is None or failed:
         return "blocks"
-    return "wrapped" if schema.get("properties", {}).keys() == {"result"} else "structured"
+    return "wrapped" if object_at(schema, "properties").keys() == {"result"} else "structured"
 
 
 def _written(form: _Form, value: Any, blocks: list[Json] | None) -> Json:
     """`blocks` is the content that the server sent, whose layout is kept."""
     if form == "whole" and isinstance(value, dict) and _are_blocks(value.get("content")):
-        whole = {name: part for name, part in value.items() if name not in _FLAGS}
+        whole = {name: part for name, part in value.items() if name not in FLAGS}
         if not isinstance(whole.get("_meta"), dict):
             whole.pop("_meta", None)
         return whole
@@ -127,14 +140,14 @@ def _written(form: _Form, value: Any, blocks: list[Json] | None) -> Json:
     return result
 
 
-def _meta(result: Json, *, protocol: bool) -> Json:
+def split_meta(result: Json, *, protocol: bool) -> Json:
     """The entries that the server's library adds to every result, or all the others."""
 
     def routine(key: str, part: object) -> bool:
         wraps = key == "fastmcp" and part == {"wrap_result": True}
         return wraps or key == "io.modelcontextprotocol/serverInfo"
 
-    meta = result.get("_meta") or {}
+    meta = object_at(result, "_meta")
     return {key: part for key, part in meta.items() if routine(key, part) == protocol}
 
 
@@ -167,5 +180,5 @@ def _mirrors(content: list[Json], value: object) -> bool:
 def _spells(text: str, value: object) -> bool:
     try:
         return text == value or json.loads(text) == value
-    except ValueError:
+    except (TypeError, ValueError, RecursionError):
         return False

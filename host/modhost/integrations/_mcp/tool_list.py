@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from modhost import ModhostError
-from modhost.integrations._mcp.results import Json
+from modhost.integrations._mcp.messages import Json
 from modhost.tools import folded
 
 _LISTING_SECONDS = 60
@@ -20,10 +20,12 @@ class ToolList:
         self._request = request
         self._listing = anyio.Lock(fast_acquire=True)
 
-    def note(self, tools: object) -> None:
-        for tool in tools if isinstance(tools, list) else ():
-            if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                self.known[tool["name"]] = tool
+    def note(self, tools: object) -> list[Json]:
+        """Returns the entries that are tools."""
+        entries = tools if isinstance(tools, list) else []
+        named = [each for each in entries if type(each) is dict and type(each.get("name")) is str]
+        self.known |= {tool["name"]: tool for tool in named}
+        return named
 
     def forget(self) -> None:
         self.known = {}
