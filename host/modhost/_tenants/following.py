@@ -133,9 +133,9 @@ class Follower:
         "_mods",
         "_on_close",
         "_recorder",
+        "_released",
         "_retry_at",
         "_session",
-        "_thawed",
         "_updating",
     )
 
@@ -153,7 +153,7 @@ class Follower:
         self._retry_at = 0.0
         self._is_marked = self._has_shadows = False
         self._updating: anyio.Event | None = None
-        self._thawed: anyio.Event | None = None  # Background calls wait for it.
+        self._released: anyio.Event | None = None  # Background calls wait for it.
         mods.followers[self] = None
         session.keeper = self
         setup = mods.latest
@@ -170,8 +170,8 @@ class Follower:
         session.is_behind = self._is_marked = True
         session.parts.lineup.hold = self
         self._retry_at = 0
-        if self._thawed is not None:
-            self._thaw()
+        if self._released is not None:
+            self._release_calls()
 
     async def update(self) -> Failure | None:
         """Why the session must refuse, if it must."""
@@ -190,8 +190,8 @@ class Follower:
     async def release(self, spec: ModSpec) -> None:
         """Return once the mod may make a call outside any dispatch, as from a timer."""
         while await self.update() or (self._mods.account.out_of_quota and not spec.is_the_hosts):
-            self._thawed = self._thawed or anyio.Event()
-            await self._thawed.wait()
+            self._released = self._released or anyio.Event()
+            await self._released.wait()
 
     def close(self) -> None:
         mods = self._mods
@@ -234,7 +234,7 @@ class Follower:
         if not self._is_marked:
             session.is_behind = False
             lineup.hold = self if self._mods.account.out_of_quota else None
-            self._thaw()
+            self._release_calls()
 
     def _fail(self, error: ModhostError, setup: Setup | None) -> None:
         why = str(error.__cause__ or error) if isinstance(error, CallError) else str(error)
@@ -249,10 +249,10 @@ class Follower:
         if not self._is_marked:
             self._retry_at = anyio.current_time() + _RETRY_SECONDS
 
-    def _thaw(self) -> None:
-        thawed, self._thawed = self._thawed, None
-        if thawed is not None:
-            thawed.set()
+    def _release_calls(self) -> None:
+        released, self._released = self._released, None
+        if released is not None:
+            released.set()
 
     # Watching its dispatches
 

@@ -16,14 +16,14 @@ _TEXT_CHARACTERS = 2_000
 _LOGGED = ("log", "output")
 
 
-class HookRun(NamedTuple):
+class RunFacts(NamedTuple):
     event: str = ""
     call: str = ""
     action: str = ""
     cpu_ms: float = 0
 
 
-_NO_RUN = HookRun()
+_NO_RUN = RunFacts()
 
 
 class Audit:
@@ -67,7 +67,7 @@ class Recorder:
                     instances = {each.name: each for each in dispatch.route.instances.values()}
                 if (instance := instances.get(entry.mod)) is not None:
                     text = entry.reason and instance.reporter.hide(entry.reason)
-                    run = HookRun(dispatch.event.name, call, entry.action, entry.cpu / 1e6)
+                    run = RunFacts(dispatch.event.name, call, entry.action, entry.cpu / 1e6)
                     kind: RecordKind = "failure" if text else "decision"
                     self.add(instance.caller, kind, text, run, e, result)
         self._account.spend(cpu)
@@ -83,7 +83,7 @@ class Recorder:
         mod: Caller | None,
         kind: RecordKind,
         text: str,
-        run: HookRun = _NO_RUN,
+        run: RunFacts = _NO_RUN,
         e: Value | None = None,
         result: Value | None = None,
     ) -> None:

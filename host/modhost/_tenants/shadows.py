@@ -29,7 +29,7 @@ from modhost._tenants.comparing import Heard, Replay, Verdict, difference, repla
 from modhost._tenants.document import shadow_space
 from modhost._tenants.inert import open_inert
 from modhost._tenants.metering import Account, Metering
-from modhost._tenants.records import Audit, HookRun, Recorder
+from modhost._tenants.records import Audit, Recorder, RunFacts
 from modhost._tenants.setups import Shadow
 from modhost._tenants.tap import ShadowTap
 from modhost_abi.chain.meter import Bucket
@@ -205,7 +205,7 @@ class Shadows:
         verdict, link = await _run(session, spec, heard.event, replay)
         if session.closed or not process.alive:  # What it did then was none of its own doing.
             return
-        run = HookRun(heard.event.name, heard.call, verdict.action, link.cpu_ms if link else 0)
+        run = RunFacts(heard.event.name, heard.call, verdict.action, link.cpu_ms if link else 0)
         add, values = partial(recorder.add, _caller(spec)), (replay.e, verdict.returned)
         if link and link.reason:
             add("failure", link.reason, run, *values)

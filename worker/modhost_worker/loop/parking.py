@@ -25,7 +25,7 @@ _FIRST_PATIENCE = 64  # The longest patience is this many times the first.
 
 
 class Owner(Protocol):
-    """The environment that a `Residence` serves."""
+    """The environment that a `GuestState` serves."""
 
     number: int
     account: Account
@@ -38,7 +38,7 @@ class Owner(Protocol):
     def die(self, cause: FailureCause, message: str) -> None: ...
 
 
-class Residence(Chores):
+class GuestState(Chores):
     """Where one environment's guest is: only in its template, in a sandbox, or parked in a patch.
 
     A guest is parked once it has been idle for its *patience*. That starts short, since most

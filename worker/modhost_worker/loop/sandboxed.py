@@ -20,7 +20,7 @@ from modhost_abi.wire.records import Failure, FailureCause, Rejection
 from modhost_worker.loop.alarms import Alarm
 from modhost_worker.loop.deadlines import Deadlines
 from modhost_worker.loop.loading import FIRST_RUN
-from modhost_worker.loop.parking import Residence
+from modhost_worker.loop.parking import GuestState
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
 from modhost_worker.loop.templates import Context, Template
 from modhost_worker.wasm.sandbox import Steps, Trapped
@@ -58,7 +58,7 @@ class Sandboxed(Environment):
         self._ledger = ledger
         self._cpu_since = tenant.stopwatch.cpu_since
         self.sandbox: Steps | None = None  # See `parking.py`.
-        self._residence = None if template is None else Residence(self, template, spec.opened_ns)
+        self._guest_state = None if template is None else GuestState(self, template, spec.opened_ns)
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
         self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
@@ -174,8 +174,8 @@ class Sandboxed(Environment):
                 self.die("crash", str(error))
         if self.death is not None:
             self.busy = False
-            if self._residence is not None:
-                self._residence.close()
+            if self._guest_state is not None:
+                self._guest_state.close()
         elif self._serving is not None or self._reading is not None:
             self.tenant.queue(self, slow=self._step_ns > SLICE_NS or self._reading is not None)
         elif self._inbox:
@@ -193,8 +193,8 @@ class Sandboxed(Environment):
                 self._inbox.popleft()
                 return now
             if self.sandbox is None:  # The time that this takes is in no run's budget.
-                assert self._residence is not None
-                self._residence.wake(kind)
+                assert self._guest_state is not None
+                self._guest_state.wake(kind)
                 return now
             if self.compiled and (work := self._preparation(run, kind, fields)):
                 self._reading = work
@@ -319,8 +319,10 @@ class Sandboxed(Environment):
             return
         self.death = failure = Failure(self.name, cause, message)
         culprit, self._serving = self._serving, None
-        if self._residence is not None and (culprit is not None or cause != "lost"):
-            self._residence.reusable = False  # Its guest may have stopped in the middle of a step.
+        if self._guest_state is not None and (culprit is not None or cause != "lost"):
+            self._guest_state.reusable = (
+                False  # Its guest may have stopped in the middle of a step.
+            )
         self._inbox.clear()
         self._reading = None
         self.requests.clear()
