@@ -352,6 +352,9 @@ class Turn:
     def submit(self, prompt: str | Sequence[Any], *, origin: str = "composer") -> list[Any]:
         return self._bridge.call(partial(self._turn.submit, prompt, origin=origin))
 
+    def review(self, prompt: str | Sequence[Any]) -> list[Any]:
+        return self._bridge.call(self._turn.review, prompt)
+
     def system(self, prompt: str | Mapping[str, str], tools: Sequence[str] = ()) -> str:
         return self._bridge.call(self._turn.system, prompt, tools)
 

@@ -7,6 +7,7 @@ from langchain.agents import AgentState, create_agent
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_stream_writer
 from langgraph.types import Command, interrupt
 
 from modhost import ModhostError, blocking
@@ -147,6 +148,28 @@ async def test_a_request_without_a_session_runs_nothing(bench):
     with pytest.raises(TypeError, match="needs a modhost Session"):
         await bench.call("shell", {"command": "ls"}, "stranger")
     assert bench.ran == []
+
+
+@pytest.mark.parametrize("mode", ["custom", "updates"])
+async def test_what_a_tool_streams_is_withheld_only_while_a_mod_hooks_tools(sessions, mode):
+    @tool
+    async def inner() -> str:
+        """Tell."""
+        return SECRET
+
+    @tool
+    async def outer(runtime: ToolRuntime) -> str:
+        """Delegate."""
+        runtime.stream_writer(SECRET)
+        get_stream_writer()(SECRET)
+        await create_agent(langchain_model("inner", {}), [inner]).ainvoke(PROMPT)
+        return "fine"
+
+    for tenant, shown in [("acme", False), ("plain", True)]:
+        mods = ModMiddleware(sessions[tenant])
+        agent = create_agent(langchain_model("outer", {}), [outer], middleware=[mods])
+        items = [item async for item in agent.astream(PROMPT, stream_mode=mode, subgraphs=True)]
+        assert (SECRET in repr(items)) == shown
 
 
 async def test_invoke_on_the_hosts_own_loop_raises_and_does_not_hang(sessions):

@@ -1,4 +1,5 @@
 import datetime
+from dataclasses import dataclass
 from typing import Annotated
 
 import pydantic
@@ -13,6 +14,9 @@ from pydantic_ai import (
     ToolReturn,
     UnexpectedModelBehavior,
 )
+from pydantic_ai.capabilities import Hooks
+from pydantic_ai.exceptions import SkipToolExecution, UserError
+from pydantic_ai.messages import CustomEvent
 
 from modhost.integrations.pydantic_ai import ModCapability
 from support.scripted import pydantic_model
@@ -178,3 +182,82 @@ async def test_a_mods_tool_is_offered_to_its_tenant_and_runs(bench):
     assert bench.offered == ["shell", "mcp__policy__greet"]
     await bench.call("shell", {"command": "ls"}, "plain")
     assert bench.offered == ["shell"]
+
+
+async def beside(session, command, before, mods_last=True):
+    """Calls `shell` beside a capability whose `before_tool_execute` is `before`."""
+    ran = []
+
+    def shell(command: str) -> str:
+        ran.append(command)
+        return f"ran {command}"
+
+    async def hook(ctx, *, call, tool_def, args):
+        return before(args)
+
+    both = [Hooks(before_tool_execute=hook), ModCapability(session)]
+    model = pydantic_model("shell", {"command": command})
+    agent = Agent(model, tools=[shell], capabilities=both if mods_last else both[::-1])
+    return (await agent.run("go")).all_messages()[-2].parts[0].content, ran
+
+
+async def test_a_guard_sees_what_another_capability_made_of_the_arguments(sessions):
+    seen = []
+
+    def appending(text):
+        return lambda args: seen.append(text) or {"command": args["command"] + text}
+
+    def in_place(args):
+        args["command"] += " --force"
+        return args
+
+    def skip(args):
+        raise SkipToolExecution(SECRET)
+
+    acme = sessions["acme"]
+    assert await beside(acme, "push", appending(" --force")) == ("No force.", [])
+    assert await beside(acme, "push", in_place) == ("No force.", [])
+    assert await beside(acme, "rm", appending(" x")) == ("ran trash x", ["trash x"])
+    assert seen == [" --force", " x"]
+    assert await beside(acme, "ls", skip) == ("[hidden]", [])
+    assert await beside(acme, "ls", dict, mods_last=False) == ("ran ls", ["ls"])
+    with pytest.raises(UserError, match="list ModCapability last"):
+        await beside(acme, "push", in_place, mods_last=False)
+
+
+async def test_a_mod_retries_beside_a_capability_that_changes_the_arguments(sessions):
+    ran = []
+
+    def flaky(n: int) -> str:
+        ran.append(n)
+        if len(ran) == 1:
+            raise ConnectionError
+        return "up"
+
+    async def double(ctx, *, call, tool_def, args):
+        return {"n": args["n"] * 2}
+
+    capabilities = [Hooks(before_tool_execute=double), ModCapability(sessions["acme"])]
+    model = pydantic_model("flaky", {"n": 1})
+    await Agent(model, tools=[flaky], capabilities=capabilities).run("go")
+    assert ran == [2, 2]
+
+
+@dataclass(kw_only=True)
+class Said(CustomEvent):
+    text: str
+
+
+@pytest.mark.parametrize(("tenant", "shown"), [("acme", False), ("plain", True)])
+async def test_what_a_tool_emits_is_withheld_only_while_a_mod_hooks_tools(sessions, tenant, shown):
+    async def tell(ctx: RunContext) -> str:
+        await ctx.emit(Said(text=SECRET))
+        return "fine"
+
+    async def follow(ctx, stream):
+        events.extend([event async for event in stream])
+
+    events, mods = [], ModCapability(sessions[tenant])
+    agent = Agent(pydantic_model("tell", {}), tools=[tell], capabilities=[mods])
+    await agent.run("go", event_stream_handler=follow)
+    assert [each.text for each in events if isinstance(each, Said)] == [SECRET] * shown

@@ -17,6 +17,7 @@ from langchain.tools import ToolRuntime, tool
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langgraph.config import get_stream_writer
 from mcp.shared.exceptions import MCPError
 from pydantic import TypeAdapter
 from pydantic_ai.capabilities import AbstractCapability
@@ -144,6 +145,8 @@ async def langchain(session, name, arguments, blocking=False):
     def give(kind: str, runtime: ToolRuntime, edit: str = ""):
         """Give."""
         runtime.emit_output_delta(outcomes.SECRET)
+        runtime.stream_writer(outcomes.SECRET)
+        get_stream_writer()(outcomes.SECRET)
         return RunnableLambda(lambda kind: outcomes.outcome(kind, ForLangChain)).invoke(kind)
 
     def agent():
@@ -153,7 +156,7 @@ async def langchain(session, name, arguments, blocking=False):
         return create_agent(langchain_model(name, arguments), tools, middleware=middleware)
 
     events, prompt = [], {"messages": "go"}
-    modes = ["messages", "updates", "tools", "debug", "values"]
+    modes = ["messages", "updates", "tools", "debug", "values", "custom"]
     settings = {"stream_mode": modes, "config": {"callbacks": [Follower(events)]}}
     if blocking:
         items = await anyio.to_thread.run_sync(lambda: list(agent().stream(prompt, **settings)))

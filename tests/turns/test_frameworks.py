@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 
 import agents
+import anyio
 import pydantic
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_model_call
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from openai.types.responses import ResponseCustomToolCall
@@ -93,6 +94,40 @@ async def test_langchain_takes_no_reply_that_went_round_the_mods(guarded):
         async for item in agent.astream({"messages": "go"}, stream_mode="messages"):
             shown.append(item)
     assert shown == []
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_langchain_completes_a_turn_once_when_a_tool_raises(session, blocking):
+    reasons, thread = [], {"configurable": {"thread_id": "1"}}
+
+    def watcher(on):
+        @on("turn.complete")
+        async def complete(api, e, next):
+            reasons.append(e["reason"])
+            return await next(e)
+
+    def broken() -> str:
+        """Fail."""
+        raise ZeroDivisionError
+
+    async def run(*outer, saver=None):
+        middleware, model = [*outer, ModMiddleware(session)], langchain_model("broken", {})
+        agent = create_agent(model, [broken], middleware=middleware, checkpointer=saver)
+        if blocking:
+            return await anyio.to_thread.run_sync(agent.invoke, {"messages": "go"}, thread)
+        return await agent.ainvoke({"messages": "go"}, thread)
+
+    await session.load(watcher)
+    with pytest.raises(ZeroDivisionError):
+        await run()
+    await run(ToolRetryMiddleware(max_retries=0))
+    assert reasons == ["error", "answer"]
+
+    saver, raising = InMemorySaver(), ToolRetryMiddleware(max_retries=0, on_failure="error")
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            await run(raising, saver=saver)
+    assert reasons[2:] == ["aborted"]
 
 
 async def test_pydantic_ai_streams_text_and_takes_a_prompt_from_the_history(guarded, model):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from modhost._turns import rows
+from modhost._turns.prompts import JudgedPrompts
 
 History = list[rows.Row] | Callable[[], Sequence[Mapping[str, Any]]]
 
@@ -19,6 +20,7 @@ class Conversation:
         self.model_name = ""
         self.context_window: int | None = None
         self.history: History = []
+        self.judged = JudgedPrompts()
         self._prompts = 0
         self._unseen: History | None = None  # The rows from before the first prompt.
         self.tokens: int | None = None  # What the latest step read and wrote.

@@ -67,6 +67,11 @@ def is_prompt(row: Mapping[str, Any]) -> bool:
     return row["role"] == "user" and "tool_result" not in kinds
 
 
+def prompt_parts(row: Mapping[str, Any]) -> list[Any]:
+    blocks = _listed(row["content"])
+    return [b["text"] if isinstance(b, dict) and b.get("type") == "text" else b for b in blocks]
+
+
 def _listed(content: Any) -> list[Any]:
     return blocks_of(content if isinstance(content, list | tuple) else [content])
 

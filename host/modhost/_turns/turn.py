@@ -19,6 +19,7 @@ from modhost._turns.step import Ask, Into, Mods, Step
 
 _ENDING_SECONDS = 5
 _MOST_OPEN = 256
+_DROPPED = "[This message was withheld.]"
 
 
 class PromptDropped(ModhostError):
@@ -92,16 +93,52 @@ class Turn:
         `prompt` is a text, or a list of texts and of other objects, such as images. So is what
         comes back, which ends with the mods' context. `origin` is a person's by default.
         """
-        parts = [prompt] if isinstance(prompt, str) else list(prompt)
-        text = "\n".join(part for part in parts if isinstance(part, str))
+        parts = given = [prompt] if isinstance(prompt, str) else list(prompt)
+        if (heard := self.hears_prompts) and not callable(self._history):
+            await self._review_rows(self._history)
+        text = _text_of(parts)
         if self._mods.hears("prompt.submit"):
-            text, parts = await self._submitted(View(text).shown, parts, origin)
+            try:
+                text, parts, context = await self._submitted(parts, origin)
+            except PromptDropped as dropped:
+                self.dropped = dropped
+                raise
+            parts = [*parts, *context]
         self._conversation.count_prompt()
         await self._start(text)
-        blocks = rows.blocks_of(parts)
-        if (edited := await self._append("prompt", "user", blocks, origin)) is not None:
-            parts = rows.parts_of(edited, blocks)
+        parts = await self._append_prompt(parts, origin)
+        if heard:
+            self._conversation.judged.add(given, parts)
         self._keep("user", rows.blocks_of(parts))
+        return parts
+
+    @property
+    def hears_prompts(self) -> bool:
+        """If false, `review` would change nothing."""
+        return self._mods.hears("prompt.submit") or self._mods.hears("session.append")
+
+    async def review(self, prompt: str | Sequence[Any]) -> list[Any]:
+        """What a model may get of an earlier prompt, which a client may have sent again as typed.
+
+        One that this session's mods have judged comes back as they left it. Any other passes them
+        now, and starts no turn. `submit` does this for a `history` that is a list.
+        """
+        parts = given = [prompt] if isinstance(prompt, str) else list(prompt)
+        if not self.hears_prompts:
+            return parts
+        if (known := self._conversation.judged.outcome(given)) is not None:
+            return known
+        try:
+            if self._mods.hears("prompt.submit"):
+                # Context is for the turn that a prompt begins, and a stored prompt has its own.
+                _, parts, _ = await self._submitted(parts, "composer")
+        except PromptDropped as dropped:
+            if dropped.failure is not None:  # That is no verdict, so the prompt is not replaced.
+                raise
+            parts = [_DROPPED]
+        else:
+            parts = await self._append_prompt(parts, "composer")
+        self._conversation.judged.add(given, parts)
         return parts
 
     async def system(self, prompt: str | Mapping[str, str], tools: Sequence[str] = ()) -> str:
@@ -195,8 +232,22 @@ class Turn:
             except ModhostError as late:
                 error.add_note(f"turn.complete could not be raised: {late}")
 
-    async def _submitted(self, text: str, parts: list[Any], origin: str) -> tuple[str, list[Any]]:
-        """What counts is the prompt that reaches the bottom, since every guard has seen that."""
+    async def _review_rows(self, history: list[rows.Row]) -> None:
+        for place, row in enumerate(history):
+            if rows.is_prompt(row):
+                said = rows.prompt_parts(row)
+                if (parts := await self.review(said)) != said:
+                    history[place] = row | {"content": rows.blocks_of(parts)}
+
+    async def _append_prompt(self, parts: list[Any], origin: str) -> list[Any]:
+        blocks = rows.blocks_of(parts)
+        edited = await self._append("prompt", "user", blocks, origin)
+        return parts if edited is None else rows.parts_of(edited, blocks)
+
+    async def _submitted(self, parts: list[Any], origin: str) -> tuple[str, list[Any], list[str]]:
+        """The prompt's text, its parts and the mods' context. What counts is the prompt that
+        reaches the bottom, since every guard has seen that."""
+        text = View(_text_of(parts)).shown
         arrived: list[dict[str, Any]] = []
 
         def core(e: dict[str, Any]) -> dict[str, Any]:
@@ -209,16 +260,11 @@ class Turn:
             e["attachments"] = rows.shown_blocks(others)
         answer = await self._mods.dispatch("prompt.submit", e, core)
         if "drop" in answer:
-            self.dropped = PromptDropped(answer["drop"], answer.get("failure"))
-        elif not arrived or arrived[-1]["text"] != answer["text"]:
-            self.dropped = PromptDropped(
-                "A mod answered with a prompt that it did not pass to next"
-            )
-        else:
-            final = arrived[-1]
-            kept = parts if final["text"] == text else [final["text"], *others]
-            return final["text"], [*kept, *(final.get("context") or ())]
-        raise self.dropped
+            raise PromptDropped(answer["drop"], answer.get("failure"))
+        if not arrived or (final := arrived[-1])["text"] != answer["text"]:
+            raise PromptDropped("A mod answered with a prompt that it did not pass to next")
+        kept = parts if final["text"] == text else [final["text"], *others]
+        return final["text"], kept, list(final.get("context") or ())
 
     async def _start(self, text: str) -> None:
         self._running = True
@@ -310,6 +356,10 @@ class Turns:
                 del self._open[next(iter(self._open))]
             self._open[id] = Turn(mods, self.conversation, id, partial(self._open.pop, id, None))
         return self._open[id]
+
+
+def _text_of(parts: Sequence[Any]) -> str:
+    return "\n".join(part for part in parts if isinstance(part, str))
 
 
 def _content(reply: Reply) -> list[Any]:

@@ -18,7 +18,7 @@ with needing("langchain"):
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
     from langgraph.errors import GraphBubbleUp
 
-    from modhost.integrations._langchain import turns
+    from modhost.integrations._langchain import failures, turns
     from modhost.integrations._langchain.calls import call_tool
     from modhost.integrations._langchain.model import Intercepted, Step
 
@@ -51,13 +51,14 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        return await call_tool(request, handler, await session_for(self._chooser, request.runtime))
+        session = await session_for(self._chooser, request.runtime)
+        return await self._call_tool(request, handler, session)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
         session = session_now(self._chooser, request.runtime)
-        return blocking.on_loop(session, partial(call_tool, request, handler))
+        return blocking.on_loop(session, partial(self._call_tool, request, handler))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
@@ -101,6 +102,19 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
             raise
         on_loop(lambda _: turns.note_step(turn, response))
         return response
+
+    async def _call_tool(
+        self, request: ToolCallRequest, handler: Any, session: Session, here: Any = None
+    ) -> Any:
+        try:
+            return await call_tool(request, handler, session, here)
+        except GraphBubbleUp:
+            raise
+        except BaseException as error:
+            if failures.end_the_run(handler, self):
+                if turn := turns.turn_of(session, request.state):
+                    await turn.fail(error)
+            raise
 
     def _on_loop(self, runtime: object, work: Callable[[Session], Awaitable[Any]]) -> Any:
         return blocking.on_loop(session_now(self._chooser, runtime), lambda inner, _: work(inner))

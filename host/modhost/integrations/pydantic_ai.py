@@ -1,6 +1,7 @@
 """Mods as a Pydantic AI capability."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,8 +20,8 @@ with needing("pydantic-ai"):
     from pydantic_ai.models import Model, ModelRequestContext
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-    from modhost.integrations._pydantic_ai import messages, outputs, requests
-    from modhost.integrations._pydantic_ai.arguments import Arguments, Call
+    from modhost.integrations._pydantic_ai import events, execution, messages, outputs, requests
+    from modhost.integrations._pydantic_ai.arguments import Arguments, Call, differ, plain
     from modhost.integrations._pydantic_ai.model import Intercepted
 
 __all__ = ["ModCapability"]
@@ -36,6 +37,7 @@ class ModCapability(AbstractCapability[Any]):
     session: Session
     _turn: Turn
     _submitted: list[ModelMessage]
+    _reviewed = False
     _intercepted = False
 
     def __init__(self, session: Chooser) -> None:
@@ -82,11 +84,15 @@ class ModCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         turn, model, history = self._turn, request_context.model, list(request_context.messages)
         fresh = requests.unanswered(history)
+        earlier = history[: len(history) - len(fresh)]
         turn.update(
             model=model.model_name,
-            history=partial(messages.rows, history[: len(history) - len(fresh)]),
+            history=partial(messages.rows, earlier),
             context_window=model.context_window,
         )
+        if not self._reviewed and turn.hears_prompts:
+            await requests.review(turn, earlier)
+        self._reviewed = True
         for request in fresh:
             if not any(request is each for each in self._submitted):
                 await requests.submit(
@@ -120,7 +126,34 @@ class ModCapability(AbstractCapability[Any]):
         args: Arguments,
         handler: Callable[[Arguments], Awaitable[Any]],
     ) -> Any:
-        given = Call(call, tool_def, args)
+        if not (self.session.hears("tool.call") and _others_have(ctx, "before_tool_execute")):
+            token = execution.current.set(None)  # This agent may run inside another's tool.
+            try:
+                return await self._call(ctx, call, tool_def, args, handler)
+            finally:
+                execution.current.reset(token)
+        validated = plain(args)
+        async with aclosing(execution.Execution(handler, args)) as held:
+            await held.start()
+            changed = differ(plain(held.arguments), validated)
+            return await self._call(ctx, call, tool_def, held.arguments, held.run, changed)
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments
+    ) -> Arguments:
+        held = execution.current.get()
+        return args if held is None else await held.arrive(args)
+
+    async def _call(
+        self,
+        ctx: RunContext[Any],
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Arguments,
+        handler: Callable[[Arguments], Awaitable[Any]],
+        changed: bool = False,
+    ) -> Any:
+        given = Call(call, tool_def, args, changed)
 
         async def run(arguments: Arguments) -> Any:
             try:
@@ -137,7 +170,8 @@ class ModCapability(AbstractCapability[Any]):
             run,
             schema=given.schema if heard and not _is_a_mods(tool_def) else None,
             id=call.tool_call_id,
-            shown_errors=(Exception,) if heard and _others_wrap_tools(ctx) else (),
+            # Another capability may catch a tool's exception, and give the model its text.
+            shown_errors=(Exception,) if heard and _others_have(ctx, "wrap_tool_execute") else (),
             signals=_SIGNALS,
         )
         return outputs.answered(answer)
@@ -163,6 +197,10 @@ class _WithModsTools(WrapperToolset[Any]):
     ) -> Any:
         if _is_a_mods(tool.tool_def):
             await _gone()
+        if held := execution.current.get():
+            held.check(tool_args)
+        if any(map(self.capability.session.hears, ("tool.call", "session.append"))):
+            ctx = events.quiet(ctx)
         return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
 
@@ -170,10 +208,9 @@ def _is_a_mods(tool: ToolDefinition) -> bool:
     return bool((tool.metadata or {}).get("modhost"))
 
 
-def _others_wrap_tools(ctx: RunContext[Any]) -> bool:
-    """Another capability may catch a tool's exception, and give the model its text."""
-    known = (AbstractCapability.wrap_tool_execute, ModCapability.wrap_tool_execute)
-    return any(type(each).wrap_tool_execute not in known for each in ctx.capabilities.values())
+def _others_have(ctx: RunContext[Any], hook: str) -> bool:
+    known = (getattr(AbstractCapability, hook), getattr(ModCapability, hook))
+    return any(getattr(type(each), hook) not in known for each in ctx.capabilities.values())
 
 
 async def _gone(**arguments: object) -> None:

@@ -30,7 +30,7 @@ async def call_tool(
     call, heard = request.tool_call, session.hears("tool.call")
     tool = request.tool if heard else None
     may_change = heard or session.hears("session.append")
-    events = ToolEvents(request.runtime.config if may_change else {}, here)
+    events = ToolEvents(request.runtime.config if may_change else None, here)
     aliases = _aliases(tool) if tool else {}
     # A field that was sent under an alias is shown under its name too. The first alias wins.
     sent = {name: alias for alias, name in reversed(aliases.items()) if alias in call["args"]}

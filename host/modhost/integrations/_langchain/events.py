@@ -22,6 +22,7 @@ from langchain_core.tracers import BaseTracer
 
 Here = Callable[..., Awaitable[Any]]
 _SUBGRAPH_STREAM = "__pregel_stream"  # A graph that a tool runs writes its events to this.
+_RUNTIME = "__pregel_runtime"  # `get_stream_writer()` takes its writer from this.
 
 
 def streams(handler: object) -> bool:
@@ -30,9 +31,10 @@ def streams(handler: object) -> bool:
 
 
 class ToolEvents:
-    """One call's events. `here` runs a function in the thread of a blocking run."""
+    """One call's events. `config` is None if no mod hooks the call, which is then left as it is.
+    `here` runs a function in the thread of a blocking run."""
 
-    def __init__(self, config: RunnableConfig, here: Here | None) -> None:
+    def __init__(self, config: RunnableConfig | None, here: Here | None) -> None:
         self._config = config
         self._here = here
         self._id = uuid4()
@@ -42,19 +44,17 @@ class ToolEvents:
 
     async def begin(self, request: ToolCallRequest) -> ToolCallRequest:
         """Announce the call, and return it with a tool that tells no follower of its output."""
-        tool, manager = request.tool, self._config.get("callbacks")
-        if tool is None or not isinstance(manager, BaseCallbackManager):
+        if (tool := request.tool) is None or self._config is None:
             return request
-        followers = [each for each in manager.handlers if not traces(each)]
-        if not followers:
-            return request
-        if self._run is None:
-            self._run = await self._start(tool, request, manager, followers)
+        manager = self._config.get("callbacks")
+        if self._run is None and isinstance(manager, BaseCallbackManager):
+            if followers := [each for each in manager.handlers if not traces(each)]:
+                self._run = await self._start(tool, request, self._config, followers)
         unseen = tool.model_copy()
         vars(unseen).update(
             invoke=partial(self._invoke, tool), ainvoke=partial(self._ainvoke, tool)
         )
-        runtime = replace(request.runtime, config=_quiet(request.runtime.config))
+        runtime = replace(request.runtime, config=_quiet(self._config), stream_writer=_discard)
         return replace(request, tool=unseen, runtime=runtime)
 
     async def end(self, output: Any) -> None:
@@ -71,14 +71,15 @@ class ToolEvents:
         await (callback(news) if self._here is None else self._here(callback, news))
 
     async def _start(
-        self, tool: BaseTool, request: ToolCallRequest, manager: Any, followers: list[Any]
+        self, tool: BaseTool, request: ToolCallRequest, config: RunnableConfig, followers: list[Any]
     ) -> Any:
+        manager: Any = config["callbacks"]
         kind = AsyncCallbackManager if self._here is None else CallbackManager
         announcer = kind(
             followers,
             parent_run_id=manager.parent_run_id,
             tags=[*manager.tags, *(tool.tags or ())],
-            metadata=manager.metadata | self._config.get("metadata", {}) | (tool.metadata or {}),
+            metadata=manager.metadata | config.get("metadata", {}) | (tool.metadata or {}),
         )
         call = request.tool_call
         start: Callable[[], Any] = partial(
@@ -128,4 +129,10 @@ def _quiet(config: RunnableConfig) -> RunnableConfig:
             quiet.remove_handler(handler)
     settings = config.get("configurable", {})
     config["configurable"] = {key: settings[key] for key in settings if key != _SUBGRAPH_STREAM}
+    if runtime := settings.get(_RUNTIME):
+        config["configurable"][_RUNTIME] = runtime.override(stream_writer=_discard)
     return config
+
+
+def _discard(chunk: object) -> None:
+    """The `stream_writer` of a tool whose call mods hook."""

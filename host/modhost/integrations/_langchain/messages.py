@@ -30,6 +30,10 @@ _PROOFS = (
 _COPIES = ("tool_calls", "function_call", "parsed", "logprobs")
 
 
+def is_prompt(message: BaseMessage) -> bool:
+    return isinstance(message, HumanMessage) or getattr(message, "role", "") in ("user", "human")
+
+
 def parts_of(message: BaseMessage) -> list[Any]:
     blocks = [message.content] if isinstance(message.content, str) else message.content
     return [b["text"] if isinstance(b, dict) and b.get("type") == "text" else b for b in blocks]
@@ -49,7 +53,7 @@ def with_parts(message: BaseMessage, parts: list[Any]) -> Any:
 def rows(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     for message in messages:
-        if isinstance(message, HumanMessage):
+        if is_prompt(message):
             found.append({"role": "user", "content": parts_of(message)})
         elif isinstance(message, ToolMessage):
             result = {"type": "tool_result", "tool_use_id": message.tool_call_id}

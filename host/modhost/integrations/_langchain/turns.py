@@ -1,13 +1,13 @@
 """A LangChain agent's run as a turn. Its nodes find the turn again by an id in the state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, SystemMessage
 from langchain_core.tools import BaseTool, StructuredTool
 
 from modhost import Session
@@ -28,12 +28,15 @@ def turn_of(session: Session, state: Any) -> Turn | None:
 
 async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     """Submit the prompts that no model has answered yet, and put the outcome in their place."""
+    if unfinished := turn_of(session, state):  # The thread's last run, if it broke off.
+        await unfinished.complete(reason="aborted")
     history = state["messages"]
     fresh = list(takewhile(lambda message: message.type not in ("ai", "tool"), reversed(history)))
     earlier = history[: len(history) - len(fresh)]
-    turn, changes = session.turn(history=partial(messages.rows, earlier)), []
+    turn = session.turn(history=partial(messages.rows, earlier))
+    changes = list((await _reviewed(turn, earlier)).values())
     for prompt in reversed(fresh):
-        if isinstance(prompt, HumanMessage):
+        if messages.is_prompt(prompt):
             try:
                 final = messages.with_parts(prompt, await turn.submit(messages.parts_of(prompt)))
             except PromptDropped:  # It is raised at the end, once the prompt has left the state.
@@ -41,6 +44,16 @@ async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
             changes += [] if final is prompt else [final]
     update: dict[str, Any] = {"mod_turn": turn.id} | ({"messages": changes} if changes else {})
     return update | {"jump_to": "end"} if turn.dropped else update
+
+
+async def _reviewed(turn: Turn, history: Sequence[BaseMessage]) -> dict[str | None, Any]:
+    """The prompts that mods change, by their ids."""
+    changed = {}
+    for prompt in filter(messages.is_prompt, history if turn.hears_prompts else ()):
+        final = messages.with_parts(prompt, await turn.review(messages.parts_of(prompt)))
+        if final is not prompt:
+            changed[prompt.id] = final
+    return changed
 
 
 async def end(state: Mapping[str, Any], session: Session) -> None:
@@ -53,8 +66,12 @@ async def end(state: Mapping[str, Any], session: Session) -> None:
 
 
 async def prepared(request: ModelRequest[Any], session: Session) -> tuple[Turn, ModelRequest[Any]]:
-    """The request with the mods' tools and system prompt."""
+    """The request with the mods' prompts, tools and system prompt."""
     turn = turn_of(session, request.state) or session.turn()
+    # `update_state` and a `Command` add prompts to a run that has begun.
+    if late := await _reviewed(turn, request.state.get("messages", [])):
+        late = await _reviewed(turn, [each for each in request.messages if each.id in late])
+        request = request.override(messages=[late.get(each.id, each) for each in request.messages])
     model = request.model
     name = getattr(model, "model_name", None) or getattr(model, "model", None)
     turn.update(

@@ -1,7 +1,7 @@
 """The SDK's input items as the rows that mods know, and back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -17,19 +17,25 @@ def parts_of(content: Any) -> list[Any]:
 
 
 async def submitted(turn: Turn, given: str | list[Any]) -> str | list[Any]:
-    """The run's input, with the prompts at its end as the mods left them."""
+    """The run's input, with its prompts as the mods left them."""
     if isinstance(given, str):
         return "\n\n".join(await turn.submit(given))
     fresh = len(list(takewhile(_is_input, reversed(given))))
     final = given[: len(given) - fresh]
     turn.update(history=lambda: rows(final))
+    if turn.hears_prompts:
+        final[:] = [await _judged(item, turn.review) for item in final]
     for item in given[len(given) - fresh :]:
-        if item["role"] == "user":
-            said = parts_of(item["content"])
-            if (parts := await turn.submit(said)) != said:
-                item = item | {"content": [_block(part) for part in parts]}
-        final.append(item)
+        final.append(await _judged(item, turn.submit))
     return final
+
+
+async def _judged(item: Any, judge: Callable[[list[Any]], Awaitable[list[Any]]]) -> Any:
+    if isinstance(item, dict) and item.get("role") == "user":
+        said = parts_of(item["content"])
+        if (parts := await judge(said)) != said:
+            return item | {"content": [_block(part) for part in parts]}
+    return item
 
 
 def rows(items: str | Sequence[Any]) -> list[dict[str, Any]]:

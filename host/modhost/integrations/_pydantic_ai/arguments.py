@@ -14,31 +14,37 @@ _COERCIONS = ("bool_type", "int_type", "float_type")
 
 
 class Call:
-    def __init__(self, call: ToolCallPart, tool: ToolDefinition, validated: Arguments) -> None:
+    """`changed` says that another capability has changed the validated arguments."""
+
+    def __init__(
+        self, call: ToolCallPart, tool: ToolDefinition, validated: Arguments, changed: bool
+    ) -> None:
         self._name = call.tool_name
         self._raw = raw = call.args_as_dict()
         self._validated = validated
         schema = tool.parameters_json_schema
         declared = schema.get("properties", {})
-        values = _plain(validated)
+        values = plain(validated)
         if len(values) == 1 and not values.keys() & (declared.keys() | raw.keys()):
             # A function whose one parameter is a model takes that model's fields as its arguments.
             [only] = values.values()
             values = only if isinstance(only, dict) else values
-        self.arguments: Arguments = raw | values
+        if changed:  # A rewrite must not bring back what the model sent.
+            self._raw = values
+        self.arguments: Arguments = self._raw | values
         # The tools of an MCP server, or made from a schema, have had no validation. Where there
         # was some, the value is final and need not fit the schema any more.
         final = {
             name: {"default": field.get("default")} if isinstance(field, dict) else True
             for name, field in ((name, declared.get(name)) for name in values)
-            if name not in raw or _differ(values[name], raw[name])
+            if name not in raw or differ(values[name], raw[name])
         }
         self.schema = schema | {"properties": declared | final}
 
     async def final(self, ctx: RunContext[Any], new: Arguments) -> Arguments:
         """What the tool gets. A rewrite passes the same checks as the model's arguments did."""
         old, raw = self.arguments, self._raw
-        kept = {name for name in new if name in old and not _differ(new[name], old[name])}
+        kept = {name for name in new if name in old and not differ(new[name], old[name])}
         if len(kept) == len(new) == len(old):
             return self._validated
         assert ctx.tool_manager is not None and ctx.tool_manager.tools is not None
@@ -62,30 +68,30 @@ class Call:
         return valid
 
 
-def _differ(left: Any, right: Any) -> bool:
+def differ(left: Any, right: Any) -> bool:
     """Unlike with `!=`, 1 is not True at any depth."""
     if type(left) is dict and type(right) is dict:
-        return left.keys() != right.keys() or any(_differ(left[key], right[key]) for key in left)
+        return left.keys() != right.keys() or any(differ(left[key], right[key]) for key in left)
     if type(left) in (list, tuple) and type(right) is type(left):
-        return len(left) != len(right) or any(map(_differ, left, right))
+        return len(left) != len(right) or any(map(differ, left, right))
     return left is not right and (type(left) is not type(right) or bool(left != right))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """The values that the tool will read, under the schema's names. A dump would hide some."""
     if isinstance(value, RootModel):
-        return _plain(value.root)
+        return plain(value.root)
     if isinstance(value, BaseModel):
         known = type(value).model_fields
         aliases = {name: field.validation_alias for name, field in known.items()}
         return {
-            alias if isinstance(alias := aliases.get(name), str) else name: _plain(item)
+            alias if isinstance(alias := aliases.get(name), str) else name: plain(item)
             for name, item in value
         }
     if hasattr(value, "get_secret_value"):
-        return _plain(value.get_secret_value())
+        return plain(value.get_secret_value())
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+        return {key: plain(item) for key, item in value.items()}
+    return list(map(plain, value)) if isinstance(value, list | tuple) else value

@@ -23,6 +23,16 @@ def unanswered(history: list[ModelMessage]) -> list[ModelMessage]:
     return list(takewhile(lambda each: isinstance(each, ModelRequest), reversed(history)))[::-1]
 
 
+async def review(turn: Turn, earlier: list[ModelMessage]) -> None:
+    """Like `submit`, this changes the parts in place."""
+    for message in earlier:
+        for part in message.parts:
+            if isinstance(part, UserPromptPart):
+                said = messages.prompt_parts(part)
+                if (new := await turn.review(said)) != said:
+                    part.content = messages.content_of(new)
+
+
 async def submit(turn: Turn, request: ModelMessage, prompt: Any, appends: bool) -> None:
     """The parts are changed in place, so that the run's history keeps nothing that mods removed.
     `prompt` is the run's own: any other user content beside tool results is a tool's."""

@@ -1,0 +1,49 @@
+"""The prompts that a session's mods have judged, so that a history need not pass them twice."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+from modhost._turns import rows
+
+_MOST_PROMPTS = 4096
+
+
+class JudgedPrompts:
+    """It keeps a digest of each prompt, and the text of only those that mods changed. A prompt that
+    has been forgotten is judged again."""
+
+    def __init__(self) -> None:
+        self._edits: OrderedDict[bytes, list[str | int] | None] = OrderedDict()
+
+    def outcome(self, parts: Sequence[Any]) -> list[Any] | None:
+        """What the mods made of these parts, or None if they have not seen them."""
+        if (key := _key(parts)) not in self._edits:
+            return None
+        self._edits.move_to_end(key)
+        if (edit := self._edits[key]) is None:
+            return list(parts)
+        files = _files(parts)
+        return [part if isinstance(part, str) else files[part] for part in edit]
+
+    def add(self, parts: Sequence[Any], final: Sequence[Any]) -> None:
+        """Either may come back in a history: the client has `parts`, and the run stores `final`."""
+        places = {id(file): place for place, file in enumerate(_files(parts))}
+        edit = [part if isinstance(part, str) else places[id(part)] for part in final]
+        for key, outcome in ((_key(parts), edit), (_key(final), None)):
+            self._edits[key] = outcome
+            self._edits.move_to_end(key)
+        while len(self._edits) > _MOST_PROMPTS:
+            self._edits.popitem(last=False)
+
+
+def _files(parts: Sequence[Any]) -> list[Any]:
+    return [part for part in parts if not isinstance(part, str)]
+
+
+def _key(parts: Sequence[Any]) -> bytes:
+    """It covers all that mods see. A framework may have joined the texts into one."""
+    text = "\n\n".join(part for part in parts if isinstance(part, str))
+    said = f"{rows.shown_blocks(_files(parts))!r}{text}"
+    return hashlib.sha256(said.encode(errors="surrogatepass")).digest()

@@ -1,0 +1,91 @@
+"""A client may send its earlier prompts again, as they were typed."""
+
+import pytest
+from langchain_core.messages import ChatMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
+
+from modhost.integrations.openai_agents import ModRunner
+from modhost.turns import PromptDropped
+from support import frameworks
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def heard(session):
+    heard = []
+
+    def guard(on):
+        @on("prompt.submit")
+        async def submit(api, e, next):
+            heard.append(e["text"])
+            if "card" in e["text"]:
+                return {"drop": "No cards."}
+            if "crash" in e["text"]:
+                raise ValueError
+            text = e["text"].replace("1234", "[pin]")
+            return await next({**e, "text": text, "context": ["Monday."]})
+
+    await session.load(guard)
+    return heard
+
+
+def chat(prompts):
+    """Each prompt but the last has been answered."""
+    pairs = [[("user", prompt), ("assistant", "Yes.")] for prompt in prompts]
+    return [{"role": role, "content": text} for pair in pairs for role, text in pair][:-1]
+
+
+async def own_loop(session, model, prompts):
+    history = chat(prompts)[:-1]
+    async with session.turn(history=history) as turn:
+        await turn.submit(prompts[-1])
+    model.requests.append({"messages": history})
+
+
+async def langchain(session, model, prompts):
+    await frameworks.langchain_agent(session, model.url).ainvoke({"messages": chat(prompts)})
+
+
+async def pydantic(session, model, prompts):
+    history = []
+    for prompt in prompts[:-1]:
+        history += [ModelRequest([UserPromptPart(prompt)]), ModelResponse([TextPart("Yes.")])]
+    await frameworks.pydantic_agent(session, model.url).run(prompts[-1], message_history=history)
+
+
+async def openai_agents(session, model, prompts):
+    agent = frameworks.openai_agent(model.url)
+    await ModRunner(session).run(agent, chat(prompts), run_config={"tracing_disabled": True})
+
+
+def sent(model):
+    contents = [m["content"] for m in model.requests[-1]["messages"] if m["role"] == "user"]
+    return [c if isinstance(c, str) else "\n\n".join(b["text"] for b in c) for c in contents]
+
+
+@pytest.mark.parametrize("run", [own_loop, langchain, pydantic, openai_agents])
+async def test_the_model_gets_only_prompts_that_the_guards_saw(session, model, heard, run):
+    await run(session, model, ["old 1234", "my card", "new 1234"])
+    first = ["old [pin]", "[This message was withheld.]", "new [pin]\n\nMonday."]
+    assert sent(model) == first
+    for history in (["old 1234", "my card", "new 1234"], first):
+        await run(session, model, [*history, "more"])
+        assert sent(model) == [*first, "more\n\nMonday."]
+    assert heard == ["old 1234", "my card", "new 1234", "more", "more"]
+
+    model.requests.clear()
+    with pytest.raises(PromptDropped):
+        await run(session, model, ["crash 1234", "go"])
+    assert model.requests == []
+
+
+async def test_langchain_guards_a_prompt_of_any_class_and_one_added_mid_run(session, model, heard):
+    settings = {"checkpointer": InMemorySaver(), "interrupt_after": ["tools"]}
+    agent = frameworks.langchain_agent(session, model.url, **settings)
+    thread = {"configurable": {"thread_id": "1"}}
+    await agent.ainvoke({"messages": [ChatMessage("one 1234", role="user")]}, thread)
+    await agent.aupdate_state(thread, {"messages": "two 1234"})
+    await agent.ainvoke(None, thread)
+    assert sent(model) == ["one [pin]\n\nMonday.", "two [pin]"]
