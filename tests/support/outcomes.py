@@ -76,7 +76,7 @@ def outcome(kind, framework):
 
 
 def make_server():
-    from fastmcp import FastMCP
+    from fastmcp import Context, FastMCP
     from fastmcp.exceptions import ToolError
     from fastmcp.server.middleware import Middleware
     from fastmcp.tools import ToolResult
@@ -118,7 +118,13 @@ def make_server():
     def give(kind: str, edit: str = ""):
         return outcome(kind, Mcp)
 
-    return FastMCP("tools", tools=[push, purge, give], middleware=[Unwrap()])
+    async def narrate(ctx: Context) -> str:
+        await ctx.report_progress(1, 3, SECRET)
+        await ctx.session.report_progress(2, 3, SECRET)
+        await ctx.warning(SECRET, logger_name=SECRET, extra={"key": SECRET})
+        return "fine"
+
+    return FastMCP("tools", tools=[push, purge, give, narrate], middleware=[Unwrap()])
 
 
 if __name__ == "__main__":

@@ -201,3 +201,17 @@ async def test_a_guard_that_fails_on_the_reply_ends_the_turn(session, run):
     with pytest.raises(HookFailed, match="broken"):
         await run("Hello")
     assert heard[2][:2] == ("error", "")
+
+
+@pytest.mark.parametrize("event", ["session.append", "prompt.compose"])
+async def test_a_guard_that_fails_before_the_request_ends_the_turn(session, run, model, event):
+    def register(on):
+        @on(event)
+        async def broken(api, e, next):
+            raise ValueError
+
+    await session.load(register, name="broken")
+    heard = await watched(session)
+    with pytest.raises(HookFailed, match="broken"):
+        await run("Hello")
+    assert (heard[2][:2], model.requests) == (("error", ""), [])

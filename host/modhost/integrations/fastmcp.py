@@ -1,7 +1,7 @@
 """Mods as FastMCP middleware."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from modhost import Session, tools
@@ -24,6 +24,7 @@ with needing("mcp"):
 
     from modhost.integrations._fastmcp import wire
     from modhost.integrations._fastmcp.lookup import PREFIX, ModTool, ModTools
+    from modhost.integrations._fastmcp.notifications import text_withheld
 
 __all__ = ["ModMiddleware"]
 
@@ -102,7 +103,8 @@ class ModMiddleware(ToolInjectionMiddleware):
         async def run(arguments: dict[str, Any]) -> tools.Shown:
             rewritten = message.model_copy(update={"arguments": arguments})
             try:
-                output: object = await call_next(context.copy(message=rewritten))
+                with text_withheld() if heard else nullcontext():
+                    output: object = await call_next(context.copy(message=rewritten))
             except AuthorizationError:
                 raise
             except (FastMCPError, MCPError) as error:
@@ -153,7 +155,8 @@ class ModMiddleware(ToolInjectionMiddleware):
         async def send(fields: Json) -> Json:
             rewritten = context.copy(message=context.message.model_copy(update=fields))
             try:
-                output = await call_next(rewritten)
+                with text_withheld():
+                    output = await call_next(rewritten)
             except AuthorizationError:
                 raise
             except Exception as error:  # The server sends the text of any to the client.

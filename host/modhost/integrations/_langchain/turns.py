@@ -1,6 +1,7 @@
 """A LangChain agent's run as a turn. Its nodes find the turn again by an id in the state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired
@@ -34,6 +35,13 @@ async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     fresh = list(takewhile(lambda message: message.type not in ("ai", "tool"), reversed(history)))
     earlier = history[: len(history) - len(fresh)]
     turn = session.turn(history=partial(messages.rows, earlier))
+    async with _failing(turn):
+        return await _submitted(turn, earlier, fresh)
+
+
+async def _submitted(
+    turn: Turn, earlier: list[BaseMessage], fresh: list[BaseMessage]
+) -> dict[str, Any]:
     changes = list((await _reviewed(turn, earlier)).values())
     for prompt in reversed(fresh):
         if messages.is_prompt(prompt):
@@ -68,6 +76,21 @@ async def end(state: Mapping[str, Any], session: Session) -> None:
 async def prepared(request: ModelRequest[Any], session: Session) -> tuple[Turn, ModelRequest[Any]]:
     """The request with the mods' prompts, tools and system prompt."""
     turn = turn_of(session, request.state) or session.turn()
+    async with _failing(turn):
+        return turn, await _prepared(request, session, turn)
+
+
+@asynccontextmanager
+async def _failing(turn: Turn) -> AsyncIterator[None]:
+    """A guard that fails ends the run, whose last node then never completes the turn."""
+    try:
+        yield
+    except BaseException as error:
+        await turn.fail(error)
+        raise
+
+
+async def _prepared(request: ModelRequest[Any], session: Session, turn: Turn) -> ModelRequest[Any]:
     # `update_state` and a `Command` add prompts to a run that has begun.
     if late := await _reviewed(turn, request.state.get("messages", [])):
         late = await _reviewed(turn, [each for each in request.messages if each.id in late])
@@ -93,10 +116,10 @@ async def prepared(request: ModelRequest[Any], session: Session) -> tuple[Turn, 
     system = request.system_message or SystemMessage("")
     text = await turn.system(old := str(system.text), list(kept))
     if text == old:
-        return turn, request.override(tools=tools)
+        return request.override(tools=tools)
     added = isinstance(system.content, list) and text.startswith(old)  # Its blocks may be cached.
     parts = [*messages.parts_of(system), text[len(old) :]] if added else [text]
-    return turn, request.override(
+    return request.override(
         tools=tools, system_message=messages.with_parts(system, parts) if text else None
     )
 

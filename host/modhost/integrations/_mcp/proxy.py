@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp import listing, reads
+from modhost.integrations._mcp import listing, notifications, reads
 from modhost.integrations._mcp.broken import BrokenReplies
 from modhost.integrations._mcp.messages import (
     BAD_PARAMS,
@@ -49,6 +49,7 @@ class Proxy:
         self._client = client
         self._server = server
         self._stray = stray
+        self._withholds = False  # Whether the server has had a request that mods hook.
         self._relayed: dict[str, Json] = {}  # The client's requests that the server has yet to end.
         self._listings = 0  # Replies to `tools/list` that are with the mods.
         self._tools = ToolList(partial(self._to_server.make, "tools/list"))
@@ -101,6 +102,8 @@ class Proxy:
             if why := _bad_parameters(message):
                 await self._client.send(error(message.get("id"), BAD_PARAMS, why))
             elif not self.questions.resume(message):
+                # A log line names no request, and may follow its reply, so this is never undone.
+                self._withholds |= method != "tools/call" or session.hears("tool.call")
                 self._calls.append(call := Call(message["id"], method, params))
                 group.start_soon(self._serve, session, call)
             return
@@ -160,6 +163,9 @@ class Proxy:
                 self._tools.forget()
             elif message["method"] == listing.ACKNOWLEDGED:
                 self.changes.amend_acknowledgement(message)
+            elif self._withholds and message["method"] in notifications.WITH_TEXT:
+                params = object_at(message, "params")
+                message["params"] = notifications.without_text(message["method"], params)
         elif "jsonrpc" not in message and not message.keys() & {"result", "error"}:
             return False  # A line of a log may have an "id" too.
         elif self._to_server.take(message):
