@@ -155,7 +155,7 @@ class FileCalls(NoticedCalls):
         into = partial(self._feed_test, id) if event.stream else None
         try:
             if name == "ui.render":
-                return await render(parts, e.data)
+                return await render(parts, self._file.screen, e.data)
             if name == "session.start":
                 return await self._start(event, e, bottom, sender)
             if name in _ACTIONS:

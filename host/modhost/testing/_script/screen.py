@@ -1,14 +1,14 @@
 """The surface that a test draws on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
 import msgspec
 
-from modhost._dispatch.chain import ROOT
+from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.dispatcher import Sender
-from modhost._dispatch.host_dispatch import Bottom, Emit, constant
+from modhost._dispatch.host_dispatch import Emit, constant
 from modhost._dispatch.member import Member
 from modhost._lifecycle.parts import SessionParts
 from modhost_abi.events.catalogue import EVENTS
@@ -31,35 +31,49 @@ _Fields = dict[str, Any]
 class Screen:
     """It redraws nothing by itself. The test does, before it reads, if `epoch` has moved."""
 
-    epoch = 0
+    def __init__(self, ids: Iterator[int]) -> None:
+        self.epoch = 0
+        self._ids = ids
+        self._rows: tuple[Chain, Chain] | None = None
 
     def invalidate(self, mod: str, event: str) -> None:
         self.epoch += event == _RENDER.name
 
     def close(self) -> None:
-        pass
+        if self._rows is not None:
+            self._rows[1].retire()
+        self._rows = None
+
+    def chain_for_rows(self, chain: Chain) -> Chain:
+        """The same mods. A chain keeps one route for each name, and a row needs another."""
+        if self._rows is None or self._rows[0] is not chain:
+            self.close()
+            self._rows = chain, Chain(chain.members, self._ids)
+        return self._rows[1]
 
 
-async def render(parts: SessionParts, e: _Fields) -> Value:
+async def render(parts: SessionParts, screen: Screen, e: _Fields) -> Value:
     check_tree(_HOST_DRAWING, str(e.get("surface")))
     if e.get("component") == "AbovePrompt":
-        tree = await _band(parts, e)
+        tree = await _band(parts, screen, e)
     else:
-        tree = await _among(parts, parts.lineup.chain.members, _RENDER, e, _HOST)
+        tree = await _drawn(parts, parts.lineup.chain, _RENDER, e)
     return encode(parts.drawings.keep(e, tree))
 
 
-async def _band(parts: SessionParts, e: _Fields) -> Any:
+async def _band(parts: SessionParts, screen: Screen, e: _Fields) -> Any:
     """Each mod is asked for a row of its own, and hooks on `AbovePromptList` arrange the rows."""
-    members = parts.lineup.chain.members
+    chain = screen.chain_for_rows(parts.lineup.chain)
+    members = chain.members
     rows = []
     for member in members:
         if any(selects(hook.pattern, _RENDER.name) for hook in member.hooks):
-            tree = await _among(parts, members, _ROW, e | {"plugin": member.name}, _HOST)
+            tree = await _drawn(parts, chain, _ROW, e | {"plugin": member.name})
             if tree["type"] != "engine":
                 rows.append({"plugin": member.name, "tree": tree})
     listing = e | {"component": "AbovePromptList", "props": e.get("props", {}) | {"rows": rows}}
-    return await _among(parts, list(filter(_arranges, members)), _RENDER, listing, _stack)
+    arrangers = list(filter(_arranges, members))
+    return (await parts.dispatcher.raise_among(arrangers, _RENDER, encode(listing), _stack)).data
 
 
 def _arranges(member: Member) -> bool:
@@ -74,10 +88,8 @@ async def _stack(e: Value, emit: Emit | None) -> Value:
     return encode(column if len(trees) > 1 else trees[0])
 
 
-async def _among(
-    parts: SessionParts, members: Sequence[Member], event: Event, e: _Fields, bottom: Bottom
-) -> Any:
-    return (await parts.dispatcher.raise_among(members, event, encode(e), bottom)).data
+async def _drawn(parts: SessionParts, chain: Chain, event: Event, e: _Fields) -> Any:
+    return (await parts.dispatcher.raise_event(event, encode(e), _HOST, Sender(chain))).data
 
 
 async def announce_tables(parts: SessionParts) -> None:

@@ -47,7 +47,7 @@ class TestSession:
     ) -> None:
         self.services = services = supervisor.services
         self.tenant, supervised = supervisor.place("test", None)
-        self.screen = Screen()
+        self.screen = Screen(services.ids)
         substitutes = Substitutes(
             find_answerer=bottoms.answerer_as_in_a_host if strict else bottoms.answerer_for_test,
             space_for=lambda spec: services.store.space("test", f"{spec.id}-{self._test_number}"),
