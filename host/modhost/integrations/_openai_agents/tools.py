@@ -88,16 +88,21 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
         return output if as_json or not heard else _shown(output, str)
 
     heard = session.hears("tool.call")
-    answer = await session.call_tool(
-        tool.name,
-        arguments,
-        run,
-        schema=getattr(tool, "params_json_schema", None) if heard else None,
-        id=context.tool_call_id,
-        # The SDK gives the model the text of whatever a custom tool raises.
-        shown_errors=() if function else (Exception,),
-        signals=(AgentsException,) if function else (),
-    )
+    try:
+        answer = await session.call_tool(
+            tool.name,
+            arguments,
+            run,
+            schema=getattr(tool, "params_json_schema", None) if heard else None,
+            id=context.tool_call_id,
+            # The SDK gives the model the text of whatever a custom tool raises.
+            shown_errors=() if function else (Exception,),
+            signals=(AgentsException,) if function else (),
+        )
+    except Exception as error:
+        if function or not session.hears("session.append"):
+            raise
+        answer = {"result": str(error) or type(error).__name__, "isError": True}
     failed = "deny" in answer or bool(answer.get("isError"))
     output = answer["deny"] if "deny" in answer else answer["result"]
     notes = answer.get("context") or []
