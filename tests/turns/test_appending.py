@@ -6,9 +6,12 @@ import agents
 import pytest
 from agents.testing import ScriptedModel, assistant_message
 from openai.types.responses import ResponseCustomToolCall
+from pydantic_ai import Agent, ModelRetry
 
 from modhost.integrations.openai_agents import ModRunner
+from modhost.integrations.pydantic_ai import ModCapability
 from support.model_server import SECRET
+from support.scripted import pydantic_model
 
 pytestmark = pytest.mark.anyio
 
@@ -35,3 +38,12 @@ async def test_openai_agents_appends_what_a_custom_tool_raises(appending):
     config = agents.RunConfig(tracing_disabled=True)
     result = await ModRunner(appending).run(agent, "go", run_config=config)
     assert result.to_input_list()[2]["output"] == "refused [redacted]"
+
+
+async def test_pydantic_ai_appends_a_tools_request_to_retry(appending):
+    def fail():
+        raise ModelRetry(f"refused {SECRET}")
+
+    agent = Agent(pydantic_model("fail", {}), tools=[fail], capabilities=[ModCapability(appending)])
+    result = await agent.run("go")
+    assert result.all_messages()[2].parts[0].content == "refused [redacted]"

@@ -8,6 +8,7 @@ from pydantic_ai.messages import (
     InstructionPart,
     ModelMessage,
     ModelRequest,
+    RetryPromptPart,
     SystemPromptPart,
     ToolReturnPart,
     UserPromptPart,
@@ -15,6 +16,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 
 from modhost.integrations._pydantic_ai import messages
+from modhost.tools import as_text
 from modhost.turns import PromptDropped, Turn
 
 
@@ -42,6 +44,10 @@ async def submit(turn: Turn, request: ModelMessage, prompt: Any, appends: bool) 
         if (new := await turn.append_result(result.tool_call_id, said, is_error=failed)) != said:
             result.content = messages.content_of(new)
     for part in request.parts:
+        if appends and isinstance(part, RetryPromptPart) and part.tool_name is not None:
+            said = [as_text(part.content)]
+            if (new := await turn.append_result(part.tool_call_id, said, is_error=True)) != said:
+                part.content = "\n\n".join(map(as_text, new))
         if not isinstance(part, UserPromptPart):
             continue
         new = said = messages.prompt_parts(part)
