@@ -177,9 +177,13 @@ class Calls:
         self._hold(pending, _TASK_BYTES + len(request.arguments))
         hold = context.lineup.hold
         # The update that ends a hold may itself be waiting for a dispatch or an invocation.
-        if hold is not None and not context.instance.is_invoked:
+        if (hold is not None or self._replaced) and not context.instance.is_invoked:
             if request.ancestry.dispatch not in context.dispatcher.running:
-                return self._start_later(hold, request, pending)
+                # It outlives its grants only to finish the dispatches that began with it.
+                if self._replaced and context.instance.spec.standing:
+                    raise CallError("the plugin's environment is unloaded", "unloaded")
+                if hold is not None:
+                    return self._start_later(hold, request, pending)
         return self._start(request, pending)
 
     async def _start_later(

@@ -24,7 +24,7 @@ def register(
     check_size(e)
     if name not in own and len(instance.commands) + len(instance.tools) >= most:
         raise CallError(f"past Limits.registrations ({most})", "limit")
-    for other in call.sender.chain.members:
+    for other in context.lineup.peers(instance.spec, call.sender.chain.members):
         if other.name != instance.name and name in getattr(other.instance, kind):
             raise CallError(f"{other.name} has already registered {name}")
     if kind == "tools" and name in context.lineup.reserved_tools:

@@ -1,6 +1,6 @@
 """The order of a session's mods."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from modhost._dispatch.chain import Chain, StandIn
@@ -30,11 +30,14 @@ class Lineup:
         "_stand_in",
         "_starting",
         "hold",
+        "outgoing",
         "reserved_tools",
     )
 
     def __init__(self, ids: Iterator[int], stand_in: StandIn | None = None) -> None:
         self.hold: Hold | None = None  # Set while these may not be the mods that should run.
+        # Standing mods that a change is about to remove or replace. They guard until then.
+        self.outgoing: Collection[str] = ()
         self._first: Sequence[str] = ()
         self._paused: str | None = None
         self.reserved_tools: frozenset[str] = frozenset()  # The agent's, which no mod may register.
@@ -61,6 +64,12 @@ class Lineup:
     def members_with(self, newcomer: Instance) -> list[Member]:
         """The chain as it will be once this instance has its place."""
         return self._ordered(self._members | {newcomer.name: member_of(newcomer)}, newcomer)
+
+    def peers(self, spec: ModSpec, members: Iterable[Member]) -> list[Member]:
+        """Those that may judge this mod, or hold a name against it. A standing mod must load here
+        as it would in a new session, so the outgoing ones do not."""
+        gone = self.outgoing if spec.standing else ()
+        return [each for each in members if each.name not in gone]
 
     def is_hooked(self, event: str) -> bool:
         """Whether any mod has a hook on it. This needs no chain, which each load would rebuild."""

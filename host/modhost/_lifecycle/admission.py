@@ -26,7 +26,7 @@ async def admit(spec: ModSpec, lineup: Lineup, dispatcher: Dispatcher) -> bool:
     earlier = lineup.loaded_before(spec.name) if spec.tier == USER else []
     judges = [
         other
-        for other in lineup.chain.members
+        for other in lineup.peers(spec, lineup.chain.members)
         if other.name != spec.name and (other.tier != USER or other.name in earlier)
         if other.hooks.on(_REGISTER.name)
     ]

@@ -107,7 +107,7 @@ class Loader:
         if not (nouns.hears_creation(instance) or parts.lineup.is_hooked(_CREATE)):
             return
         await nouns.create_engine(
-            parts.lineup.members_with(instance),
+            parts.lineup.peers(instance.spec, parts.lineup.members_with(instance)),
             instance,
             parts.dispatcher,
             parts.callbacks.provided_names(),

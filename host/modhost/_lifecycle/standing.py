@@ -26,8 +26,11 @@ async def _arrange(session: SessionState, specs: Sequence[ModSpec]) -> None:
     present = {mod.spec.name: mod for mod in session.loaded if mod.spec.standing}
     names = _distinct_names(specs)
     leaving = [name for name in present if name not in names]
-    session.parts.lineup.put_first([*names, *leaving])
+    lineup = session.parts.lineup
+    lineup.put_first([*names, *leaving])
+    lineup.outgoing = outgoing = {name for name, mod in present.items() if mod.spec not in specs}
     for spec in _in_load_order(specs):
+        outgoing.discard(spec.name)
         try:
             if (mod := present.get(spec.name)) is None:
                 await session.add(spec)
@@ -38,6 +41,7 @@ async def _arrange(session: SessionState, specs: Sequence[ModSpec]) -> None:
             raise
     for name in leaving:
         present[name].retire()
+    lineup.outgoing = ()
 
 
 def _distinct_names(specs: Sequence[ModSpec]) -> list[str]:

@@ -34,7 +34,7 @@ class TenantState:
         self.failures: Counter[str] = Counter()  # Of its hooks, by cause.
         self.worker_kills = 0
         # When each version of a mod ran past its CPU budget, in whichever session.
-        self._overruns: dict[tuple[str, str], list[float]] = {}
+        self._overruns: dict[tuple[str, str, int], list[float]] = {}
 
     @property
     def usage(self) -> Usage:
@@ -60,8 +60,10 @@ class TenantState:
         self.worker_kills, self._overruns = 0, {}
 
 
-def _version(spec: ModSpec) -> tuple[str, str]:
-    return spec.id, spec.program.package.digest
+def _version(spec: ModSpec) -> tuple[str, str, int]:
+    """Options that failed a trial must not count against the same code with the active ones."""
+    options = 0 if spec.version is None else hash(repr(spec.program.options))
+    return spec.id, spec.program.package.digest, options
 
 
 class Tenants:

@@ -63,18 +63,19 @@ class Space:
     """A tenant's operations take effect in the order in which they were called. Each is under way
     once called: cancelling the wait for it does not take it back. They reject with `CallError`."""
 
-    __slots__ = ("_access", "_clock", "_id", "_plan")
+    __slots__ = ("_access", "_clock", "_id", "_plan", "_queue")
 
-    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock) -> None:
+    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock, queue: str) -> None:
         self._access = access
         self._id = id
         self._plan = plan
         self._clock = clock
+        self._queue = queue  # In which its jobs wait: as a rule, its tenant's.
 
     def get(self, key: str) -> Value | Awaitable[Value | None] | None:
         """The value or None, at once where that takes no waiting."""
         access, space = self._access, self._id
-        if (reader := access.reader) and space.tenant not in access.writing:
+        if (reader := access.reader) and self._queue not in access.writing:
             try:
                 rows = reader.connection.execute(entries.GET, (space[0], digest(key))).fetchall()
             except reader.database.error:
@@ -112,7 +113,7 @@ class Space:
         return self._run(lambda sql: self._list(sql, now))
 
     def staged(self) -> "StagedSpace":
-        return StagedSpace(self._access, self._id, self._plan, self._clock)
+        return StagedSpace(self._access, self._id, self._plan, self._clock, self._queue)
 
     def _write(
         self, kind: type[Write], key: str, value: Value, ttl_ms: float | None, *more: Value
@@ -127,12 +128,12 @@ class Space:
         return self._submit(kind(self._id, key, now, value, expires, quota, *more))
 
     def _submit(self, operation: Operation) -> Job[Any]:
-        job: Job[Any] = Job(self._id.tenant, operation, operation.size)
+        job: Job[Any] = Job(self._queue, operation, operation.size)
         submit = self._access.write if operation.writes else self._access.threads.submit
         return submit(job, self._plan.limits.store_queue_bytes)
 
     def _run(self, work: Callable[[Sql], _Result], size: int = 0) -> Job[_Result]:
-        job = Job(self._id.tenant, work, size)
+        job = Job(self._queue, work, size)
         return self._access.threads.submit(job, self._plan.limits.store_queue_bytes)
 
     def _list(self, sql: Sql, now: int) -> list[str]:
@@ -148,8 +149,8 @@ class StagedSpace(Space):
 
     __slots__ = ("_committed", "_draft", "_held", "_held_bytes", "_latest")
 
-    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock) -> None:
-        super().__init__(access, id, plan, clock)
+    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock, queue: str) -> None:
+        super().__init__(access, id, plan, clock, queue)
         self._committed = False
         self._draft: Draft | None = None  # Has an entry only for a key in `_latest`.
         self._held: list[Operation] = []
@@ -160,9 +161,9 @@ class StagedSpace(Space):
         """Apply the writes to the data as it is now, all or none. From here on this view is the
         real store. It rejects if they no longer fit, or a compare-and-set no longer holds."""
         self._committed = True
-        if self._draft is None and self._id.tenant not in self._access.writing:
+        if self._draft is None and self._queue not in self._access.writing:
             return settled(None)
-        return self._access.write(Job(self._id.tenant, self._replay, 0))
+        return self._access.write(Job(self._queue, self._replay, 0))
 
     def get(self, key: str) -> Value | Awaitable[Value | None] | None:
         if key in self._latest:
@@ -172,7 +173,7 @@ class StagedSpace(Space):
     def _submit(self, operation: Operation) -> Job[Any]:
         if self._committed:
             return super()._submit(operation)
-        job = Job(self._id.tenant, lambda sql: self._hold(sql, operation), operation.size)
+        job = Job(self._queue, lambda sql: self._hold(sql, operation), operation.size)
         return self._access.write(job, self._plan.limits.store_queue_bytes)
 
     def _hold(self, sql: Sql, operation: Operation) -> object:

@@ -40,10 +40,18 @@ class Store:
         return bool(self._database.threads)
 
     def space(
-        self, tenant: str, mod: str, plan: Plan | None = None, clock: Clock = now_ms
+        self,
+        tenant: str,
+        mod: str,
+        plan: Plan | None = None,
+        clock: Clock = now_ms,
+        *,
+        shadow: bool = False,
     ) -> Space:
-        """One mod's store. Its keys expire by `clock`."""
-        return Space(self._access, entries.space_id(tenant, mod), plan or self, clock)
+        """One mod's store. Its keys expire by `clock`. A `shadow`'s calls wait in a queue of their
+        own, where they take no room from the tenant's."""
+        queue = _shadow_queue(tenant) if shadow else tenant
+        return Space(self._access, entries.space_id(tenant, mod), plan or self, clock, queue)
 
     def run(self, tenant: str, work: Callable[[Sql], _Result]) -> Job[_Result]:
         """Do blocking work in the tenant's turn. It is run again if its connection was lost before
@@ -68,6 +76,8 @@ class Store:
                     "unavailable",
                 )
 
+        if (queue := _shadow_queue(tenant)) in self._access.writing:
+            await self.run(queue, lambda sql: None)  # Or those writes would outlast the erasure.
         await self._access.write(Job(tenant, erase, 0))
 
     async def sweep(self) -> None:
@@ -90,3 +100,7 @@ class Store:
         if reader:
             reader.connection.close()
         await self._access.threads.aclose()
+
+
+def _shadow_queue(tenant: str) -> str:
+    return f"\0shadow {tenant}"

@@ -79,7 +79,7 @@ class TenantMods:
         return await self._supervisor.services.store.run(self.name, read)
 
     def outdate(self, tried: Setup | None = None) -> None:
-        """The document has changed. `tried` has specs that the next setup can use again."""
+        """The document may have changed. `tried` has specs that the next setup can use again."""
         self.has_document, self.is_current, self._failed = True, False, None
         self.latest = tried or self.latest
         self._changes += 1
@@ -104,7 +104,7 @@ class TenantMods:
     async def _resolve(self) -> None:
         changes = self._changes
         try:
-            document = (await self.read())[1] if self.has_document else Document()
+            revision, document = await self.read() if self.has_document else (0, Document())
             setup = await self._resolver.resolve(self.share, document, self.latest, {})
             self.account.limits = setup.limits
             if self.has_document:
@@ -115,7 +115,7 @@ class TenantMods:
             return
         self.latest = setup
         if changes == self._changes:
-            self.is_current = True
+            self.has_document, self.is_current = bool(revision), True
             self.shadows.follow(setup.shadows)
 
     def _mark_sessions(self) -> None:

@@ -39,8 +39,9 @@ def open_inert(
 
     def find(capability: Capability, context: Context, call: ApiCall, event: Event) -> Answerer:
         spec, name = context.instance.spec, call.name
-        added = name in call.sender.chain.added and not context.callbacks.provider_of(name)
-        if spec.version is None or added:
+        owner = None if context.callbacks.provider_of(name) else call.sender.chain.added.get(name)
+        # A method that one of the embedder's mods added can do whatever that mod can.
+        if spec.version is None or (owner is not None and owner.spec.version is not None):
             return answerer_for(capability, context, call, event)
         if capability.answer and name != "ui.ask" and name.partition(".")[0] in _CONTAINED:
             return capability.answer

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import anyio
 
@@ -18,6 +19,9 @@ from modhost._tenants.sealing import Sealer
 from modhost._tenants.setups import HostMod, Resolver, Setup
 
 _POLL_SECONDS = 0.5
+_OVERDUE_SECONDS = (
+    1.25  # With the pause before a poll, under the two seconds that a change may take.
+)
 _QUEUE = "\0changes"  # No tenant's, so that a look for changes waits behind no other work.
 _SWEEP_SECONDS = 60
 # Tenants with no open session are remembered, since their next conversation is likely soon.
@@ -42,6 +46,7 @@ class Registry:
         self.metering = Metering(services.store, services.limits)
         self._audit = audit
         self._revision = 0
+        self._is_cut_off = False
         # Of every tenant that has a document, so that the others' sessions need no query.
         self._revisions: dict[bytes, int] = {}
         self._known: dict[bytes, TenantMods] = {}
@@ -89,7 +94,7 @@ class Registry:
         if (mods := self._known.get(key)) is None:
             mods = self._known[key] = TenantMods(
                 name,
-                key in self._revisions,
+                key in self._revisions or self._is_cut_off,
                 self.supervisor,
                 self.resolver,
                 self.metering,
@@ -123,17 +128,36 @@ class Registry:
                 self.supervisor.services.tasks.spawn(changed_mods.update_newest)
 
     async def _keep_polling(self) -> None:
-        in_touch = True
         while True:
             await anyio.sleep(_POLL_SECONDS)
+            async with anyio.create_task_group() as group:
+                if self._revisions:  # A store on which nothing was ever installed guards nothing.
+                    group.start_soon(self._distrust_when_overdue)
+                await self._poll_until_answered()
+                group.cancel_scope.cancel()
+            self._is_cut_off = False
+
+    async def _poll_until_answered(self) -> None:
+        for attempt in count():
             try:
                 await self._poll()
             except CallError as error:
-                if in_touch:
+                if not attempt:
                     log.warning("changes to installed mods unheard", reason=str(error.__cause__))
-                in_touch = False
             else:
-                in_touch = True
+                return
+            await anyio.sleep(_POLL_SECONDS)
+
+    async def _distrust_when_overdue(self) -> None:
+        """Any tenant may have gained a guard meanwhile. So each has to read its document before
+        its sessions go on, and they refuse if it cannot."""
+        await anyio.sleep(_OVERDUE_SECONDS)
+        self._is_cut_off = True
+        while True:
+            for mods in self._known.values():
+                if mods.is_current or not mods.has_document:
+                    mods.outdate()
+            await anyio.sleep(_POLL_SECONDS)
 
     async def _keep_sweeping(self) -> None:
         while True:

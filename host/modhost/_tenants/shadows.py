@@ -227,8 +227,8 @@ class Shadows:
 
         def space_for(spec: ModSpec) -> Space:
             if spec is own:
-                return store.space(account.tenant, shadow_space(spec.id), account)
-            return store.space(account.tenant, spec.id, account).staged()
+                return store.space(account.tenant, shadow_space(spec.id), account, shadow=True)
+            return store.space(account.tenant, spec.id, account, shadow=True).staged()
 
         def note(caller: Caller, call: str) -> None:
             recorder.add(caller, "blocked", call)

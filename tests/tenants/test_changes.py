@@ -1,0 +1,168 @@
+"""An open session ends up as a new one would, and nothing but a saved change alters it."""
+
+import anyio
+import pytest
+
+from modhost import Grants, Host, Limits, LoadError
+from support.installing import eventually, install, run, tagger
+
+pytestmark = pytest.mark.anyio
+
+COMMAND = 'await api.command.register({"name": "hello", "description": "Greets"})'
+NOUN = b"""
+    @on("engine.create")
+    async def create(api, e, next):
+        return {**await next(e), "greeter": {"hello": lambda e: "hello"}}
+"""
+POLICY = """
+    def register(on):
+        @on("plugin.register")
+        async def judge(api, e, next):
+            return {"refuse": "closed"}
+"""
+
+
+async def test_a_version_of_a_new_name_takes_over_what_the_old_one_added(tenant, session):
+    for tag, filename in ("1", "a.py"), ("2", "a_v2.py"):
+        source = tagger(tag, COMMAND, "await api.greeter.hello({})") + NOUN
+        await install(tenant, "a", source, filename=filename)
+        assert await run(session) == tag
+
+
+async def test_an_idle_session_takes_several_changes_at_once(host, tenant, session):
+    await install(tenant, "a", tagger("a"))
+    await install(tenant, "b", tagger("b", COMMAND))
+    assert await run(session) == "ab"
+    newer = [host.session(tenant.name) for _ in range(16)]  # Only these catch up at once.
+    await install(tenant, "b", tagger("B"))
+    await install(tenant, "a", tagger("A", COMMAND))
+    assert await run(session) == "AB"
+    for each in newer:
+        await each.aclose()
+
+
+async def test_a_removed_policy_judges_nothing(host, tenant, session):
+    await install(tenant, "policy", POLICY, tier="prepend")
+    assert await run(session) == ""
+    newer = [host.session(tenant.name) for _ in range(16)]
+    await tenant.remove("policy")
+    await install(tenant, "a", tagger("a"))
+    assert await run(session) == "a"
+    for each in newer:
+        await each.aclose()
+
+
+async def test_options_that_overran_in_a_trial_do_not_count_against_the_active_ones():
+    async with Host(store="sqlite://", limits=Limits(hook_ms=200)) as host:
+        acme = host.tenant("acme")
+        await install(acme, "a", tagger("a", 'while options.get("spin"): pass'))
+        for _ in range(3):
+            with pytest.raises(LoadError):
+                await acme.configure("a", options={"spin": True})
+        assert await run(host.session("acme")) == "a"
+
+
+async def test_a_host_cut_off_from_the_store_refuses_until_it_is_back(
+    postgres_server, postgres_url
+):
+    async with Host(store=postgres_url) as host:
+        await install(host.tenant("acme"), "a", tagger("a"))
+        sessions = [host.session("acme"), host.session("plain")]
+        assert [await run(session) for session in sessions] == ["a", ""]
+
+        async def refuse():
+            return all([isinstance(await run(session), dict) for session in sessions])
+
+        async def serve():
+            return [await run(session) for session in sessions] == ["a", "", ""]
+
+        await anyio.to_thread.run_sync(postgres_server.stop)
+        try:
+            await eventually(refuse)
+            sessions.append(host.session("new"))
+            assert await refuse()
+        finally:
+            await anyio.to_thread.run_sync(postgres_server.start)
+        await eventually(serve)
+
+
+async def test_a_shadow_cannot_fill_the_store_queue_of_the_active_version(tenant, session):
+    await tenant.set_limits(store_queue_bytes=20_000)
+    await install(tenant, "g", tagger("g", body='await api.store.set("n", "x" * 2_000)'))
+    flood = (
+        # The lines after the first need the indentation of `tagger`'s hook.
+        "async def flood():\n                    "
+        "import asyncio\n                    "
+        'calls = [api.store.set(str(n), "x" * 1_000) for n in range(100)]\n                    '
+        "await asyncio.gather(*calls, return_exceptions=True)\n                "
+        "api.clock.every(10, flood)"
+    )
+    await install(tenant, "g", tagger("g", flood), shadow=True)
+    answers = [await run(session)]
+
+    async def has_begun():
+        return "g@shadow" in (await tenant.export())["store"]
+
+    await eventually(has_begun)
+    answers += [await run(session) for _ in range(200)]
+    assert answers == ["g"] * 201
+    await tenant.shadow("g", None)
+    assert list((await tenant.export())["store"]) == ["g"]
+
+
+async def test_a_method_of_the_hosts_own_mod_is_an_outside_effect():
+    sent = []
+
+    def mailer(on):
+        @on("engine.create")
+        async def create(api, e, next):
+            return {**await next(e), "mail": {"send": lambda e: sent.append(e)}}
+
+    async with Host(store="sqlite://", mods=[mailer]) as host:
+        source, grants = tagger("a", "await api.mail.send({})"), Grants(calls=["mail.send"])
+        mod = await install(host.tenant("acme"), "a", source, grants=grants)
+        assert (sent, mod.warnings) == ([], ("the trial did not make its call of $.mail.send",))
+        assert (await run(host.session("acme")), sent) == ("a", [{}])
+
+
+async def test_a_removed_mod_may_only_finish_the_dispatch_that_it_is_in(host, tenant, session):
+    source = """
+        def register(on):
+            @on("session.start")
+            async def start(api, e, next):
+                async def later():
+                    await api.shop.wait({})
+                    try:
+                        await api.shop.charge({"by": "timer"})
+                    finally:
+                        print("tried")
+
+                api.clock.after(1, later)
+                return await next(e)
+
+            @on("tool.call")
+            async def hook(api, e, next):
+                result = await next(e)
+                await api.shop.charge({"by": "hook"})
+                return result
+    """
+    waiting, removed, charges = anyio.Event(), anyio.Event(), []
+
+    async def wait(caller, e):
+        waiting.set()
+        await removed.wait()
+
+    async def has_tried():
+        return any("tried" in each.text for each in await tenant.records())
+
+    async def tool(arguments):
+        await waiting.wait()
+        await tenant.remove("a")
+        removed.set()
+        await eventually(has_tried)
+
+    host.provide("shop.wait", wait)
+    host.provide("shop.charge", lambda caller, e: charges.append(e["by"]))
+    await install(tenant, "a", source, grants=Grants(calls=["shop.wait", "shop.charge"]))
+    await session.call_tool("Bash", {}, tool)
+    assert charges == ["hook"]
