@@ -166,3 +166,14 @@ async def test_a_removed_mod_may_only_finish_the_dispatch_that_it_is_in(host, te
     await install(tenant, "a", source, grants=Grants(calls=["shop.wait", "shop.charge"]))
     await session.call_tool("Bash", {}, tool)
     assert charges == ["hook"]
+
+
+async def test_a_guard_of_other_mods_calls_is_there_before_they_start(host, tenant):
+    start = 'await api.tool.call({"tool": "Bash", "command": "rm"})'
+    source = tagger("a", start).replace(b'{"tool": "Bash"})', b'{"tool": "Read"})')
+    await install(tenant, "a", source, grants=Grants(tools=["Bash"]))
+    await install(tenant, "g", tagger("g"), grants=Grants(intercept=True))
+    ran = []
+    cores = {"tool.call": lambda e: ran.append(e["command"]) or {"result": ""}}
+    async with host.session(tenant.name, cores=cores) as session:
+        assert (ran, await run(session)) == ([], "g")

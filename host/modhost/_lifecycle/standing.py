@@ -56,8 +56,9 @@ def _distinct_names(specs: Sequence[ModSpec]) -> list[str]:
 
 
 def _in_load_order(specs: Sequence[ModSpec]) -> Iterator[ModSpec]:
-    """Policy mods come before those that they judge, and a dependency before its dependents."""
-    waiting = sorted(specs, key=lambda spec: (not spec.is_the_hosts, not spec.managed))
+    """Mods come before those whose loading or calls they may judge, since a `session.start` can
+    make calls. A dependency comes before its dependents."""
+    waiting = sorted(specs, key=lambda x: (not x.is_the_hosts, not x.managed, not _oversees(x)))
     while waiting:
         first = waiting[0]
         if first.dependencies:
@@ -65,3 +66,7 @@ def _in_load_order(specs: Sequence[ModSpec]) -> Iterator[ModSpec]:
             first = next((each for each in waiting if absent.isdisjoint(each.dependencies)), first)
         waiting.remove(first)
         yield first
+
+
+def _oversees(spec: ModSpec) -> bool:
+    return spec.grants.intercept or spec.grants.allows_event("plugin.register", True)
