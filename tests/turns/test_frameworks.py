@@ -176,6 +176,31 @@ async def test_openai_agents_guards_the_agent_that_it_hands_off_to(guarded, wrap
         await agents.Runner.run(result.last_agent, "again", **QUIET)
 
 
+@pytest.mark.parametrize("hidden", [False, True])
+async def test_openai_agents_lets_mods_deny_or_hide_a_handoff(guarded, tmp_path, hidden):
+    event, answer = (
+        ("tool.offer", {"isOffered": False}) if hidden else ("tool.call", {"deny": "No."})
+    )
+    (tmp_path / "stay.py").write_text(
+        "def register(on):\n"
+        f"    @on({event!r}, {{'tool': 'transfer_to_expert'}})\n"
+        f"    async def stay(api, e, next): return {answer!r}\n"
+    )
+    mod = await guarded.load(tmp_path / "stay.py")
+    expert = agents.Agent("expert", model=ScriptedModel([[assistant_message("moved")]]))
+    model = ScriptedModel([calls("transfer_to_expert"), [assistant_message("stayed")]])
+    run = ModRunner(guarded).run(
+        agents.Agent("first", model=model, handoffs=[expert]), "go", **QUIET
+    )
+    if hidden:
+        with pytest.raises(agents.ModelBehaviorError, match="transfer_to_expert"):
+            await run
+    else:
+        result = await run
+        assert (result.final_output, result.to_input_list()[2]["output"]) == ("stayed", "No.")
+    await mod.unload()
+
+
 @pytest.mark.parametrize("saved", [False, True])
 async def test_openai_agents_guards_a_call_that_resumes_after_approval(guarded, saved):
     model = ScriptedModel([calls("lookup", user="ada"), [assistant_message("done")]])

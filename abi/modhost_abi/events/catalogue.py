@@ -67,6 +67,7 @@ _MCP = (
         refusal=DENY,
         await_ms=_TOOL_WAIT_MS,
     ),
+    _event("mcp.askClient", "!method params:object", "params:object", "deny", refusal=DENY),
 )
 
 _PROMPTS = (

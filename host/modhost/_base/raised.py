@@ -16,7 +16,8 @@ TURN_EVENTS = TOOL_EVENTS | {
 # In a test or at a prompt, any event may come.
 RAISED_BY_HAND = frozenset({"*"})
 # What FastMCP and the MCP proxy raise.
-MCP_EVENTS = TOOL_EVENTS | {"mcp.readResource", "mcp.getPrompt"}
+_BESIDE_TOOLS = frozenset({"mcp.readResource", "mcp.getPrompt", "mcp.askClient"})
+MCP_EVENTS = TOOL_EVENTS | _BESIDE_TOOLS
 # The events that the host raises by itself, each with the one that makes it do so, if any.
 _BY_THE_HOST = {
     **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),
@@ -35,11 +36,15 @@ def event_names(events: Iterable[str]) -> frozenset[str]:
 def unraised(patterns: Iterable[str], raised: Collection[str]) -> list[str]:
     """The patterns that would guard something, and that select none of the events raised.
 
-    A mod's `$` call is always raised, and an embedder's own event is taken to be.
+    A mod's `$` call is always raised, and an embedder's own event is taken to be. A mod that guards
+    tool calls is not in vain for also guarding what only an MCP server has.
     """
+    patterns = list(dict.fromkeys(patterns))
+    if "tool.call" in patterns and "tool.call" in raised:
+        raised = {*raised, *_BESIDE_TOOLS}
     every = {*raised, *(name for name, cause in _BY_THE_HOST.items() if cause in ("", *raised))}
     found = []
-    for pattern in dict.fromkeys(patterns):
+    for pattern in patterns:
         if pattern in EVENTS:
             selected = [EVENTS[pattern]]
         else:

@@ -5,13 +5,13 @@ from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from modhost import Session, tools
-from modhost.integrations._mcp import reads, results
+from modhost.integrations._mcp import reads, results, server_questions
 from modhost.integrations._mcp.messages import Json
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("mcp"):
     from fastmcp import FastMCP
-    from fastmcp.exceptions import AuthorizationError, FastMCPError, ToolError
+    from fastmcp.exceptions import FastMCPError, ToolError
     from fastmcp.prompts import PromptResult
     from fastmcp.resources import ResourceResult
     from fastmcp.server.dependencies import get_context
@@ -22,13 +22,13 @@ with needing("mcp"):
     from fastmcp.utilities.versions import VersionSpec
     from mcp.shared.exceptions import MCPError
 
-    from modhost.integrations._fastmcp import wire
+    from modhost.integrations._fastmcp import questions, wire
     from modhost.integrations._fastmcp.lookup import PREFIX, ModTool, ModTools
     from modhost.integrations._fastmcp.notifications import text_withheld
 
 __all__ = ["ModMiddleware"]
 
-_EVENTS = tools.EVENTS | set(reads.EVENTS.values())
+_EVENTS = tools.EVENTS | {*reads.EVENTS.values(), server_questions.EVENT}
 _BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
 _Read = TypeVar("_Read", ResourceResult, PromptResult)
 
@@ -95,6 +95,7 @@ class ModMiddleware(ToolInjectionMiddleware):
     ) -> ToolResult:
         message = context.message
         session = await self._session(context)
+        call_next = questions.through_mods(session, call_next)
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
         tool = await _resolved(server, message.name, _version(message.meta)) if server else None
         heard = session.hears("tool.call")
@@ -105,8 +106,6 @@ class ModMiddleware(ToolInjectionMiddleware):
             try:
                 with text_withheld() if heard else nullcontext():
                     output: object = await call_next(context.copy(message=rewritten))
-            except AuthorizationError:
-                raise
             except (FastMCPError, MCPError) as error:
                 output = error
             if isinstance(output, InputRequiredToolResult):
@@ -122,7 +121,7 @@ class ModMiddleware(ToolInjectionMiddleware):
                 run,
                 schema=_schema(server, tool) if server and tool and heard else None,
                 shown_errors=(Exception,),  # The server sends the text of any to the client.
-                signals=(_InputRequired, AuthorizationError),
+                signals=(_InputRequired,),
             )
         except _InputRequired as required:
             question: ToolResult = required.args[0]
@@ -148,6 +147,7 @@ class ModMiddleware(ToolInjectionMiddleware):
         call_next: CallNext[Any, _Read],
     ) -> _Read:
         session = await self._session(context)
+        call_next = questions.through_mods(session, call_next)
         if not reads.is_heard(session, method, params):
             return await call_next(context)
         runs: list[tuple[Json, _Read | Exception]] = []
@@ -157,8 +157,6 @@ class ModMiddleware(ToolInjectionMiddleware):
             try:
                 with text_withheld():
                     output = await call_next(rewritten)
-            except AuthorizationError:
-                raise
             except Exception as error:  # The server sends the text of any to the client.
                 runs.append((wire.error_reply(error), error))
             else:

@@ -1,6 +1,5 @@
 """Mods for the OpenAI Agents SDK."""
 
-import weakref
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from contextvars import copy_context
@@ -11,10 +10,19 @@ from typing import Any
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("openai-agents"):
-    from agents import Agent, Handoff, RunConfig, Runner, RunResult, RunResultStreaming, RunState
+    from agents import (
+        Agent,
+        Handoff,
+        RunConfig,
+        Runner,
+        RunResult,
+        RunResultStreaming,
+        RunState,
+        handoff,
+    )
     from agents.exceptions import UserError
 
-    from modhost.integrations._openai_agents import items, tools
+    from modhost.integrations._openai_agents import handoffs, items, tools
     from modhost.integrations._openai_agents.model import Provider, intercepted
     from modhost.integrations._openai_agents.runs import Run, current
 
@@ -111,7 +119,10 @@ def _copied(agent: Agent[Any], copies: dict[int, Agent[Any]]) -> Agent[Any]:
         vars(made)["get_all_tools"] = get_all_tools
         made.model = intercepted(agent.model)
         made.handoffs = [
-            _handoff(each, copies) if isinstance(each, Handoff) else _copied(each, copies)
+            handoffs.through_mods(
+                each if isinstance(each, Handoff) else handoff(each),
+                partial(_copied, copies=copies),
+            )
             for each in agent.handoffs
         ]
     return copies[id(agent)]
@@ -119,15 +130,3 @@ def _copied(agent: Agent[Any], copies: dict[int, Agent[Any]]) -> Agent[Any]:
 
 def _has_mods(agent: object) -> bool:
     return "get_all_tools" in getattr(agent, "__dict__", ())
-
-
-def _handoff(original: Handoff[Any, Any], copies: dict[int, Agent[Any]]) -> Handoff[Any, Any]:
-    async def invoke(context: Any, arguments: str) -> Agent[Any]:
-        return _copied(await original.on_invoke_handoff(context, arguments), copies)
-
-    made = copy(original)
-    made.on_invoke_handoff = invoke
-    # The SDK finds a saved state's agents through this.
-    if (target := original._agent_ref and original._agent_ref()) and isinstance(target, Agent):
-        made._agent_ref = weakref.ref(_copied(target, copies))
-    return made

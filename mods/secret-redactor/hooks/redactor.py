@@ -1,4 +1,4 @@
-"""Hides keys, tokens and passwords in prompts, tool results and the model's replies.
+"""Hides keys, tokens and passwords in prompts, results, MCP messages and the model's replies.
 
 It knows secrets by their form or by their name, so it misses one that has neither. If it fails,
 the host withholds the whole result.
@@ -42,6 +42,10 @@ _LONGEST_KEY = 256
 def register(on):
     @on("tool.call")
     async def redact(api, e, next):
+        return redacted(await next(e))
+
+    @on("mcp.*")
+    async def redact_mcp(api, e, next):
         return redacted(await next(e))
 
     @on("prompt.submit")

@@ -1,7 +1,7 @@
 """Takes the text out of the progress and log notifications of one request."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +10,15 @@ from fastmcp.server.dependencies import fastmcp_request_ctx
 from modhost.integrations._mcp.notifications import WITH_TEXT, without_text
 
 
+def text_withheld() -> AbstractContextManager[None]:
+    return sent_through(_withhold)
+
+
 @contextmanager
-def text_withheld() -> Iterator[None]:
+def sent_through(layer: Callable[[Any, Any], Awaitable[Any]]) -> Iterator[None]:
     """Every `Context` finds its session through this variable, a proxy's and a child's too."""
     if (request := fastmcp_request_ctx.get()) is not None:  # Else there is no client to notify.
-        request = replace(request, session=request.session._with_layer((_withhold, None)))
+        request = replace(request, session=request.session._with_layer((layer, None)))
     token = fastmcp_request_ctx.set(request)
     try:
         yield

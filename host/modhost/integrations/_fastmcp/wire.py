@@ -23,7 +23,7 @@ def tool_reply(outcome: ToolOutcome) -> Json:
         return {"result": results.failure(str(outcome))}
     rest = {"structuredContent": outcome.structured_content, "_meta": outcome.meta}
     given = {name: part for name, part in rest.items() if part is not None}
-    content = list(map(_dumped, outcome.content))
+    content = list(map(dumped, outcome.content))
     return {"result": {"content": content, **given, "isError": outcome.is_error}}
 
 
@@ -35,7 +35,7 @@ def tool_outcome(reply: Json) -> ToolOutcome:
 
 def error_reply(error: Exception) -> Json:
     if isinstance(error, MCPError):
-        return {"error": _dumped(error.error)}
+        return {"error": dumped(error.error)}
     return {"error": {"code": INTERNAL, "message": str(error)}}
 
 
@@ -46,8 +46,8 @@ def error_in(reply: Json) -> MCPError:
 
 def read_reply(output: ResourceResult | PromptResult, fields: Json) -> Json:
     if isinstance(output, ResourceResult):
-        return {"result": _dumped(output.to_mcp_result(fields["uri"]))}
-    return {"result": _dumped(output.to_mcp_prompt_result())}
+        return {"result": dumped(output.to_mcp_result(fields["uri"]))}
+    return {"result": dumped(output.to_mcp_prompt_result())}
 
 
 def resource_in(result: Json) -> ResourceResult:
@@ -68,6 +68,6 @@ def prompt_in(result: Json) -> PromptResult:
     return PromptResult(messages, prompt.description, prompt.meta)
 
 
-def _dumped(model: Any) -> Json:
-    dumped: Json = model.model_dump(mode="json", by_alias=True, exclude_none=True)
-    return dumped
+def dumped(model: Any) -> Json:
+    fields: Json = model.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return fields

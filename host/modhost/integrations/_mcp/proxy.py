@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp import listing, notifications, reads
+from modhost.integrations._mcp import listing, notifications, reads, server_questions
 from modhost.integrations._mcp.broken import BrokenReplies
 from modhost.integrations._mcp.messages import (
     BAD_PARAMS,
@@ -16,6 +16,7 @@ from modhost.integrations._mcp.messages import (
     INVALID,
     NOT_JSON,
     PARSE_ERROR,
+    REFUSED,
     Json,
     error,
     key_of,
@@ -30,7 +31,8 @@ from modhost.integrations._mcp.tool_list import ToolList
 from modhost.tools import EVENTS as TOOL_EVENTS
 from modhost.tools import folded
 
-EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values()})  # All that the proxy raises.
+# All that the proxy raises.
+EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values(), server_questions.EVENT})
 
 _ENVELOPE = ("jsonrpc", "id", "method", "params")
 _HOOKED = ("tools/call", *reads.EVENTS)
@@ -97,7 +99,8 @@ class Proxy:
         if is_request := method is not None and "id" in message:
             self._to_server.numeric = self._to_client.numeric = not isinstance(message["id"], str)
         if method == "tools/call" or (
-            method in _HOOKED and reads.is_heard(session, method, params)
+            method in _HOOKED
+            and (reads.is_heard(session, method, params) or session.hears(server_questions.EVENT))
         ):
             if why := _bad_parameters(message):
                 await self._client.send(error(message.get("id"), BAD_PARAMS, why))
@@ -159,6 +162,9 @@ class Proxy:
         if "method" in message:
             if "jsonrpc" not in message:
                 return False
+            if "id" in message and server_questions.is_heard(session, message["method"]):
+                group.start_soon(self._ask_client, session, message)
+                return True
             if message["method"] == listing.CHANGED:
                 self._tools.forget()
             elif message["method"] == listing.ACKNOWLEDGED:
@@ -186,6 +192,15 @@ class Proxy:
                 listing.amend_capabilities(object_at(message, "result"))
         await self._client.send(message)
         return True
+
+    async def _ask_client(self, session: Session, request: Json) -> None:
+        asked = object_at(request, "params")
+        try:
+            params = await server_questions.reviewed(session, request["method"], asked)
+        except ModhostError as failure:
+            await self._server.send(error(request["id"], REFUSED, str(failure)))
+        else:
+            await self._client.send(request if params is asked else request | {"params": params})
 
     async def _list(self, session: Session, reply: Json) -> None:
         try:

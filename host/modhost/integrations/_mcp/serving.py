@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp import reads, results
+from modhost.integrations._mcp import reads, results, server_questions
 from modhost.integrations._mcp.listing import TASKS
 from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
 from modhost.integrations._mcp.questions import CAPABILITIES, Call
@@ -24,16 +24,17 @@ async def reply_to(session: Session, call: Call, tools: ToolList, request: Reque
     async def send(fields: Json) -> Json:
         reply = results.outcome(await request(call.method, params | fields))
         if object_at(reply, "result").get("resultType") == "input_required":
-            raise _InputRequired(reply)
+            raise _InputRequired(reply["result"])
         return reply
 
     try:
-        if call.method == "tools/call":
-            reply = await _call_tool(session, params, tools, send)
-        else:
-            reply = await reads.mediated(session, call.method, params, send)
-    except _InputRequired as required:
-        return dict(required.args[0])
+        try:
+            if call.method == "tools/call":
+                reply = await _call_tool(session, params, tools, send)
+            else:
+                reply = await reads.mediated(session, call.method, params, send)
+        except _InputRequired as required:
+            return {"result": await server_questions.reviewed_result(session, required.args[0])}
     except ModhostError as error:
         if call.method != "tools/call":
             return {"error": {"code": INTERNAL, "message": str(error)}}

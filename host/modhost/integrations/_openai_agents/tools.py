@@ -78,7 +78,7 @@ def _through_mods(tool: Any, description: str) -> Any:
 async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text: str) -> Any:
     session, turn = this_run()
     function = isinstance(tool, FunctionTool)
-    if (arguments := _parsed(text) if function else {"input": text}) is None:
+    if (arguments := parsed(text) if function else {"input": text}) is None:
         return f"{tool.name} was not called: its input must be a JSON object"
 
     async def run(final: dict[str, Any]) -> Any:
@@ -121,7 +121,7 @@ async def _gone(context: ToolContext[Any], text: str) -> str:
     return "The mod that served this tool is no longer loaded."
 
 
-def _parsed(text: str) -> dict[str, Any] | None:
+def parsed(text: str) -> dict[str, Any] | None:
     try:
         value = json.loads(text or "{}")
     except (ValueError, RecursionError):
