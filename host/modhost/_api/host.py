@@ -263,7 +263,7 @@ class Host:
             raise TypeError(f"pinned must be a list of fields, such as [{pinned!r}]")
         self._events[name] = custom(name, gate=gate, pinned=pinned)
         for session in [] if self._running is None else self._running.sessions:
-            session.parts.lineup.reset()  # Their routes hold the event as it was.
+            session.parts.mod_order.reset()  # Their routes hold the event as it was.
 
     def session(
         self,
@@ -389,7 +389,7 @@ class Host:
             if tenant.name.isprintable()  # The others are where shadows run.
         }
         for session in supervisor.sessions:
-            if session.keeper is not None:  # Otherwise it is a trial's, a shadow's or a scan's.
+            if session.updater is not None:  # Otherwise it is a trial's, a shadow's or a scan's.
                 mods = [describe(public_mod(session, mod)) for mod in session.mods]
                 tenants[session.tenant.name]["sessions"][session.id] = mods
         workers = [worker.describe() for worker in supervisor.workers]

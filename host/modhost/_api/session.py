@@ -71,13 +71,13 @@ class Session:
     @property
     def commands(self) -> list[Registration]:
         """Run one by dispatching `command.run` with its name as `command`."""
-        running = self._state.parts.lineup.chain.running
+        running = self._state.parts.mod_order.chain.running
         return [each for instance in running for each in instance.commands.values()]
 
     @property
     def tools(self) -> list[Registration]:
         """Run one with `call_tool`."""
-        running = self._state.parts.lineup.chain.running
+        running = self._state.parts.mod_order.chain.running
         return [each for instance in running for each in instance.tools.values()]
 
     async def refresh(self) -> bool:
@@ -213,7 +213,7 @@ class Session:
     def _tool_providers(self) -> dict[str, dict[str, str]]:
         return {
             name: {"plugin": instance.name, "tier": instance.spec.tier_name}
-            for instance in self._state.parts.lineup.chain.running
+            for instance in self._state.parts.mod_order.chain.running
             for name in instance.tools
         }
 
@@ -264,7 +264,7 @@ class Session:
             id=id,
             shown_errors=shown_errors,
             signals=signals,
-            several_hear=lambda: self._state.parts.lineup.chain.tool_hearers > 1,
+            several_hear=lambda: self._state.parts.mod_order.chain.tool_hearers > 1,
         )
 
     async def stream(

@@ -13,7 +13,7 @@ import msgspec
 from modhost._base.choices import check_choice
 from modhost._base.grants import Grants
 from modhost._base.records import Record, Tier, Usage
-from modhost._dispatch.lineup import in_chain_order
+from modhost._dispatch.mod_order import in_chain_order
 from modhost._packages import Package
 from modhost._packages.marketplace import find_plugin
 from modhost._packages.uploads import Upload, upload_of_bytes, upload_of_path

@@ -1,6 +1,7 @@
 """Which events an integration raises, and so which of a guard's hooks can ever run."""
 
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.classic import RAISED_BY
@@ -43,13 +44,13 @@ def unraised(patterns: Iterable[str], raised: Collection[str]) -> list[str]:
     if "tool.call" in patterns and "tool.call" in raised:
         raised = {*raised, *_BESIDE_TOOLS}
     every = {*raised, *(name for name, cause in _BY_THE_HOST.items() if cause in ("", *raised))}
-    found = []
-    for pattern in patterns:
-        if pattern in EVENTS:
-            selected = [EVENTS[pattern]]
-        else:
-            selected = [event for name, event in EVENTS.items() if selects(pattern, name)]
-        if any(event.guardable for event in selected):
-            if not any(event.op or event.name in every for event in selected):
-                found.append(pattern)
-    return found
+    return [each for each in patterns if (needed := _needs(each)) and needed.isdisjoint(every)]
+
+
+@lru_cache(1024)  # Every load asks, and a glob is a search of the catalogue.
+def _needs(pattern: str) -> frozenset[str]:
+    """The events of which an integration must raise one, or none if the hook needs no such."""
+    selected = [event for name, event in EVENTS.items() if selects(pattern, name)]
+    if any(event.op for event in selected) or not any(event.guardable for event in selected):
+        return frozenset()
+    return frozenset(event.name for event in selected)

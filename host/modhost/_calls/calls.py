@@ -22,7 +22,7 @@ from modhost._capabilities.capability import Answerer, ApiCall, Capability, Cont
 from modhost._capabilities.table import answerer_for, resolution
 from modhost._dispatch.dispatcher import above
 from modhost._dispatch.host_dispatch import Emit, Rejected, public
-from modhost._dispatch.lineup import Hold
+from modhost._dispatch.mod_order import Hold
 from modhost._dispatch.tracer import EndCall, Tracer
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.event import Event
@@ -175,7 +175,7 @@ class Calls:
             raise CallError("the plugin's environment is unloaded", "unloaded")
         self._backlog.check()
         self._hold(pending, _TASK_BYTES + len(request.arguments))
-        hold = context.lineup.hold
+        hold = context.mod_order.hold
         # The update that ends a hold may itself be waiting for a dispatch or an invocation.
         if (hold is not None or self._replaced) and not context.instance.is_invoked:
             if request.ancestry.dispatch not in context.dispatcher.running:

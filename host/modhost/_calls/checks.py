@@ -49,7 +49,7 @@ class CallChecker:
     def check(self, request: frames.Request) -> Checked:
         context, name, parent = self._context, request.name, request.ancestry
         instance = context.instance
-        chain = context.lineup.chain_for(instance)
+        chain = context.mod_order.chain_for(instance)
         event, capability = self._allowed.get(name) or self._allow(name, chain)
         if chain.withheld and (noun := name.partition(".")[0]) in chain.withheld:
             raise CallError(f"a policy mod withholds $.{noun}", "withheld")

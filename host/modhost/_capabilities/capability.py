@@ -17,7 +17,7 @@ from modhost._dispatch.defaults import SessionFacts
 from modhost._dispatch.dispatcher import Dispatcher, Sender
 from modhost._dispatch.drawings import Redraws
 from modhost._dispatch.host_dispatch import Emit, HostDispatch
-from modhost._dispatch.lineup import Lineup
+from modhost._dispatch.mod_order import ModOrder
 from modhost._dispatch.panes import Panes
 from modhost._instances.instance import Instance
 from modhost._instances.reporter import Reporter
@@ -49,7 +49,7 @@ class Context:
     env: dict[str, str]
     session_held: Allowance
     state: State
-    lineup: Lineup
+    mod_order: ModOrder
     redraws: Redraws
     panes: Panes
     callbacks: Callbacks

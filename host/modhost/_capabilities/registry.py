@@ -24,10 +24,10 @@ def register(
     check_size(e)
     if name not in own and len(instance.commands) + len(instance.tools) >= most:
         raise CallError(f"past Limits.registrations ({most})", "limit")
-    for other in context.lineup.peers(instance.spec, call.sender.chain.members):
+    for other in context.mod_order.peers(instance.spec, call.sender.chain.members):
         if other.name != instance.name and name in getattr(other.instance, kind):
             raise CallError(f"{other.name} has already registered {name}")
-    if kind == "tools" and name in context.lineup.reserved_tools:
+    if kind == "tools" and name in context.mod_order.reserved_tools:
         # A rejection would fail the mod's `session.start`, and so stop every call that it guards.
         context.reporter.say("output", reserved(name), level="warning")
         return
@@ -36,7 +36,7 @@ def register(
     context.held.take(_size(added) - (_size(own[name]) if name in own else 0))
     setattr(instance, kind, own | {name: added})
     if not context.grants.rewrite:  # Such a mod may answer only for what it has registered.
-        context.lineup.update(instance)
+        context.mod_order.update(instance)
 
 
 def check_size(e: Fields) -> None:

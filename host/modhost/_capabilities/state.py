@@ -21,7 +21,7 @@ class Cell(NamedTuple):
     written: int  # The moment, as a count of the session's writes.
 
 
-class Snapshot:
+class StateView:
     """One dispatch's view: the moment of its first read, and that of each of its own writes."""
 
     def __init__(self, moment: int) -> None:
@@ -37,22 +37,22 @@ class State:
         self._bytes: dict[str, int] = {}
         self._floor = 0  # The highest version forgotten. No write may seem to be an older one.
         self._moment = 0
-        self._snapshots: WeakSet[Snapshot] | None = None
+        self._snapshots: WeakSet[StateView] | None = None
         self._older: dict[Address, list[Cell]] = {}  # Replaced cells that a snapshot may read.
         self._older_bytes = 0
         self._prune_at = _FIRST_PRUNE_BYTES
         self._drawn: set[tuple[str, str]] = set()  # What some drawing has read.
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> StateView:
         if self._snapshots is None:
             self._snapshots = WeakSet()
-        self._snapshots.add(snapshot := Snapshot(self._moment))
+        self._snapshots.add(snapshot := StateView(self._moment))
         return snapshot
 
-    def catch_up(self, snapshot: Snapshot) -> None:
+    def catch_up(self, snapshot: StateView) -> None:
         snapshot.moment, snapshot.own = self._moment, {}
 
-    def read(self, address: Address, snapshot: Snapshot | None = None) -> Cell | None:
+    def read(self, address: Address, snapshot: StateView | None = None) -> Cell | None:
         cell = self._cells.get(address)
         if cell is None or snapshot is None:
             return cell
@@ -63,7 +63,7 @@ class State:
         place = bisect_right(older, moment, key=lambda each: each.written)
         return older[place - 1] if place else None
 
-    def write(self, address: Address, value: Value, snapshot: Snapshot | None) -> int:
+    def write(self, address: Address, value: Value, snapshot: StateView | None) -> int:
         """Returns the cell's new version."""
         owner, old = address[0], self._cells.get(address)
         overhead = 0 if old else _CELL_BYTES + len(address[1]) + len(str(address[2]))

@@ -17,11 +17,11 @@ import click
 from modhost._api.mod import Mod
 from modhost._api.session import Session, state_of
 from modhost._base.records import Notice
-from modhost._cli.common import TENANT, Setup, as_json, mod_options, say
+from modhost._cli.common import TENANT, LoadOptions, as_json, mod_options, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.timing import AT_ONCE, Summary, duration, latencies, throughput
 from modhost._dispatch.host_dispatch import Bottom, HostDispatch
-from modhost._dispatch.witness import Witness
+from modhost._dispatch.watcher import Watcher
 from modhost_abi.events.event import Event
 from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value
@@ -30,7 +30,7 @@ _PROBES = 9
 _TOOL_CALL = {"tool": "Bash", "command": "git status --short"}
 
 
-async def _load(setup: Setup, session: Session) -> dict[Mod, float]:
+async def _load(setup: LoadOptions, session: Session) -> dict[Mod, float]:
     load_seconds = {}
     for path, options in zip(setup.mods, setup.options_by_mod(), strict=True):
         start = perf_counter()
@@ -39,7 +39,7 @@ async def _load(setup: Setup, session: Session) -> dict[Mod, float]:
     return load_seconds
 
 
-class _Detours(Witness):
+class _Detours(Watcher):
     """Collects, by mod, why its links cost more than a tail call does."""
 
     def __init__(self, event: str) -> None:
@@ -62,12 +62,12 @@ async def _find_detours(
     session: Session, event: str, call: Callable[[], Awaitable[object]]
 ) -> dict[str, list[str]]:
     parts = state_of(session).parts
-    before, parts.dispatcher.witness = parts.dispatcher.witness, (detours := _Detours(event))
+    before, parts.dispatcher.watcher = parts.dispatcher.watcher, (detours := _Detours(event))
     for _ in range(_PROBES):
         await call()
-    parts.dispatcher.witness = before
+    parts.dispatcher.watcher = before
     found = {}
-    for member in parts.lineup.chain.members:
+    for member in parts.mod_order.chain.members:
         if counts := detours.found.get(member.name):
             # The commonest, since a step that happens to be preempted takes a detour too.
             reasons = [counts.most_common(1)[0][0]]
@@ -77,7 +77,9 @@ async def _find_detours(
     return found
 
 
-async def _measure(setup: Setup, event: str, e: dict[str, Any], seconds: float) -> dict[str, Any]:
+async def _measure(
+    setup: LoadOptions, event: str, e: dict[str, Any], seconds: float
+) -> dict[str, Any]:
     inputs, answers = itertools.repeat(e), Counter[str]()
     failures: dict[str, str] = {}
 
@@ -157,7 +159,9 @@ def _show(report: dict[str, Any]) -> None:
     help="How long to measure latency, and then throughput.",
 )
 @click.option("--json", "json_output", is_flag=True, help="Print the figures as JSON.")
-def command(setup: Setup, event: str, text: str | None, seconds: float, json_output: bool) -> None:
+def command(
+    setup: LoadOptions, event: str, text: str | None, seconds: float, json_output: bool
+) -> None:
     """Time an event through your mods.
 
     No tool is run, but the mods' own calls are real, and are made thousands of times. So without

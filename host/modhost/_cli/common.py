@@ -130,7 +130,7 @@ def describe_link(link: TracedLink) -> str:
 
 
 @dataclass(frozen=True)
-class Setup:
+class LoadOptions:
     """The mods to load and how, as the command line gave them."""
 
     mods: Sequence[str]
@@ -209,7 +209,7 @@ grants_option = click.option(
 
 
 def mod_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds `MOD...`, `--grants`, `--limit`, `--option` and `--store`, as one `setup: Setup`."""
+    """Adds `MOD...`, `--grants`, `--limit`, `--option` and `--store`, as one `LoadOptions`."""
 
     @click.argument("mods", metavar="MOD...", nargs=-1, required=True)
     @grants_option
@@ -231,6 +231,6 @@ def mod_options(function: Callable[..., None]) -> Callable[..., None]:
     def with_setup(
         mods: Any, grants: Any, options: Any, store: Any, limits: Any, **others: Any
     ) -> None:
-        function(setup=Setup(mods, grants, options, store, limits), **others)
+        function(setup=LoadOptions(mods, grants, options, store, limits), **others)
 
     return with_setup

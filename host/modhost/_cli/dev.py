@@ -8,13 +8,13 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.patch_stdout import patch_stdout
 
-from modhost._cli.common import Setup, mod_options
+from modhost._cli.common import LoadOptions, mod_options
 from modhost._cli.playground import Playground
 
 
 @click.command()
 @mod_options
-def command(setup: Setup) -> None:
+def command(setup: LoadOptions) -> None:
     """Try mods by hand, reloading them on save.
 
     Raise events and /commands, answer questions, use drawings, and see each dispatch's trace.

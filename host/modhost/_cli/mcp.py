@@ -15,7 +15,7 @@ from modhost._api.session import Session
 from modhost._base.records import Notice
 from modhost._cli.common import (
     TENANT,
-    Setup,
+    LoadOptions,
     mod_options,
     plain_errors,
     say,
@@ -44,7 +44,7 @@ class _Command(click.Command):
 
 @click.command("mcp", cls=_Command)
 @mod_options
-def command(setup: Setup) -> None:
+def command(setup: LoadOptions) -> None:
     """Put mods in front of a stdio MCP server.
 
     Tools, resources and prompts go through the mods, and all else passes through. The server gets
@@ -60,7 +60,7 @@ def command(setup: Setup) -> None:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-async def _run(setup: Setup, server: Sequence[str], client: Peer) -> int:
+async def _run(setup: LoadOptions, server: Sequence[str], client: Peer) -> int:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals:
         process = _Server(server)
         try:
@@ -78,7 +78,7 @@ async def _run(setup: Setup, server: Sequence[str], client: Peer) -> int:
     return status
 
 
-async def _serve(setup: Setup, server: "_Server", client: Peer) -> None:
+async def _serve(setup: LoadOptions, server: "_Server", client: Peer) -> None:
     proxy = Proxy(client, server.peer, partial(say, err=True))
 
     def on_notice(notice: Notice) -> None:

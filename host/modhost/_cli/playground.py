@@ -14,7 +14,7 @@ from modhost._base.errors import InvalidValue, ModhostError
 from modhost._base.notices import describe_notice
 from modhost._base.raised import RAISED_BY_HAND
 from modhost._base.records import Notice, Question, Trace
-from modhost._cli.common import TENANT, Setup, as_json, describe_link, say
+from modhost._cli.common import TENANT, LoadOptions, as_json, describe_link, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.screen import Screen
 from modhost_abi.events.catalogue import EVENTS
@@ -40,7 +40,7 @@ class _Asked:
 
 
 class Playground:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: LoadOptions) -> None:
         self.host: Host = setup.host(on_status=self._show_status)
         self.asked: deque[_Asked] = deque()
         self._setup = setup

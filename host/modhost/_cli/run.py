@@ -13,7 +13,7 @@ from modhost._base.errors import InvalidValue, ModhostError
 from modhost._base.records import Trace
 from modhost._cli.common import (
     TENANT,
-    Setup,
+    LoadOptions,
     as_json,
     describe_link,
     mod_options,
@@ -33,7 +33,7 @@ _Fire = Callable[[str, dict[str, Any], Trace | None], Any]
 @click.option("--declare", metavar="NAME", multiple=True, help="Add an event of your own.")
 @click.option("--trace", is_flag=True, help="Show what each mod did, on stderr.")
 def command(
-    setup: Setup,
+    setup: LoadOptions,
     event: str | None,
     text: str | None,
     answer: str | None,
@@ -58,7 +58,7 @@ def command(
 
 
 @contextmanager
-def _loaded(setup: Setup, answer: str | None, declare: Iterable[str]) -> Iterator[_Fire]:
+def _loaded(setup: LoadOptions, answer: str | None, declare: Iterable[str]) -> Iterator[_Fire]:
     """The host gets a thread, so that its timers run while this one waits for stdin."""
     host = setup.host()
     for name in declare:

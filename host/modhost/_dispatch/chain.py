@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from modhost._dispatch.member import Member
 from modhost._dispatch.route import HookId, Route
-from modhost._dispatch.segment import Barred, Hearer, Segment
+from modhost._dispatch.segment import Hearer, RefusingHooks, Segment
 from modhost._instances.instance import Instance
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Stop
@@ -155,15 +155,15 @@ class Chain:
         )
 
     def _stops(
-        self, parts: list[Hearer | Barred], event: Event, origin: dict[str, str]
+        self, parts: list[Hearer | RefusingHooks], event: Event, origin: dict[str, str]
     ) -> Iterator[Stop]:
-        def process_of(part: Hearer | Barred) -> Process | None:
+        def process_of(part: Hearer | RefusingHooks) -> Process | None:
             return part.member.instance.process if isinstance(part, Hearer) else None
 
         for process, group in groupby(parts, process_of):
             hearers: list[Hearer] = []
             for part in group:
-                if isinstance(part, Barred):
+                if isinstance(part, RefusingHooks):
                     yield part
                 elif (native := part.member.instance.native) is not None:
                     yield ModStop(
@@ -229,17 +229,17 @@ def _selection(member: Member, event: Event) -> Selection:
 
 def _parts(
     hearer: Hearer, event: Event, origin: Instance | None, left_out: frozenset[HookId]
-) -> Iterator[Hearer | Barred]:
+) -> Iterator[Hearer | RefusingHooks]:
     """Hooks that cannot run are left out, unless that would let something past a guard."""
     member, number = hearer.member, hearer.permissions.number
     guards = member.permissions.refuses and event.guardable
     if member.failure is not None:
         if guards:
-            yield Barred(hearer, member.failure)
+            yield RefusingHooks(hearer, member.failure)
         return
     absent = sum(1 << index for each, index in left_out if each == number)
     if absent and guards and origin is not None and origin.name != member.name:
         why = f"{origin.name} made this call from beneath one of the hook's own"
-        yield Barred(hearer.with_only(absent), Failure(member.name, "reentry", why))
+        yield RefusingHooks(hearer.with_only(absent), Failure(member.name, "reentry", why))
     if hearer.selection.hooks & ~absent:
         yield hearer.with_only(~absent)

@@ -87,7 +87,7 @@ class Cores:
 
     def _checks_any_call(self, sender: Sender) -> bool:
         tools = self._tools
-        if "tool.check" in self._callbacks.cores or tools.dispatcher.is_witnessed("tool.check"):
+        if "tool.check" in self._callbacks.cores or tools.dispatcher.is_watched("tool.check"):
             return True
         return bool(tools.classic.hearers("tool.call", sender))
 

@@ -14,7 +14,7 @@ from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, HostDispatch
 from modhost._dispatch.member import Member
 from modhost._dispatch.route import Route
 from modhost._dispatch.tracer import Tracer
-from modhost._dispatch.witness import Witness
+from modhost._dispatch.watcher import Watcher
 from modhost._instances.instance import Instance
 from modhost_abi.events.event import Event
 from modhost_abi.limits import Limits
@@ -39,11 +39,11 @@ class Sender(NamedTuple):
 class Dispatcher:
     """One session's."""
 
-    __slots__ = ("_ids", "_limits", "_tracer", "running", "witness")
+    __slots__ = ("_ids", "_limits", "_tracer", "running", "watcher")
 
     def __init__(self, limits: Limits, ids: Iterator[int], tracer: Tracer | None) -> None:
         self.running: dict[int, HostDispatch] = {}
-        self.witness: Witness | None = None
+        self.watcher: Watcher | None = None
         self._limits = limits
         self._ids = ids
         self._tracer = tracer
@@ -55,8 +55,8 @@ class Dispatcher:
         chain, origin, ancestry, findings, recovered = sender
         route = chain.route(event, origin, ancestry)
         trace = None if findings is None else findings.trace
-        witness, tap, traced = self.witness, None, route.traced
-        if witness is not None and origin is None and (tap := witness.tap(event, e, bottom)):
+        watcher, tap, traced = self.watcher, None, route.traced
+        if watcher is not None and origin is None and (tap := watcher.tap(event, e, bottom)):
             bottom, traced = tap, traced or TRACED_CHANGES
         if not route.stops or (trace is None and not route.matchers.may_match(e.data)):
             try:
@@ -69,7 +69,7 @@ class Dispatcher:
             event,
             route,
             Ancestry(id, ancestry.depth, ancestry.managed, ancestry.left_out),
-            traced if trace is None and witness is None else traced or TRACED,
+            traced if trace is None and watcher is None else traced or TRACED,
             findings or Findings(),
             self._limits.core_runs,
             recovered and partial(_route_after_respawn, event, sender),
@@ -82,8 +82,8 @@ class Dispatcher:
             return result
         finally:
             del self.running[id]
-            if witness is not None:
-                witness.record(dispatch, e, result)
+            if watcher is not None:
+                watcher.record(dispatch, e, result)
                 if tap is not None:
                     tap.end(dispatch)
             if dispatch.ended is not None:
@@ -105,9 +105,9 @@ class Dispatcher:
         finally:
             chain.retire()
 
-    def is_witnessed(self, name: str) -> bool:
+    def is_watched(self, name: str) -> bool:
         """Whether an event has to be raised even if no hook hears it."""
-        return self.witness is not None and self.witness.wants(name)
+        return self.watcher is not None and self.watcher.wants(name)
 
     def is_raising(self, name: str) -> bool:
         return any(dispatch.event.name == name for dispatch in self.running.values())

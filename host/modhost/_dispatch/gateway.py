@@ -17,7 +17,7 @@ from modhost._dispatch.dispatcher import Dispatcher, Sender, above
 from modhost._dispatch.drawings import Drawings
 from modhost._dispatch.ending import Ending
 from modhost._dispatch.host_dispatch import Emit, Findings, Rejected
-from modhost._dispatch.lineup import Lineup
+from modhost._dispatch.mod_order import ModOrder
 from modhost_abi.events.catalogue import EVENTS, suggest
 from modhost_abi.events.drawings import checking
 from modhost_abi.events.event import Event, op
@@ -49,7 +49,7 @@ class Gateway:
     facts: SessionFacts
     declared: Mapping[str, Event]  # The embedder's own events.
     callbacks: Callbacks
-    lineup: Lineup
+    mod_order: ModOrder
     dispatcher: Dispatcher
     cores: Cores
     classic: Classic
@@ -81,8 +81,8 @@ class Gateway:
 
     def hears(self, name: str, fields: Mapping[str, Any] | None = None) -> bool:
         """Whether a hook may run for the event that has these fields, or without them for any."""
-        chain, event = self.lineup.chain, self.find_event(name)
-        if event is None or name in self.callbacks.cores or self.dispatcher.is_witnessed(name):
+        chain, event = self.mod_order.chain, self.find_event(name)
+        if event is None or name in self.callbacks.cores or self.dispatcher.is_watched(name):
             return True
         route, sender = chain.route(event, None, ROOT), Sender(chain)
         e = None if fields is None else completed(self.facts, name, fields)
@@ -96,7 +96,7 @@ class Gateway:
         """The event for core if no hook can match it. None sends it through the mods, be it
         only to be refused."""
         fast = self._fast_paths.get(name)
-        if fast is None or fast.event is None or fast.chain is not self.lineup.chain:
+        if fast is None or fast.event is None or fast.chain is not self.mod_order.chain:
             return None
         e, index, limits = completed(self.facts, name, fields), fast.matchers, self.limits
         if index is not None and index.may_match(e):
@@ -127,7 +127,7 @@ class Gateway:
         into: Into | None,
         recovered: Callable[[], Awaitable[Chain]],
     ) -> Any:
-        name, chain, findings = event.name, self.lineup.chain, Findings(trace)
+        name, chain, findings = event.name, self.mod_order.chain, Findings(trace)
         if (fast := self._fast_paths.get(name)) is None or fast.chain is not chain:
             self._fast_paths[name] = self._fast_path(chain, event)
         sender = Sender(chain, None, above.get(), findings, recovered)
@@ -161,7 +161,7 @@ class Gateway:
         route = chain.route(event, None, ROOT)
         if event.stream or event.name in _NO_FAST_PATH or route.matchers.always:
             return _FastPath(chain, None, None)
-        if self.dispatcher.is_witnessed(event.name) or self.classic.hearers(
+        if self.dispatcher.is_watched(event.name) or self.classic.hearers(
             event.name, Sender(chain)
         ):
             return _FastPath(chain, None, None)

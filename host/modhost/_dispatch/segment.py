@@ -66,7 +66,7 @@ class Hearer(NamedTuple):
         )
 
 
-class Barred(NamedTuple):
+class RefusingHooks(NamedTuple):
     """A guard's hooks that cannot run. Whatever they might have matched is refused."""
 
     hearer: Hearer

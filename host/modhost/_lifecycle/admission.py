@@ -7,8 +7,8 @@ from modhost._base.records import Trace
 from modhost._base.text import printable
 from modhost._dispatch.dispatcher import Dispatcher
 from modhost._dispatch.host_dispatch import Emit, Rejected
-from modhost._dispatch.lineup import Lineup
 from modhost._dispatch.member import Member
+from modhost._dispatch.mod_order import ModOrder
 from modhost._instances.program import ModSpec
 from modhost._lifecycle import checks
 from modhost_abi.events.catalogue import EVENTS
@@ -18,15 +18,15 @@ from modhost_abi.wire.records import TIERS, USER
 _REGISTER = EVENTS["plugin.register"]
 
 
-async def admit(spec: ModSpec, lineup: Lineup, dispatcher: Dispatcher) -> bool:
+async def admit(spec: ModSpec, mod_order: ModOrder, dispatcher: Dispatcher) -> bool:
     """Raise `LoadError` if a judge refuses, and return whether the mod may run its code: a judge
     can take that out of `provides`. A user mod judges only later user mods."""
-    if not lineup.is_hooked(_REGISTER.name):
+    if not mod_order.is_hooked(_REGISTER.name):
         return True
-    earlier = lineup.loaded_before(spec.name) if spec.tier == USER else []
+    earlier = mod_order.loaded_before(spec.name) if spec.tier == USER else []
     judges = [
         other
-        for other in lineup.peers(spec, lineup.chain.members)
+        for other in mod_order.peers(spec, mod_order.chain.members)
         if other.name != spec.name and (other.tier != USER or other.name in earlier)
         if other.hooks.on(_REGISTER.name)
     ]

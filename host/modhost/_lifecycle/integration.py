@@ -39,7 +39,7 @@ class Integration:
     def deaf_hooks(self, name: str) -> list[str]:
         """The events that this mod guards in vain. Until more is known, those that no adapter
         raises. An event that the embedder has dispatched by hand counts as raised."""
-        member = self._parts.lineup.chain.named(name)
+        member = self._parts.mod_order.named(name)
         if member is None or not member.permissions.refuses or "*" in (self._declared or ()):
             return []
         raised = {*(self._declared or ()), *self._parts.gateway.dispatched}
@@ -53,24 +53,24 @@ class Integration:
 
     def report(self, name: str | None = None) -> None:
         """Tell the embedder, once, of each guard that cannot run, or only of this mod's."""
-        for member in self._parts.lineup.chain.members:
-            if name in (None, member.name):
-                for event in self.deaf_hooks(member.name):
-                    self._report(member, event)
+        order = self._parts.mod_order
+        for member in order.chain.members if name is None else filter(None, [order.named(name)]):
+            for event in self.deaf_hooks(member.name):
+                self._report(member, event)
 
     def reserve_tools(self, names: Iterable[str]) -> None:
         """These are the agent's own. A mod that has registered one loses it, since it would
         otherwise answer in that tool's place."""
-        lineup = self._parts.lineup
+        mod_order = self._parts.mod_order
         if not (
-            new := {name for name in names if name.startswith("mcp__")} - lineup.reserved_tools
+            new := {name for name in names if name.startswith("mcp__")} - mod_order.reserved_tools
         ):
             return
-        lineup.reserved_tools |= new
-        for instance in lineup.chain.running:
+        mod_order.reserved_tools |= new
+        for instance in mod_order.chain.running:
             if lost := new & instance.tools.keys():
                 instance.tools = {n: tool for n, tool in instance.tools.items() if n not in lost}
-                lineup.update(instance)
+                mod_order.update(instance)
                 for name in sorted(lost):
                     instance.reporter.say("output", reserved(name), level="warning")
 

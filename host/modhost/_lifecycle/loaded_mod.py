@@ -115,7 +115,7 @@ class LoadedMod:
     def adopt(self, instance: Instance) -> None:
         """Take a first instance, and with it a place in the chain."""
         self.instance = instance
-        self._session.parts.lineup.put(member_of(instance))
+        self._session.parts.mod_order.put(member_of(instance))
         self._move("load", "")
 
     async def reload(self, revise: Callable[[ModSpec], Awaitable[ModSpec]]) -> None:
@@ -267,7 +267,7 @@ class LoadedMod:
 
     def _take_down(self, move: str, failure: Failure, restart_in_ms: float | None) -> None:
         self.failure = failure
-        self._session.parts.lineup.put(member_of(self.instance, failure, self._hooks))
+        self._session.parts.mod_order.put(member_of(self.instance, failure, self._hooks))
         self.instance.close()
         self._move(move, str(failure), restart_in_ms)
 
@@ -332,7 +332,7 @@ class LoadedMod:
         old, parts = self.instance, self._session.parts
         self._hooks = None if failure is None else self._hooks or _possible_hooks(old)
         self.instance, self.failure, self._successor = instance, failure, 0
-        parts.lineup.put(member_of(instance, failure, self._hooks))
+        parts.mod_order.put(member_of(instance, failure, self._hooks))
         self._name_successor(old)
         self._close_when_done(old)
 

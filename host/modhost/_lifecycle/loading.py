@@ -22,7 +22,7 @@ from modhost._lifecycle.tenants import TenantState
 from modhost._process.process import Process
 from modhost._process.worker import Worker
 from modhost._store import Space
-from modhost_abi.events.catalogue import EVENTS
+from modhost_abi.events.catalogue import EVENTS, NOUNS
 from modhost_abi.events.patterns import selects
 from modhost_abi.values import encode
 from modhost_abi.wire.guest import HookSpec
@@ -90,7 +90,7 @@ class Loader:
         refuse(instance, checks.unknown_events(scan, parts.known_names()))
         refuse(instance, checks.forbidden_skips(scan, spec.tier))
         _check_grants(instance, checks.perhaps_own(scan))
-        return await admission.admit(spec, parts.lineup, parts.dispatcher)
+        return await admission.admit(spec, parts.mod_order, parts.dispatcher)
 
     async def register(self, instance: Instance) -> None:
         program = instance.spec.program
@@ -104,10 +104,10 @@ class Loader:
 
     async def build_api(self, instance: Instance) -> None:
         parts = self._parts
-        if not (nouns.hears_creation(instance) or parts.lineup.is_hooked(_CREATE)):
+        if not (nouns.hears_creation(instance) or parts.mod_order.is_hooked(_CREATE)):
             return
         await nouns.create_engine(
-            parts.lineup.peers(instance.spec, parts.lineup.members_with(instance)),
+            parts.mod_order.peers(instance.spec, parts.mod_order.members_with(instance)),
             instance,
             parts.dispatcher,
             parts.callbacks.provided_names(),
@@ -119,8 +119,12 @@ class Loader:
         """What can be checked only once it is known which methods the mods add."""
         if instance.methods or checks.perhaps_own(instance.spec.program.scan):
             _check_grants(instance, instance.methods)
-        if strange := [hook.pattern for hook in instance.hooks if hook.pattern not in EVENTS]:
-            added = self._parts.lineup.chain_for(instance).added
+        if strange := [
+            hook.pattern
+            for hook in instance.hooks
+            if hook.pattern not in EVENTS and hook.pattern.removesuffix(".*") not in NOUNS
+        ]:
+            added = self._parts.mod_order.chain_for(instance).added
             known = {*EVENTS, *self._parts.known_names(), *added}
             refuse(
                 instance,
@@ -136,7 +140,7 @@ class Loader:
         yet. Returns the failure of a guard's hook."""
         parts = self._parts
         await self.build_api(instance)
-        parts.lineup.begin_start(instance)
+        parts.mod_order.begin_start(instance)
         self._refused_hooks[instance] = faults = []
         try:
             if is_new:
@@ -145,7 +149,7 @@ class Loader:
             if _hooks(instance, "classic.SessionStart") and not (faults and instance.spec.refuses):
                 await parts.classic.start(member_of(instance), is_new=is_new)
         finally:
-            parts.lineup.end_start(instance)
+            parts.mod_order.end_start(instance)
             del self._refused_hooks[instance]
         if parts.drawings.has_handlers_of(instance.name):  # They went with the old instance.
             parts.redraws.invalidate(instance.name, "ui.render")
@@ -165,7 +169,7 @@ class Loader:
             instance.reporter.report(_START.name, failure, refused=False)
         else:
             instance.hooks = hooks
-            self._parts.lineup.update(instance)
+            self._parts.mod_order.update(instance)
 
     def _open(
         self,

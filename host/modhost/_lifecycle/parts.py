@@ -22,7 +22,7 @@ from modhost._dispatch.defaults import SessionFacts
 from modhost._dispatch.dispatcher import Dispatcher
 from modhost._dispatch.drawings import Drawings, PacedRedraws, Redraws
 from modhost._dispatch.gateway import Gateway
-from modhost._dispatch.lineup import Lineup
+from modhost._dispatch.mod_order import ModOrder
 from modhost._dispatch.panes import Panes
 from modhost._dispatch.tools import ToolPipeline
 from modhost._dispatch.tracer import Tracer
@@ -124,7 +124,7 @@ class SessionParts:
         self.env = dict(settings.env)
         self.clock: Callable[[], int] = now_ms  # By which keys expire in the store.
         self.instances: dict[int, Instance] = {}  # Every open one, by number.
-        self.lineup = Lineup(services.ids, substitutes.stand_in)
+        self.mod_order = ModOrder(services.ids, substitutes.stand_in)
         self.dispatcher = Dispatcher(limits, services.ids, services.tracer)
         self.drawings = Drawings()
         self.redraws = substitutes.redraws or PacedRedraws(callbacks, limits.redraws_per_second)
@@ -137,7 +137,7 @@ class SessionParts:
             facts=self.facts,
             declared=services.declared,
             callbacks=callbacks,
-            lineup=self.lineup,
+            mod_order=self.mod_order,
             dispatcher=self.dispatcher,
             cores=self.cores,
             classic=self.classic,
@@ -166,7 +166,7 @@ class SessionParts:
 
     def remove(self, name: str) -> None:
         """Take a mod out of the chain, and drop what the session held for it."""
-        self.lineup.remove(name)
+        self.mod_order.remove(name)
         self._state.forget(name)
         self._made_once.pop(name, None)
         self.panes.on_gone(name)
@@ -194,7 +194,7 @@ class SessionParts:
             env=self.env,
             session_held=self._held,
             state=self._state,
-            lineup=self.lineup,
+            mod_order=self.mod_order,
             redraws=self.redraws,
             panes=self.panes,
             callbacks=self.callbacks,
@@ -214,5 +214,5 @@ class SessionParts:
 
     def forget(self, instance: Instance) -> None:
         self.instances.pop(instance.number, None)
-        if self.panes.of(instance.name) and self.lineup.chain.named(instance.name) is None:
+        if self.panes.of(instance.name) and self.mod_order.chain.named(instance.name) is None:
             self.panes.on_gone(instance.name)  # Its first load has failed.

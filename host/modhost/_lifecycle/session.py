@@ -53,7 +53,7 @@ class Entrance:
         self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled
 
 
-class Keeper(Protocol):
+class Updater(Protocol):
     """Gives a session its standing mods: the host's own, and its tenant's."""
 
     async def update(self) -> Failure | None:
@@ -86,8 +86,8 @@ class SessionState:
         self.settings = settings
         self.integration = Integration(self.parts, settings.raises)
         self.closed = False
-        self.keeper: Keeper | None = None
-        self.is_behind = False  # Its keeper has to update it before anything goes through it.
+        self.updater: Updater | None = None
+        self.is_behind = False  # Its updater has to update it before anything goes through it.
         self._entrance = entrance
         self._tenants = tenants
         self._supervised = supervised
@@ -104,7 +104,7 @@ class SessionState:
     @property
     def mods(self) -> list[LoadedMod]:
         """In the order of the chain."""
-        return [self._mods[member.name] for member in self.parts.lineup.chain.members]
+        return [self._mods[member.name] for member in self.parts.mod_order.chain.members]
 
     @property
     def loaded(self) -> Iterable[LoadedMod]:
@@ -202,13 +202,13 @@ class SessionState:
     async def update(self, is_ending: bool = False) -> Failure | None:
         """Take on the standing mods as they are now. Returns why one is missing, if one is."""
         failure = None
-        if self.is_behind and self.keeper is not None:
+        if self.is_behind and self.updater is not None:
             # A `session.start` may wait for a person, or for the provider that is dispatching.
             limits, hurried = self.services.limits, is_ending or above.get().depth
             patience = (2 * limits.hook_ms + limits.hang_ms) / 1000 if hurried else None
             failure = Failure("", "start", "a session.start has not ended")
             with anyio.move_on_after(patience):
-                failure = await self.keeper.update()
+                failure = await self.updater.update()
         self.check_open()
         return failure
 
@@ -303,8 +303,8 @@ class SessionState:
             self._mods[mod.spec.name] = mod
             self.integration.report(mod.spec.name)
             self.parts.panes.on_loaded(mod.spec.name)
-        if reason and self.keeper is not None:
-            self.keeper.on_failure(mod.instance.caller, reason)
+        if reason and self.updater is not None:
+            self.updater.on_failure(mod.instance.caller, reason)
         if self._on_status is not None:
             self._on_status(self, mod, reason, restart_in_ms)
 
@@ -350,7 +350,7 @@ class SessionState:
 
     async def _ready_chain(self) -> Chain:
         await self.ready()
-        return self.parts.lineup.chain
+        return self.parts.mod_order.chain
 
     async def _revive(self, mods: list[LoadedMod], process: Process, back: anyio.Event) -> None:
         """Give each mod a fresh instance, outermost first, then let dispatches in again."""
@@ -390,7 +390,7 @@ class SessionState:
         if self.closed or self._entrance.pid != os.getpid():
             return
         try:
-            chain = self.parts.lineup.chain
+            chain = self.parts.mod_order.chain
             heard = any(chain.route(event, None, ROOT).stops for event in ENDINGS)
             if heard and not self._ended:
                 # Mods save their work here, so it outlasts a cancellation and a respawn.
@@ -410,6 +410,6 @@ class SessionState:
         self.parts.close()
         self._lift(self._reviving)
         self._tenants.leave(self.tenant)
-        keeper, self.keeper = self.keeper, None
-        if keeper is not None:
-            keeper.close()
+        updater, self.updater = self.updater, None
+        if updater is not None:
+            updater.close()

@@ -26,9 +26,9 @@ async def _arrange(session: SessionState, specs: Sequence[ModSpec]) -> None:
     present = {mod.spec.name: mod for mod in session.loaded if mod.spec.standing}
     names = _distinct_names(specs)
     leaving = [name for name in present if name not in names]
-    lineup = session.parts.lineup
-    lineup.put_first([*names, *leaving])
-    lineup.outgoing = outgoing = {name for name, mod in present.items() if mod.spec not in specs}
+    mod_order = session.parts.mod_order
+    mod_order.put_first([*names, *leaving])
+    mod_order.outgoing = outgoing = {name for name, mod in present.items() if mod.spec not in specs}
     for spec in _in_load_order(specs):
         outgoing.discard(spec.name)
         try:
@@ -41,7 +41,7 @@ async def _arrange(session: SessionState, specs: Sequence[ModSpec]) -> None:
             raise
     for name in leaving:
         present[name].retire()
-    lineup.outgoing = ()
+    mod_order.outgoing = ()
 
 
 def _distinct_names(specs: Sequence[ModSpec]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from modhost._base.errors import CallError
 from modhost._store.database import Sql, digest, in_parts, to_bytes, to_text, values
-from modhost._store.operations import ROW_BYTES, Draft, Entry, Operation, SpaceId, Write
+from modhost._store.operations import ROW_BYTES, Draft, Operation, SpaceId, StoredValue, Write
 from modhost_abi.values import Value
 
 GET = "SELECT value, expires FROM modhost_entries WHERE space = ? AND slot = ?"
@@ -65,7 +65,9 @@ def read(sql: Sql, operations: Sequence[Operation]) -> Drafts:
             draft = drafts[space]
             draft.used, draft.writes = used or 0, writes or 0
             if size is not None:
-                draft.entries[key] = Entry(ROW_BYTES + size, value and Value(value), place, expires)
+                draft.entries[key] = StoredValue(
+                    ROW_BYTES + size, value and Value(value), place, expires
+                )
     return drafts
 
 

@@ -22,7 +22,7 @@ class SpaceId(NamedTuple):
     mod: str
 
 
-class Entry(NamedTuple):
+class StoredValue(NamedTuple):
     size: int  # As counted against the quota.
     value: Value | None  # None if it is longer than any operation asked to read.
     place: int  # Orders the keys.
@@ -35,10 +35,10 @@ class Draft:
 
     used: int = 0
     writes: int = 0
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, StoredValue] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
 
-    def find(self, key: str, now: int) -> Entry | None:
+    def find(self, key: str, now: int) -> StoredValue | None:
         entry = self.entries.get(key)
         return entry if entry and (entry.expires is None or entry.expires > now) else None
 
@@ -104,7 +104,9 @@ class Write(Operation):
         draft.used += growth
         draft.writes += 1
         live = draft.find(self.key, self.now)
-        draft.entries[self.key] = Entry(size, value, live.place if live else draft.writes, expires)
+        draft.entries[self.key] = StoredValue(
+            size, value, live.place if live else draft.writes, expires
+        )
         draft.changed.add(self.key)
 
 

@@ -22,7 +22,7 @@ from modhost._store.operations import (
     SpaceId,
     Write,
 )
-from modhost._store.threads import Job, StoreThreads, settled
+from modhost._store.threads import StoreTask, StoreThreads, settled
 from modhost_abi.limits import Limits
 from modhost_abi.values import MAX_INTEGER, Value, encode
 
@@ -49,7 +49,7 @@ class Access:
         self.reader: Sql | None = None
         self.writing: dict[str, int] = {}  # Unfinished writes by tenant, which a read must follow.
 
-    def write(self, job: Job[_Result], most_bytes: int | None = None) -> Job[_Result]:
+    def write(self, job: StoreTask[_Result], most_bytes: int | None = None) -> StoreTask[_Result]:
         def done() -> None:
             if left := self.writing.pop(job.tenant) - 1:
                 self.writing[job.tenant] = left
@@ -117,7 +117,7 @@ class Space:
 
     def _write(
         self, kind: type[Write], key: str, value: Value, ttl_ms: float | None, *more: Value
-    ) -> Job[Any]:
+    ) -> StoreTask[Any]:
         if not value:
             return settled(CallError("undefined cannot be stored; delete the key", "invalid"))
         if ttl_ms is not None and not 0 < ttl_ms <= MAX_INTEGER:
@@ -127,13 +127,13 @@ class Space:
         quota = self._plan.limits.store_bytes
         return self._submit(kind(self._id, key, now, value, expires, quota, *more))
 
-    def _submit(self, operation: Operation) -> Job[Any]:
-        job: Job[Any] = Job(self._queue, operation, operation.size)
+    def _submit(self, operation: Operation) -> StoreTask[Any]:
+        job: StoreTask[Any] = StoreTask(self._queue, operation, operation.size)
         submit = self._access.write if operation.writes else self._access.threads.submit
         return submit(job, self._plan.limits.store_queue_bytes)
 
-    def _run(self, work: Callable[[Sql], _Result], size: int = 0) -> Job[_Result]:
-        job = Job(self._queue, work, size)
+    def _run(self, work: Callable[[Sql], _Result], size: int = 0) -> StoreTask[_Result]:
+        job = StoreTask(self._queue, work, size)
         return self._access.threads.submit(job, self._plan.limits.store_queue_bytes)
 
     def _list(self, sql: Sql, now: int) -> list[str]:
@@ -163,17 +163,17 @@ class StagedSpace(Space):
         self._committed = True
         if self._draft is None and self._queue not in self._access.writing:
             return settled(None)
-        return self._access.write(Job(self._queue, self._replay, 0))
+        return self._access.write(StoreTask(self._queue, self._replay, 0))
 
     def get(self, key: str) -> Value | Awaitable[Value | None] | None:
         if key in self._latest:
             return self._submit(Get(self._id, key, self._clock()))
         return super().get(key)
 
-    def _submit(self, operation: Operation) -> Job[Any]:
+    def _submit(self, operation: Operation) -> StoreTask[Any]:
         if self._committed:
             return super()._submit(operation)
-        job = Job(self._queue, lambda sql: self._hold(sql, operation), operation.size)
+        job = StoreTask(self._queue, lambda sql: self._hold(sql, operation), operation.size)
         return self._access.write(job, self._plan.limits.store_queue_bytes)
 
     def _hold(self, sql: Sql, operation: Operation) -> object:

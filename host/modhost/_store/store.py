@@ -10,7 +10,7 @@ from modhost._store import entries
 from modhost._store.database import Database, Sql
 from modhost._store.schema import migrate
 from modhost._store.space import Access, Clock, Plan, Space, now_ms
-from modhost._store.threads import Job, StoreThreads
+from modhost._store.threads import StoreTask, StoreThreads
 from modhost._store.urls import database_at
 from modhost_abi.limits import Limits
 
@@ -53,10 +53,10 @@ class Store:
         queue = _shadow_queue(tenant) if shadow else tenant
         return Space(self._access, entries.space_id(tenant, mod), plan or self, clock, queue)
 
-    def run(self, tenant: str, work: Callable[[Sql], _Result]) -> Job[_Result]:
+    def run(self, tenant: str, work: Callable[[Sql], _Result]) -> StoreTask[_Result]:
         """Do blocking work in the tenant's turn. It is run again if its connection was lost before
         any commit, so it must write only in a transaction."""
-        return self._access.threads.submit(Job(tenant, work, 0))
+        return self._access.threads.submit(StoreTask(tenant, work, 0))
 
     async def export(self, tenant: str, clock: Clock = now_ms) -> dict[str, dict[str, Any]]:
         """All that a tenant's mods have stored, decoded, by mod and key."""
@@ -78,7 +78,7 @@ class Store:
 
         if (queue := _shadow_queue(tenant)) in self._access.writing:
             await self.run(queue, lambda sql: None)  # Or those writes would outlast the erasure.
-        await self._access.write(Job(tenant, erase, 0))
+        await self._access.write(StoreTask(tenant, erase, 0))
 
     async def sweep(self) -> None:
         """Delete the entries that have expired. Until then they are only hidden."""

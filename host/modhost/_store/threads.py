@@ -23,7 +23,7 @@ _BATCH_BYTES = 1 << 20
 _JOB_BYTES = 400  # What a waiting job holds besides its key and value.
 
 
-class Job(Generic[_Result]):
+class StoreTask(Generic[_Result]):
     """Work that goes ahead whether or not it is awaited, and even if its waiter is cancelled."""
 
     __slots__ = ("_done", "created", "finished", "on_done", "outcome", "size", "tenant", "work")
@@ -54,8 +54,8 @@ class Job(Generic[_Result]):
         return cast("_Result", self.outcome)
 
 
-def settled(outcome: object) -> Job[Any]:
-    job: Job[Any] = Job("", lambda sql: None, 0)
+def settled(outcome: object) -> StoreTask[Any]:
+    job: StoreTask[Any] = StoreTask("", lambda sql: None, 0)
     job.outcome = outcome
     job.finish()
     return job
@@ -68,7 +68,7 @@ class _Connector:
         self._database = database
         self.sql: Sql | None = None
 
-    def serve(self, batch: list[Job[Any]]) -> Exception | None:
+    def serve(self, batch: list[StoreTask[Any]]) -> Exception | None:
         """Give each job its outcome. Returns the database's error, if there was one."""
         fault = None
         try:
@@ -86,7 +86,7 @@ class _Connector:
         if sql:
             sql.connection.close()
 
-    def _attempt(self, batch: list[Job[Any]]) -> list[object]:
+    def _attempt(self, batch: list[StoreTask[Any]]) -> list[object]:
         was_connected = self.sql is not None
         sql = self.sql = self.sql or Sql(self._database, self._database.connect())
         sql.committing = False
@@ -117,7 +117,7 @@ class StoreThreads:
         self._database = database
         self._inline = None if database.threads else _Connector(database)
         self._changed = threading.Condition()
-        self._backlogs: dict[str, deque[Job[Any]]] = {}
+        self._backlogs: dict[str, deque[StoreTask[Any]]] = {}
         self._turns: deque[str] = deque()  # A tenant with a backlog is here, or is being served.
         self._queued_bytes: dict[str, int] = {}
         self._closing = False
@@ -134,7 +134,7 @@ class StoreThreads:
         """The connection, if the database is in memory."""
         return self._inline.sql if self._inline else None
 
-    def submit(self, job: Job[_Result], most_bytes: int | None = None) -> Job[_Result]:
+    def submit(self, job: StoreTask[_Result], most_bytes: int | None = None) -> StoreTask[_Result]:
         """Refuses the job if its tenant's waiting work would be over `most_bytes`."""
         queued = self._queued_bytes.get(job.tenant, 0)
         if self._closing:
@@ -165,7 +165,7 @@ class StoreThreads:
         if self._inline:
             self._inline.close()
 
-    def _enqueue(self, job: Job[Any]) -> None:
+    def _enqueue(self, job: StoreTask[Any]) -> None:
         with self._changed:
             if job.tenant not in self._backlogs:
                 self._backlogs[job.tenant] = deque()
@@ -205,9 +205,9 @@ class StoreThreads:
             self._call_soon(self._finish, batch)
         return True
 
-    def _take_batch(self) -> list[Job[Any]]:
+    def _take_batch(self) -> list[StoreTask[Any]]:
         """Operations from as many tenants as fit, or else the one job of another kind."""
-        batch: list[Job[Any]] = []
+        batch: list[StoreTask[Any]] = []
         share, size = max(4, _BATCH_JOBS // len(self._turns)), 0
         while self._turns and len(batch) < _BATCH_JOBS and size < _BATCH_BYTES:
             backlog = self._backlogs[self._turns[0]]
@@ -221,7 +221,7 @@ class StoreThreads:
                 batch.append(backlog.popleft())
         return batch
 
-    def _fail_overdue(self, tenants: list[str], fault: Exception) -> list[Job[Any]]:
+    def _fail_overdue(self, tenants: list[str], fault: Exception) -> list[StoreTask[Any]]:
         """Jobs that sat through a fault fail with it. Otherwise each batch of them would wait
         out a timeout of its own."""
         failed = []
@@ -233,7 +233,7 @@ class StoreThreads:
                 job.outcome = unavailable(self._database, fault)
         return failed
 
-    def _finish(self, batch: list[Job[Any]]) -> None:
+    def _finish(self, batch: list[StoreTask[Any]]) -> None:
         for job in batch:
             if left := self._queued_bytes.pop(job.tenant) - job.size:
                 self._queued_bytes[job.tenant] = left

@@ -15,7 +15,7 @@ from modhost._base.log import log
 from modhost._base.records import Caller
 from modhost._base.shares import Share
 from modhost._dispatch.host_dispatch import Bottom, HostDispatch
-from modhost._dispatch.witness import Tap
+from modhost._dispatch.watcher import Tap
 from modhost._instances.program import ModSpec
 from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.standing import arrange
@@ -124,7 +124,7 @@ class TenantMods:
 
 
 class Follower:
-    """One session's. It is also that session's `Keeper`, its lineup's `Hold` and its `Witness`."""
+    """One session's. It is also that session's `Updater`, `Hold` and `Watcher`."""
 
     __slots__ = (
         "_failure",
@@ -155,7 +155,7 @@ class Follower:
         self._updating: anyio.Event | None = None
         self._released: anyio.Event | None = None  # Background calls wait for it.
         mods.followers[self] = None
-        session.keeper = self
+        session.updater = self
         setup = mods.latest
         if mods.is_current and setup and not (setup.specs or mods.account.out_of_quota):
             self._prepare(setup)
@@ -168,7 +168,7 @@ class Follower:
     def mark(self) -> None:
         session = self._session
         session.is_behind = self._is_marked = True
-        session.parts.lineup.hold = self
+        session.parts.mod_order.hold = self
         self._retry_at = 0
         if self._released is not None:
             self._release_calls()
@@ -223,17 +223,17 @@ class Follower:
         session.tenant.limits = setup.limits
         self._recorder.private = frozenset(spec.id for spec in setup.own)
         if mods.has_document or mods.audit.on_record is not None:
-            session.parts.dispatcher.witness = self
+            session.parts.dispatcher.watcher = self
             session.parts.callbacks.on_say = self._recorder.said
 
     def _finish(self, setup: Setup) -> None:
-        session, lineup, limits = self._session, self._session.parts.lineup, setup.limits
+        session, mod_order, limits = self._session, self._session.parts.mod_order, setup.limits
         self._has_shadows = bool(setup.shadows)
         why = f"its tenant has used up Limits.cpu_quota_ms ({limits.cpu_quota_ms:,.0f}) for now"
-        lineup.pause(why if self._mods.account.out_of_quota else None)
+        mod_order.pause(why if self._mods.account.out_of_quota else None)
         if not self._is_marked:
             session.is_behind = False
-            lineup.hold = self if self._mods.account.out_of_quota else None
+            mod_order.hold = self if self._mods.account.out_of_quota else None
             self._release_calls()
 
     def _fail(self, error: ModhostError, setup: Setup | None) -> None:
@@ -257,7 +257,7 @@ class Follower:
     # Watching its dispatches
 
     def on_failure(self, caller: Caller, reason: str) -> None:
-        if self._session.parts.dispatcher.witness is self:
+        if self._session.parts.dispatcher.watcher is self:
             self._recorder.add(caller, "failure", reason)
 
     def wants(self, event: str) -> bool:

@@ -23,7 +23,7 @@ _STEP_SECONDS = 0.002
 _TENANTS_PER_SAVE = 128
 
 
-class Account:
+class TenantMeter:
     """One tenant's, on this host."""
 
     def __init__(self, tenant: str, limits: Limits) -> None:
@@ -81,17 +81,17 @@ class Metering:
     def __init__(self, store: Store, limits: Limits) -> None:
         self._store = store
         self._limits = limits
-        self._accounts: WeakValueDictionary[str, Account] = WeakValueDictionary()
-        self._watched: set[Account] = set()  # Those that may have something new.
+        self._accounts: WeakValueDictionary[str, TenantMeter] = WeakValueDictionary()
+        self._watched: set[TenantMeter] = set()  # Those that may have something new.
         self._counted: WeakKeyDictionary[TenantState, list[int]] = WeakKeyDictionary()
         self._saving = anyio.Lock(fast_acquire=True)
 
-    def account(self, tenant: str) -> Account:
+    def account(self, tenant: str) -> TenantMeter:
         if (account := self._accounts.get(tenant)) is None:
-            account = self._accounts[tenant] = Account(tenant, self._limits)
+            account = self._accounts[tenant] = TenantMeter(tenant, self._limits)
         return account
 
-    def watch(self, account: Account, source: TenantState, *, quota: bool = True) -> None:
+    def watch(self, account: TenantMeter, source: TenantState, *, quota: bool = True) -> None:
         account.sources[source] = quota
         self._watched.add(account)
 
@@ -110,21 +110,21 @@ class Metering:
             await anyio.sleep(_SAVE_SECONDS)
             await self._try_to_save()
 
-    async def settle(self, account: Account) -> None:
+    async def settle(self, account: TenantMeter) -> None:
         """Bring the store up to date with this host, and this host with the store."""
         for _ in self._read(account):
             await anyio.sleep(0)
         await self._save([account])
         await self.refresh(account)
 
-    async def refresh(self, account: Account) -> None:
+    async def refresh(self, account: TenantMeter) -> None:
         tenant = account.tenant
         async with self._saving:
             found = await self._store.run(tenant, lambda sql: tables.meters(sql, [tenant]))
             account.saved = found.get(tenant, Meter())
         account.check_quota()
 
-    async def forget(self, account: Account) -> None:
+    async def forget(self, account: TenantMeter) -> None:
         """Drop what has not been saved. A save under way ends first."""
         async with self._saving:
             deque(self._read(account), maxlen=0)
@@ -136,7 +136,7 @@ class Metering:
             deque(self._read(account), maxlen=0)
         await self._try_to_save()
 
-    def _read(self, account: Account) -> Iterator[None]:
+    def _read(self, account: TenantMeter) -> Iterator[None]:
         """Yields wherever the loop may be given a turn."""
         for source, counts in list(account.sources.items()):
             idle = not source.sessions and source.tally.is_settled
@@ -163,7 +163,7 @@ class Metering:
             return  # It is all still here, for the next try.
         self._watched = {each for each in self._watched if each.sources or each.has_news}
 
-    async def _save(self, accounts: Iterable[Account]) -> None:
+    async def _save(self, accounts: Iterable[TenantMeter]) -> None:
         async with self._saving:
             taken = {each: (each.unsaved, list(each.records)) for each in accounts}
             used, batches = {}, {}

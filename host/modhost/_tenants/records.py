@@ -9,7 +9,7 @@ from modhost._base.records import Caller, Record, RecordKind
 from modhost._base.tasks import Tasks
 from modhost._dispatch.host_dispatch import HostDispatch
 from modhost._instances.instance import Instance
-from modhost._tenants.metering import Account
+from modhost._tenants.metering import TenantMeter
 from modhost_abi.values import Value
 
 _TEXT_CHARACTERS = 2_000
@@ -49,7 +49,9 @@ class Recorder:
 
     __slots__ = ("_account", "_audit", "_session", "_shadow", "private")
 
-    def __init__(self, audit: Audit, account: Account, session: str, shadow: bool = False) -> None:
+    def __init__(
+        self, audit: Audit, account: TenantMeter, session: str, shadow: bool = False
+    ) -> None:
         self.private: frozenset[str] = frozenset()  # Ids whose records are not for the tenant.
         self._audit = audit
         self._account = account

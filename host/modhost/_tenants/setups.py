@@ -10,7 +10,7 @@ from modhost._base.grants import Grants
 from modhost._base.log import log
 from modhost._base.records import Tier
 from modhost._base.shares import Share
-from modhost._dispatch.lineup import in_chain_order
+from modhost._dispatch.mod_order import in_chain_order
 from modhost._instances.program import ModSpec, Register
 from modhost._lifecycle.parts import Services
 from modhost._packages import Package

@@ -19,7 +19,7 @@ import anyio
 from modhost._base.errors import CallError, ModhostError
 from modhost._base.records import Caller, Trace, TracedLink
 from modhost._dispatch.host_dispatch import Bottom, Emit, Rejected
-from modhost._dispatch.witness import Tap
+from modhost._dispatch.watcher import Tap
 from modhost._instances.program import ModSpec
 from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.standing import arrange
@@ -28,7 +28,7 @@ from modhost._store import Space
 from modhost._tenants.comparing import Heard, Replay, Verdict, difference, replay_for
 from modhost._tenants.document import shadow_space
 from modhost._tenants.inert import open_inert
-from modhost._tenants.metering import Account, Metering
+from modhost._tenants.metering import Metering, TenantMeter
 from modhost._tenants.records import Audit, Recorder, RunFacts
 from modhost._tenants.setups import Shadow
 from modhost._tenants.tap import ShadowTap
@@ -67,7 +67,7 @@ class Shadows:
     """One tenant's, on this host."""
 
     def __init__(
-        self, supervisor: Supervisor, metering: Metering, account: Account, audit: Audit
+        self, supervisor: Supervisor, metering: Metering, account: TenantMeter, audit: Audit
     ) -> None:
         self._supervisor = supervisor
         self._metering = metering
@@ -261,7 +261,7 @@ async def _run(
         return replay.beneath
 
     parts, trace = session.parts, Trace()
-    alone = [member for member in parts.lineup.chain.members if member.name == spec.name]
+    alone = [member for member in parts.mod_order.chain.members if member.name == spec.name]
     with suppress(CallError, Rejected):
         returned = await parts.dispatcher.raise_among(alone, event, replay.e, bottom, trace)
     link = trace.links[0] if trace.links else None

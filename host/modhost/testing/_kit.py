@@ -269,7 +269,7 @@ class Kit:
     async def _restub(self, event: str) -> None:
         """A name under a new noun stands for a `$` method that the embedder would provide."""
         parts = state_of(self._session).parts
-        known = parts.gateway.find_event(event) or event in parts.lineup.chain.added
+        known = parts.gateway.find_event(event) or event in parts.mod_order.chain.added
         if not (known or "*" in event or event.partition(".")[0] in NOUNS):
             parts.callbacks.providers[event] = _unanswered
         await self._stub_mod.reload()

@@ -51,7 +51,7 @@ class Holder(Protocol):
     def evict(self, why: str) -> None: ...
 
 
-class Account:
+class MemoryUse:
     __slots__ = ("awake", "bytes", "mappings", "pinned", "shared", "unmeasured")
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class Account:
         self.shared = 0  # Snapshots.
 
 
-class TenantAccount(Account):
+class TenantAccount(MemoryUse):
     __slots__ = ("audit", "candidates", "queue", "templates")
 
     def __init__(self, queue: TenantQueue) -> None:
@@ -75,7 +75,7 @@ class TenantAccount(Account):
 
 class Accounts:
     def __init__(self, limits: Limits, alarms: Alarms, ledger: memoryview) -> None:
-        self.total = Account()
+        self.total = MemoryUse()
         self.environments = 0
         self._limits = limits
         self._alarms = alarms
@@ -203,7 +203,7 @@ class Accounts:
         system.trim_heap()
 
 
-def _park_one(account: Account) -> Sliced[bool]:
+def _park_one(account: MemoryUse) -> Sliced[bool]:
     """Those that were used since they were last looked at go to the back of the line."""
     awake = account.awake
     for number in range(1, 2 * len(awake) + 1):

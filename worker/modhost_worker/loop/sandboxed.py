@@ -22,7 +22,7 @@ from modhost_worker.loop.deadlines import Deadlines
 from modhost_worker.loop.loading import FIRST_RUN
 from modhost_worker.loop.parking import GuestState
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
-from modhost_worker.loop.templates import Context, Template
+from modhost_worker.loop.templates import Template, WorkerParts
 from modhost_worker.wasm.sandbox import Steps, Trapped
 
 _LONGEST_TIMER_MS = 2**31
@@ -40,7 +40,11 @@ class Light(Protocol):
 
 class Sandboxed(Environment):
     def __init__(
-        self, spec: frames.Open, context: Context, tenant: TenantQueue, template: Template | None
+        self,
+        spec: frames.Open,
+        context: WorkerParts,
+        tenant: TenantQueue,
+        template: Template | None,
     ) -> None:
         """Without a template it stands for one that is gone, and must be told to die."""
         limits, ledger = context.limits, context.ledger

@@ -26,7 +26,7 @@ _LEAST_SHARED_BYTES = 64 << 10
 _LARGE_STAYS_SHARED = 6  # Times as long as a small one.
 
 
-class Context(NamedTuple):
+class WorkerParts(NamedTuple):
     """What all templates and environments of a worker use. Only the limits differ by tenant."""
 
     limits: Limits
@@ -37,7 +37,7 @@ class Context(NamedTuple):
 
 
 class Template(Chores):
-    def __init__(self, context: Context, runtime: Runtime, queue: TenantQueue) -> None:
+    def __init__(self, context: WorkerParts, runtime: Runtime, queue: TenantQueue) -> None:
         super().__init__(queue)
         self.context = context
         self.runtime = runtime

@@ -22,7 +22,7 @@ from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
 from modhost_worker.loop.memory import Accounts
 from modhost_worker.loop.sandboxed import Sandboxed
 from modhost_worker.loop.scheduler import Scheduler, TenantQueue
-from modhost_worker.loop.templates import Context, Template
+from modhost_worker.loop.templates import Template, WorkerParts
 from modhost_worker.loop.ticker import Ticker
 from modhost_worker.wasm.patches import Patcher
 from modhost_worker.wasm.sandbox import Runtime
@@ -62,7 +62,7 @@ class WorkerLoop:
         self._dispatches: dict[int, WorkerDispatch] = {}
         self._alarms = Alarms()
         self._memory = Accounts(limits, self._alarms, ledger)
-        self._context = Context(limits, self._alarms, ledger, self._memory, patcher)
+        self._context = WorkerParts(limits, self._alarms, ledger, self._memory, patcher)
         self._handlers: dict[type, Callable[[Any], Sandboxed | None]] = {
             frames.Enter: self._enter,
             frames.Hooks: self._keep_table,

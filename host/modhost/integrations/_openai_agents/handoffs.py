@@ -24,7 +24,7 @@ def through_mods(
     async def invoke(context: Any, text: str) -> Agent[Any]:
         return with_mods(await _call(original, context, text))
 
-    async def is_enabled(context: Any, agent: Agent[Any]) -> bool:
+    async def is_enabled(context: Any, agent: Any) -> bool:
         enabled = original.is_enabled
         if not (await _awaited(enabled(context, agent)) if callable(enabled) else enabled):
             return False

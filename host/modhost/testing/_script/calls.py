@@ -150,7 +150,7 @@ class FileCalls(NoticedCalls):
             raise self._file.load_error
         if name.startswith("classic."):
             e = encode(classic_envelope(parts.facts, name, e.data))
-        dispatcher, sender = parts.dispatcher, Sender(parts.lineup.chain)
+        dispatcher, sender = parts.dispatcher, Sender(parts.mod_order.chain)
         bottom = partial(bottoms.bottom, name)
         into = partial(self._feed_test, id) if event.stream else None
         try:
@@ -175,7 +175,7 @@ class FileCalls(NoticedCalls):
     async def _act(self, name: str, e: Value, emit: Emit | None) -> Value:
         parts = self._file.parts
         try:
-            return await parts.drawings.act(parts.lineup.chain, name, e.data)
+            return await parts.drawings.act(parts.mod_order.chain, name, e.data)
         except ModhostError as error:
             raise bottoms.rejected(str(error)) from None
 

@@ -57,13 +57,13 @@ async def render(parts: SessionParts, screen: Screen, e: _Fields) -> Value:
     if e.get("component") == "AbovePrompt":
         tree = await _band(parts, screen, e)
     else:
-        tree = await _drawn(parts, parts.lineup.chain, _RENDER, e)
+        tree = await _drawn(parts, parts.mod_order.chain, _RENDER, e)
     return encode(parts.drawings.keep(e, tree))
 
 
 async def _band(parts: SessionParts, screen: Screen, e: _Fields) -> Any:
     """Each mod is asked for a row of its own, and hooks on `AbovePromptList` arrange the rows."""
-    chain = screen.chain_for_rows(parts.lineup.chain)
+    chain = screen.chain_for_rows(parts.mod_order.chain)
     members = chain.members
     rows = []
     for member in members:
@@ -99,7 +99,7 @@ async def announce_tables(parts: SessionParts) -> None:
         surface = e.data["surface"]
         return encode({name: True for name, each in ELEMENTS.items() if surface in each.surfaces})
 
-    if parts.lineup.chain.route(_RESOLVE, None, ROOT).stops:
+    if parts.mod_order.chain.route(_RESOLVE, None, ROOT).stops:
         for surface, component in product(SURFACES, _COMPONENTS.split()):
             e = encode({"surface": surface, "component": component})
-            await parts.dispatcher.raise_event(_RESOLVE, e, table, Sender(parts.lineup.chain))
+            await parts.dispatcher.raise_event(_RESOLVE, e, table, Sender(parts.mod_order.chain))

@@ -86,7 +86,7 @@ class TestSession:
             else hook
             for hook in hooks
         )
-        self.parts.lineup.update(instance)
+        self.parts.mod_order.update(instance)
 
     def on_death(self, instance: Instance, failure: Failure) -> None:
         """The runner loads the file again, in a new session."""
@@ -103,7 +103,7 @@ class TestSession:
     async def reset(self, cast: Cast | LoadError) -> None:
         """Unload the last test's mods, and note which to load if the next one calls `$`."""
         self.stubs.calls.close()
-        if self.parts.lineup.chain.named(TEST_MOD):
+        if self.parts.mod_order.chain.named(TEST_MOD):
             self.parts.remove(TEST_MOD)
         self._unload_mods()
         self.tenant.forgive()
@@ -129,11 +129,11 @@ class TestSession:
                 await self._admit_stubs()
             for program in (program for program, its_tier in self._cast if its_tier == tier):
                 await LoadedMod(self).load(_spec(program, tier, strict=self._strict))
-        instances = [member.instance for member in self.parts.lineup.chain.members]
+        instances = [member.instance for member in self.parts.mod_order.chain.members]
         for instance in reversed(instances):
             if nouns.hears_creation(instance):
                 await self.loader.build_api(instance)
-        self.parts.lineup.reset()
+        self.parts.mod_order.reset()
         for instance in instances:
             self.loader.check_names(instance)
         await announce_tables(self.parts)
@@ -145,8 +145,8 @@ class TestSession:
         stubs.methods = {}
         refuse(stubs, checks.unknown_events(program.scan))
         refuse(stubs, registration_faults(stubs, stubs.hooks))
-        await admission.admit(stubs.spec, self.parts.lineup, self.parts.dispatcher)
-        self.parts.lineup.put(member_of(stubs))
+        await admission.admit(stubs.spec, self.parts.mod_order, self.parts.dispatcher)
+        self.parts.mod_order.put(member_of(stubs))
 
     def check_start(self, trace: Trace) -> None:
         """A host does not load a guard whose `session.start` fails."""

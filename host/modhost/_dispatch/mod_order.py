@@ -17,7 +17,7 @@ class Hold(Protocol):
         """Return once the mod may make a call outside any dispatch, as from a timer."""
 
 
-class Lineup:
+class ModOrder:
     """Each change makes a new `Chain`, so a dispatch sees the mods as they were before it or
     after it, never a gap between the two."""
 
@@ -70,6 +70,9 @@ class Lineup:
         as it would in a new session, so the outgoing ones do not."""
         gone = self.outgoing if spec.standing else ()
         return [each for each in members if each.name not in gone]
+
+    def named(self, name: str) -> Member | None:
+        return self._members.get(name)
 
     def is_hooked(self, event: str) -> bool:
         """Whether any mod has a hook on it. This needs no chain, which each load would rebuild."""

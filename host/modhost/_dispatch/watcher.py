@@ -16,7 +16,7 @@ class Tap(Protocol):
         """`dispatch` is None if no hook could match."""
 
 
-class Witness(Protocol):
+class Watcher(Protocol):
     def wants(self, event: str) -> bool:
         """Whether `tap` may want this event, even if no hook hears it."""
 
