@@ -26,7 +26,7 @@ def cli(program, tmp_path, without_notice):
     def cli(*arguments, stdin=b""):
         done = subprocess.run([program, *arguments], input=stdin, capture_output=True, cwd=tmp_path)
         done.stdout, done.stderr = done.stdout.decode(), without_notice(done.stderr.decode())
-        assert "Traceback" not in done.stderr, done.stderr
+        assert "\nTraceback" not in f"\n{done.stderr}", done.stderr  # A mod's own is quoted.
         return done
 
     return cli

@@ -56,7 +56,7 @@ def test_it_lists_what_a_mod_uses(write):
             @on("tool.call", {"tool": "Bash"})
             async def hook(api, e, next):
                 await api.http.fetch(await api.env.get("URL"))
-                await api.audio.speak("hello")
+                await api.session.authorize()
                 await api.store.gett("key")
                 return {"deny": "no"}
         """,
@@ -69,7 +69,7 @@ def test_it_lists_what_a_mod_uses(write):
         "guard (",
         "env reads:    URL",
         "Grants(http=",
-        "unserved:     audio.speak",
+        "unserved:     session.authorize",
         "spy.py:8: $.store.gett is no standard method; did you mean $.store.get?",
     ):
         assert part in output

@@ -159,7 +159,7 @@ async def test_pressure_parks_mods_and_evicts_none(write, monkeypatch, short_of)
             async with anyio.create_task_group() as group:
                 for session in sessions:
                     group.start_soon(expect, session, count)
-        assert 0 < gauges(host)["awake"] < 100
+        await until(lambda: 0 < gauges(host)["awake"] < 100)
         assert len(psutil.Process(host.worker_pids[0]).memory_maps(grouped=False)) < 3000
 
 

@@ -13,7 +13,6 @@ from modhost_abi.limits import Limits
 from modhost_abi.values import MAX_INTEGER, NOTHING, encode
 from modhost_abi.wire.guest import PASSED
 from modhost_abi.wire.kinds import ABORT, HANDLE, LOAD, REJECT, RESOLVE, RUN, START
-from modhost_abi.wire.large import finish
 from modhost_abi.wire.scan import Source
 from modhost_worker.compiled.preparer import prepare
 from modhost_worker.compiled.runtime import CompiledRuntime
@@ -36,6 +35,14 @@ def wat(extra="", declare=None, memory=MEMORY, reserve="i32.const 8", step="i64.
     return bytes(
         wasmtime.wat2wasm(f'(module {extra} {memory} {functions} (@custom "modhost" {section}))')
     )
+
+
+def finish(slices):
+    try:
+        while True:
+            next(slices)
+    except StopIteration as end:
+        return end.value
 
 
 def scan(engine, wasm, limits=LIMITS):

@@ -18,11 +18,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from modhost._base.choices import check_choice
+from modhost._base.choices import check_choice, event_names
 from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
-from modhost._base.raised import event_names
 from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Surface, Tier, Usage
 from modhost._process.launcher import Launcher, fit_to_memory
 from modhost._tenants.sealing import Sealer, SecretKey

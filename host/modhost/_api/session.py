@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from modhost._api.bridge import Bridge
 from modhost._api.mod import Mod, public_mod
-from modhost._base.choices import check_choice
+from modhost._base.choices import check_choice, event_names
 from modhost._base.grants import Grants
-from modhost._base.raised import TOOL_EVENTS, TURN_EVENTS, event_names
+from modhost._base.raised import TOOL_EVENTS, TURN_EVENTS
 from modhost._base.records import OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.session import SessionState

@@ -28,12 +28,6 @@ _BY_THE_HOST = {
 }
 
 
-def event_names(events: Iterable[str]) -> frozenset[str]:
-    if isinstance(events, str):
-        raise TypeError(f'give a list of events, as in ["{events}"]')
-    return frozenset(events)
-
-
 def unraised(patterns: Iterable[str], raised: Collection[str]) -> list[str]:
     """The patterns that would guard something, and that select none of the events raised.
 

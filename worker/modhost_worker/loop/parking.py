@@ -119,12 +119,13 @@ class GuestState(Chores):
 
     def _wake(self, kind: int) -> Sliced[None]:
         template = self._template
-        while not (yield from template.context.accounts.make_room(template.account)):
-            yield
         if is_new := self._origin is None:
             self._loading = kind in (SCAN, LOAD)
             self._origin = yield from self._choose_origin(kind)
-        yield from template.wait()
+        # Nothing may pause between this check and the taking, or many would get the same room.
+        accounts = template.context.accounts
+        while not (yield from accounts.make_room(template.account)) or template.busy:
+            yield
         origin = self._origin
         assert origin is not None
         sandbox = self._take(origin)
@@ -159,6 +160,8 @@ class GuestState(Chores):
 
     def _run_ahead(self, blank: Snapshot, plan: bytes) -> Sliced[None]:
         template, self._origin = self._template, blank
+        while not (yield from template.context.accounts.make_room(template.account)):
+            yield
         sandbox = self._take(blank)
         if rest := (yield from run_ahead(sandbox, template, plan)):
             snapshot = Snapshot(template.context.patcher, blank.code)
