@@ -13,7 +13,7 @@ import sys
 import tarfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ def install(bench: Bench) -> str:
         with tarfile.open(archive) as files:
             files.extractall(folder, filter="data")
         _run(["uv", "sync", "--frozen", "--no-dev", "--python", sys.executable], folder)
+        compiler = f"ziglang=={metadata.version('ziglang')}"  # For the rows with compiled mods.
+        _run(["uv", "pip", "install", "--python", python, compiler], folder)
         _run([python.with_name("modhost"), "prepare"], folder)
     return str(python)
 
