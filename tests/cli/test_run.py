@@ -109,7 +109,9 @@ def test_a_mods_text_stays_text(cli, write):
     done = cli("run", "loud.py", "--event", "tool.call", "--input", LS)
     assert results(done) == [{"deny": text}]
     for output in done.stdout, done.stderr, cli("run", "broken.py").stderr:
-        assert output.removesuffix("\n").isprintable() and "[bold]" in output
+        first, *traceback = output.removesuffix("\n").split("\n")
+        assert first.isprintable() and "[bold]" in first
+        assert all(line.isprintable() and line.startswith("  | ") for line in traceback)
 
 
 def test_a_store_that_cannot_open_is_no_fault_of_the_mod(cli, samples):

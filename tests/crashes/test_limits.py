@@ -106,7 +106,8 @@ async def test_the_memory_of_one_mod(session, write):
 )
 async def test_shared_memory_limits_evict_from_the_largest_tenant(write, probe, limit, mib):
     changes = []
-    async with Host(limits=Limits(**{limit: mib << 20}), on_status=changes.append) as host:
+    limits = Limits(idle_ms=1e9, **{limit: mib << 20})  # Parking would compress what they hold.
+    async with Host(limits=limits, on_status=changes.append) as host:
         await (other := host.session("globex")).load(probe)
         sessions = [host.session("acme") for _ in range(8)]
         results = []
@@ -114,8 +115,8 @@ async def test_shared_memory_limits_evict_from_the_largest_tenant(write, probe, 
             await session.load(write("hoard.py", HOARD))
             results.append(await call(session, n=25))
         assert results[:2] == [{"result": "kept"}] * 2
+        await until(lambda: sum(change.status == "crashed" for change in changes) >= 3)
         crashes = [change for change in changes if change.status == "crashed"]
-        assert len(crashes) >= 3
         assert all(
             f"Limits.{limit}" in each.reason and each.mod.tenant == "acme" for each in crashes
         )
