@@ -364,6 +364,7 @@ async def test_leaving_the_host_during_a_respawn_leaves_no_process(probe):
     assert psutil.Process().children() == before
 
 
+@pytest.mark.linux
 async def test_even_a_stopped_worker_dies_with_its_supervisor():
     script = """
 import anyio, modhost
