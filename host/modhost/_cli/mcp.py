@@ -22,7 +22,8 @@ from modhost._cli.common import (
     show_notice,
 )
 from modhost.integrations._mcp.pipes import Peer
-from modhost.integrations._mcp.proxy import EVENTS, Proxy
+from modhost.integrations._mcp.proxy import Proxy
+from modhost.integrations._mcp.serving import EVENTS
 
 _GRACE_SECONDS = 0.8  # Twice this is under the two seconds that clients give a server to end.
 _LAST_ANSWERS_SECONDS = 30  # For the server, once the client has sent its last request.

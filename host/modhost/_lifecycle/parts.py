@@ -214,5 +214,5 @@ class SessionParts:
 
     def forget(self, instance: Instance) -> None:
         self.instances.pop(instance.number, None)
-        if self.panes.of(instance.name) and self.mod_order.chain.named(instance.name) is None:
+        if self.panes.of(instance.name) and self.mod_order.named(instance.name) is None:
             self.panes.on_gone(instance.name)  # Its first load has failed.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from modhost import Session, blocking
+from modhost.tools import Shown
 
 AnySession = Session | blocking.Session
 Chooser = AnySession | Callable[[Any], AnySession | Awaitable[AnySession]]
@@ -20,10 +21,24 @@ def needing(extra: str) -> Iterator[None]:
         raise ModuleNotFoundError(message, name=error.name) from None
 
 
+def with_items_shown(part: Any, shown: Callable[[Any], Any]) -> Any:
+    """A plain dict, list or tuple as a `Shown`, if any of its items is one. Otherwise `part`."""
+    if type(part) is dict:
+        entries = {key: shown(item) for key, item in part.items()}
+        return Shown(part, entries) if Shown in map(type, entries.values()) else part
+    if type(part) in (list, tuple):
+        items = type(part)(map(shown, part))
+        return Shown(part, items) if Shown in map(type, items) else part
+    return part
+
+
+async def awaited(value: Any) -> Any:
+    """The result of a callback that may or may not be async."""
+    return await value if inspect.isawaitable(value) else value
+
+
 async def session_for(chooser: Chooser, request: object) -> Session:
-    chosen = chooser(request) if callable(chooser) else chooser
-    if inspect.isawaitable(chosen):
-        chosen = await chosen
+    chosen = await awaited(chooser(request) if callable(chooser) else chooser)
     if isinstance(session := _checked(chosen), blocking.Session):
         raise TypeError("An async agent needs a session of modhost.Host, not of modhost.blocking")
     return session

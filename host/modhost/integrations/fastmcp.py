@@ -5,8 +5,9 @@ from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 from modhost import Session, tools
-from modhost.integrations._mcp import reads, results, server_questions
+from modhost.integrations._mcp import reads, results
 from modhost.integrations._mcp.messages import Json
+from modhost.integrations._mcp.serving import EVENTS, InputRequired
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("mcp"):
@@ -28,13 +29,8 @@ with needing("mcp"):
 
 __all__ = ["ModMiddleware"]
 
-_EVENTS = tools.EVENTS | {*reads.EVENTS.values(), server_questions.EVENT}
 _BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
 _Read = TypeVar("_Read", ResourceResult, PromptResult)
-
-
-class _InputRequired(Exception):
-    """The client must answer something, and will then make the request again."""
 
 
 class ModMiddleware(ToolInjectionMiddleware):
@@ -45,7 +41,7 @@ class ModMiddleware(ToolInjectionMiddleware):
         self._chooser = session
         self._lookup = ModTools(session)
         if isinstance(session, Session):
-            session.will_raise(_EVENTS)
+            session.will_raise(EVENTS)
 
     def get_injected_tool(self, name: str) -> None:
         """The only word that a mounted child's middleware gets of a lookup. Choosing a session may
@@ -109,7 +105,7 @@ class ModMiddleware(ToolInjectionMiddleware):
             except (FastMCPError, MCPError) as error:
                 output = error
             if isinstance(output, InputRequiredToolResult):
-                raise _InputRequired(output)
+                raise InputRequired(output)
             outcome = output if isinstance(output, wire.ToolOutcome) else ToolError(_BACKGROUND)
             runs.append((reply := wire.tool_reply(outcome), outcome))
             return results.shown(reply)
@@ -121,9 +117,9 @@ class ModMiddleware(ToolInjectionMiddleware):
                 run,
                 schema=_schema(server, tool) if server and tool and heard else None,
                 shown_errors=(Exception,),  # The server sends the text of any to the client.
-                signals=(_InputRequired,),
+                signals=(InputRequired,),
             )
-        except _InputRequired as required:
+        except InputRequired as required:
             question: ToolResult = required.args[0]
             return question
         reply = results.answered(answer, tool.output_schema if tool else None)
@@ -135,7 +131,7 @@ class ModMiddleware(ToolInjectionMiddleware):
 
     async def _session(self, context: MiddlewareContext[Any]) -> Session:
         session = await session_for(self._chooser, context)
-        session.will_raise(_EVENTS)
+        session.will_raise(EVENTS)
         return session
 
     async def _read(
@@ -161,13 +157,13 @@ class ModMiddleware(ToolInjectionMiddleware):
                 runs.append((wire.error_reply(error), error))
             else:
                 if hasattr(output, "input_required"):
-                    raise _InputRequired(output)
+                    raise InputRequired(output)
                 runs.append((wire.read_reply(output, fields), output))
             return runs[-1][0]
 
         try:
             reply = await reads.mediated(session, method, params, send)
-        except _InputRequired as required:
+        except InputRequired as required:
             question: _Read = required.args[0]
             return question
         for sent, outcome in runs:

@@ -16,7 +16,7 @@ def _register(context: Context, call: ApiCall, e: Fields) -> Value:
     check_size(e)
     check_schema(e.get("inputSchema") or {})
     register(context, call, e, name := full_name(mod, e["name"]), "tools")
-    if (member := context.mod_order.chain.named(mod)) and member.instance is context.instance:
+    if (member := context.mod_order.named(mod)) and member.instance is context.instance:
         context.redraws.invalidate(mod, "tool.list")  # A load is announced by its status.
     return encode({"tool": name})
 

@@ -103,7 +103,7 @@ def _open(context: Context, call: ApiCall, e: Fields) -> Value:
     pane = plain_details(context, e | {"title": e.get("title") or id}) | {"id": id, "plugin": mod}
     if not context.reporter.has_room_for(len(encode(pane))):
         raise CallError("past Limits.log_bytes_per_second", "limit")
-    panes.open({"title": id} | pane, is_loaded=context.mod_order.chain.named(mod) is not None)
+    panes.open({"title": id} | pane, is_loaded=context.mod_order.named(mod) is not None)
     return encode({"isPlaced": True})
 
 

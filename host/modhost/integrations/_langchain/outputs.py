@@ -11,6 +11,7 @@ from langgraph.types import Command, Send
 from pydantic import BaseModel, ValidationError
 
 from modhost.integrations._langchain.messages import parts_of, with_parts
+from modhost.integrations._shared import with_items_shown
 from modhost.tools import Shown, as_text
 
 _EXTRAS = ("artifact", "additional_kwargs", "response_metadata")
@@ -30,13 +31,7 @@ def shown(part: Any) -> Any:
         return Shown(part, {"node": part.node, "arg": shown(part.arg)}, partial(_send, part))
     if isinstance(part, BaseModel):
         return Shown(part, part, partial(_model, part))
-    if type(part) is dict:
-        entries = {key: shown(item) for key, item in part.items()}
-        return Shown(part, entries) if Shown in map(type, entries.values()) else part
-    if type(part) in (list, tuple):
-        items = type(part)(map(shown, part))
-        return Shown(part, items) if Shown in map(type, items) else part
-    return part
+    return with_items_shown(part, shown)
 
 
 def answered(call: ToolCall, answer: dict[str, Any]) -> Any:

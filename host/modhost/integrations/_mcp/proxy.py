@@ -28,11 +28,7 @@ from modhost.integrations._mcp.questions import Call, Questions
 from modhost.integrations._mcp.requests import Requests
 from modhost.integrations._mcp.serving import reply_to
 from modhost.integrations._mcp.tool_list import ToolList
-from modhost.tools import EVENTS as TOOL_EVENTS
 from modhost.tools import folded
-
-# All that the proxy raises.
-EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values(), server_questions.EVENT})
 
 _ENVELOPE = ("jsonrpc", "id", "method", "params")
 _HOOKED = ("tools/call", *reads.EVENTS)

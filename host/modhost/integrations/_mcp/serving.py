@@ -9,12 +9,16 @@ from modhost.integrations._mcp.listing import TASKS
 from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
 from modhost.integrations._mcp.questions import CAPABILITIES, Call
 from modhost.integrations._mcp.tool_list import ToolList
+from modhost.tools import EVENTS as TOOL_EVENTS
 from modhost.tools import Shown
+
+# All that the proxy and the FastMCP middleware raise.
+EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values(), server_questions.EVENT})
 
 Request = Callable[[str, Json], Awaitable[Json]]
 
 
-class _InputRequired(Exception):
+class InputRequired(Exception):
     """The server asks the client something, and the client will make the request again."""
 
 
@@ -24,7 +28,7 @@ async def reply_to(session: Session, call: Call, tools: ToolList, request: Reque
     async def send(fields: Json) -> Json:
         reply = results.outcome(await request(call.method, params | fields))
         if object_at(reply, "result").get("resultType") == "input_required":
-            raise _InputRequired(reply["result"])
+            raise InputRequired(reply["result"])
         return reply
 
     try:
@@ -33,7 +37,7 @@ async def reply_to(session: Session, call: Call, tools: ToolList, request: Reque
                 reply = await _call_tool(session, params, tools, send)
             else:
                 reply = await reads.mediated(session, call.method, params, send)
-        except _InputRequired as required:
+        except InputRequired as required:
             return {"result": await server_questions.reviewed_result(session, required.args[0])}
     except ModhostError as error:
         if call.method != "tools/call":
@@ -60,7 +64,7 @@ async def _call_tool(
         params.get("arguments") or {},
         run,
         schema=object_at(tool, "inputSchema") if checked else None,
-        signals=(_InputRequired,),
+        signals=(InputRequired,),
     )
     output = tool.get("outputSchema")
     return results.answered(answer, output if isinstance(output, dict) else None)

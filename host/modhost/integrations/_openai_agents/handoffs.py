@@ -1,6 +1,5 @@
 """A handoff is a tool to the model, so it is offered and called through the mods."""
 
-import inspect
 import json
 import weakref
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from agents import Agent, AgentsException, Handoff
 
 from modhost.integrations._openai_agents.runs import current, this_run
 from modhost.integrations._openai_agents.tools import parsed
+from modhost.integrations._shared import awaited
 from modhost.tools import Tool, as_text
 
 
@@ -26,7 +26,7 @@ def through_mods(
 
     async def is_enabled(context: Any, agent: Any) -> bool:
         enabled = original.is_enabled
-        if not (await _awaited(enabled(context, agent)) if callable(enabled) else enabled):
+        if not (await awaited(enabled(context, agent)) if callable(enabled) else enabled):
             return False
         if (run := current.get(None)) is None:
             return True
@@ -38,7 +38,7 @@ def through_mods(
             return str(error)
         if original.failure_error_function is None:
             raise error
-        return await _awaited(original.failure_error_function(context, error))
+        return await awaited(original.failure_error_function(context, error))
 
     name, made = original.tool_name, copy(original)
     made.on_invoke_handoff, made.is_enabled = invoke, is_enabled
@@ -66,7 +66,3 @@ async def _call(handoff: Handoff[Any, Any], context: Any, text: str) -> Agent[An
     if "deny" in answer or answer.get("isError") or not targets:
         raise _NotHandedOff(as_text(answer.get("deny", answer.get("result"))))
     return targets[-1]
-
-
-async def _awaited(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value

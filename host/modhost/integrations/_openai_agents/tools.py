@@ -2,7 +2,6 @@
 
 import datetime
 import decimal
-import inspect
 import json
 import uuid
 from copy import copy
@@ -27,6 +26,7 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from modhost.integrations._openai_agents.runs import current, this_run
+from modhost.integrations._shared import awaited
 from modhost.tools import Shown, Tool, as_text
 
 _CONTENT = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
@@ -83,7 +83,7 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
 
     async def run(final: dict[str, Any]) -> Any:
         output = tool.on_invoke_tool(context, json.dumps(final) if function else final["input"])
-        output = await output if inspect.isawaitable(output) else output
+        output = await awaited(output)
         as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
         return output if as_json or not heard else _shown(output, str)
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_ai.exceptions import ModelRetry, ToolFailed, ToolFailedError, ToolRetryError
 from pydantic_ai.messages import BinaryContent, FileUrl, TextContent, ToolReturn
 
+from modhost.integrations._shared import with_items_shown
 from modhost.tools import Shown, as_text
 
 # The framework gives the model the text of these.
@@ -31,13 +32,7 @@ def shown(output: Any) -> Any:
         return _shown_fields(output, "kind", "content", "metadata")
     if isinstance(output, Iterator):
         output = list(output)
-    if type(output) is dict:
-        entries = {key: shown(item) for key, item in output.items()}
-        return Shown(output, entries) if Shown in map(type, entries.values()) else output
-    if type(output) in (list, tuple):
-        items = type(output)(map(shown, output))
-        return Shown(output, items) if Shown in map(type, items) else output
-    return output
+    return with_items_shown(output, shown)
 
 
 def shown_error(error: Exception) -> Shown:

@@ -103,7 +103,7 @@ class TestSession:
     async def reset(self, cast: Cast | LoadError) -> None:
         """Unload the last test's mods, and note which to load if the next one calls `$`."""
         self.stubs.calls.close()
-        if self.parts.mod_order.chain.named(TEST_MOD):
+        if self.parts.mod_order.named(TEST_MOD):
             self.parts.remove(TEST_MOD)
         self._unload_mods()
         self.tenant.forgive()
