@@ -141,8 +141,8 @@ async def test_go_hooks_can_hold_a_lock_across_calls(session, built, lang):
         e = {"tool": "Refund", "amount": 1}
         results.append(await session.dispatch("tool.call", e, core=lambda e: {"result": "paid"}))
 
+    await session.load(built(lang)[1], options={"cap": 5}, id="racing")
     async with anyio.create_task_group() as tasks:
-        await session.load(built(lang)[1], options={"cap": 5}, id="racing")
         for _ in range(8):
             tasks.start_soon(refund)
     assert (results.count({"result": "paid"}), results.count({"deny": "Over the cap."})) == (5, 3)
