@@ -82,3 +82,33 @@ async def test_a_mod_learns_nothing_of_the_embedders_exceptions(open_session, pr
     with pytest.raises(Rejected, match=r"^probe: \$\.shop\.pay: sold out$") as rejection:
         await loaded("shop.pay", {"kind": "public"})
     assert rejection.value.code == "stock"
+
+
+async def test_a_mod_learns_nothing_of_a_native_mods_exceptions(session, probe, mod):
+    def pay(e):
+        raise CallError("sold out") if e else OSError(SECRET)
+
+    def shop(on):
+        @on("engine.create")
+        async def create(api, e, next):
+            return {**await next(e), "shop": {"pay": pay}}
+
+        on("command.run", lambda api, e, next: pay({}))
+
+    hooks = """
+    @on("command.run")
+    async def look(api, e, next):
+        await next(e)
+        return {"text": repr(next.trace)}
+    """
+    await mod(session, "reader", hooks)
+    await session.load(shop, on_failure="skip")
+    loaded = await probe(session, "shop.pay", grants=Grants(calls=["shop"]))
+    with capture_logs() as logs, pytest.raises(Rejected, match=r"could not complete it$"):
+        await loaded("shop.pay", {})
+    assert leaks(repr(logs))
+    with pytest.raises(Rejected, match=r"sold out$"):
+        await loaded("shop.pay", {"item": 1})
+    answer = await session.dispatch("command.run", {"command": "go"}, trace=(trace := Trace()))
+    assert "skipped" in answer["text"]
+    assert (leaks(answer["text"]), bool(leaks(repr(trace)))) == ([], True)

@@ -158,7 +158,7 @@ def trace_for(viewer: Permissions, event: Event, entries: list[Entry]) -> Value:
         if event.stream:
             item["chunks"] = entry.chunks
         if not hidden or viewer.reference:
-            if entry.reason:
+            if entry.reason and (viewer.reference or not entry.native):
                 item["reason"] = entry.reason
             for name, text in (("received", entry.received), ("returned", entry.returned)):
                 if text:

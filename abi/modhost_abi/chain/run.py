@@ -15,6 +15,7 @@ class Runner(Protocol):
 
     number: int
     account: Account
+    confined: bool
     hook_ms: float
     handler_ms: float
     unloaded: bool

@@ -31,6 +31,7 @@ def entry_of(link: "ModLink", outcome: Outcome) -> Entry:
         returned=dispatch.traced_value(outcome, action not in UNCHANGED),
         chunks=link.chunks,
         detour=detour_of(link, action),
+        native=not link.stop.environment.confined,
     )
 
 

@@ -116,6 +116,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     returned: bytes = b""
     chunks: int = 0
     detour: str = ""  # Why it cost more than a tail call does, for `modhost bench`.
+    native: bool = False  # Its `reason` quotes the embedder's exception, which no mod may read.
 
 
 # How much of a dispatch is recorded. The third keeps values only where a mod changed something.

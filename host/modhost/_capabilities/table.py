@@ -5,7 +5,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
-from modhost._base.errors import CallError
+from modhost._base.errors import CallError, ModhostError
 from modhost._base.shares import Share
 from modhost._capabilities.capability import (
     Answerer,
@@ -104,6 +104,9 @@ async def _added(context: Context, call: ApiCall, e: Fields) -> Value | None:
     ancestry = Ancestry(0, above.depth, above.managed)
     outcome = await owner.invoke(INVOKE, encode([e]), ancestry, owner.methods[call.name])
     if isinstance(outcome, Rejection):
+        if owner.native is not None and outcome.name != CallError.__name__:
+            # It is the embedder's exception, so like a provider's it goes only to the log.
+            raise ModhostError(owner.reporter.hide(f"{owner.name} {outcome.failure}"))
         raise CallError(owner.reporter.hide(outcome.message), "failed")
     answer = outcome.data if outcome else None
     if not isinstance(answer, dict) or "value" not in answer:
