@@ -105,6 +105,20 @@ class Open(Addressed):
     opened_ns: int = 0  # On the monotonic clock, since this frame may be sent late.
 
 
+class WatchStart(Addressed):
+    """A clone's first run is about to be its `session.start`, which its template may keep."""
+
+
+class KeepStart(Addressed):
+    """That run has ended. Echoed if the template has kept the state after it."""
+
+    wanted: bool
+
+
+class SkipStart(Addressed):
+    """A clone that has not run yet is to begin in that state."""
+
+
 class Succeed(Addressed):
     """After a CPU overrun: runs held for this environment go to `successor`, or fail if 0."""
 
@@ -280,12 +294,14 @@ class Abort(Joint):
 ToWorker = (
     Ping | Credit | Define | Part | Drop | Open | Succeed | Shut | Send | Answer | Feed
     | Hooks | Enter | Forget | Settle | Chunk | Pull | Abort
+    | WatchStart | KeepStart | SkipStart
 )  # fmt: skip
 
 
 FromWorker = (
     Ready | CannotStart | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
     | Loaded | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
+    | KeepStart
 )  # fmt: skip
 
 

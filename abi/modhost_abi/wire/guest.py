@@ -56,6 +56,7 @@ from modhost_abi.wire.parts import Parts, json_parts, msgpack_parts
 Step = tuple[Any, ...]  # Integers and `Value`s, as laid out above.
 PASSED = b"p"
 ABSENT = Raw()
+REGISTERING_CALLS = "command.register", "tool.register"  # All that a kept start may make.
 # msgpack can hold keys that cannot be hashed, and dates that are out of range.
 UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 

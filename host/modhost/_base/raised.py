@@ -37,8 +37,14 @@ def unraised(patterns: Iterable[str], raised: Collection[str]) -> list[str]:
     patterns = list(dict.fromkeys(patterns))
     if "tool.call" in patterns and "tool.call" in raised:
         raised = {*raised, *_BESIDE_TOOLS}
-    every = {*raised, *(name for name, cause in _BY_THE_HOST.items() if cause in ("", *raised))}
-    return [each for each in patterns if (needed := _needs(each)) and needed.isdisjoint(every)]
+    known = {"", *raised}
+    return [
+        each
+        for each in patterns
+        if (needed := _needs(each))
+        and known.isdisjoint(needed)
+        and known.isdisjoint(map(_BY_THE_HOST.get, needed))
+    ]
 
 
 @lru_cache(1024)  # Every load asks, and a glob is a search of the catalogue.

@@ -33,7 +33,7 @@ def register(
         return
     details = {field: value for field, value in e.items() if field not in ("name", "description")}
     added = Registration(name, e["description"][:_DESCRIPTION_CHARACTERS], instance.name, details)
-    context.held.take(_size(added) - (_size(own[name]) if name in own else 0))
+    context.held.take(size_of(added) - (size_of(own[name]) if name in own else 0))
     setattr(instance, kind, own | {name: added})
     if not context.grants.rewrite:  # Such a mod may answer only for what it has registered.
         context.mod_order.update(instance)
@@ -48,6 +48,12 @@ def reserved(name: str) -> str:
     return f"{name} is not registered, since the agent has a tool of that name; rename it"
 
 
-def _size(registration: Registration) -> int:
+def copy_of(registration: Registration) -> Registration:
+    """For another session, since the embedder may change what it is handed."""
+    details = encode(registration.details).copy()
+    return Registration(registration.name, registration.description, registration.mod, details)
+
+
+def size_of(registration: Registration) -> int:
     details = len(encode(registration.details))
     return len(registration.description) + _OBJECT_BYTES_PER_JSON_BYTE * details

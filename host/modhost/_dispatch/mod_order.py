@@ -10,6 +10,7 @@ from modhost._instances.program import ModSpec
 from modhost_abi.wire.records import Failure
 
 _Mod = TypeVar("_Mod")
+_NO_TOOLS: frozenset[str] = frozenset()
 
 
 class Hold(Protocol):
@@ -40,7 +41,7 @@ class ModOrder:
         self.outgoing: Collection[str] = ()
         self._first: Sequence[str] = ()
         self._paused: str | None = None
-        self.reserved_tools: frozenset[str] = frozenset()  # The agent's, which no mod may register.
+        self.reserved_tools = _NO_TOOLS  # The agent's, which no mod may register.
         self._ids = ids
         self._stand_in = stand_in
         self._members: dict[str, Member] = {}  # In the order of loading.
@@ -70,6 +71,11 @@ class ModOrder:
         as it would in a new session, so the outgoing ones do not."""
         gone = self.outgoing if spec.standing else ()
         return [each for each in members if each.name not in gone]
+
+    @property
+    def loaded(self) -> Iterable[Member]:
+        """In no particular order, and so without the cost of a chain."""
+        return self._members.values()
 
     def named(self, name: str) -> Member | None:
         return self._members.get(name)
@@ -117,6 +123,8 @@ class ModOrder:
 
     def reset(self) -> None:
         """Have the next dispatch work out its route anew."""
+        if self._chain is None and not self._starting:
+            return
         for chain in (self._chain, *self._starting.values()):
             if chain is not None:
                 chain.retire()

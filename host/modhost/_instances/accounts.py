@@ -16,16 +16,17 @@ class Tally:
 
     def __init__(self) -> None:
         self.alive = 0  # Of the open ones. A dead one stays open until its account is final.
-        self._open: set[Metered] = set()
-        self._past = [0, 0, 0]
+        self._open: dict[Metered, None] = {}
+        self._past = 0, 0, 0
 
     def add(self, instance: Metered) -> None:
-        self._open.add(instance)
+        self._open[instance] = None
         self.alive += 1
 
     def settle(self, instance: Metered, account: list[int]) -> None:
-        self._open.discard(instance)
-        self._past = [before + more for before, more in zip(self._past, account, strict=True)]
+        del self._open[instance]
+        cpu, awaited, idle = self._past
+        self._past = cpu + account[0], awaited + account[1], idle + account[2]
 
     @property
     def is_settled(self) -> bool:

@@ -14,7 +14,7 @@ from modhost._instances.native import Native
 from modhost._instances.program import ModSpec
 from modhost._instances.reporter import Reporter
 from modhost._process.process import Process
-from modhost._process.templates import Template
+from modhost._process.templates import TemplateHandle
 from modhost._store import Space
 from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.limits import Limits
@@ -25,6 +25,7 @@ from modhost_abi.wire.kinds import LOAD
 from modhost_abi.wire.records import UNLOADED, Ancestry, Failure, Outcome, Rejection
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
+_NO_NOUNS: frozenset[str] = frozenset()
 
 
 class CallServer(Protocol):
@@ -81,7 +82,6 @@ class Instance:
         "_slot",
         "_surroundings",
         "_tallies",
-        "_template",
         "awaited",
         "caller",
         "commands",
@@ -97,6 +97,7 @@ class Instance:
         "reporter",
         "spec",
         "store",
+        "template",
         "tools",
         "withheld",
     )
@@ -126,12 +127,12 @@ class Instance:
         self.commands: Mapping[str, Registration] = _EMPTY
         self.tools: Mapping[str, Registration] = _EMPTY
         self.methods: Mapping[str, int] = _EMPTY  # What it added to `$`, and the handle of each.
-        self.withheld: frozenset[str] = frozenset()  # The nouns that it took away from `$`.
+        self.withheld = _NO_NOUNS  # The nouns that it took away from `$`.
         self.awaited = 0  # By its tail calls, after the worker has stopped counting.
         self.host_cpu = 0  # Spent in this process on its `$` calls.
         self._surroundings = surroundings
         self._tallies = tallies
-        self._template: Template | None = None
+        self.template: TemplateHandle | None = None
         self._calls: CallServer | None = None
         self._invocations: dict[int, tuple[anyio.Event, list[Outcome]]] = {}
         self._death: Failure | None = None
@@ -149,8 +150,8 @@ class Instance:
         program = self.spec.program
         self.process, self._slot = process, process.attach(self.number, self)
         language = program.package.source.language
-        self._template = process.templates.acquire(self.caller.tenant, program, language, limits)
-        opening = frames.Open(self.number, self._slot, self.name, self._template.id, monotonic_ns())
+        self.template = process.templates.acquire(self.caller.tenant, program, language, limits)
+        opening = frames.Open(self.number, self._slot, self.name, self.template.id, monotonic_ns())
         process.send_later(opening, self.caller.tenant)
 
     @property
@@ -177,6 +178,11 @@ class Instance:
         return bool(self._invocations)
 
     @property
+    def is_clone(self) -> bool:
+        """It ran no LOAD of its own, and has the hooks that its template had."""
+        return self.template is not None and self.hooks is self.template.hooks and not self._invoked
+
+    @property
     def waits_in_line(self) -> bool:
         return self._calls is not None and self._calls.waits_in_line
 
@@ -188,17 +194,21 @@ class Instance:
         elif self.native and isinstance(frame, frames.Send | frames.Answer | frames.Feed):
             self.native.accept(frame)
 
+    def send_later(self, frame: frames.Addressed) -> None:
+        if self.process is not None and not self._closed:
+            self.process.send_later(frame, self.caller.tenant)
+
     async def load(self, limits: Limits) -> Outcome:
         """Run the mod's top level and its `register`, unless it can be cloned."""
         self._loading = True
         try:
-            if self.process is None or self._template is None:
+            if self.process is None or self.template is None:
                 return await self.invoke(LOAD, self.spec.program.payload(limits), Ancestry())
-            return await self._load_in(self.process, self._template, limits)
+            return await self._load_in(self.process, self.template, limits)
         finally:
             self._loading, self.registered = False, True
 
-    async def _load_in(self, process: Process, template: Template, limits: Limits) -> Outcome:
+    async def _load_in(self, process: Process, template: TemplateHandle, limits: Limits) -> Outcome:
         if not template.was_loaded:
             async with template.first_load:  # The others may then have nothing to do.
                 if not template.was_loaded:
@@ -214,7 +224,7 @@ class Instance:
         self.hooks = template.hooks
         return NOTHING
 
-    async def _run_load(self, template: Template) -> Outcome:
+    async def _run_load(self, template: TemplateHandle) -> Outcome:
         outcome = await self.invoke(LOAD, NOTHING, Ancestry())
         if template.cloneable and isinstance(outcome, Value):
             template.hooks = self.hooks
@@ -271,6 +281,8 @@ class Instance:
             if frame.refused:
                 self._surroundings.note_refusal(frame.dispatch, frame.failure)
             self.reporter.report(frame.event, frame.failure, frame.refused)
+        elif kind is frames.KeepStart and self.template is not None:
+            self.template.starts.on_kept(self.number)
         elif self._death is not None:
             return
         elif kind is frames.Want:
@@ -288,9 +300,9 @@ class Instance:
                 self.hooks = hooks
             else:
                 self.owner.on_hooks(self, hooks)
-        elif kind is frames.Loaded and self._template is not None:
-            self._template.loaded_bytes = max(0, frame.bytes)
-            self._template.cloneable |= frame.cloneable
+        elif kind is frames.Loaded and self.template is not None:
+            self.template.loaded_bytes = max(0, frame.bytes)
+            self.template.cloneable |= frame.cloneable
         elif kind is frames.Died:
             self._die(frame.failure)
             self.owner.on_death(self, frame.failure)
@@ -362,7 +374,10 @@ class Instance:
         for tally in tallies:
             tally.settle(self, account)
         self._surroundings.forget(self)
-        if self.process is not None and self._template is not None:
+        # These refer back to it, and a cycle would wait for the embedder's next full collection.
+        self._calls = None
+        del self.owner, self._surroundings
+        if self.process is not None and self.template is not None:
             self.process.detach(self.number, self._slot)
-            self.process.templates.release(self._template)
-            self._template = None
+            self.process.templates.release(self.template)
+            self.template = None

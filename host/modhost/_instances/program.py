@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
-import anyio
-
 from modhost._base.grants import Grants
+from modhost._base.locks import SmallLock
 from modhost._base.records import Tier
 from modhost._base.text import Pieces
 from modhost._packages import Package
@@ -32,7 +31,10 @@ class Program:
     prepared: Prepared | None = None  # Known once it has been scanned.
     knows_folder: bool = False  # Only a mod with a use for the server's paths is told its own.
     # Held by whoever scans it, so that sessions which open together do that once.
-    preparing: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    preparing: SmallLock = field(default_factory=SmallLock)
+    # The latest tier and grants, and table of hooks, with which it passed the checks of a load.
+    cleared_for: tuple[int, Grants] | None = None
+    cleared_hooks: object = None
 
     @property
     def scan(self) -> Scan:

@@ -33,7 +33,7 @@ class Reporter:
         self._callbacks = callbacks
         self._failures = failures  # Its tenant's, by cause.
         self._rate = Bucket(limits.log_bytes_per_second)
-        self._reported: frozenset[tuple[str, str]] = frozenset()
+        self._reported: tuple[tuple[str, str], ...] = ()
 
     def hide(self, text: str) -> str:
         return redacted(text, self._secrets)
@@ -62,7 +62,7 @@ class Reporter:
         self._failures[failure.cause] += 1
         if first := (event, failure.cause) not in self._reported:
             # A hook that fails on every event would drown the log.
-            self._reported |= {(event, failure.cause)}
+            self._reported += ((event, failure.cause),)
             where = {"tenant": caller.tenant, "mod": caller.mod, "on": event}
             log.warning("hook failed", **where, refused=refused, reason=printable(text))
         if self._callbacks.on_notice is not None and (first or self.has_room_for(len(text))):

@@ -10,6 +10,8 @@ from modhost._capabilities.registry import reserved
 from modhost._dispatch.member import Member
 from modhost._lifecycle.parts import SessionParts
 
+_NOTHING: frozenset[tuple[str, str]] = frozenset()
+
 
 class Integration:
     __slots__ = ("_calls_tools", "_declared", "_logged", "_noticed", "_parts")
@@ -18,8 +20,8 @@ class Integration:
         self._declared = declared  # None until the embedder or an adapter has said.
         self._calls_tools = False
         self._parts = parts
-        self._logged: frozenset[tuple[str, str]] = frozenset()
-        self._noticed: frozenset[tuple[str, str]] = frozenset()
+        self._logged = _NOTHING
+        self._noticed = _NOTHING
 
     def declare(self, events: frozenset[str]) -> None:
         if self._declared is None or not events <= self._declared:
@@ -54,7 +56,7 @@ class Integration:
     def report(self, name: str | None = None) -> None:
         """Tell the embedder, once, of each guard that cannot run, or only of this mod's."""
         order = self._parts.mod_order
-        for member in order.chain.members if name is None else filter(None, [order.named(name)]):
+        for member in list(order.loaded) if name is None else filter(None, [order.named(name)]):
             for event in self.deaf_hooks(member.name):
                 self._report(member, event)
 

@@ -8,6 +8,7 @@ from typing import Protocol
 import anyio
 
 from modhost._base.errors import CallError, LoadError, ModhostError
+from modhost._base.locks import SmallLock
 from modhost._base.log import log
 from modhost._base.records import Status
 from modhost._base.text import printable
@@ -90,8 +91,8 @@ class LoadedMod:
         self._session = session
         self._hooks: Sequence[HookSpec] | None = None  # Stand in for an incomplete table.
         self._successor = 0  # The number set aside for the instance that follows an overrun.
-        self._swapping = anyio.Lock(fast_acquire=True)
-        self._restarts: list[float] = []
+        self._swapping = SmallLock()
+        self._restarts: Sequence[float] = ()
 
     @property
     def spec(self) -> ModSpec:
@@ -255,7 +256,7 @@ class LoadedMod:
     async def _restart(self, crashed: Instance, delay_ms: float) -> None:
         await anyio.sleep(delay_ms / 1000)
         if self.instance is crashed:
-            self._restarts.append(monotonic() + delay_ms / 1000)
+            self._restarts = [*self._restarts, monotonic() + delay_ms / 1000]
             await self.bring_back()
 
     def _crash_of_fresh_instance(self, error: ModhostError) -> None:
@@ -312,7 +313,8 @@ class LoadedMod:
     def _check_wanted(self, instance: Instance, is_new: bool) -> None:
         """While it waited, the session may have closed, or the worker died or been shut off."""
         self._session.check_open()
-        refuse(instance, [instance.death] if instance.death else [])
+        if (death := instance.death) is not None:
+            refuse(instance, [death])
         if is_new:
             self._session.check_welcome(self, instance.spec)
 
@@ -365,9 +367,11 @@ class LoadedMod:
     def _move(self, move: str, reason: str, restart_in_ms: float | None = None) -> None:
         self.status = MOVES[self.status, move]
         self._announce(reason, restart_in_ms)
+        if self.status == "unloaded":
+            self.public = None  # It refers back to this.
 
     def _announce(self, reason: str, restart_in_ms: float | None) -> None:
-        reason = self.instance.reporter.hide(reason)
+        reason = reason and self.instance.reporter.hide(reason)
         (log.warning if reason else log.info)(
             f"mod {self.status}",
             tenant=self._session.tenant.name,

@@ -6,11 +6,9 @@ import msgspec
 
 from modhost._base.errors import LoadError
 from modhost._base.notices import quoted
-from modhost._base.records import Caller, Trace
+from modhost._base.records import Caller
 from modhost._base.text import printable
 from modhost._capabilities.table import import_ahead
-from modhost._dispatch.defaults import completed
-from modhost._dispatch.host_dispatch import Rejected, constant
 from modhost._dispatch.member import member_of
 from modhost._instances.accounts import Tally
 from modhost._instances.instance import Instance, Owner
@@ -18,16 +16,16 @@ from modhost._instances.program import ModSpec
 from modhost._instances.reporter import Reporter
 from modhost._lifecycle import admission, checks, nouns
 from modhost._lifecycle.parts import Services, SessionParts
+from modhost._lifecycle.starting import raise_start
 from modhost._lifecycle.tenants import TenantState
 from modhost._process.process import Process
 from modhost._process.worker import Worker
 from modhost._store import Space
 from modhost_abi.events.catalogue import EVENTS, NOUNS
 from modhost_abi.events.patterns import selects
-from modhost_abi.values import encode
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.kinds import SCAN
-from modhost_abi.wire.records import Ancestry, Failure, Rejection
+from modhost_abi.wire.records import BUILTIN, Ancestry, Failure, Rejection
 from modhost_abi.wire.scan import Prepared, Problem, Scan, ScannedHook
 
 _START = EVENTS["session.start"]
@@ -85,11 +83,15 @@ class Loader:
     async def admit(self, instance: Instance) -> bool:
         """Raise `LoadError` unless the mod may load. Returns whether its code may run."""
         spec, parts = instance.spec, self._parts
-        scan = spec.program.scan
-        refuse(instance, scan.errors)
-        refuse(instance, checks.unknown_events(scan, parts.known_names()))
-        refuse(instance, checks.forbidden_skips(scan, spec.tier))
-        _check_grants(instance, checks.perhaps_own(scan))
+        program, terms = spec.program, (spec.tier, spec.grants)
+        if program.cleared_for != terms:
+            scan = program.scan
+            refuse(instance, scan.errors)
+            refuse(instance, checks.unknown_events(scan, parts.known_names()))
+            refuse(instance, checks.forbidden_skips(scan, spec.tier))
+            _check_grants(instance, checks.perhaps_own(scan))
+            if not any(checks.unknown_events(scan)):  # Another session may know fewer names.
+                program.cleared_for = terms
         return await admission.admit(spec, parts.mod_order, parts.dispatcher)
 
     async def register(self, instance: Instance) -> None:
@@ -97,7 +99,10 @@ class Loader:
         outcome = await instance.load(self._services.limits)
         if isinstance(outcome, Rejection):
             refuse(instance, [outcome.failure or outcome.message])
-        refuse(instance, registration_faults(instance, instance.hooks))
+        if program.cleared_hooks is not instance.hooks:
+            refuse(instance, registration_faults(instance, instance.hooks))
+            if instance.is_clone and instance.spec.tier != BUILTIN:  # That tier is allowed more.
+                program.cleared_hooks = instance.hooks
         if program.unscanned:
             scan = Scan([ScannedHook(hook.pattern, instance.name) for hook in instance.hooks])
             refuse(instance, checks.unknown_events(scan, self._parts.known_names()))
@@ -145,7 +150,8 @@ class Loader:
         try:
             if is_new:
                 self.check_names(instance)
-            faults += await self._raise_start(instance)
+            if _hooks(instance, _START.name):
+                faults += await raise_start(instance, parts)
             if _hooks(instance, "classic.SessionStart") and not (faults and instance.spec.refuses):
                 await parts.classic.start(member_of(instance), is_new=is_new)
         finally:
@@ -217,20 +223,6 @@ class Loader:
             return Prepared(Scan(problems=[Problem(entry, 0, why)]))
         scan = program.package.source.declared.over(msgspec.json.decode(outcome, type=Scan))
         return Prepared(scan, entry).within(limits)
-
-    async def _raise_start(self, instance: Instance) -> list[str]:
-        """Why its hooks failed, if they did."""
-        if not _hooks(instance, _START.name):
-            return []
-        parts, trace = self._parts, Trace()
-        folder = {"cwd": parts.cwd_for(instance.spec.grants)}
-        e = encode(completed(parts.facts, _START.name, folder))
-        try:
-            alone = [member_of(instance)]
-            await parts.dispatcher.raise_among(alone, _START, e, constant(folder), trace)
-        except Rejected as rejected:
-            return [str(rejected) or "it was rejected"]
-        return [link.reason for link in trace.links if link.reason and link.outcome != "caught"]
 
 
 def _hooks(instance: Instance, event: str) -> bool:

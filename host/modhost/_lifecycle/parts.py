@@ -9,6 +9,7 @@ from typing import Any
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.grants import Grants
 from modhost._base.records import Notice, Question, Restart
+from modhost._base.shares import Allowance
 from modhost._base.tasks import Tasks
 from modhost._calls.calls import Calls, FindAnswerer
 from modhost._calls.once import MadeOnce
@@ -149,8 +150,19 @@ class SessionParts:
         self._substitutes = substitutes
         self._real_cwd = settings.cwd or os.getcwd()
         self._held = share.held.child()
+        self._held_by: dict[int, Allowance] = {}  # By instance.
         self._state = State(limits.state_bytes, self._held)
         self._made_once: dict[str, MadeOnce] = {}  # By mod.
+
+    @property
+    def is_real(self) -> bool:
+        return self._substitutes is REAL
+
+    def held_by(self, instance: Instance) -> Allowance:
+        """What is taken of it is given back when the instance ends."""
+        if (held := self._held_by.get(instance.number)) is None:
+            held = self._held_by[instance.number] = self._held.child()
+        return held
 
     def cwd_for(self, grants: Grants) -> str:
         return self._real_cwd if grants.reaches_files else self.facts.cwd
@@ -176,7 +188,11 @@ class SessionParts:
         for instance in list(self.instances.values()):
             instance.close()
         self.redraws.close()
+        for held in self._held_by.values():
+            held.close()
         self._held.close()
+        # These refer back to the session, which should be freed without a full collection.
+        self.mod_order.hold = self.dispatcher.watcher = None
 
     def call_server(self, instance: Instance) -> CallServer:
         services, substitutes, spec = self._services, self._substitutes, instance.spec
@@ -187,7 +203,7 @@ class SessionParts:
             instance=instance,
             reporter=instance.reporter,
             store=instance.store,
-            held=self._held.child(),
+            held=self.held_by(instance),
             limits=self._tenant.limits,
             facts=self.facts,
             cwd=self.cwd_for(spec.grants),
@@ -214,5 +230,7 @@ class SessionParts:
 
     def forget(self, instance: Instance) -> None:
         self.instances.pop(instance.number, None)
+        if held := self._held_by.pop(instance.number, None):
+            held.close()
         if self.panes.of(instance.name) and self.mod_order.named(instance.name) is None:
             self.panes.on_gone(instance.name)  # Its first load has failed.

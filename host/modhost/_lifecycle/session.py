@@ -14,6 +14,7 @@ import anyio.lowlevel
 from modhost._base.callbacks import Function
 from modhost._base.errors import FORKED, LimitExceeded, LoadError, ModhostError
 from modhost._base.grants import Grants
+from modhost._base.locks import SmallLock
 from modhost._base.records import Caller, Trace
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import unsendable
@@ -36,21 +37,27 @@ from modhost_abi.wire.records import USER, Failure
 OnStatus = Callable[["SessionState", LoadedMod, str, float | None], None]
 
 _DISPATCHES_PER_TURN = 256  # Unmatched ones never wait, and must not keep the loop to themselves.
+_LOADS_PER_TURN = 16  # The same holds for clones, and for closing.
 
 
 class Entrance:
     """Whether a host takes dispatches, and from where. All its sessions share one."""
 
-    __slots__ = ("check_cancelled", "draining", "pid", "thread", "unmatched")
+    __slots__ = ("check_cancelled", "draining", "loads", "pid", "thread", "unmatched")
 
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.thread = threading.get_ident()
         self.draining = False
-        self.unmatched = 0
+        self.unmatched = self.loads = 0
         # anyio's own function would look up the backend each time.
         backend = anyio.lowlevel.current_token().backend_class
         self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled
+
+    def is_due_a_turn(self) -> bool:
+        """Counts a load or a close. Says whether the loop should run before the next."""
+        self.loads += 1
+        return not self.loads % _LOADS_PER_TURN
 
 
 class Updater(Protocol):
@@ -94,7 +101,7 @@ class SessionState:
         self._on_status = on_status
         self._gateway = self.parts.gateway
         self._mods: dict[str, LoadedMod] = {}
-        self._loading = anyio.Lock(fast_acquire=True)  # Each mod is judged by all before it.
+        self._loading = SmallLock()  # Each mod is judged by all before it.
         self._process = self.worker.process  # Its mods run there, or are coming back there.
         self._reviving: anyio.Event | None = None  # Dispatches and loads wait for it.
         self._ended = False  # `session.end` has been raised.
@@ -216,12 +223,15 @@ class SessionState:
         """Loads take their places in the order in which they were asked for."""
         self.check_open()
         async with self._loading:
+            await self._entrance.check_cancelled()
             spec = await read()
             if self.is_behind and (failure := await self.update()):
                 raise LoadError(f"{spec.name}: the mods before it did not load: {failure.message}")
             return await self.add(spec)
 
     async def add(self, spec: ModSpec) -> LoadedMod:
+        if self._entrance.is_due_a_turn():
+            await anyio.lowlevel.checkpoint()
         while True:
             await self.ready()
             process = self.worker.process
@@ -276,7 +286,7 @@ class SessionState:
         return None
 
     def check_welcome(self, mod: LoadedMod, spec: ModSpec) -> None:
-        others = {name: each for name, each in self._mods.items() if each is not mod}
+        others = {name: each.spec for name, each in self._mods.items() if each is not mod}
         why = self.why_no_loads(spec)
         if mod.status == "suspended" and not self.tenant.suspended:
             why = None  # The embedder asked for this very mod back.
@@ -284,11 +294,10 @@ class SessionState:
             why = "another plugin of that name loads first"
         # Two standing mods share an id only while a version of a new name takes over.
         elif any(
-            each.spec.id == spec.id and not (each.spec.standing and spec.standing)
-            for each in others.values()
+            each.id == spec.id and not (each.standing and spec.standing) for each in others.values()
         ):
             why = f"another mod here has the id {spec.id!r}, and so its store"
-        elif missing := [name for name in spec.program.package.dependencies if name not in others]:
+        elif missing := [name for name in spec.dependencies if name not in others]:
             why = f"it depends on {missing[0]!r:.80}; load that first"
         if why:
             raise LoadError(f"{spec.name}: {why}")
@@ -389,15 +398,19 @@ class SessionState:
         """Raise `session.end` by `dispatch`, unless the embedder has, and close."""
         if self.closed or self._entrance.pid != os.getpid():
             return
+        order = self.parts.mod_order
         try:
-            chain = self.parts.mod_order.chain
-            heard = any(chain.route(event, None, ROOT).stops for event in ENDINGS)
-            if heard and not self._ended:
+            if not self._ended and any(
+                order.is_hooked(event.name) and order.chain.route(event, None, ROOT).stops
+                for event in ENDINGS
+            ):
                 # Mods save their work here, so it outlasts a cancellation and a respawn.
                 with anyio.CancelScope(shield=True):
                     await dispatch("session.end", {}, None, None, None)
         finally:
             self.close()
+        if self._entrance.is_due_a_turn():
+            await anyio.lowlevel.cancel_shielded_checkpoint()
 
     def close(self) -> None:
         """Dispatches still in flight must not get past a guard, so they see its loss."""

@@ -1,7 +1,7 @@
 """What is counted across all of a tenant's sessions, and for how long it is remembered."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 
 from modhost._base.records import Usage
@@ -17,7 +17,7 @@ _MEMORY_SECONDS = 600  # How long an overrun, or a restart, counts against a mod
 _MOST_GONE = 10_000
 
 
-def recent(times: list[float]) -> list[float]:
+def recent(times: Iterable[float]) -> list[float]:
     return [time for time in times if time > monotonic() - _MEMORY_SECONDS]
 
 

@@ -27,7 +27,7 @@ class Package:
     types: str | None = field(default=None, repr=False)
     warnings: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.manifest.name
 
@@ -35,7 +35,7 @@ class Package:
     def version(self) -> str | None:
         return self.manifest.version
 
-    @property
+    @cached_property
     def dependencies(self) -> tuple[str, ...]:
         names = (
             entry.partition("@")[0] if isinstance(entry, str) else entry.name

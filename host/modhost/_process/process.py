@@ -4,7 +4,8 @@ import os
 import select
 import signal
 import socket
-from collections import Counter, deque
+from array import array
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -32,6 +33,7 @@ _LATE_BYTES, _LATE_TENANTS = 1024, 8
 _RESTING_SLOTS = 8192
 _HELD_FRAMES = 8  # Of the largest size, for one tenant. A sound worker stops at about four.
 _WRITES_AT_ONCE = 8
+_EMPTY_SLOT = array("q", [0] * SLOT_WORDS)
 _OF_A_LINK = (frames.Leave, frames.Descend, frames.Joint)
 
 
@@ -68,7 +70,7 @@ class Process:
         self._invoked: Counter[Suspect] = Counter()  # Unfinished scans, loads and invocations.
         self._most_environments = limits.worker_environments
         self._last_slot = 0
-        self._freed_slots: deque[int] = deque()
+        self._freed_slots = array("I")  # Kept as objects, they would pin their sessions' memory.
         largest = limits.message_bytes + _TRACE_BYTES
         self._inbox = stream.Inbox(frames.FromWorker, largest)
         self._intake = Intake(self._find, self._deliver, _HELD_FRAMES * largest)
@@ -108,9 +110,8 @@ class Process:
         if len(self._freed_slots) < _RESTING_SLOTS and self._last_slot < self._most_environments:
             slot = self._last_slot = self._last_slot + 1
         else:
-            slot = self._freed_slots.popleft()
-        for index in range(SLOT_WORDS):
-            self.ledger[slot * SLOT_WORDS + index] = 0
+            slot = self._freed_slots.pop(0)
+        frames.account(self.ledger, slot)[:] = _EMPTY_SLOT
         self.environments[number] = environment
         return slot
 

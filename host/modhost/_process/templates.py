@@ -2,9 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Hashable
 from itertools import count
+from typing import NamedTuple
 
 import anyio
 
+from modhost._base.records import Registration
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
 from modhost_abi.wire.guest import HookSpec
@@ -14,9 +16,54 @@ _BASE_BYTES = 128 << 10  # What loading even the smallest mod changes.
 # Templates that no environment uses are kept up to these counts, and shares of the memory limits.
 _MOST_UNUSED, _MOST_UNUSED_OF_TENANT = 6000, 64
 _WORKER_SHARE, _TENANT_SHARE = 8, 4
+_STREAK, _MOST_TRIES = 2, 4  # Alike starts before one is watched, and how many are.
 
 
-class Template:
+class KeptStart(NamedTuple):
+    """What a `session.start` registered."""
+
+    commands: tuple[Registration, ...]
+    tools: tuple[Registration, ...]
+    bytes: int  # As they count against their tenant.
+
+
+class Starts:
+    """A template keeps one start: the first whose terms, such as its event, keep coming back."""
+
+    __slots__ = ("_kept", "_streak", "_terms", "_tries", "offered")
+
+    def __init__(self) -> None:
+        self.offered: dict[int, KeptStart] = {}  # To the worker, by environment.
+        self._kept: KeptStart | None = None
+        self._terms: object = None
+        self._streak = self._tries = 0
+
+    @property
+    def bytes(self) -> int:
+        return sum(each.bytes for each in self.offered.values())
+
+    def kept_for(self, terms: object) -> KeptStart | None:
+        return self._kept if terms == self._terms else None
+
+    def is_worth_watching(self, terms: object) -> bool:
+        """Counts a start that is about to run."""
+        if terms != self._terms:
+            if not self._tries:  # Afterwards the worker may keep one at any moment.
+                self._terms, self._streak = terms, 1
+            return False
+        self._streak += 1
+        worth = self._kept is None and self._streak >= _STREAK and self._tries < _MOST_TRIES
+        self._tries += worth
+        return worth
+
+    def on_kept(self, environment: int) -> None:
+        if self._kept is None and (kept := self.offered.get(environment)):
+            self._kept, self.offered = kept, {environment: kept}
+
+
+class TemplateHandle:
+    """What the supervisor knows of a template in the worker."""
+
     def __init__(self, id: int, tenant: str, key: Hashable) -> None:
         self.id = id
         self.tenant = tenant
@@ -27,12 +74,13 @@ class Template:
         self.was_loaded = False  # A LOAD has ended, well or not.
         self.cloneable = False  # Its environments need no LOAD, once `hooks` is known.
         self.hooks: list[HookSpec] | None = None
+        self.starts = Starts()
         self.first_load = anyio.Lock(fast_acquire=True)
 
     @property
     def bytes(self) -> int:
         """An estimate, for both processes."""
-        return _BASE_BYTES + 2 * self.sent_bytes + self.loaded_bytes
+        return _BASE_BYTES + 2 * self.sent_bytes + self.loaded_bytes + self.starts.bytes
 
 
 class _Unused:
@@ -41,17 +89,17 @@ class _Unused:
     __slots__ = ("bytes", "templates")
 
     def __init__(self) -> None:
-        self.templates: dict[Template, int] = {}
+        self.templates: dict[TemplateHandle, int] = {}
         self.bytes = 0
 
-    def add(self, template: Template) -> None:
+    def add(self, template: TemplateHandle) -> None:
         self.templates[template] = template.bytes
         self.bytes += template.bytes
 
-    def remove(self, template: Template) -> None:
+    def remove(self, template: TemplateHandle) -> None:
         self.bytes -= self.templates.pop(template)
 
-    def oldest_past(self, most: int, most_bytes: int) -> Template | None:
+    def oldest_past(self, most: int, most_bytes: int) -> TemplateHandle | None:
         is_past = len(self.templates) > most or self.bytes > most_bytes
         return next(iter(self.templates)) if is_past else None
 
@@ -68,15 +116,15 @@ class Templates:
         self._send = send
         self._catch_up = catch_up
         self._ids = count(1)
-        self._all: dict[tuple[str, Hashable], Template] = {}
+        self._all: dict[tuple[str, Hashable], TemplateHandle] = {}
         self._unused = _Unused()
         self._unused_of: dict[str, _Unused] = {}
 
-    def acquire(self, tenant: str, key: Hashable, language: str, limits: Limits) -> Template:
+    def acquire(self, tenant: str, key: Hashable, language: str, limits: Limits) -> TemplateHandle:
         """`key` stands for the code and for everything else that LOAD is given."""
         key = key if limits is self._limits else (key, limits)
         if (template := self._all.get((tenant, key))) is None:
-            template = self._all[tenant, key] = Template(next(self._ids), tenant, key)
+            template = self._all[tenant, key] = TemplateHandle(next(self._ids), tenant, key)
             plan = limits.changes_from(self._limits)
             self._send(frames.Define(template.id, tenant, language, plan), tenant)
         elif not template.users:
@@ -84,7 +132,7 @@ class Templates:
         template.users += 1
         return template
 
-    async def send(self, template: Template, binary: bytes, program: bytes) -> None:
+    async def send(self, template: TemplateHandle, binary: bytes, program: bytes) -> None:
         """A part at a time, so that other tenants' frames do not queue behind a large mod."""
         for of_binary, whole in (True, binary), (False, program):
             for offset in range(0, len(whole), _PART_BYTES):
@@ -94,7 +142,7 @@ class Templates:
                 self._send(frames.Part(template.id, of_binary, offset, part), template.tenant)
         template.is_sent, template.sent_bytes = True, len(binary) + len(program)
 
-    def release(self, template: Template) -> None:
+    def release(self, template: TemplateHandle) -> None:
         template.users -= 1
         if template.users:
             return
@@ -109,14 +157,14 @@ class Templates:
         ):
             self._drop(oldest)
 
-    def _take_out(self, template: Template) -> None:
+    def _take_out(self, template: TemplateHandle) -> None:
         own = self._unused_of[template.tenant]
         own.remove(template)
         self._unused.remove(template)
         if not own.templates:
             del self._unused_of[template.tenant]
 
-    def _drop(self, template: Template) -> None:
+    def _drop(self, template: TemplateHandle) -> None:
         self._take_out(template)
         del self._all[template.tenant, template.key]
         self._send(frames.Drop(template.id), template.tenant)

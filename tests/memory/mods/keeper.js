@@ -10,6 +10,12 @@ export function register(on) {
   const seen = new Set();
   let latest = 0;
 
+  on("session.start", async ($, e, next) => {
+    notes.push(await $.command.register({ name: "keep", description: "." }), e);
+    blobs.push(new Uint32Array(5000).fill(7));
+    return next(e);
+  });
+
   on("tool.call", async ($, e) => {
     const { n } = e;
     if (e.tool === "grow") blobs.push(new Uint32Array(n * 16).fill(n));

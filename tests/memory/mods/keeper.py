@@ -24,6 +24,12 @@ counter = counting()
 def register(on, options):
     seen = set()
 
+    @on("session.start")
+    async def start(api, e, next):
+        notes.append([await api.command.register({"name": "keep", "description": "."}), dict(e)])
+        blobs.append(dice.randbytes(5000))
+        return await next(e)
+
     @on("tool.call")
     async def keep(api, e, next):
         n = e["n"]

@@ -7,7 +7,7 @@
 ;;    48  the arguments of a call, read before it starts, so that calls may nest
 ;;    64  three borrowed handles, 24 bytes each
 ;;   144  what to add to WASI's monotonic clock, so that it counts from the mod's load
-;;   152  how often a clock was read or random bytes were asked for
+;;   152  how often the time of day was read or random bytes were asked for
 ;;   156  1 while booting
 ;;   160  0, or 1 more than the microseconds at which a test holds the time of day
 ;;   256  the inbox, up to 64 KiB
@@ -330,7 +330,8 @@
 
   ;; Clock 1 is the monotonic one. It stands at 0 while booting, so the image holds no reading.
   (func $clock (param $id i32) (param $precision i64) (param $out i32) (result i32)
-    (call $count_draw)
+    ;; The runtime reads the monotonic clock in every step. See `elapsed` in guest/realm.js.
+    (if (i32.ne (local.get $id) (i32.const 1)) (then (call $count_draw)))
     (call $clock_time_get (local.get $id) (local.get $precision) (local.get $out))
     (if (i32.eq (local.get $id) (i32.const 1))
       (then (i64.store (local.get $out) (select

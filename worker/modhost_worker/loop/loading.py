@@ -1,19 +1,22 @@
-"""Finds out how much of a mod's LOAD has to be run only once."""
+"""Finds out how much of a mod's LOAD, and of its `session.start`, has to be run only once."""
 
 from collections.abc import Callable
 
 import msgspec
 
 from modhost_abi.values import NOTHING, Value
+from modhost_abi.wire import guest
 from modhost_abi.wire.guest import GuestMessage, HooksMessage, ReturnMessage, Step
-from modhost_abi.wire.kinds import AHEAD, LOAD
+from modhost_abi.wire.kinds import AHEAD, LOAD, RESOLVE, START
 from modhost_abi.wire.large import Sliced
 from modhost_worker.loop.templates import Template
 from modhost_worker.wasm.sandbox import Sandbox, Trapped
 
 FIRST_RUN = 1  # The number of the LOAD that a clone has, as it seems, been through.
 _LONGEST_REPLY_BYTES = 2 << 20
+_LONGEST_START_BYTES = 128 << 10
 _ONLY_REGISTERS = [HooksMessage, ReturnMessage]
+_ENDINGS = ReturnMessage, guest.TailMessage, guest.RelayMessage, guest.MissMessage
 
 
 class LoadWatcher:
@@ -55,6 +58,44 @@ class LoadWatcher:
             template.plans = _plans(next(said, b""))
         self._done(b"")
         return reply
+
+
+class StartWatcher:
+    """Stands in for a clone's sandbox during its `session.start`."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._draws = sandbox.draws
+        self._unanswered = 0
+        self._only_registers = True
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the guest has done nothing but register, with success, and waits for nothing."""
+        return self._only_registers and not self._unanswered and self._sandbox.draws == self._draws
+
+    def begin(self, step: Step) -> bytes | None:
+        self._unanswered -= step[0] == RESOLVE
+        self._only_registers &= step[0] in (START, RESOLVE)
+        return self._watch(self._sandbox.begin(step))
+
+    def resume(self) -> bytes | None:
+        return self._watch(self._sandbox.resume())
+
+    def _watch(self, reply: bytes | None) -> bytes | None:
+        if self._only_registers and reply not in (None, guest.PASSED, b"[]"):
+            assert reply is not None
+            messages = _read(self._sandbox, reply) if len(reply) <= _LONGEST_START_BYTES else []
+            asking = [each for each in messages if not isinstance(each, _ENDINGS)]
+            self._unanswered += len(asking)
+            self._only_registers = bool(messages) and all(map(_has_fixed_answer, asking))
+        return reply
+
+
+def _has_fixed_answer(message: GuestMessage) -> bool:
+    if isinstance(message, guest.CallMessage):
+        return bool(message.id) and message.name in guest.REGISTERING_CALLS
+    return isinstance(message, guest.NextMessage)
 
 
 def _plans(files: bytes) -> list[bytes]:

@@ -11,7 +11,7 @@ from modhost_abi.wire.large import Sliced
 from modhost_abi.wire.records import FailureCause
 from modhost_worker.loop.alarms import Alarm
 from modhost_worker.loop.chores import Chores
-from modhost_worker.loop.loading import LoadWatcher, load_again, run_ahead
+from modhost_worker.loop.loading import LoadWatcher, StartWatcher, load_again, run_ahead
 from modhost_worker.loop.memory import LARGE_BYTES
 from modhost_worker.loop.templates import Template
 from modhost_worker.wasm.patches import size_of
@@ -24,11 +24,12 @@ _MOST_WAITING = 16  # Closed environments that let their tenant's steps go first
 _FIRST_PATIENCE = 64  # The longest patience is this many times the first.
 
 
-class Owner(Protocol):
+class GuestOwner(Protocol):
     """The environment that a `GuestState` serves."""
 
     number: int
     account: Account
+    last_run_id: int
     sandbox: Steps | None  # None unless it can take a step now.
     busy: bool  # It has a step in hand or in its queue. Hooks that wait do not count.
 
@@ -48,17 +49,18 @@ class GuestState(Chores):
     __slots__ = (
         *("_alarm", "_changes", "_loading", "_measured_cpu", "_opened_ns", "_origin", "_owner"),
         *("_parked_ns", "_patience_ns", "_pinned", "reusable", "_sandbox", "_saved", "_seen_cpu"),
-        *("_size", "_mappings", "_template", "bytes"),
+        *("_size", "_mappings", "_start", "_template", "bytes"),
     )
 
-    def __init__(self, owner: Owner, template: Template, opened_ns: int) -> None:
+    def __init__(self, owner: GuestOwner, template: Template, opened_ns: int) -> None:
         super().__init__(template.account.queue, owner.number)
         template.hold()
         template.context.accounts.environments += 1
         self.bytes = 0
-        self._owner: Owner | None = owner  # None once it has died.
+        self._owner: GuestOwner | None = owner  # None once it has died.
         self._template = template
         self._loading = False  # LOAD is yet to come.
+        self._start: object = None  # The frame that said how to treat its `session.start`.
         self._opened_ns = opened_ns
         self._origin: Snapshot | None = None
         self._sandbox: Sandbox | None = None
@@ -151,6 +153,11 @@ class GuestState(Chores):
         if kind != LOAD:
             if not template.load_reply:
                 raise Trapped("it was never loaded")
+            if isinstance(self._start, frames.SkipStart):
+                if template.started is None:
+                    raise Trapped("it was never started")
+                self._saved = template.started_saved
+                return template.started
             return template.loaded or blank
         if template.plans:
             with template.alone():
@@ -186,6 +193,9 @@ class GuestState(Chores):
         if self._loading:
             is_ahead = self._origin is template.ahead
             owner.sandbox = LoadWatcher(sandbox, template, is_ahead, self._after_load)
+        elif isinstance(self._start, frames.WatchStart) and self._origin is template.loaded:
+            owner.sandbox = StartWatcher(sandbox)
+        self._start = None
         self._count_mappings(sandbox.regions.mappings)
         self._account_for(self._awake_bytes())
 
@@ -217,6 +227,42 @@ class GuestState(Chores):
                 template.loaded, template.load_reply = None, b""
                 raise
         self._offer()
+
+    # Starting
+
+    def accept(self, frame: frames.WatchStart | frames.KeepStart | frames.SkipStart) -> None:
+        if (owner := self._owner) is None:
+            return
+        if isinstance(frame, frames.KeepStart):
+            self._start = None
+            if isinstance(watcher := owner.sandbox, StartWatcher):
+                owner.sandbox = self._sandbox
+                if frame.wanted and not owner.busy and watcher.is_repeatable and self._keep(owner):
+                    self._queue.send(frame)
+        elif self._origin is None:
+            self._start = frame
+            if isinstance(frame, frames.SkipStart):
+                owner.last_run_id = self._template.started_run
+
+    def _keep(self, owner: GuestOwner) -> bool:
+        """Says whether the template has the state after the start, or is about to."""
+        template, origin, sandbox = self._template, self._origin, self._sandbox
+        assert origin is not None and sandbox is not None
+        if template.started is None:
+            # A large one would be held twice, and a start is the least of its costs.
+            size = origin.pages_bytes + sandbox.regions.memory.size - origin.size
+            if template.busy or self.job is not None or size > LARGE_BYTES:
+                return False
+            template.busy, template.started_run, owner.sandbox = True, owner.last_run_id, None
+            self.add(self._be_kept(origin))
+        return True
+
+    def _be_kept(self, origin: Snapshot) -> Sliced[None]:
+        template = self._template
+        with template.alone():
+            yield from self._park()
+            template.started = origin.changed_by(self._changes, self._size)
+            template.started_saved = self._saved
 
     # Parking
 
@@ -276,12 +322,13 @@ class GuestState(Chores):
 
     def _park(self) -> Sliced[None]:
         owner, sandbox, origin = self._owner, self._sandbox, self._origin
-        assert owner is not None and sandbox is not None and origin is not None
-        owner.sandbox = None
+        assert sandbox is not None and origin is not None
+        if owner is not None:
+            owner.sandbox = None
         self._saved, self._size = sandbox.save(), sandbox.regions.memory.size
         self._changes = yield from origin.park(sandbox)
         self._parked_ns = monotonic_ns()
-        self._account_for(size_of(self._changes) + owner.held_bytes)
+        self._account_for(size_of(self._changes) + (owner.held_bytes if owner else 0))
         yield from self._release()
 
     def _release(self) -> Sliced[None]:

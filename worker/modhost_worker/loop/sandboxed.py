@@ -62,7 +62,7 @@ class Sandboxed(Environment):
         self._ledger = ledger
         self._cpu_since = tenant.stopwatch.cpu_since
         self.sandbox: Steps | None = None  # See `parking.py`.
-        self._guest_state = None if template is None else GuestState(self, template, spec.opened_ns)
+        self.guest_state = None if template is None else GuestState(self, template, spec.opened_ns)
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
         self.busy = False  # It is in its tenant's queue, or at work.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
@@ -178,8 +178,8 @@ class Sandboxed(Environment):
                 self.die("crash", str(error))
         if self.death is not None:
             self.busy = False
-            if self._guest_state is not None:
-                self._guest_state.close()
+            if self.guest_state is not None:
+                self.guest_state.close()
         elif self._serving is not None or self._reading is not None:
             self.tenant.queue(self, slow=self._step_ns > SLICE_NS or self._reading is not None)
         elif self._inbox:
@@ -197,8 +197,8 @@ class Sandboxed(Environment):
                 self._inbox.popleft()
                 return now
             if self.sandbox is None:  # The time that this takes is in no run's budget.
-                assert self._guest_state is not None
-                self._guest_state.wake(kind)
+                assert self.guest_state is not None
+                self.guest_state.wake(kind)
                 return now
             if self.compiled and (work := self._preparation(run, kind, fields)):
                 self._reading = work
@@ -323,10 +323,8 @@ class Sandboxed(Environment):
             return
         self.death = failure = Failure(self.name, cause, message)
         culprit, self._serving = self._serving, None
-        if self._guest_state is not None and (culprit is not None or cause != "lost"):
-            self._guest_state.reusable = (
-                False  # Its guest may have stopped in the middle of a step.
-            )
+        if self.guest_state is not None and (culprit is not None or cause != "lost"):
+            self.guest_state.reusable = False  # Its guest may have stopped in the middle of a step.
         self._inbox.clear()
         self._reading = None
         self.requests.clear()

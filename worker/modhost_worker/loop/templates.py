@@ -52,6 +52,10 @@ class Template(Chores):
         self.ahead: Snapshot | None = None
         self.rest_of_program = NOTHING
         self.plans: list[bytes] | None = None  # The ways of running ahead that are left to try.
+        # After a `session.start` that only registered, and what else its environment then had.
+        self.started: Snapshot | None = None
+        self.started_saved: object = None
+        self.started_run = 0
         self.busy = False  # One environment is making a snapshot, and the others wait for it.
         self._users = 1  # Its environments, and the supervisor until it drops the template.
         self._sandboxes = 0  # Apart from spares.
@@ -139,7 +143,8 @@ class Template(Chores):
         return int(self.context.limits.idle_ms * 1e6)
 
     def _snapshots(self) -> list[Snapshot]:
-        return [each for each in (self.blank, self.loaded, self.ahead) if each is not None]
+        every = self.blank, self.loaded, self.ahead, self.started
+        return [each for each in every if each is not None]
 
     def _may_share(self, snapshot: Snapshot) -> bool:
         size, context = snapshot.pages_bytes, self.context
@@ -191,7 +196,7 @@ class Template(Chores):
         if self.blank is not None:
             self.context.accounts.pin(self.account, -self.blank.code.mappings)
             self.blank.code.close()
-        self.blank = self.loaded = self.ahead = None
+        self.blank = self.loaded = self.ahead = self.started = None
         self.binary, self.program, self.load_reply = bytearray(), bytearray(), b""
         self.recount()
         self.context.accounts.leave(self.account)

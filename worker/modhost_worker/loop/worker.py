@@ -76,6 +76,7 @@ class WorkerLoop:
             frames.Ping: self._ping,
             frames.Credit: self._credit,
             **dict.fromkeys((frames.Send, frames.Answer, frames.Feed), self._to_environment),
+            **dict.fromkeys((frames.WatchStart, frames.KeepStart, frames.SkipStart), self._start),
             **dict.fromkeys(frames.Joint.__subclasses__(), self._to_dispatch),
         }
 
@@ -257,6 +258,10 @@ class WorkerLoop:
         environment = self._environments[frame.environment]
         environment.accept(frame)
         return environment
+
+    def _start(self, frame: frames.WatchStart | frames.KeepStart | frames.SkipStart) -> None:
+        if (guest := self._environments[frame.environment].guest_state) is not None:
+            guest.accept(frame)
 
     def _succeed(self, frame: frames.Succeed) -> None:
         self._environments[frame.environment].succeed(self._environments.get(frame.successor))

@@ -27,7 +27,14 @@ def size_of(patch: Patch) -> int:
 
 
 def runs_of(patch: Patch) -> list[Run]:
-    return [run for pages, _ in patch for run in _unpack(pages)]
+    """In order, and without overlaps, which two patches that were joined may have."""
+    runs: list[Run] = []
+    for start, end in sorted(run for pages, _ in patch for run in _unpack(pages)):
+        if runs and start <= runs[-1][1]:
+            runs[-1] = runs[-1][0], max(end, runs[-1][1])
+        else:
+            runs.append((start, end))
+    return runs
 
 
 def from_zeros(memory: bytes | bytearray) -> Patch:

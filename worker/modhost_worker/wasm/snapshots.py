@@ -57,6 +57,13 @@ class Snapshot:
         self.patch = yield from self._changes(sandbox, self.code.image)
         self.pages_bytes = total_bytes(runs_of(self.patch))
 
+    def changed_by(self, changes: Patch, size: int) -> "Snapshot":
+        """The state of a guest that started from this one, and was parked with these changes."""
+        later = Snapshot(self._patcher, self.code)
+        later.patch, later.size = self.patch + changes, size
+        later.pages_bytes = total_bytes(runs_of(later.patch))
+        return later
+
     def sandbox(self, size: int = 0, limits: Limits | None = None) -> Sandbox:
         """A sandbox that is in this state after `fill`. Its memory may be given a larger size."""
         size = size or self.size

@@ -1,6 +1,6 @@
 // A hook run, and the `next` through which the hook sees it.
 import { abortError, excused } from "./errors.js";
-import { monotonic } from "./realm.js";
+import { elapsed, monotonic } from "./realm.js";
 import { openPromise, openStream } from "./stream.js";
 import { importTable } from "./tables.js";
 import { decode, encode, freezeTree, unpackEnvelope } from "./values.js";
@@ -81,7 +81,7 @@ export class Run {
 
   budget() {
     const ms = this.context.budgetMs;
-    const left = () => ms - this.spentUs / 1000 - (monotonic() - this.enteredMs);
+    const left = () => ms - this.spentUs / 1000 - (elapsed() - this.enteredMs);
     return freeze({
       ms,
       get remainingMs() {

@@ -13,11 +13,17 @@ export const monotonic = performance.now.bind(performance);
 const wallClock = Date.now;
 let timeOrigin;
 
+/** `monotonic`, for a value that the mod sees. Reading the time of day tells the worker so. */
+export function elapsed() {
+  wallClock();
+  return monotonic();
+}
+
 const define = (target, name, value) => Object.defineProperty(target, name, { ...HIDDEN, value });
 
 export function furnish(files, runKernel) {
   const performance = {
-    now: monotonic,
+    now: () => elapsed(),
     // Found on first use, since a load that reads a clock cannot be cloned.
     get timeOrigin() {
       return (timeOrigin ??= Math.round(wallClock() - monotonic()));
