@@ -13,23 +13,37 @@ const uses = (regex, text) => JSON.stringify([
   regex.test(text), regex.lastIndex,
 ])
 
+// Past this, a pattern is searched for with an automaton.
+const WARMING = '\n~'.repeat(5_500)
+
 function differences(patterns, texts) {
   const found = []
   let matches = 0
   for (const [index, [source, flags]] of patterns.entries()) {
-    const text = texts[index]
     try { new RegExp(source, flags) } catch { continue }
     const [quick, plain] = [RegExp, Plain].map((Class) => new Class(source, flags))
-    const isFound = text.search(plain) >= 0
-    matches += isFound
-    if (text.search(quick) >= 0 !== isFound) found.push([source, flags])
-    else if (index % 16 === 0 && uses(quick, text) !== uses(plain, text)) found.push(source)
+    const padding = '\n~'.repeat(index % 3 ? 260 : 10)
+    // A slice of another string, and a sum of two, are each laid out in their own way.
+    const text = index % 5 ? padding + texts[index]
+      : ('?' + padding.repeat(3) + texts[index]).slice(1)
+    if (index % 4) WARMING.search(quick)
+    ;/no such text/.test(text) // After one miss, a text's literals are indexed.
+    const start = text.search(plain)
+    matches += start >= 0
+    if (text.search(quick) !== start) found.push([source, flags])
+    else if (index % 7 === 0 && uses(quick, text) !== uses(plain, text)) found.push(source)
   }
   return { found, matches }
 }
 
+function crowds(text) {
+  return [/\bkey\d+/g, /a[^!]*z/g, /(?<!x)b[a-c]/g, /\s+/g, /[^\0-\x7f]{2}/gu, /(\d)x\1/g, /^ab/gm]
+    .filter((regex) => uses(regex, text) !== uses(new Plain(regex), text)).map(String)
+}
+
 const TOOLS = {
-  compare: (e) => differences(e.patterns, e.texts.map((text) => '\n'.repeat(600) + text)),
+  compare: (e) => differences(e.patterns, e.texts),
+  crowds: (e) => crowds(e.text),
   characters: ({ text }) => [
     [...text].length, text.split('').length, Array.from(text).join('') === text,
   ],
@@ -63,10 +77,17 @@ ATOMS = {
     "é": ["é", "É"],
     "😀": ["😀"],
     "{foo}": ["{foo}"],
+    r"\ud83d\ude00": ["😀"],
+    r"(z)\1": ["zz"],
+    r"\s": ["\xa0", " "],
+    "^": [""],
+    "$": [""],
+    r"[^\x00-\x7f]": ["→"],
     "(?!nope)": [""],
     "(?<!nope)": [""],
 }
 COUNTS = {"": 1, "?": 0, "*": 0, "+": 2, "{0}": 0, "{00,2}": 0, "{2}": 2, "*?": 0, "{1,}?": 1}
+COUNTS |= {"{1,3}": 3, "{23}": 23}
 
 
 def pattern_and_text(chance, depth=0):
@@ -79,7 +100,9 @@ def pattern_and_text(chance, depth=0):
         else:
             sample = chance.choice(ATOMS[atom := chance.choice(list(ATOMS))])
             head, last = sample[:-1], sample[-1:]
-        quantifier = chance.choice([*COUNTS, *[""] * 9])
+        quantifier = chance.choice([*COUNTS, *[""] * 10])
+        if quantifier == "{23}" and (depth or atom[0] == "("):
+            quantifier = ""  # The engine could backtrack for minutes.
         pattern, text = pattern + atom + quantifier, text + head + last * COUNTS[quantifier]
     return pattern, text
 
@@ -87,10 +110,21 @@ def pattern_and_text(chance, depth=0):
 def test_no_match_is_ever_missed(modkit, write):
     modkit.load(write("m.js", SCRIPT))
     chance = random.Random(3)
-    cases = [pattern_and_text(chance) for _ in range(1_200)]
-    patterns = [[source, chance.choice(["", "g", "gi", "iu", "gu", "y"])] for source, _ in cases]
+    cases = [pattern_and_text(chance) for _ in range(800)]
+    patterns = [
+        [source, chance.choice(["", "g", "gi", "iu", "gu", "y", "gm"])] for source, _ in cases
+    ]
     result = modkit.call("compare", patterns=patterns, texts=[text for _, text in cases])["result"]
-    assert result["found"] == [] and 300 < result["matches"] < 1_000
+    assert result["found"] == [] and 200 < result["matches"] < 700
+
+
+def test_matches_may_lie_close_together_or_far_apart(modkit, write):
+    modkit.load(write("m.js", SCRIPT))
+    chance = random.Random(4)
+    pieces = ["key1", "xkey2 ", "ab", "xbc", "\n", "z!", "😀é", "1x1", "2x3"]
+    close = "".join(chance.choices(pieces, k=500))
+    apart = "".join(piece + "-" * 300 for piece in chance.choices(pieces, k=40))
+    assert modkit.call("crowds", text=apart + close + apart)["result"] == []
 
 
 def test_a_megabyte_can_be_taken_apart_into_characters(modkit, write):

@@ -203,42 +203,67 @@
 
   (func $host_function (param $name i32) (param i32 i32 i32) (param $arguments i32) (result i32)
     (if (i32.eq (i32.load8_u (local.get $name)) (i32.const 0x6b)) (then (return
-      (call $kernel (i32.load (local.get $arguments)) (i32.load offset=4 (local.get $arguments))))))
+      (call $kernel (local.get $arguments)))))
     (if (result i32) (i32.eq (i32.load8_u (local.get $name)) (i32.const 0x72))
       (then (call $random_bytes (i32.load (local.get $arguments))))
       (else (call $utf8_bytes (i32.load (local.get $arguments))))))
 
   (func $utf8_bytes (param $text i32) (result i32)
     (if (call $get_string (local.get $text)) (then (return (i32.const -1))))
-    (call $new_number (i64.reinterpret_f64 (f64.convert_i32_u (call $text_length))))
+    (call $integer (call $text_length))
     (call $free_text))
 
-  ;; Run one of guest/kernels.js on a copy of the data. A handle starts with a small integer's value,
-  ;; or with a string's address.
-  (func $kernel (param $which i32) (param $data i32) (result i32)
-    (local $at i32) (local $length i32)
-    (local.set $which (i32.load (local.get $which)))
-    (if (i32.eq (local.get $which) (i32.const 3)) (then (return
-      (call $new_number (i64.reinterpret_f64 (f64.convert_i32_u (i32.load (local.get $data))))))))
-    (if (if (result i32) (i32.eq (local.get $which) (i32.const 2))
+  ;; Run one of guest/kernels.js. A handle starts with a small integer's value, or with a string's
+  ;; address.
+  (func $kernel (param $arguments i32) (result i32)
+    (local $which i32) (local $data i32) (local $at i32) (local $length i32)
+    (local.set $which (i32.load (i32.load (local.get $arguments))))
+    (local.set $data (i32.load offset=4 (local.get $arguments)))
+    (if (i32.eq (local.get $which) (i32.const 4)) (then (return (call $integer
+      (call $scan (call $units (local.get $data))
+        (call $units (i32.load offset=8 (local.get $arguments))) (drop) (drop)
+        (i32.load (i32.load offset=12 (local.get $arguments))))))))
+    (if (i32.eq (local.get $which) (i32.const 3))
+      (then (return (call $integer (i32.load (local.get $data))))))
+    (if (i32.eq (local.get $which) (i32.const 1)) (then
+      (call $trigrams (call $units (local.get $data)))
+      (drop (call $new_bytes (i32.const 256) (i32.const 0x8000) (i32.const 40)))
+      (return (i32.load (i32.const 40)))))
+    (if (if (result i32) (local.get $which)
         (then (call $get_bytes (local.get $data)))
         (else (call $get_string (local.get $data))))
       (then (return (i32.const -1))))
     (local.set $at (call $text_address))
     (local.set $length (call $text_length))
-    (if (i32.eq (local.get $which) (i32.const 1)) (then
-      (call $trigrams (local.get $at) (i32.add (local.get $at) (local.get $length)))
-      (local.set $at (i32.const 256))
-      (local.set $length (i32.const 0x8000))))
-    (if (i32.eq (local.get $which) (i32.const 2)) (then
+    (if (local.get $which) (then
       (call $sha256 (local.get $at) (i32.add (local.get $at) (local.get $length)))
       (local.set $length (i32.const 32))))
     (drop (call $new_bytes (local.get $at) (local.get $length) (i32.const 40)))
     (call $free_text)
     (i32.load (i32.const 40)))
 
-  ;; Set a bit in the inbox for each run of three bytes. Six bits of each count, none its case.
-  (func $trigrams (param $at i32) (param $end i32) (local $byte i32) (local $bits i32)
+  (func $integer (param i32) (result i32)
+    (call $new_number (i64.reinterpret_f64 (f64.convert_i32_s (local.get 0)))))
+
+  ;; Where a flat string's code units start and end, and the bytes of each. A JSString has its
+  ;; length and width at 4, its kind at 8, and from 28 on its units or, if it is a slice of another,
+  ;; that string and an offset.
+  (func $units (param $handle i32) (result i32 i32 i32)
+    (local $string i32) (local $at i32) (local $is_wide i32)
+    (if (i32.ne (i32.load offset=4 (local.get $handle)) (i32.const -7)) (then (unreachable)))
+    (local.set $string (i32.load (local.get $handle)))
+    (local.set $is_wide (i32.shr_u (i32.load offset=4 (local.get $string)) (i32.const 31)))
+    (local.tee $at (i32.add (i32.const 28)
+      (if (result i32) (i32.and (i32.load offset=8 (local.get $string)) (i32.const 0x30000000))
+        (then (i32.add (i32.load offset=28 (local.get $string)) (i32.load offset=32 (local.get $string))))
+        (else (local.get $string)))))
+    (i32.add (local.get $at) (i32.shl
+      (i32.and (i32.load offset=4 (local.get $string)) (i32.const 0x7fffffff)) (local.get $is_wide)))
+    (i32.add (local.get $is_wide) (i32.const 1)))
+
+  ;; Set a bit in the inbox for each run of three units. Six bits of each count, none its case.
+  (func $trigrams (param $at i32) (param $end i32) (param $width i32)
+    (local $byte i32) (local $bits i32)
     (memory.fill (i32.const 256) (i32.const 0) (i32.const 0x8000))
     (loop $more (if (i32.lt_u (local.get $at) (local.get $end)) (then
       (local.set $byte (i32.load8_u (local.get $at)))
@@ -248,8 +273,60 @@
       (i32.store8 offset=256 (local.tee $byte (i32.shr_u (local.get $bits) (i32.const 3)))
         (i32.or (i32.load8_u offset=256 (local.get $byte))
           (i32.shl (i32.const 1) (i32.and (local.get $bits) (i32.const 7)))))
-      (local.set $at (i32.add (local.get $at) (i32.const 1)))
+      (local.set $at (i32.add (local.get $at) (local.get $width)))
       (br $more)))))
+
+  ;; The first index from `$from` on at which the automaton may accept, or -1. All starts are tried
+  ;; together, and then, where one of them got through, one by one.
+  (func $scan (param $start i32) (param $end i32) (param $width i32) (param $automaton i32)
+    (param $from i32) (result i32) (local $at i32) (local $stop i32)
+    (local.set $at (i32.add (local.get $start) (i32.mul (local.get $from) (local.get $width))))
+    (loop $together (if (local.tee $at (call $run (local.get $at) (local.get $end) (local.get $width)
+        (local.get $automaton) (i64.load (local.get $automaton))))
+      (then
+        (local.set $stop (i32.add (local.get $at) (i32.const 256)))
+        (loop $each
+          (if (call $run (local.get $at) (local.get $end) (local.get $width) (local.get $automaton) (i64.const 0))
+            (then (return (i32.div_u (i32.sub (local.get $at) (local.get $start)) (local.get $width)))))
+          (br_if $each (i32.lt_u (local.tee $at (i32.add (local.get $at) (local.get $width))) (local.get $stop))))
+        (br $together))))
+    (i32.const -1))
+
+  ;; Run an automaton of guest/globals/long-texts-2-automata.js, with a bit for each live state.
+  ;; `$restart` is made live after each unit. Gives 0 if the text or the states run out. Otherwise
+  ;; one accepted, or some stayed live for 256 bytes, and it gives the last place where none was.
+  (func $run (param $at i32) (param $end i32) (param $width i32) (param $automaton i32)
+    (param $restart i64) (result i32)
+    (local $live i64) (local $next i64) (local $rare i64) (local $unit i32) (local $mask i32) (local $quiet i32)
+    (local.set $next (i64.load (local.get $automaton)))
+    (local.set $mask (select (i32.const 0xff) (i32.const 0xffff) (i32.eq (local.get $width) (i32.const 1))))
+    (local.set $quiet (local.get $at))
+    (loop $more (if (i32.lt_u (local.get $at) (local.get $end)) (then
+      (local.set $unit (i32.and (i32.load16_u (local.get $at)) (local.get $mask)))
+      (local.set $live (i64.and (local.get $next) (i64.load offset=560 (i32.add (local.get $automaton)
+        (i32.shl (select (local.get $unit) (i32.const 128) (i32.lt_u (local.get $unit) (i32.const 128)))
+          (i32.const 3))))))
+      (local.set $at (i32.add (local.get $at) (local.get $width)))
+      (local.set $quiet (select (local.get $at) (local.get $quiet) (i64.eqz (local.get $live))))
+      (local.set $next (i64.or
+        (i64.or (local.get $restart) (i64.and (local.get $live) (i64.load offset=16 (local.get $automaton))))
+        (i64.or
+          (i64.shl (i64.and (local.get $live) (i64.load offset=24 (local.get $automaton))) (i64.const 1))
+          (i64.shl (i64.and (local.get $live) (i64.load offset=32 (local.get $automaton))) (i64.const 2)))))
+      (if (i32.gt_u (i32.sub (local.get $at) (local.get $quiet)) (i32.const 256))
+        (then (return (local.get $quiet))))
+      (if (i64.ne (i64.const 0)
+          (local.tee $rare (i64.and (local.get $live) (i64.load offset=40 (local.get $automaton)))))
+        (then
+          (if (i64.ne (i64.const 0) (i64.and (local.get $live) (i64.load offset=8 (local.get $automaton))))
+            (then (return (local.get $quiet))))
+          (loop $each
+            (local.set $next (i64.or (local.get $next) (i64.load offset=48 (i32.add (local.get $automaton)
+              (i32.shl (i32.wrap_i64 (i64.ctz (local.get $rare))) (i32.const 3))))))
+            (br_if $each (i64.ne (i64.const 0)
+              (local.tee $rare (i64.and (local.get $rare) (i64.sub (local.get $rare) (i64.const 1)))))))))
+      (br_if $more (i64.ne (local.get $next) (i64.const 0))))))
+    (i32.const 0))
 
   ;; At `$state` lie 8 words of state, 64 round constants, and from 288 on whole blocks of the
   ;; message. The schedule of each block is worked out in the inbox, from 256 on.

@@ -7,6 +7,7 @@
   const SYMBOLS = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$";
   const SPELLED = { ß: "ss", æ: "ae", œ: "oe", ø: "o", đ: "d", ð: "d", ł: "l", ħ: "h" };
   const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307";
+  const MOST_KEPT_CHARS = 300_000;
 
   function rank(character) {
     const index = SYMBOLS.indexOf(character);
@@ -26,6 +27,8 @@
 
   class Collator {
     #options;
+    #keys = new Map(); // A sort compares each text many times.
+    #keptChars = 0;
 
     constructor(locales, given = {}) {
       this.#options = {
@@ -39,20 +42,34 @@
       };
     }
 
-    get compare() { return (a, b) => this.#compare(this.#prepared(a), this.#prepared(b)); }
+    get compare() { return (a, b) => this.#compare(this.#keyOf(`${a}`), this.#keyOf(`${b}`)); }
     resolvedOptions() { return { ...this.#options }; }
 
-    #prepared(value) {
-      let text = `${value}`.normalize("NFD");
-      if (this.#options.ignorePunctuation) text = text.replace(/[\p{P}\s]/gu, "");
-      return this.#options.numeric ? text.replace(/(?<!\d)0+(?=\d)/g, "") : text;
+    #keyOf(written) {
+      let key = this.#keys.get(written);
+      if (key) return key;
+      const { ignorePunctuation, numeric } = this.#options;
+      let text = written.normalize("NFD");
+      if (ignorePunctuation) text = text.replace(/[\p{P}\s]/gu, "");
+      if (numeric) text = text.replace(/(?<!\d)0+(?=\d)/g, "");
+      key = { text, letters: numeric ? letters(text).replace(/\d+/g, byLength) : letters(text) };
+      // They are let go when the step's jobs run, so that an idle mod keeps none.
+      if (!this.#keptChars) Promise.resolve().then(() => this.#forget());
+      if ((this.#keptChars += 20 + written.length) <= MOST_KEPT_CHARS) this.#keys.set(written, key);
+      return key;
     }
 
-    #compare(a, b) {
-      const { sensitivity, numeric, caseFirst } = this.#options;
-      const primary = (text) => (numeric ? letters(text).replace(/\d+/g, byLength) : letters(text));
-      let result = order(primary(a), primary(b));
-      if (sensitivity === "accent" || sensitivity === "variant") result ||= order(accents(a), accents(b));
+    #forget() {
+      this.#keys.clear();
+      this.#keptChars = 0;
+    }
+
+    #compare(first, second) {
+      let result = order(first.letters, second.letters);
+      if (result || first.text === second.text) return result;
+      const { sensitivity, caseFirst } = this.#options;
+      const [a, b] = [first.text, second.text];
+      if (sensitivity === "accent" || sensitivity === "variant") result = order(accents(a), accents(b));
       if (sensitivity === "case" || sensitivity === "variant") {
         result ||= caseFirst === "upper" ? order(cases(b), cases(a)) : order(cases(a), cases(b));
       }

@@ -12,13 +12,27 @@
   const TIME = { hour: "numeric", minute: "numeric", second: "numeric" };
   const DATE_OPTIONS = ["weekday", "year", "month", "day", "dateStyle"];
   const TIME_OPTIONS = ["hour", "minute", "second", "fractionalSecondDigits", "timeStyle"];
+  const MOST_KEPT = 32;
   const { compare } = new Collator();
+  const kept = new Map();
+
+  // Making one of these takes longer than using it, and these methods are called in loops.
+  function made(Class, locales, options = {}) {
+    const isPlain = typeof (locales ?? "") === "string" && Object.getPrototypeOf(options) === Object.prototype;
+    if (!isPlain) return new Class(locales, options);
+    const key = JSON.stringify([Class.name, locales, options]);
+    if (!kept.has(key)) {
+      if (kept.size >= MOST_KEPT) kept.clear();
+      kept.set(key, new Class(locales, options));
+    }
+    return kept.get(key);
+  }
 
   // `defaults` apply unless the caller asked for one of the `wanted` fields.
   function formatDate(date, locales, options = {}, wanted, defaults) {
     if (Number.isNaN(date.getTime())) return "Invalid Date";
     const asked = wanted.some((name) => options[name] !== undefined);
-    return new DateTimeFormat(locales, asked ? options : { ...options, ...defaults }).format(date);
+    return made(DateTimeFormat, locales, asked ? options : { ...options, ...defaults }).format(date);
   }
 
   function extend(prototype, methods) {
@@ -30,7 +44,7 @@
   for (const { prototype } of [Number, BigInt]) {
     extend(prototype, {
       toLocaleString(locales, options) {
-        return new NumberFormat(locales, options).format(prototype.valueOf.call(this));
+        return made(NumberFormat, locales, options).format(prototype.valueOf.call(this));
       },
     });
   }
@@ -56,7 +70,7 @@
   extend(String.prototype, {
     localeCompare(other, locales, options) {
       const isPlain = locales === undefined && options === undefined;
-      return (isPlain ? compare : new Collator(locales, options).compare)(this, other);
+      return (isPlain ? compare : made(Collator, locales, options).compare)(this, other);
     },
     toLocaleLowerCase(locales) {
       checkCasing(locales);
