@@ -165,7 +165,7 @@ async def test_a_tools_input_and_output_are_updated(session, classic):
     after = '{"updatedToolOutput": e["tool_response"] + "!", "additionalContext": ["post"]}'
     await classic(session, "before", "PreToolUse", before)
     await classic(session, "after", "PostToolUse", after)
-    assert await echo(session) == {"result": "nice ls!", "context": ["post", "pre"]}
+    assert await echo(session) == {"result": "nice ls!", "context": ["pre", "post"]}
 
 
 @pytest.mark.parametrize("asks_first", [False, True])
@@ -193,11 +193,14 @@ async def test_only_a_mod_that_may_loosen_approves_for_a_person(open_session, cl
         assert ("result" in await echo(session)) == runs
 
 
-@pytest.mark.parametrize("event", ["classic.PreToolUse", "tool.call"])
-async def test_an_updated_input_passes_the_guards_below(session, classic, mod, event):
+@pytest.mark.parametrize(
+    ("event", "tier"),
+    [("classic.PreToolUse", "append"), *(("tool.call", t) for t in ("prepend", "user", "append"))],
+)
+async def test_an_updated_input_passes_the_guards(session, classic, mod, event, tier):
     await classic(session, "swap", "PreToolUse", '{"updatedInput": {"command": "rm"}}', True)
     guard = answering(event, '{"deny": "no"} if e["command"] == "rm" else await next(e)')
-    await mod(session, "guard", guard, tier="append")
+    await mod(session, "guard", guard, tier=tier)
     assert await echo(session) == {"deny": "no"}
 
 
@@ -212,11 +215,26 @@ async def test_nothing_gets_past_a_redactor(session, classic, mod, tier):
     await classic(session, "start", "SessionStart", '{"additionalContext": ["a SECRET"]}')
     await classic(session, "add", "UserPromptSubmit", '{"additionalContext": [e["prompt"]]}')
     await mod(session, "redactor", REDACTOR, tier=tier)
-    assert await echo(session, "SECRET") == {"result": "***"}
+    assert await echo(session, "SECRET") == {"result": "***", "context": ["***"]}
     assert await echo(session, "plain") == {"result": "plain", "context": ["plain"]}
     assert (await submit(session, "b SECRET"))["context"] == ["a ***\n\nb ***"]
     await classic(session, "swap", "PostToolUse", '{"updatedToolOutput": "SECRET"}')
     assert "SECRET" not in str(await echo(session))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_they_hear_a_result_only_as_the_redactors_left_it(
+    open_session, mod, probe, heard, fails
+):
+    session = open_session(cores={"tool.call": lambda e: {"result": "SECRET", "isError": fails}})
+    grants = Grants(events=["classic.*"], tools=["Bash"])
+    caller = await probe(session, "tool.call", hooks=LISTENER, grants=grants)
+    await mod(session, "redactor", REDACTOR, tier="prepend")
+    event, field = ("PostToolUseFailure", "error") if fails else ("PostToolUse", "tool_response")
+    for call in session.dispatch, caller:
+        await call("tool.call", {"tool": "Bash"})
+        await anyio.wait_all_tasks_blocked()
+        assert heard()[event][field] == "***"
 
 
 @pytest.mark.parametrize("asks_first", [False, True])

@@ -7,7 +7,7 @@ from typing import Any
 
 from modhost._base.records import Caller, Notice, Question
 from modhost._base.shares import Share
-from modhost._base.tasks import Tasks
+from modhost._base.tasks import Tasks, awaited
 
 Function = Callable[..., Any]
 
@@ -36,8 +36,7 @@ class Callbacks:
         """A plain function runs in a thread, so that it holds up nobody else."""
         if _is_async(function):
             return await function(*arguments)
-        result = await self.share.in_thread(function, *arguments)
-        return await result if inspect.isawaitable(result) else result
+        return await awaited(await self.share.in_thread(function, *arguments))
 
 
 def _is_async(function: Function) -> bool:

@@ -17,8 +17,7 @@ TURN_EVENTS = TOOL_EVENTS | {
 # In a test or at a prompt, any event may come.
 RAISED_BY_HAND = frozenset({"*"})
 # What FastMCP and the MCP proxy raise.
-_BESIDE_TOOLS = frozenset({"mcp.readResource", "mcp.getPrompt", "mcp.askClient"})
-MCP_EVENTS = TOOL_EVENTS | _BESIDE_TOOLS
+MCP_EVENTS = TOOL_EVENTS | {"mcp.readResource", "mcp.getPrompt", "mcp.askClient"}
 # The events that the host raises by itself, each with the one that makes it do so, if any.
 _BY_THE_HOST = {
     **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),
@@ -31,16 +30,12 @@ _BY_THE_HOST = {
 def unraised(patterns: Iterable[str], raised: Collection[str]) -> list[str]:
     """The patterns that would guard something, and that select none of the events raised.
 
-    A mod's `$` call is always raised, and an embedder's own event is taken to be. A mod that guards
-    tool calls is not in vain for also guarding what only an MCP server has.
+    A mod's `$` call is always raised, and an embedder's own event is taken to be.
     """
-    patterns = list(dict.fromkeys(patterns))
-    if "tool.call" in patterns and "tool.call" in raised:
-        raised = {*raised, *_BESIDE_TOOLS}
     known = {"", *raised}
     return [
         each
-        for each in patterns
+        for each in dict.fromkeys(patterns)
         if (needed := _needs(each))
         and known.isdisjoint(needed)
         and known.isdisjoint(map(_BY_THE_HOST.get, needed))

@@ -31,6 +31,11 @@ def loop_caller() -> Callable[..., object]:
     return call_soon
 
 
+async def awaited(result: Any) -> Any:
+    """The result of a callback that may or may not be async."""
+    return await result if inspect.isawaitable(result) else result
+
+
 class Tasks:
     def __init__(self, group: TaskGroup) -> None:
         self.group = group

@@ -21,7 +21,7 @@ from modhost._calls.timers import Timers
 from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context, Delay
 from modhost._capabilities.table import answerer_for, resolution
 from modhost._dispatch.dispatcher import above
-from modhost._dispatch.host_dispatch import Emit, Rejected, public
+from modhost._dispatch.host_dispatch import Emit, Findings, Rejected, public
 from modhost._dispatch.mod_order import Hold
 from modhost._dispatch.tracer import EndCall, Tracer
 from modhost_abi.events.calls import CALLS
@@ -237,12 +237,16 @@ class Calls:
 
     async def _raise(self, id: int, checked: Checked) -> Value | None:
         context, (call, event, capability, e) = self._context, checked
+        if event.name == "tool.call":
+            call = call._replace(sender=call.sender._replace(findings=Findings()))
         answerer = self._find_answerer(capability, context, call, event)
         bottom = partial(_bottom, answerer, context, call, event)
         into = partial(self._feed, id) if event.stream else None
         whole = e if capability.add_facts is None else await capability.add_facts(context, e)
         raised = await decoded(encode(whole))
         result = await context.dispatcher.raise_event(event, raised, bottom, call.sender, into)
+        if event.name == "tool.call":
+            result = await context.cores.after_tool(call.sender, raised, result)
         if capability.resolve is not None or event.op:
             await decoded(result)
         return resolution(capability, context, event, e, result)

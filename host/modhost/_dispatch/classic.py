@@ -1,7 +1,7 @@
 """Raises `classic.*` events from the host's own, and gives their answers their effect.
 
-Those around a prompt or a tool are raised beneath the mods' other hooks, so they hear no prompt
-that a guard has dropped or redacted, and what they make of a result passes every redactor.
+They hear no prompt and no result before the mods' other hooks have dropped or redacted it, and what
+they add passes those hooks too.
 """
 
 from collections.abc import Set
@@ -9,20 +9,21 @@ from typing import Any
 
 from modhost._base.callbacks import Callbacks
 from modhost._base.records import Notice
+from modhost._base.slices import decoded
 from modhost._dispatch.arguments import arguments_of
 from modhost._dispatch.chain import Chain
 from modhost._dispatch.defaults import SessionFacts, classic_envelope, completed
 from modhost._dispatch.dispatcher import Dispatcher, Sender
-from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, constant
+from modhost._dispatch.host_dispatch import Bottom, Emit, constant
 from modhost._dispatch.member import Member
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.classic import RAISED_BY, context_of, new_output, refuses
 from modhost_abi.events.event import Event
-from modhost_abi.events.fields import same
 from modhost_abi.values import Value, encode
 
 _NO_SAY = constant({})
 _SUBMIT, _START = EVENTS["prompt.submit"], EVENTS["classic.SessionStart"]
+_CALL, _RUN = EVENTS["tool.call"], EVENTS["tool.run"]
 _RAISES: dict[str, list[Event]] = {"prompt.submit": [_START]}  # Its context waits for a prompt.
 for _name, _cause in RAISED_BY.items():
     _RAISES.setdefault(_cause, []).append(EVENTS[_name])
@@ -94,7 +95,7 @@ class Classic:
             opening, self._opening = self._opening, {}
             loaded = (each for mod, each in opening.items() if sender.chain.named(mod))
             notes[:0] = [note for each in loaded for note in each]
-        if notes and (notes := await self._screened(sender, notes)):
+        if notes and (notes := await self._screened(sender, notes, _SUBMIT)):
             e = encode(e.data | {"context": [*(e.data.get("context") or ()), *notes]})
         return await core(e, emit)
 
@@ -104,38 +105,47 @@ class Classic:
         if refuses(answer := await self.ask(sender, "PreCompact", trigger | instructions)):
             return _refusal("skip", _why(answer), answer)
         result = await core(e, emit)
-        if isinstance(result.data, dict) and "messages" in result.data:
+        if "messages" in fields_of(result):
             await self.ask(sender, "PostCompact", trigger | {"compact_summary": ""})
         return result
 
     async def run_tool(self, tool: Bottom, sender: Sender, e: Value) -> Value:
-        fields = tool_fields(e.data)
         try:
             result = await tool(e, None)
         except Exception:  # Its text is for no mod.
-            await self.ask(sender, "PostToolUseFailure", fields | {"error": "the tool failed"})
+            fields = tool_fields(e.data) | {"error": "the tool failed"}
+            await self.ask(sender, "PostToolUseFailure", fields)
             raise
-        outcome = result.data
-        if not isinstance(outcome, dict) or "result" not in outcome:
+        if sender.findings is not None and "result" in fields_of(result):
+            sender.findings.tool_ran = e
+        return result
+
+    # After the chain
+
+    async def after_tool(self, sender: Sender, e: Value, result: Value) -> Value:
+        """`e` is the call as it was raised, and `result` is what left the outermost hook."""
+        ran = None if sender.findings is None else sender.findings.tool_ran
+        if ran is None or not self.hearers(_CALL.name, sender):
             return result
-        if outcome.get("isError"):
-            error = outcome["result"]
+        fields, outcome = tool_fields(ran.data), fields_of(await decoded(result))
+        if outcome.get("isError") or "result" not in outcome:
+            error = outcome.get("result", outcome.get("deny"))
             fields["error"] = error if isinstance(error, str) else encode(error).decode()
             answer = await self.ask(sender, "PostToolUseFailure", fields)
         else:
             fields["tool_response"] = outcome["result"]
             answer = await self.ask(sender, "PostToolUse", fields)
+        if "result" not in outcome:
+            return result
         if refuses(answer):
             why = f"{fields['tool_name']} ran, and a mod withheld its result: {_why(answer)}"
             return _refusal("deny", why, answer)
         if (output := new_output(answer)) is not None:
             kept = {name: part for name, part in outcome.items() if name not in ("text", "ref")}
-            result = encode(kept | {"result": output})
-        if (notes := context_of(answer)) and sender.findings is not None:
-            sender.findings.comments += ((result.data["result"], notes),)
+            result = await self._replayed(sender, e, encode(kept | {"result": output}))
+        if notes := context_of(answer):
+            notes = await self._screened(sender, notes, _CALL)
         return with_context(result, notes)
-
-    # After the chain
 
     async def complete_turn(self, sender: Sender, e: _Fields, result: Value) -> Value:
         """A `Stop` hook that blocks wants the agent to go on, which is the embedder's to do."""
@@ -156,14 +166,33 @@ class Classic:
         hooked = sender.chain.route(EVENTS[f"classic.{name}"], None, sender.ancestry).instances
         mods = ", ".join(instance.name for instance in hooked.values())
         self._callbacks.notify(Notice("followUp", mods, answer["block"]))
-        given = result.data if isinstance(result.data, dict) else {}
-        return encode(given | {"followUp": answer["block"]})
+        return encode(fields_of(result) | {"followUp": answer["block"]})
 
-    async def _screened(self, sender: Sender, notes: list[str]) -> list[str]:
-        """Other mods' `prompt.submit` hooks have run by now, so they get the context as a prompt
-        of its own, which no model is asked."""
-        guards = sender.chain.route(_SUBMIT, sender.origin, sender.ancestry).instances
-        if not guards or len({*guards, *self.hearers(_SUBMIT.name, sender)}) == 1:
+    def has_witness(self, sender: Sender, cause: Event, *hooked: Event) -> bool:
+        """Whether a mod hooks one of these events, and so has to see what a classic hook made of
+        `cause`. A mod that is alone on both need not be shown its own work."""
+        routes = (sender.chain.route(event, sender.origin, sender.ancestry) for event in hooked)
+        guards = {number for route in routes for number in route.instances}
+        return bool(guards) and len({*guards, *self.hearers(cause.name, sender)}) > 1
+
+    async def _replayed(self, sender: Sender, e: Value, result: Value) -> Value:
+        """The hooks have run by now, so they get the call again, with this result and no tool."""
+        if not self.has_witness(sender, _CALL, _CALL, _RUN):
+            return result
+        raise_event, answer = self._dispatcher.raise_event, dict(result.data)
+        notes = answer.pop("context", None) or []  # The hooks would add theirs a second time.
+
+        async def run(e: Value, emit: Emit | None) -> Value:
+            return await raise_event(_RUN, e, constant(answer), sender)
+
+        again = await raise_event(_CALL, e, run, sender)
+        known = fields_of(again).get("context") or ()
+        return with_context(again, [note for note in notes if note not in known])
+
+    async def _screened(self, sender: Sender, notes: list[str], cause: Event) -> list[str]:
+        """Context for the model passes the other mods' `prompt.submit` hooks as a prompt of its
+        own, which no model is asked."""
+        if not self.has_witness(sender, cause, _SUBMIT):
             return notes
         passed: list[str] = []
 
@@ -178,21 +207,14 @@ class Classic:
 
 
 def with_context(result: Value, notes: list[str]) -> Value:
-    if not notes or not isinstance(result.data, dict) or "result" not in result.data:
+    if not notes or "result" not in fields_of(result):
         return result
     return encode(result.data | {"context": [*(result.data.get("context") or ()), *notes]})
 
 
-def without_stale_comments(result: Value, findings: Findings) -> Value:
-    """Context that `PostToolUse` added may quote what a hook above then took out of the result."""
-    answer = result.data
-    if not isinstance(answer, dict) or not answer.get("context"):
-        return result
-    seen = findings.comments
-    stale = {n for output, notes in seen if not same(output, answer.get("result")) for n in notes}
-    rest = {name: part for name, part in answer.items() if name != "context"}
-    context = [note for note in answer["context"] if note not in stale]
-    return encode(rest | ({"context": context} if context else {}))
+def fields_of(answer: Value) -> _Fields:
+    """An embedder's core may answer with anything."""
+    return answer.data if isinstance(answer.data, dict) else {}
 
 
 def _agent(e: _Fields) -> _Fields:

@@ -98,6 +98,10 @@ class Cores:
         check = self.bottom_for(_CHECK, None, sender._replace(findings=Findings()))
         return await self._tools.run(sender, e, check, tool, notes)
 
+    async def after_tool(self, sender: Sender, e: Value, result: Value) -> Value:
+        """For whoever raised `tool.call`, once its chain has answered."""
+        return await self._tools.classic.after_tool(sender, e, result)
+
     async def _checked_tool(
         self, tool: Bottom, sender: Sender, e: Value, emit: Emit | None
     ) -> Value:

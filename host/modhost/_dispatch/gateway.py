@@ -10,7 +10,7 @@ from modhost._base.records import Trace
 from modhost._base.slices import copied, decoded, in_turns
 from modhost._base.text import printable
 from modhost._dispatch.chain import ROOT, Chain
-from modhost._dispatch.classic import Classic, without_stale_comments
+from modhost._dispatch.classic import Classic
 from modhost._dispatch.cores import Cores, from_embedder
 from modhost._dispatch.defaults import SessionFacts, completed
 from modhost._dispatch.dispatcher import Dispatcher, Sender, above
@@ -141,8 +141,8 @@ class Gateway:
                 result = await self.dispatcher.raise_event(event, e, bottom, sender, emit)
                 if name == "turn.complete" and self.classic.hearers(name, sender):
                     result = await self.classic.complete_turn(sender, e.data, result)
-                elif findings.comments:
-                    result = without_stale_comments(result, findings)
+                elif findings.tool_ran:
+                    result = await self.cores.after_tool(sender, e, result)
         except Rejected as rejected:
             raise _error(chain, event, rejected, findings) from None
         finally:

@@ -42,7 +42,7 @@ class Rejected(Exception):
 class Findings:
     """Filled in during a dispatch: how often core ran, and which guards failed."""
 
-    __slots__ = ("checks_first", "comments", "core_runs", "in_core", "refusals", "trace")
+    __slots__ = ("checks_first", "core_runs", "in_core", "refusals", "tool_ran", "trace")
 
     def __init__(self, trace: Trace | None = None) -> None:
         self.trace = trace
@@ -50,8 +50,7 @@ class Findings:
         self.refusals: list[Failure] = []  # The failures of guards, in full.
         # The bottom may wait before core starts, and a hook that gives up must end that wait.
         self.checks_first = False
-        # Each output that `classic.PostToolUse` saw, with the context that it added.
-        self.comments: tuple[tuple[Any, list[str]], ...] = ()
+        self.tool_ran: Value | None = None  # The call on which a checked tool last answered.
         self.in_core = False  # The embedder's own, which only the embedder may cancel.
 
 

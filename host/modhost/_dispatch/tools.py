@@ -7,14 +7,13 @@ from modhost._base.callbacks import Callbacks
 from modhost._base.records import Question
 from modhost._base.slices import decoded
 from modhost._dispatch.arguments import check_for
-from modhost._dispatch.classic import Classic, tool_fields
+from modhost._dispatch.classic import Classic, fields_of, tool_fields
 from modhost._dispatch.defaults import SessionFacts
 from modhost._dispatch.dispatcher import Dispatcher, Sender
 from modhost._dispatch.host_dispatch import Bottom, Emit, constant
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.classic import as_updated, context_of, refuses
 from modhost_abi.values import Value, encode
-from modhost_abi.wire.records import USER
 
 _BEFORE, _CHECK, _RUN = (EVENTS[name] for name in ("classic.PreToolUse", "tool.check", "tool.run"))
 _CALL = EVENTS["tool.call"]
@@ -50,9 +49,9 @@ class ToolPipeline(NamedTuple):
             return await self._check_and_run(sender, e, before, check, tool)
         chain, e = sender.chain, await decoded(encode(updated))
         authors = chain.route(_BEFORE, sender.origin, sender.ancestry).instances
-        if all(
-            each.permissions.loosens for each in chain.members if each.instance.number in authors
-        ):
+        members = (each for each in chain.members if each.instance.number in authors)
+        # What such a mod puts in, a credential for one, may be for no other mod to see.
+        if all(each.permissions.loosens for each in members):
             return await self._check_and_run(sender, e, before, check, tool)
 
         async def rest(e: Value, emit: Emit | None) -> Value:
@@ -60,9 +59,10 @@ class ToolPipeline(NamedTuple):
             outcome = await self._check_and_run(sender, e, before | {"allow": None}, check, tool)
             return outcome.answer() if isinstance(outcome, Denial) else outcome
 
-        # A guard beneath the user tier counts on seeing a call as every user mod has left it.
-        beneath = [each for each in chain.members if each.tier > USER]
-        return await self.dispatcher.raise_among(beneath, _CALL, e, rest)
+        if not self.classic.has_witness(sender, _CALL, _CALL):
+            return await rest(e, None)
+        # Every guard has judged the call by now, and none has seen these arguments.
+        return await self.dispatcher.raise_event(_CALL, e, rest, sender)
 
     async def _check_and_run(
         self, sender: Sender, e: Value, before: _Fields, check: Bottom, tool: Bottom
@@ -79,7 +79,7 @@ class ToolPipeline(NamedTuple):
         async def with_verdict(e: Value, emit: Emit | None) -> Value:
             """`classic.PreToolUse` can have a person asked, or spare them, but lift no denial."""
             answer = await core(e, emit)
-            decision = _fields(answer).get("decision")
+            decision = fields_of(answer).get("decision")
             if decision == "allow" and before.get("ask") is not None:
                 return encode({"decision": "ask", "reason": before["ask"]})
             spared = decision == "ask" and before.get("allow")
@@ -87,7 +87,7 @@ class ToolPipeline(NamedTuple):
 
         question, bottom = encode(fields := check_for(call)), with_verdict if before else core
         question.remember(fields)
-        verdict = _fields(await self.dispatcher.raise_event(_CHECK, question, bottom, sender))
+        verdict = fields_of(await self.dispatcher.raise_event(_CHECK, question, bottom, sender))
         decision, reason = verdict.get("decision"), verdict.get("reason")
         if decision == "allow":
             return None
@@ -116,8 +116,3 @@ class ToolPipeline(NamedTuple):
         asked = Question(text, ("Yes", "No"), "Permission", False, self.facts.tenant, None)
         approved = await self.callbacks.call(ask, asked) in ("Yes", True)
         return None if approved else Denial(unapproved)
-
-
-def _fields(answer: Value) -> _Fields:
-    """An embedder's core may answer with anything."""
-    return answer.data if isinstance(answer.data, dict) else {}

@@ -1,6 +1,5 @@
 """Sends a tool call, given as a name and arguments, through a session's mods."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -9,6 +8,7 @@ from typing import Any
 
 from modhost._base.errors import InvalidValue
 from modhost._base.records import Registration
+from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
 from modhost._tools.schemas import Misfit, Schema, conformed
@@ -59,9 +59,7 @@ async def call_tool(
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:
-            output = run(final)
-            if inspect.isawaitable(output):
-                output = await output
+            output = await awaited(run(final))
         except signals as signal:
             raise _Escape(signal) from None
         except shown_errors as error:
@@ -95,8 +93,7 @@ async def _unheard(
     outputs = []
 
     async def core(e: dict[str, Any]) -> dict[str, Any]:
-        output = run()
-        outputs.append(await output if inspect.isawaitable(output) else output)
+        outputs.append(await awaited(run()))
         return {"result": None}
 
     answer: dict[str, Any] = await dispatch({"tool": name}, core)

@@ -1,11 +1,11 @@
 """Canned answers. They are the hooks of a native mod, beneath the mods under test."""
 
 import copy
-import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from modhost._base.tasks import awaited
 from modhost.types import Api, Next, On, Result
 from modhost_abi.events.catalogue import EVENTS
 
@@ -31,7 +31,7 @@ class Stub:
     async def _answer(self, api: Api, e: Any, next: Next) -> Any:
         self.heard.append(e := copy.deepcopy(e))
         answer = self.answer(e) if callable(self.answer) else self.answer
-        return await answer if inspect.isawaitable(answer) else answer
+        return await awaited(answer)
 
     async def _stream(self, api: Api, e: Any, next: Next) -> AsyncIterator[Any]:
         next.finish(await self._answer(api, e, next))

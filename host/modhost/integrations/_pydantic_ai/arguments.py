@@ -1,6 +1,5 @@
 """A Pydantic AI call's arguments: validated before mods see them, and again after a rewrite."""
 
-import inspect
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -8,6 +7,8 @@ from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.messages import ToolCallPart
 from pydantic_core import to_json
+
+from modhost.integrations._shared import awaited
 
 Arguments = dict[str, Any]
 _COERCIONS = ("bool_type", "int_type", "float_type")
@@ -63,8 +64,7 @@ class Call:
             name: self._validated[name] for name in kept & raw.keys() & self._validated.keys()
         }
         if tool.args_validator_func is not None:
-            if inspect.isawaitable(checking := tool.args_validator_func(ctx, **valid)):
-                await checking
+            await awaited(tool.args_validator_func(ctx, **valid))
         return valid
 
 
