@@ -1,9 +1,15 @@
 """An open session ends up as a new one would, and nothing but a saved change alters it."""
 
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
 import anyio
 import pytest
 
 from modhost import Grants, Host, Limits, LoadError
+from modhost._api.host import supervisor_of
+from modhost.chaos import fault_worker_inside
 from support.installing import eventually, install, run, tagger
 
 pytestmark = pytest.mark.anyio
@@ -177,3 +183,99 @@ async def test_a_guard_of_other_mods_calls_is_there_before_they_start(host, tena
     cores = {"tool.call": lambda e: ran.append(e["command"]) or {"result": ""}}
     async with host.session(tenant.name, cores=cores) as session:
         assert (ran, await run(session)) == ([], "g")
+
+
+async def test_a_host_that_is_cut_off_could_miss_even_the_first_install(
+    postgres_server, postgres_url
+):
+    async with Host(store=postgres_url) as host, Host(store=postgres_url, on_outage="serve") as lax:
+        session = host.session("acme")
+
+        async def refuses():
+            return isinstance(await run(session), dict)
+
+        assert not await refuses()
+        await anyio.to_thread.run_sync(postgres_server.stop)
+        try:
+            await eventually(refuses)
+            assert await run(lax.session("acme")) == ""
+        finally:
+            await anyio.to_thread.run_sync(postgres_server.start)
+
+
+async def test_a_write_that_waits_for_a_locked_file_holds_up_no_other_tenant(tmp_path):
+    async with Host(store=tmp_path / "store.db") as host, anyio.create_task_group() as group:
+        await install(host.tenant("acme"), "a", tagger("a", body='await api.store.set("k", 1)'))
+        await install(host.tenant("other"), "b", tagger("b"))
+        writer, other = host.session("acme"), host.session("other")
+        assert [await run(each) for each in (writer, other)] == ["a", "b"]
+        with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as lock:
+            lock.execute("BEGIN IMMEDIATE")
+            group.start_soon(run, writer)
+            await anyio.sleep(2)  # By now a look for changes would be overdue.
+            assert await run(other) == "b"
+
+
+async def test_a_removal_or_a_plan_that_would_stop_a_mod_from_loading_is_refused(
+    host, tenant, session
+):
+    await install(tenant, "a", tagger("a") + NOUN)
+    start = "await api.greeter.hello({}); bytearray(8 << 20)"
+    await install(tenant, "b", tagger("b", start), grants=Grants(calls=["greeter.hello"]))
+    with pytest.raises(LoadError, match=r"without a, sessions would refuse: b: .*greeter"):
+        await tenant.remove("a")
+    with pytest.raises(LoadError, match=r"under these limits.*memory_bytes"):
+        await tenant.set_limits(memory_bytes=4 << 20, tenant_memory_bytes=1 << 20)
+    assert await tenant.limits() == host.limits
+    assert [await run(each) for each in (session, host.session(tenant.name))] == ["ab", "ab"]
+
+
+async def test_mods_that_no_longer_load_can_be_removed_one_by_one(host, tenant):
+    start = 'assert await api.store.increment("starts") == 1'
+    for id in "abc":
+        await install(tenant, id, tagger(id, "pass" if id == "c" else start))
+    assert await run(host.session(tenant.name)) == "abc"
+    assert "failure" in await run(session := host.session(tenant.name))
+    for id in "ab":
+        await tenant.remove(id)
+    assert await run(session) == "c"
+
+
+async def test_a_trial_has_a_context_and_refuses_a_call_that_no_session_could_make(host, tenant):
+    mod = tagger("a", '(await api.session.context())["user"]')
+    with pytest.raises(LoadError, match="KeyError"):
+        await install(tenant, "a", mod)
+    await install(host.tenant(tenant.name, context={"user": "anyone"}), "a", mod)
+    await tenant.remove("a")
+    grants = Grants(http=["rules.test"], process=["true"])
+    for start, cause in [
+        ('await api.http.fetch("https://other.test")', "not a granted host"),
+        ('await api.process.run(["false"])', "Grants"),
+    ]:
+        with pytest.raises(LoadError, match=cause):
+            await install(tenant, "b", tagger("b", start), grants=grants)
+    start = 'await api.http.fetch("https://rules.test")'
+    assert (await install(tenant, "b", tagger("b", start), grants=grants)).warnings
+
+
+async def test_uploads_that_kill_the_worker_stop_uploads_and_not_the_active_version():
+    async with Host(store="sqlite://") as host:
+        await install(acme := host.tenant("acme"), "a", tagger("a"))
+
+        async def upload(cause):
+            with pytest.raises(LoadError, match=cause):
+                await install(acme, "a", tagger("a", "while True: pass"))
+
+        async def starting():
+            for trial in supervisor_of(host).sessions:
+                for number, instance in trial.parts.instances.items():
+                    if instance.registered:
+                        return SimpleNamespace(_session=trial, environment=number, name="a")
+            return None
+
+        for _ in range(3):
+            async with anyio.create_task_group() as group:
+                group.start_soon(upload, "worker")
+                await fault_worker_inside(await eventually(starting))
+        await upload("three times")
+        assert await run(host.session("acme")) == "a"

@@ -22,7 +22,17 @@ from modhost._base.choices import check_choice, event_names
 from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
-from modhost._base.records import Notice, OnFailure, Question, Record, Restart, Surface, Tier, Usage
+from modhost._base.records import (
+    Notice,
+    OnFailure,
+    OnOutage,
+    Question,
+    Record,
+    Restart,
+    Surface,
+    Tier,
+    Usage,
+)
 from modhost._process.launcher import Launcher, fit_to_memory
 from modhost._tenants.sealing import Sealer, SecretKey
 from modhost_abi.limits import Limits
@@ -62,6 +72,8 @@ class Host:
     Every session loads `mods` before its tenant's: paths, `register` functions, or dicts of
     `Session.load`'s arguments. `secret_key` encrypts installed mods' sensitive options.
     `on_record` gets each decision, failure and log line, and with `record_contents` the events.
+    While the store cannot be reached, sessions refuse, since a tenant may have installed a guard
+    meanwhile; with `on_outage="serve"` they go on with the mods that this host knows of.
     """
 
     def __init__(
@@ -75,6 +87,7 @@ class Host:
         on_record: Callable[[Record], object] | None = None,
         record_contents: bool = False,
         on_failure: OnFailure = "refuse",
+        on_outage: OnOutage = "refuse",
         on_status: Callable[[StatusChange], object] | None = None,
         restart: Restart | None = None,
         managed_only: bool = False,
@@ -84,6 +97,7 @@ class Host:
         meter_provider: MeterProvider | None = None,
     ) -> None:
         check_choice("on_failure", on_failure, OnFailure)
+        check_choice("on_outage", on_outage, OnOutage)
         if type(workers) is not int or workers < 1:
             raise ValueError(f"workers must be a positive whole number, not {workers!r}")
         self.limits = fit_to_memory(limits or Limits(), workers)
@@ -99,6 +113,7 @@ class Host:
         self._on_record = on_record
         self._record_contents = record_contents
         self._on_failure = on_failure
+        self._on_outage = on_outage
         self._events: dict[str, Event] = {}
         self._providers: dict[str, Callable[..., Any]] = {}
         self._on_status = on_status
@@ -195,7 +210,8 @@ class Host:
         if self._mods:
             mods = await tasks.in_thread(read_host_mods, self._mods, self._on_failure, self.limits)
         audit = Audit(tasks, self._on_record, self._record_contents)
-        registry = Registry(supervisor, mods, self._sealer, self._on_failure == "skip", audit)
+        skips, refuses = self._on_failure == "skip", self._on_outage == "refuse"
+        registry = Registry(supervisor, mods, self._sealer, skips, audit, refuses)
         await registry.start()
         return registry
 
@@ -237,12 +253,21 @@ class Host:
         assert self._supervisor and self._registry
         return self._registry
 
-    def tenant(self, name: str, *, worker: Hashable | None = None) -> Tenant:
-        """A tenant's installed mods. Their trial loads run on `worker`, as for `session`."""
+    def tenant(
+        self,
+        name: str,
+        *,
+        worker: Hashable | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Tenant:
+        """A tenant's installed mods. The session in which a change is tried gets `worker` and
+        `context`, so give a context like those of its real sessions."""
         from modhost._api.tenant import Tenant
+        from modhost._tenants.inert import TrialSettings
 
         _check_tenant(name)
-        return Tenant(name, worker, self._tenants)
+        trial = TrialSettings(worker, _checked_context(context or {}, self.limits))
+        return Tenant(name, trial, self._tenants)
 
     def provide(self, name: str, function: Callable[..., Any]) -> None:
         """Serve `$.noun.method` with `function(caller, e)`, which may be async or blocking.

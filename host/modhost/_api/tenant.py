@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
@@ -19,9 +19,17 @@ from modhost._packages.marketplace import find_plugin
 from modhost._packages.uploads import Upload, upload_of_bytes, upload_of_path
 from modhost._store import tenants as tables
 from modhost._store.database import Sql, digest
-from modhost._tenants.document import PLAN_LIMITS, Document, Slot, Version, check_id
-from modhost._tenants.editing import Code, Edit, change
+from modhost._tenants.document import (
+    PLAN_LIMITS,
+    STARTING_LIMITS,
+    Document,
+    Slot,
+    Version,
+    check_id,
+)
+from modhost._tenants.editing import Change, ReadUpload, change
 from modhost._tenants.following import TenantMods
+from modhost._tenants.inert import TrialSettings
 from modhost._tenants.registry import Registry
 from modhost_abi.limits import Limits
 from modhost_abi.wire.records import TIERS
@@ -58,11 +66,9 @@ class Tenant:
     """Made by `Host.tenant`. A method that raises `LoadError` has changed nothing, and its message
     may be shown to the tenant. One that returns has reached this host's open sessions."""
 
-    def __init__(
-        self, name: str, worker: Hashable | None, registry: Callable[[], Registry]
-    ) -> None:
+    def __init__(self, name: str, trial: TrialSettings, registry: Callable[[], Registry]) -> None:
         self.name = name
-        self._worker = worker
+        self._trial = trial
         self._registry = registry
 
     def __repr__(self) -> str:
@@ -96,10 +102,10 @@ class Tenant:
         get = _reader(source, filename, plugin, services.limits)
         with self._mods() as mods:
             code = await services.programs.read_with(
-                mods.share, lambda: Code(get(), services.limits)
+                mods.share, lambda: ReadUpload(get(), services.limits)
             )
 
-        async def add(edit: Edit) -> InstalledMod:
+        async def add(edit: Change) -> InstalledMod:
             slot = edit.document.slot_for(id, edit.limits)
             number = await edit.add_version(slot, code, options, grants, tier)
             return await _promote(edit, slot, number, sample if shadow else None)
@@ -112,7 +118,7 @@ class Tenant:
         """Make a new version of the active code, with other options or grants. `options` replace
         all the old ones, except that a sensitive one stays unless it is given, or set to None."""
 
-        async def add(edit: Edit) -> InstalledMod:
+        async def add(edit: Change) -> InstalledMod:
             slot = edit.document.installed(id)
             number = await edit.add_version(slot, slot.serving, options, grants, None)
             return await _promote(edit, slot, number, None)
@@ -129,7 +135,7 @@ class Tenant:
         """Make a kept version the shadow, or with None have no shadow."""
         _check_sample(sample)
 
-        async def choose(edit: Edit) -> None:
+        async def choose(edit: Change) -> None:
             slot = edit.document.installed(id)
             if version is None:
                 slot.shadow = None
@@ -142,17 +148,19 @@ class Tenant:
         """Give every installed id, outermost first. Tiers and dependencies still come first."""
         listed = list(ids)
 
-        async def reorder(edit: Edit) -> None:
+        async def reorder(edit: Change) -> None:
             edit.document.order(listed)
             await edit.try_out()
 
         await self._change(reorder)
 
     async def remove(self, id: str, *, erase: bool = False) -> None:
-        """Delete all its versions. Its `$.store` is kept, unless `erase` is set."""
+        """Delete all its versions. Its `$.store` is kept, unless `erase` is set. Raises
+        `LoadError` if another of the tenant's mods would no longer load."""
 
-        async def remove(edit: Edit) -> None:
+        async def remove(edit: Change) -> None:
             edit.document.remove(id)
+            await edit.check_harmless(f"without {id}")
 
         await self._change(remove)
         if erase:
@@ -177,17 +185,20 @@ class Tenant:
         return self._registry().resolver.limits(await self._document())
 
     async def set_limits(self, /, **limits: float | None) -> None:
-        """Give the tenant other values than the host's for some `Limits`. None takes one back."""
+        """Give the tenant other values than the host's for some `Limits`. None takes one back.
+        Raises `LoadError` if one of its mods would no longer load."""
         if fixed := sorted(limits.keys() - PLAN_LIMITS):
             raise ValueError(
                 f"{fixed[0]} is not a limit that can differ by tenant; "
                 f"those are {', '.join(PLAN_LIMITS)}"
             )
 
-        async def revise(edit: Edit) -> None:
+        async def revise(edit: Change) -> None:
             merged = edit.document.limits | limits
             edit.document.limits = {key: each for key, each in merged.items() if each is not None}
-            self._registry().resolver.limits(edit.document)  # Raises for a wrong value.
+            new = self._registry().resolver.limits(edit.document)  # Raises for a wrong value.
+            if new.changes_from(edit.limits).keys() & STARTING_LIMITS:
+                await edit.check_harmless("under these limits")
 
         await self._change(revise)
 
@@ -265,12 +276,12 @@ class Tenant:
         with self._mods() as mods:
             return (await mods.read())[1]
 
-    async def _change(self, make: Callable[[Edit], Awaitable[_Result]]) -> _Result:
+    async def _change(self, make: Callable[[Change], Awaitable[_Result]]) -> _Result:
         with self._mods() as mods:
-            return await change(self._registry(), mods, self._worker, make)
+            return await change(self._registry(), mods, self._trial, make)
 
 
-async def _promote(edit: Edit, slot: Slot, number: int, sample: float | None) -> InstalledMod:
+async def _promote(edit: Change, slot: Slot, number: int, sample: float | None) -> InstalledMod:
     """Make a version active, or with a `sample` the shadow."""
     if sample is None:
         slot.activate(number)

@@ -8,6 +8,7 @@ Status = Literal["loaded", "crashed", "suspended", "unloaded"]
 Tier = Literal["prepend", "user", "append", "builtin"]
 Surface = Literal["terminal", "desktop", "vscode", "mobile"]
 OnFailure = Literal["refuse", "skip"]
+OnOutage = Literal["refuse", "serve"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -117,6 +117,8 @@ class Capability:
     sealed: bool = False
     provided: Callable[[AskEmbedder, Fields, Limits], Awaitable[Any]] | None = None  # Wraps one.
     recheck: Callable[[Fields], object] | None = None  # Before the core of an engine event.
+    # In a trial load, in place of `answer`: raises if the call could never be allowed.
+    check_scope: Callable[[Context, Fields], object] | None = None
     # Makes the call's value from its event and its chain's result.
     resolve: Callable[[Context, Fields, Fields], Value | None] | None = None
     queues: bool = False  # It waits its turn with other tenants' calls.

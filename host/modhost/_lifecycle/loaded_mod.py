@@ -194,6 +194,7 @@ class LoadedMod:
     def on_blame(self, instance: Instance, failure: Failure) -> None:
         """Its tenant answers for it even if it has been unloaded, or its session closed, since."""
         self._session.tenant.worker_kills += 1
+        self._session.tenant.trial_kills += not self._session.parts.is_real
         if self.status == "loaded":
             self.crash(failure)
 

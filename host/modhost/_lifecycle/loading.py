@@ -198,13 +198,13 @@ class Loader:
         instance = Instance(number, spec, caller, reporter, store, owner, parts, tallies)
         parts.instances[number] = instance
         if spec.program.register is None:
-            instance.open_sandbox(process, tenant.limits)
+            instance.open_sandbox(process, parts.limits)
         else:
             instance.open_native(limits, services.tasks)
         return instance
 
     def _check_room(self, name: str, process: Process) -> None:
-        limits = self._tenant.limits
+        limits = self._parts.limits
         if not process.alive:
             raise LoadError(f"{name}: the worker died while it loaded; load it again")
         for full, limit in (

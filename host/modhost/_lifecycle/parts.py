@@ -88,6 +88,7 @@ class Substitutes:
     redraws: Redraws | None = None
     stand_in: StandIn | None = None
     space_for: Callable[[ModSpec], Space] | None = None
+    limits: Limits | None = None  # In place of its tenant's.
 
 
 REAL = Substitutes()
@@ -158,6 +159,11 @@ class SessionParts:
     def is_real(self) -> bool:
         return self._substitutes is REAL
 
+    @property
+    def limits(self) -> Limits:
+        """Those with which its mods start."""
+        return self._substitutes.limits or self._tenant.limits
+
     def held_by(self, instance: Instance) -> Allowance:
         """What is taken of it is given back when the instance ends."""
         if (held := self._held_by.get(instance.number)) is None:
@@ -204,7 +210,7 @@ class SessionParts:
             reporter=instance.reporter,
             store=instance.store,
             held=self.held_by(instance),
-            limits=self._tenant.limits,
+            limits=self.limits,
             facts=self.facts,
             cwd=self.cwd_for(spec.grants),
             env=self.env,

@@ -275,7 +275,7 @@ class SessionState:
     def why_no_loads(self, spec: ModSpec) -> str | None:
         if spec.program.register is not None:
             return None
-        if self.tenant.suspended:
+        if self.tenant.suspended if self.parts.is_real else self.tenant.trials_suspended:
             return "this tenant's mods have killed the worker three times; see Host.recover()"
         if why := self._supervised.why_off(spec.tier):
             return f"{why}; see Host.recover()"

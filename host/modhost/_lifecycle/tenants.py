@@ -33,6 +33,7 @@ class TenantState:
         self.dispatches = 0  # In flight.
         self.failures: Counter[str] = Counter()  # Of its hooks, by cause.
         self.worker_kills = 0
+        self.trial_kills = 0  # Those of them by code that ran in no real session.
         # When each version of a mod ran past its CPU budget, in whichever session.
         self._overruns: dict[tuple[str, str, int], list[float]] = {}
 
@@ -42,6 +43,11 @@ class TenantState:
 
     @property
     def suspended(self) -> bool:
+        """An upload that fails its trial must not stop the versions that are active."""
+        return self.worker_kills - self.trial_kills >= _KILLS_TO_SUSPEND
+
+    @property
+    def trials_suspended(self) -> bool:
         return self.worker_kills >= _KILLS_TO_SUSPEND
 
     def note_overrun(self, spec: ModSpec) -> None:
@@ -57,7 +63,7 @@ class TenantState:
         self._overruns.pop(_version(spec), None)
 
     def forgive(self) -> None:
-        self.worker_kills, self._overruns = 0, {}
+        self.worker_kills, self.trial_kills, self._overruns = 0, 0, {}
 
 
 def _version(spec: ModSpec) -> tuple[str, str, int]:
@@ -88,7 +94,7 @@ class Tenants:
 
     def leave(self, tenant: TenantState) -> None:
         tenant.sessions -= 1
-        if tenant.sessions or tenant.suspended:  # Leaving must not lift a suspension.
+        if tenant.sessions or tenant.trials_suspended:  # Leaving must not lift a suspension.
             return
         self._gone[tenant.name] = self.present.pop(tenant.name)
         if len(self._gone) > _MOST_GONE:

@@ -34,7 +34,7 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-class Plan(Protocol):
+class HasLimits(Protocol):
     """Whatever knows a tenant's limits, which may change while its mods run."""
 
     @property
@@ -65,7 +65,9 @@ class Space:
 
     __slots__ = ("_access", "_clock", "_id", "_plan", "_queue")
 
-    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock, queue: str) -> None:
+    def __init__(
+        self, access: Access, id: SpaceId, plan: HasLimits, clock: Clock, queue: str
+    ) -> None:
         self._access = access
         self._id = id
         self._plan = plan
@@ -149,7 +151,9 @@ class StagedSpace(Space):
 
     __slots__ = ("_committed", "_draft", "_held", "_held_bytes", "_latest")
 
-    def __init__(self, access: Access, id: SpaceId, plan: Plan, clock: Clock, queue: str) -> None:
+    def __init__(
+        self, access: Access, id: SpaceId, plan: HasLimits, clock: Clock, queue: str
+    ) -> None:
         super().__init__(access, id, plan, clock, queue)
         self._committed = False
         self._draft: Draft | None = None  # Has an entry only for a key in `_latest`.

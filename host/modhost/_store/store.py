@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from modhost._base.errors import CallError, StartError
 from modhost._store import entries
 from modhost._store.database import Database, Sql
 from modhost._store.schema import migrate
-from modhost._store.space import Access, Clock, Plan, Space, now_ms
+from modhost._store.space import Access, Clock, HasLimits, Space, now_ms
 from modhost._store.threads import StoreTask, StoreThreads
 from modhost._store.urls import database_at
 from modhost_abi.limits import Limits
@@ -43,7 +43,7 @@ class Store:
         self,
         tenant: str,
         mod: str,
-        plan: Plan | None = None,
+        plan: HasLimits | None = None,
         clock: Clock = now_ms,
         *,
         shadow: bool = False,
@@ -57,6 +57,13 @@ class Store:
         """Do blocking work in the tenant's turn. It is run again if its connection was lost before
         any commit, so it must write only in a transaction."""
         return self._access.threads.submit(StoreTask(tenant, work, 0))
+
+    async def look(self, queue: str, work: Callable[[Sql], _Result]) -> _Result:
+        """`run`, for a quick read. On SQLite it waits for no write, and for no lock."""
+        if reader := self._access.reader:
+            with suppress(self._database.error):  # Another process is recovering the log.
+                return work(reader)
+        return await self.run(queue, work)
 
     async def export(self, tenant: str, clock: Clock = now_ms) -> dict[str, dict[str, Any]]:
         """All that a tenant's mods have stored, decoded, by mod and key."""

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -24,7 +24,7 @@ from modhost._store import tenants as tables
 from modhost._store.database import Sql, digest
 from modhost._tenants.document import Document, Slot, Version, shadow_space
 from modhost._tenants.following import TenantMods
-from modhost._tenants.inert import try_out
+from modhost._tenants.inert import TrialSettings, try_out
 from modhost._tenants.registry import Registry
 from modhost._tenants.setups import Setup
 from modhost_abi.limits import Limits
@@ -36,11 +36,11 @@ _OPTION_BYTES = 256 << 10
 _MOST_WARNINGS = 20
 
 
-class Edit:
+class Change:
     """One attempt at a change."""
 
     def __init__(
-        self, registry: Registry, mods: TenantMods, document: Document, worker: Hashable | None
+        self, registry: Registry, mods: TenantMods, document: Document, trial: TrialSettings
     ) -> None:
         self.document = document
         self.limits = registry.resolver.limits(document)
@@ -48,19 +48,19 @@ class Edit:
         self.tried: Setup | None = None
         self._registry = registry
         self._mods = mods
-        self._worker = worker
+        self._trial = trial
         self._read: dict[str, Package] = {}
 
     async def add_version(
         self,
         slot: Slot,
-        code: "Code | Version",
+        code: "ReadUpload | Version",
         options: Mapping[str, Any] | None,
         grants: Grants | None,
         tier: Tier | None,
     ) -> int:
         """What is None is taken from the current version. Returns the new one's number."""
-        if isinstance(code, Code):
+        if isinstance(code, ReadUpload):
             self._read[code.content], self.added[code.content] = code.package, code.upload.content
             package, filename, size = code.package, code.upload.filename, len(code.upload.content)
         else:
@@ -95,10 +95,8 @@ class Edit:
             each.shadow = None
             if slot is not None and each.id == slot.id:
                 each.active = number
-        registry, mods, proposed = self._registry, self._mods, Document(slots, self.document.limits)
-        setup = await registry.resolver.resolve(mods.share, proposed, mods.latest, self._read)
-        bill = partial(registry.metering.watch, mods.account)
-        blocked = await try_out(registry.supervisor, mods.name, self._worker, setup, bill)
+        setup, blocked = await self._load(Document(slots, self.document.limits))
+        mods = self._mods
         kept = dict(setup.by_stamp)
         if mods.latest and mods.latest.holds_under(setup.limits):
             kept |= mods.latest.by_stamp
@@ -110,6 +108,27 @@ class Edit:
             slot.versions[slot.versions.index(version)] = msgspec.structs.replace(
                 version, warnings=noted
             )
+
+    async def check_harmless(self, when: str) -> None:
+        """Raise `LoadError` if mods that load now would not load after this change. Where they do
+        not load now either, the change may be a step towards mending that."""
+        if not any(slot.active for slot in self.document.slots):
+            return
+        try:
+            await self._load(self.document)
+        except LoadError as error:
+            try:
+                await self._load((await self._mods.read())[1])
+            except LoadError:
+                return
+            raise LoadError(f"{when}, sessions would refuse: {error}") from error.__cause__
+
+    async def _load(self, document: Document) -> tuple[Setup, dict[str, list[str]]]:
+        """Also returns the calls that were blocked, by mod id."""
+        registry, mods = self._registry, self._mods
+        setup = await registry.resolver.resolve(mods.share, document, mods.latest, self._read)
+        bill = partial(registry.metering.watch, mods.account)
+        return setup, await try_out(registry.supervisor, mods.name, self._trial, setup, bill)
 
     def _options(
         self, slot: Slot, package: Package, given: Mapping[str, Any] | None
@@ -144,7 +163,7 @@ def _warnings(spec: ModSpec, blocked: list[str]) -> Iterator[str]:
     yield from spec.program.package.warnings
 
 
-class Code:
+class ReadUpload:
     """An upload that has been read. Making one blocks."""
 
     def __init__(self, upload: Upload, limits: Limits) -> None:
@@ -159,15 +178,15 @@ class Code:
 async def change(
     registry: Registry,
     mods: TenantMods,
-    worker: Hashable | None,
-    make: Callable[[Edit], Awaitable[_Result]],
+    trial: TrialSettings,
+    make: Callable[[Change], Awaitable[_Result]],
 ) -> _Result:
     """`make` is run again, on the newer document, if another host saves one first."""
     async with mods.changing:
         for _ in range(_ATTEMPTS):
             based_on, document = await mods.read()
             shadows = {slot.id: slot.shadow for slot in document.slots if slot.shadow}
-            edit = Edit(registry, mods, document, worker)
+            edit = Change(registry, mods, document, trial)
             result = await make(edit)
             # Each trial of a shadow begins with an empty store.
             now = {slot.id: slot.shadow for slot in document.slots}
@@ -187,7 +206,7 @@ async def change(
     return result
 
 
-async def _save(registry: Registry, tenant: str, based_on: int, edit: Edit) -> int:
+async def _save(registry: Registry, tenant: str, based_on: int, edit: Change) -> int:
     def save(sql: Sql) -> int:
         text, kept = msgspec.json.encode(edit.document), edit.document.contents()
         with sql.transaction():

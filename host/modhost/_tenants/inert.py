@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from modhost._base.errors import CallError, LoadError
 from modhost._base.log import log
 from modhost._base.records import Caller
-from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context
+from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context, Fields
 from modhost._capabilities.table import answerer_for
 from modhost._instances.program import ModSpec
 from modhost._lifecycle.parts import SessionSettings, Substitutes
@@ -17,13 +19,21 @@ from modhost._lifecycle.tenants import TenantState
 from modhost._store import Space
 from modhost._tenants.setups import HOSTS_FAULT, Setup
 from modhost_abi.events.event import Event
+from modhost_abi.limits import Limits
+from modhost_abi.values import Value
 
 # The host's own answers to these stay inside the session. A provider's might not.
 _CONTAINED = (
     *("store", "state", "clock", "env", "ui", "command", "tool", "session"),
     *("prompt", "audio", "theme", "settings"),
 )
+_TENANT_WIDE = "tenant_memory_bytes", "calls_per_second"
 _NOT_MADE = "a trial load or a shadow makes no call with an outside effect"
+
+
+class TrialSettings(NamedTuple):
+    worker: Hashable | None
+    context: Value
 
 
 def open_inert(
@@ -33,6 +43,7 @@ def open_inert(
     settings: SessionSettings,
     space_for: Callable[[ModSpec], Space],
     on_blocked: Callable[[Caller, str], None],
+    limits: Limits | None = None,
 ) -> SessionState:
     """`on_blocked` is told of each call that an installed mod was not allowed to make. The
     embedder's own mods may call out, since a policy may need to in order to judge."""
@@ -45,17 +56,22 @@ def open_inert(
             return answerer_for(capability, context, call, event)
         if capability.answer and name != "ui.ask" and name.partition(".")[0] in _CONTAINED:
             return capability.answer
-        on_blocked(context.caller, name)
+        return partial(block, capability)
+
+    def block(capability: Capability, context: Context, call: ApiCall, e: Fields) -> None:
+        if capability.check_scope is not None:
+            capability.check_scope(context, e)
+        on_blocked(context.caller, call.name)
         raise CallError(_NOT_MADE, "unavailable")
 
-    substitutes = Substitutes(find_answerer=find, space_for=space_for)
+    substitutes = Substitutes(find_answerer=find, space_for=space_for, limits=limits)
     return supervisor.open_session(tenant, worker, settings, substitutes)
 
 
 async def try_out(
     supervisor: Supervisor,
     tenant: str,
-    worker: Hashable | None,
+    trial: TrialSettings,
     setup: Setup,
     bill: Callable[[TenantState], None],
 ) -> dict[str, list[str]]:
@@ -67,16 +83,20 @@ async def try_out(
         if call not in (calls := blocked.setdefault(caller.mod_id, [])):
             calls.append(call)
 
+    # The worker takes these from a tenant's newest mod, and holds its live ones to them too.
+    live = supervisor.place(tenant, trial.worker)[0]
+    differing = live.limits.changes_from(setup.limits) if live.sessions else {}
+    limits = setup.limits.changed({x: differing[x] for x in _TENANT_WIDE if x in differing})
     session = open_inert(
         supervisor,
         tenant,
-        worker,
-        SessionSettings(id="trial", on_notice=lambda notice: None),
+        trial.worker,
+        SessionSettings(id="trial", context=trial.context, on_notice=lambda notice: None),
         lambda spec: store.space(tenant, spec.id, setup).staged(),
         note,
+        limits,
     )
     bill(session.tenant)
-    session.tenant.limits = setup.limits
     try:
         await _arrange_despite_blocks(session, setup.specs, blocked)
     except LoadError as error:

@@ -19,9 +19,8 @@ from modhost._tenants.sealing import Sealer
 from modhost._tenants.setups import HostMod, Resolver, Setup
 
 _POLL_SECONDS = 0.5
-_OVERDUE_SECONDS = (
-    1.25  # With the pause before a poll, under the two seconds that a change may take.
-)
+# With the pause before a poll, this is under the two seconds that a change may take.
+_OVERDUE_SECONDS = 1.25
 _QUEUE = "\0changes"  # No tenant's, so that a look for changes waits behind no other work.
 _SWEEP_SECONDS = 60
 # Tenants with no open session are remembered, since their next conversation is likely soon.
@@ -37,6 +36,7 @@ class Registry:
         sealer: Sealer,
         skips: bool,
         audit: Audit,
+        refuses_when_cut_off: bool,
     ) -> None:
         services = supervisor.services
         self.supervisor = supervisor
@@ -46,6 +46,7 @@ class Registry:
         self.metering = Metering(services.store, services.limits)
         self._audit = audit
         self._revision = 0
+        self._refuses_when_cut_off = refuses_when_cut_off
         self._is_cut_off = False
         # Of every tenant that has a document, so that the others' sessions need no query.
         self._revisions: dict[bytes, int] = {}
@@ -115,7 +116,7 @@ class Registry:
 
     async def _poll(self) -> None:
         since = self._revision
-        self._revision, changed = await self.store.run(
+        self._revision, changed = await self.store.look(
             _QUEUE, lambda sql: tables.changes(sql, since)
         )
         if self._revision < since:
@@ -131,7 +132,7 @@ class Registry:
         while True:
             await anyio.sleep(_POLL_SECONDS)
             async with anyio.create_task_group() as group:
-                if self._revisions:  # A store on which nothing was ever installed guards nothing.
+                if self._refuses_when_cut_off:
                     group.start_soon(self._distrust_when_overdue)
                 await self._poll_until_answered()
                 group.cancel_scope.cancel()

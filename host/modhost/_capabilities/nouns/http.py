@@ -124,9 +124,7 @@ class Web:
         raise CallError(f"more than {most} redirects (Limits.http_redirects)", "limit")
 
     async def _addresses(self, hop: _Hop, grants: Grants) -> Sequence[str]:
-        grant = remedy("http.fetch", scope=hop.url.netloc.decode("ascii"))
-        if not grants.allows_host(hop.host, hop.port):
-            raise CallError(f"{hop.host} is not a granted host; it needs {grant}")
+        grant = _check_host(hop, grants)
         try:
             addresses: Sequence[str] = [str(ipaddress.ip_address(hop.host))]
         except ValueError:
@@ -180,6 +178,14 @@ class Web:
         if coding not in ("gzip", "deflate") or not inflater.eof or inflater.unused_data:
             raise CallError(f"the response's encoding, {coding!r:.40}, cannot be read", "network")
         return inflated
+
+
+def _check_host(hop: _Hop, grants: Grants) -> str:
+    """Returns the grant that names this host exactly."""
+    grant = remedy("http.fetch", scope=hop.url.netloc.decode("ascii"))
+    if not grants.allows_host(hop.host, hop.port):
+        raise CallError(f"{hop.host} is not a granted host; it needs {grant}")
+    return grant
 
 
 def _look_up(host: str, port: int) -> list[str]:
@@ -308,7 +314,11 @@ async def _fetch(context: Context, call: ApiCall, e: Fields) -> Value | None:
         return context.value(await web.fetch(e, context.grants))
 
 
+def _check_scope(context: Context, e: Fields) -> None:
+    _check_host(_first_hop(shaped(e, _Fetch), context.limits), context.grants)
+
+
 # httpx imports half of itself with its first transport, and this module is imported in a thread.
 httpx.AsyncHTTPTransport(verify=_trusting_nobody())
 
-CAPABILITIES = {"fetch": Capability(_fetch, sealed=True)}
+CAPABILITIES = {"fetch": Capability(_fetch, sealed=True, check_scope=_check_scope)}

@@ -319,4 +319,11 @@ async def _spawn(context: Context, call: ApiCall, e: Fields) -> Value | None:
         return context.value(await spawn(e, context.grants, context.limits, context.cwd, emit))
 
 
-CAPABILITIES = {"run": Capability(_run, sealed=True), "spawn": Capability(_spawn, sealed=True)}
+def _check_scope(context: Context, e: Fields) -> None:
+    _program(shaped({"argv": e.get("argv")}, _Run).argv[0], context.grants)
+
+
+CAPABILITIES = {
+    "run": Capability(_run, sealed=True, check_scope=_check_scope),
+    "spawn": Capability(_spawn, sealed=True, check_scope=_check_scope),
+}
