@@ -5,20 +5,20 @@
 //		modhost.On("tool.call", modhost.Object{"tool": "Bash"}, guard)
 //	}
 //
-//	func guard(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
-//		if command, _ := e["command"].(string); strings.Contains(command, "sudo") {
+//	func guard(run *modhost.Run, e modhost.Value) (any, error) {
+//		if command, _ := e.Get("command").Text(); strings.Contains(command, "sudo") {
 //			return modhost.Object{"deny": "Run it without sudo."}, nil
 //		}
 //		return run.Pass()
 //	}
 package modhost
 
-// Object is a JSON object. As with encoding/json, the values that a mod is given are nil, bool,
-// float64, string, []any and Object.
+// Object is a JSON object, as encoding/json has it.
 type Object = map[string]any
 
-// A Func is a hook or a catch handler. An error or a panic fails it, and the mod stays.
-type Func func(run *Run, e Object) (Object, error)
+// A Func is a hook or a catch handler. Its result may be an Object, a Value, or a struct with
+// `json` tags. An error or a panic fails it, and the mod stays.
+type Func func(run *Run, e Value) (any, error)
 
 // Options are those that the mod was loaded with. They are not known yet in init.
 var Options Object
@@ -57,38 +57,33 @@ type Run struct {
 
 	id     uint64
 	waits  map[uint64]chan reply
-	tail   []any // The message that ends the run, if the hook returns Pass or Rewrite.
+	tail   []any  // The message that ends the run, if the hook returns Pass or Rewrite.
+	nextID uint64 // That of its latest `next`.
 	ended  bool
 	passed bool // It ended by Pass.
 	moves  int  // How often it has ended or begun to wait.
 }
 
-// Pass gives the event to the rest of the chain as it came, without any edit made to e, and
-// answers with whatever comes back. Use it as `return run.Pass()`. This is the fastest way.
-func (run *Run) Pass() (Object, error) {
+// Pass gives the event to the rest of the chain, and answers with whatever comes back. Use it as
+// `return run.Pass()`. This is the fastest way.
+func (run *Run) Pass() (any, error) {
 	run.tail = []any{"tail", run.id}
 	return nil, nil
 }
 
 // Rewrite is Pass with another event.
-func (run *Run) Rewrite(e Object) (Object, error) {
+func (run *Run) Rewrite(e any) (any, error) {
 	run.tail = []any{"tail", run.id, e}
 	return nil, nil
 }
 
-// Next gives the event to the rest of the chain as it came, and waits for the result.
-func (run *Run) Next() (Object, error) { return run.next() }
+// Next gives the event to the rest of the chain, and waits for the result.
+func (run *Run) Next() (Value, error) { return run.ask("next") }
 
 // NextWith is Next with another event.
-func (run *Run) NextWith(e Object) (Object, error) { return run.next(nil, e) }
-
-func (run *Run) next(fields ...any) (Object, error) {
-	value, err := run.ask("next", fields...)
-	result, _ := value.(Object)
-	return result, err
-}
+func (run *Run) NextWith(e any) (Value, error) { return run.ask("next", nil, e) }
 
 // Call calls a method of $, as in run.Call("store.set", "key", 1). The manifest must list it.
-func (run *Run) Call(name string, arguments ...any) (any, error) {
+func (run *Run) Call(name string, arguments ...any) (Value, error) {
 	return run.ask("call", name, append([]any{}, arguments...))
 }

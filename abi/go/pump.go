@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"unsafe"
 )
@@ -22,7 +23,7 @@ const (
 )
 
 type reply struct {
-	value any
+	value Value
 	err   *Error
 }
 
@@ -47,11 +48,11 @@ func newID() uint64 {
 }
 
 // ask sends [kind, run, id, fields...] and waits for the reply.
-func (run *Run) ask(kind string, fields ...any) (any, error) {
+func (run *Run) ask(kind string, fields ...any) (Value, error) {
 	id, wait := newID(), make(chan reply, 1)
 	message, err := encode(append([]any{kind, run.id, id}, fields...)...)
 	if err != nil {
-		return nil, err
+		return Value{}, err
 	}
 	lock.Lock()
 	if run.ended {
@@ -60,16 +61,19 @@ func (run *Run) ask(kind string, fields ...any) (any, error) {
 		run.waits[id] = wait
 		run.moves++
 		queued = append(queued, message)
+		if kind == "next" {
+			run.nextID = id
+		}
 	}
 	lock.Unlock()
 	got := <-wait
 	if got.err == nil {
-		return got.value, nil
+		return Value{got.value.data, id}, nil
 	}
 	if kind == "next" && got.err != errEnded {
 		got.err.nextID = id
 	}
-	return nil, got.err
+	return Value{}, got.err
 }
 
 func (run *Run) fill(id uint64, got reply) {
@@ -100,7 +104,7 @@ func (run *Run) end(answer ...any) {
 	run.waits = nil
 }
 
-func (run *Run) perform(hook Func, e Object) {
+func (run *Run) perform(hook Func, e Value) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			fmt.Fprintf(os.Stderr, "panic: %v\n%s", cause, debug.Stack())
@@ -112,6 +116,8 @@ func (run *Run) perform(hook Func, e Object) {
 		run.end("throw", run.id, rejection.Name, rejection.Message, "", rejection.nextID)
 	} else if err != nil {
 		run.end("throw", run.id, "Error", valid(err.Error()))
+	} else if value, _ := result.(Value); value.nextID != 0 && value.nextID == run.nextID {
+		run.end("relay", run.id)
 	} else if result != nil {
 		run.end("return", run.id, result)
 	} else if run.tail != nil {
@@ -139,10 +145,13 @@ func (run *Run) advance(movesBefore int) {
 	}
 }
 
-func number(value any) uint64 { return uint64(value.(float64)) }
+func number(value Value) uint64 {
+	number, _ := value.Number()
+	return uint64(number)
+}
 
-func load(id uint64, program Object) {
-	Options, _ = program["options"].(Object)
+func load(id uint64, program Value) {
+	Options, _ = program.Get("options").Any().(Object)
 	table := []Object{}
 	for _, hook := range hooks {
 		spec := Object{"pattern": hook.pattern, "matcher": hook.matcher, "catches": hook.handler != nil}
@@ -154,21 +163,21 @@ func load(id uint64, program Object) {
 	send("return", id)
 }
 
-func start(id uint64, fields []any) *Run {
+func start(id uint64, fields []Value) *Run {
 	hook := hooks[number(fields[0])]
 	function := hook.run
 	if number(fields[1]) == handlerMode {
 		function = hook.handler
 	}
-	run := &Run{Context: fields[2].(Object), id: id, waits: map[uint64]chan reply{}}
+	run := &Run{Context: fields[2].Any().(Object), id: id, waits: map[uint64]chan reply{}}
 	lock.Lock()
 	defer lock.Unlock()
 	runs[id] = run
-	go run.perform(function, fields[3].(Object))
+	go run.perform(function, fields[3])
 	return run
 }
 
-func serve(kind, id uint64, fields []any) {
+func serve(kind, id uint64, fields []Value) {
 	lock.Lock()
 	run := runs[id]
 	lock.Unlock()
@@ -180,7 +189,7 @@ func serve(kind, id uint64, fields []any) {
 	case kindResolve:
 		run.fill(number(fields[0]), reply{value: fields[1]})
 	case kindReject:
-		text := func(key string) string { value, _ := fields[1].(Object)[key].(string); return value }
+		text := func(key string) string { value, _ := fields[1].Get(key).Text(); return value }
 		run.fill(number(fields[0]), reply{err: &Error{text("name"), text("message"), text("code"), 0}})
 	case kindAbort:
 		run.end("return", id)
@@ -199,11 +208,11 @@ func reserve(size uint32) unsafe.Pointer {
 //go:wasmexport modhost_step
 func step(size uint32) uint64 {
 	output = nil
-	parts := decode(input[:size]).([]any)
+	parts := slices.Collect(Value{data: string(input[:size])}.parts)
 	passed := false
 	switch kind, id, fields := number(parts[0]), number(parts[1]), parts[4:]; kind {
 	case kindLoad:
-		load(id, fields[0].(Object))
+		load(id, fields[0])
 	case kindStart:
 		run := start(id, fields)
 		run.advance(0)

@@ -3,74 +3,247 @@ package modhost
 import (
 	"bytes"
 	"io"
+	"iter"
+	"strings"
 
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-func encode(message ...any) ([]byte, error) {
-	var out bytes.Buffer
+// A Value is an event, a result or a part of one. It is kept as the msgpack that it came as, and
+// read in place: as maps, a large one would take fifty times the memory. What is missing is null.
+type Value struct {
+	data   string
+	nextID uint64 // That of the request that this answers, or 0.
+}
+
+// header gives the bytes of the first item's header and of its text, and how many items lie
+// directly inside it.
+func header(data string) (size, text, inside int) {
+	number := func(size int) (n int) {
+		for _, each := range []byte(data[1 : 1+size]) {
+			n = n<<8 | int(each)
+		}
+		return n
+	}
+	switch code := data[0]; {
+	case msgpcode.IsFixedString(code):
+		return 1, int(code & msgpcode.FixedStrMask), 0
+	case msgpcode.IsFixedMap(code):
+		return 1, 0, 2 * int(code&msgpcode.FixedMapMask)
+	case msgpcode.IsFixedArray(code):
+		return 1, 0, int(code & msgpcode.FixedArrayMask)
+	case msgpcode.IsString(code):
+		width := 1 << (code - msgpcode.Str8)
+		return 1 + width, number(width), 0
+	case code == msgpcode.Array16, code == msgpcode.Array32:
+		width := 2 << (code - msgpcode.Array16)
+		return 1 + width, 0, number(width)
+	case code == msgpcode.Map16, code == msgpcode.Map32:
+		width := 2 << (code - msgpcode.Map16)
+		return 1 + width, 0, 2 * number(width)
+	case code >= msgpcode.Float && code <= msgpcode.Int64:
+		return 1 + 1<<(code&3), 0, 0
+	}
+	return 1, 0, 0
+}
+
+// parts gives an array's items, or an object's keys and values in turn.
+func (v Value) parts(yield func(Value) bool) {
+	size, _, left := header(v.data)
+	for rest := v.data[size:]; left > 0; left-- {
+		end := len(rest)
+		if left > 1 {
+			end = 0
+			for pending := 1; pending > 0; pending-- {
+				size, text, inside := header(rest[end:])
+				end, pending = end+size+text, pending+inside
+			}
+		}
+		if !yield(Value{data: rest[:end]}) {
+			return
+		}
+		rest = rest[end:]
+	}
+}
+
+func (v Value) code() byte {
+	if v.data == "" {
+		return msgpcode.Nil
+	}
+	return v.data[0]
+}
+
+func (v Value) IsNull() bool { return v.code() == msgpcode.Nil }
+
+func (v Value) IsArray() bool {
+	code := v.code()
+	return msgpcode.IsFixedArray(code) || code == msgpcode.Array16 || code == msgpcode.Array32
+}
+
+func (v Value) IsObject() bool {
+	code := v.code()
+	return msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32
+}
+
+// IsTrue says whether it is the boolean true.
+func (v Value) IsTrue() bool { return v.code() == msgpcode.True }
+
+// Text gives a string, and whether it is one.
+func (v Value) Text() (string, bool) {
+	if !msgpcode.IsString(v.code()) {
+		return "", false
+	}
+	size, _, _ := header(v.data)
+	return v.data[size:], true
+}
+
+// Number gives any number, and whether it is one.
+func (v Value) Number() (float64, bool) {
+	if code := v.code(); msgpcode.IsFixedNum(code) {
+		return float64(int8(code)), true
+	}
+	var number float64
+	if v.IsNull() || v.Decode(&number) != nil {
+		return 0, false
+	}
+	return number, true
+}
+
+// Get gives the field of an object, then that field's field, and so on.
+func (v Value) Get(keys ...string) Value {
+	if len(keys) == 0 {
+		return v
+	}
+	for key, field := range v.Entries() {
+		if key == keys[0] {
+			return field.Get(keys[1:]...)
+		}
+	}
+	return Value{}
+}
+
+// Items gives an array's items.
+func (v Value) Items() iter.Seq[Value] {
+	return func(yield func(Value) bool) {
+		if v.IsArray() {
+			v.parts(yield)
+		}
+	}
+}
+
+// Entries gives an object's keys and values.
+func (v Value) Entries() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		if !v.IsObject() {
+			return
+		}
+		key, hasKey := "", false
+		for part := range v.parts {
+			if hasKey = !hasKey; hasKey {
+				key, _ = part.Text()
+			} else if !yield(key, part) {
+				return
+			}
+		}
+	}
+}
+
+// Any decodes all of it, as encoding/json would: to nil, bool, float64, string, []any and Object.
+func (v Value) Any() any {
+	if text, ok := v.Text(); ok {
+		return text
+	}
+	switch {
+	case v.IsArray():
+		items := []any{}
+		for item := range v.Items() {
+			items = append(items, item.Any())
+		}
+		return items
+	case v.IsObject():
+		object := Object{}
+		for key, field := range v.Entries() {
+			object[key] = field.Any()
+		}
+		return object
+	case v.IsNull():
+		return nil
+	}
+	if number, ok := v.Number(); ok {
+		return number
+	}
+	return v.IsTrue()
+}
+
+// Decode fills a struct of your own, by its `json` tags.
+func (v Value) Decode(target any) error {
+	decoder := msgpack.GetDecoder()
+	defer msgpack.PutDecoder(decoder)
+	decoder.Reset(strings.NewReader(v.encoded()))
+	decoder.SetCustomStructTag("json")
+	return decoder.Decode(target)
+}
+
+// With gives a copy of an object, with this field set. It panics if the value cannot be encoded.
+func (v Value) With(key string, value any) Value {
+	fields, isSet := []any{}, false
+	for name, field := range v.Entries() {
+		if name == key {
+			fields, isSet = append(fields, name, value), true
+		} else {
+			fields = append(fields, name, field)
+		}
+	}
+	if !isSet {
+		fields = append(fields, key, value)
+	}
+	var out strings.Builder
+	out.Grow(len(v.data) + 256)
+	check(write(&out, func(encoder *msgpack.Encoder) error {
+		check(encoder.EncodeMapLen(len(fields) / 2))
+		return encoder.EncodeMulti(fields...)
+	}))
+	return Value{data: out.String()}
+}
+
+// EncodeMsgpack lets a Value be a part of anything that the mod sends.
+func (v Value) EncodeMsgpack(encoder *msgpack.Encoder) error {
+	_, err := io.WriteString(encoder.Writer(), v.encoded())
+	return err
+}
+
+func (v Value) encoded() string {
+	if v.data == "" {
+		return "\xc0"
+	}
+	return v.data
+}
+
+func write(out io.Writer, content func(*msgpack.Encoder) error) error {
 	encoder := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(encoder)
-	encoder.Reset(&out)
+	encoder.Reset(out)
 	encoder.SetCustomStructTag("json")
 	encoder.SetSortMapKeys(true)
 	encoder.UseCompactInts(true)
 	encoder.UseCompactFloats(true)
-	err := encoder.Encode(message)
+	return content(encoder)
+}
+
+func encode(message ...any) ([]byte, error) {
+	var out bytes.Buffer
+	err := write(&out, func(encoder *msgpack.Encoder) error { return encoder.Encode(message) })
 	return out.Bytes(), err
 }
 
-// The library's own decoding gives each width of number another type, which a guard's type
-// assertion would miss, and needs several times a long string's size to read it.
-type decoder struct {
-	*msgpack.Decoder
-	data   []byte
-	reader *bytes.Reader
-}
-
-func decode(data []byte) any {
-	reader := bytes.NewReader(data)
-	d := decoder{msgpack.GetDecoder(), data, reader}
-	defer msgpack.PutDecoder(d.Decoder)
-	d.Reset(reader)
-	return d.value()
-}
-
-func (d decoder) value() any {
-	switch code := must(d.PeekCode()); {
-	case msgpcode.IsString(code):
-		return d.text()
-	case msgpcode.IsFixedArray(code), code == msgpcode.Array16, code == msgpcode.Array32:
-		items := make([]any, must(d.DecodeArrayLen()))
-		for index := range items {
-			items[index] = d.value()
-		}
-		return items
-	case msgpcode.IsFixedMap(code), code == msgpcode.Map16, code == msgpcode.Map32:
-		count := must(d.DecodeMapLen())
-		object := make(Object, count)
-		for range count {
-			key := d.text()
-			object[key] = d.value()
-		}
-		return object
-	case code == msgpcode.Nil, code == msgpcode.True, code == msgpcode.False:
-		return must(d.DecodeInterface())
-	default:
-		return must(d.DecodeFloat64())
-	}
-}
-
-func (d decoder) text() string {
-	size := int64(must(d.DecodeBytesLen()))
-	end := must(d.reader.Seek(size, io.SeekCurrent))
-	return string(d.data[end-size : end])
-}
-
-func must[T any](value T, err error) T {
+func check(err error) {
 	if err != nil {
 		panic(err)
 	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
 	return value
 }

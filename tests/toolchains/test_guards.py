@@ -65,6 +65,16 @@ async def test_it_reads_results_up_to_the_largest(mod, call):
         assert result["result"] is text or result["result"] == text
 
 
+@each_sdk
+async def test_it_decodes_only_what_it_reads(mod, call):
+    rows = [{"id": n - 99, "name": "x" * (n % 3)} for n in range(160_000)]
+    source = {"from": ["users"], "hints": rows}
+    assert await call("Query", {"rows": rows}, **source) == {"result": {"rows": rows}}
+    refused = await call("Query", {"rows": [*rows, {"name": "root"}]}, **source)
+    assert refused == {"deny": 'Not from "users".'}
+    assert await call("Write", "written", rows=rows) == {"result": "written"}
+
+
 @each_language
 async def test_an_error_of_the_tool_reaches_its_caller(mod, session):
     async def core(e):
@@ -101,6 +111,8 @@ async def test_a_rewrite_keeps_every_value(mod, call, tool):
     value = {
         "z": [None, True, -1, 200, -(2**53) + 1, 0.1, 1e300, "é\0😀", "", [], {}],
         "": {"a": 1},
+        "widths": [-200, 70_000, -70_000, 2**40, "x" * 40, "x" * 300, [0] * 20, "y" * 70_000],
+        "keys": dict.fromkeys("abcdefghijklmnopq", False),
     }
     e = (await call(tool, value=value))["result"]
     assert (e["value"], e["checked"]) == (value, True)

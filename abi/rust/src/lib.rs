@@ -1,13 +1,13 @@
 //! Write a mod in Rust. Build it as a `cdylib`, for `wasm32-unknown-unknown`.
 //!
 //! ```ignore
-//! use modhost::{deny, Api, Next, Outcome, Value};
+//! use modhost::{deny, Api, Data, Next, Outcome};
 //!
 //! modhost::hooks! {
 //!     on "tool.call" {"tool": "Bash"} => guard;
 //! }
 //!
-//! async fn guard(_api: Api, e: Value, next: Next) -> Outcome {
+//! async fn guard(_api: Api, e: Data, next: Next) -> Outcome {
 //!     match e["command"].as_str() {
 //!         Some(command) if command.contains("sudo") => deny("Run it without sudo."),
 //!         _ => next.pass(),
@@ -19,9 +19,10 @@ use std::fmt::{self, Display};
 use std::panic::Location;
 use std::rc::Rc;
 
-use serde::Serialize;
+pub use data::{Data, View};
 pub use serde_json::{self, json, Value};
 
+mod data;
 #[doc(hidden)]
 pub mod pump;
 
@@ -32,14 +33,14 @@ pub type Outcome = Result<Answer, Error>;
 pub struct Answer(Ending);
 
 enum Ending {
-    Result(Value),
+    Result(Data),
     Pass,
-    Rewrite(Value),
+    Rewrite(Data),
 }
 
-/// End the hook with this result.
-pub fn answer(result: Value) -> Outcome {
-    Ok(Answer(Ending::Result(result)))
+/// End the hook with this result: a [`Value`], or [`Data`] such as that of [`Next::run`].
+pub fn answer(result: impl Into<Data>) -> Outcome {
+    Ok(Answer(Ending::Result(result.into())))
 }
 
 /// End the hook with `{"deny": why}`.
@@ -93,8 +94,9 @@ pub struct Api {
 
 impl Api {
     /// `api.call("store.set", json!(["key", 1])).await?`. The name must be declared in `"calls"`.
-    pub async fn call(self, name: &str, arguments: Value) -> Result<Value, Error> {
-        pump::ask(|id| ("call", self.run, id, name, arguments)).1.await
+    pub async fn call(self, name: &str, arguments: impl Into<Data>) -> Result<Data, Error> {
+        let (_, reply) = pump::ask(|id| ("call", self.run, id, name), Some(arguments.into()));
+        reply.await
     }
 
     /// The options that the mod was loaded with.
@@ -117,23 +119,27 @@ impl Next {
     }
 
     /// The same, with another event.
-    pub fn rewrite(&self, e: Value) -> Outcome {
-        Ok(Answer(Ending::Rewrite(e)))
+    pub fn rewrite(&self, e: impl Into<Data>) -> Outcome {
+        Ok(Answer(Ending::Rewrite(e.into())))
     }
 
     /// Pass the event on, and wait for the result.
-    pub async fn run(&self) -> Result<Value, Error> {
-        self.wait(|id| ("next", self.run, id)).await
+    pub async fn run(&self) -> Result<Data, Error> {
+        self.wait(None).await
     }
 
     /// The same, with another event.
-    pub async fn run_with(&self, e: &Value) -> Result<Value, Error> {
-        self.wait(|id| ("next", self.run, id, (), e)).await
+    pub async fn run_with(&self, e: impl Into<Data>) -> Result<Data, Error> {
+        self.wait(Some(e.into())).await
     }
 
-    async fn wait<M: Serialize>(&self, message: impl FnOnce(u64) -> M) -> Result<Value, Error> {
-        let (id, reply) = pump::ask(message);
-        reply.await.map_err(|error| Error { rejected_next: id, ..error })
+    async fn wait(&self, e: Option<Data>) -> Result<Data, Error> {
+        let (id, reply) = pump::ask(|id| ("next", self.run, id, ()), e);
+        pump::note_next(self.run, id);
+        match reply.await {
+            Ok(result) => Ok(Data { next_id: id, ..result }),
+            Err(error) => Err(Error { rejected_next: id, ..error }),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use serde::Serialize;
 
-use crate::{Answer, Api, Ending, Error, Next, Outcome, Value};
+use crate::{Answer, Api, Data, Ending, Error, Next, Outcome, Value, View};
 
 const START: u64 = 0;
 const RESOLVE: u64 = 1;
@@ -22,7 +22,7 @@ const HANDLER_MODE: u64 = 2;
 const EMPTY_ARRAY: [u8; 5] = [0xdd, 0, 0, 0, 0]; // Wide, so that its count can be filled in last.
 
 type Run = Pin<Box<dyn Future<Output = Outcome>>>;
-pub type Hook = fn(Api, Value, Next) -> Run;
+pub type Hook = fn(Api, Data, Next) -> Run;
 
 #[derive(Default)]
 struct State {
@@ -31,6 +31,7 @@ struct State {
     messages: u32,
     options: Rc<Value>,
     runs: BTreeMap<u64, Run>,
+    latest_next: BTreeMap<u64, u64>, // Its id, by run.
     last_id: u64,
     replies: BTreeMap<u64, Slot>,
     woken: Vec<u64>,
@@ -38,7 +39,7 @@ struct State {
 
 enum Slot {
     Waiting(Option<Waker>),
-    Filled(Result<Value, Error>),
+    Filled(Result<Data, Error>),
 }
 
 thread_local!(static STATE: RefCell<State> = RefCell::default());
@@ -51,28 +52,42 @@ pub(crate) fn options() -> Rc<Value> {
     state(|state| state.options.clone())
 }
 
+pub(crate) fn note_next(run: u64, id: u64) {
+    state(|state| state.latest_next.insert(run, id));
+}
+
 fn send(message: impl Serialize) {
+    send_with(message, None)
+}
+
+/// `message` is a short tuple, and `last` is one more field for it.
+fn send_with(message: impl Serialize, last: Option<&Data>) {
     state(|state| {
+        let start = state.output.len();
         rmp_serde::encode::write(&mut state.output, &message).expect("a message is JSON");
+        if let Some(last) = last {
+            state.output[start] += 1;
+            state.output.extend_from_slice(&last.bytes);
+        }
         state.messages += 1;
     })
 }
 
 /// Send a message that has an id, and give that id and the future of its reply.
-pub(crate) fn ask<M: Serialize>(message: impl FnOnce(u64) -> M) -> (u64, Reply) {
+pub(crate) fn ask<M: Serialize>(head: impl FnOnce(u64) -> M, last: Option<Data>) -> (u64, Reply) {
     let id = state(|state| {
         state.last_id += 1;
         state.replies.insert(state.last_id, Slot::Waiting(None));
         state.last_id
     });
-    send(message(id));
+    send_with(head(id), last.as_ref());
     (id, Reply(id))
 }
 
 pub(crate) struct Reply(u64);
 
 impl Future for Reply {
-    type Output = Result<Value, Error>;
+    type Output = Result<Data, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
         state(|state| match state.replies.remove(&self.0) {
@@ -93,7 +108,7 @@ impl Drop for Reply {
     }
 }
 
-fn fill(id: u64, result: Result<Value, Error>) {
+fn fill(id: u64, result: Result<Data, Error>) {
     let before = state(|state| Some(replace(state.replies.get_mut(&id)?, Slot::Filled(result))));
     if let Some(Slot::Waiting(Some(waker))) = before {
         waker.wake();
@@ -115,20 +130,26 @@ fn poll(run: u64, mut future: Run) -> bool {
         state(|state| state.runs.insert(run, future));
         return false;
     };
+    let latest_next = state(|state| state.latest_next.remove(&run));
     match &outcome {
-        Ok(Answer(Ending::Result(result))) => send(("return", run, result)),
+        Ok(Answer(Ending::Result(it))) if latest_next == Some(it.next_id) => send(("relay", run)),
+        Ok(Answer(Ending::Result(result))) => send_with(("return", run), Some(result)),
         Ok(Answer(Ending::Pass)) => send(("tail", run)),
-        Ok(Answer(Ending::Rewrite(e))) => send(("tail", run, e)),
+        Ok(Answer(Ending::Rewrite(e))) => send_with(("tail", run), Some(e)),
         Err(e) => send(("throw", run, &e.name, &e.message, &e.place, e.rejected_next)),
     }
     matches!(outcome, Ok(Answer(Ending::Pass)))
 }
 
-fn number(value: &Value) -> u64 {
-    value.as_u64().expect("the host sends a number here")
+fn number(value: &View) -> u64 {
+    value.as_i64().expect("the host sends a number here") as u64
 }
 
-fn rejection(error: &Value) -> Error {
+fn decoded(value: &View) -> Value {
+    value.parse().expect("the host sends JSON")
+}
+
+fn rejection(error: &View) -> Error {
     let text = |key: &str| error[key].as_str().unwrap_or("").to_owned();
     let (name, message, code) = (text("name"), text("message"), text("code"));
     Error { name, message, code, place: String::new(), rejected_next: 0 }
@@ -147,28 +168,31 @@ pub fn reserve(size: usize) -> *mut u8 {
 
 /// Each of `hooks` is a hook, and then its catch handler if it has one.
 pub fn step(size: usize, hooks: &[&[Hook]]) -> u64 {
-    let mut step: Vec<Value> = state(|state| {
+    let input = state(|state| {
         state.messages = 0;
         state.output.clear();
         state.output.extend(EMPTY_ARRAY);
-        rmp_serde::from_slice(&state.input[..size]).expect("the host sends msgpack")
+        take(&mut state.input)
     });
-    let (kind, run, mut passed) = (number(&step[0]), number(&step[1]), false);
-    match (kind, &mut step[4..]) {
-        (START, [hook, mode, context, e]) => {
+    let step: Vec<&View> = View::new(&input[..size]).items().collect();
+    let (kind, run, mut passed) = (number(step[0]), number(step[1]), false);
+    match (kind, &step[4..]) {
+        (START, &[hook, mode, context, e]) => {
             let hook = hooks[number(hook) as usize][usize::from(number(mode) == HANDLER_MODE)];
-            passed = poll(run, hook(Api { run }, take(e), Next { run, context: take(context) }));
+            let next = Next { run, context: decoded(context) };
+            passed = poll(run, hook(Api { run }, e.into(), next));
         }
-        (RESOLVE, [id, value, ..]) => fill(number(id), Ok(take(value))),
-        (REJECT, [id, error, ..]) => fill(number(id), Err(rejection(error))),
+        (RESOLVE, &[id, value, ..]) => fill(number(id), Ok(value.into())),
+        (REJECT, &[id, error, ..]) => fill(number(id), Err(rejection(error))),
         (ABORT, _) => {
+            state(|state| state.latest_next.remove(&run));
             if state(|state| state.runs.remove(&run)).is_some() {
                 send(("return", run));
             }
         }
-        (LOAD, [program]) => {
+        (LOAD, &[program]) => {
             std::panic::set_hook(Box::new(|panic| write_line(2, panic.to_string())));
-            state(|state| state.options = Rc::new(program["options"].take()));
+            state(|state| state.options = Rc::new(decoded(&program["options"])));
             send(("return", run));
         }
         _ => {}
@@ -179,6 +203,7 @@ pub fn step(size: usize, hooks: &[&[Hook]]) -> u64 {
         }
     }
     state(|state| {
+        state.input = input;
         state.output[1..EMPTY_ARRAY.len()].copy_from_slice(&state.messages.to_be_bytes());
         let reply: &[u8] = if passed && state.messages == 1 { b"p" } else { &state.output };
         (reply.as_ptr() as u64) << 32 | reply.len() as u64

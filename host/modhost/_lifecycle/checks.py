@@ -110,7 +110,10 @@ def registration_faults(
         if hook.pattern == "engine.create" and hook.catches:
             yield f"{call} cannot have a .catch"
         if hook.pattern == "turn.step" and not hook.generator:
-            yield f"{call} streams, so its hook must be an async generator"
+            yield (
+                f"{call} streams, so its hook must be an async generator "
+                "(the Rust, Go and C SDKs have none; write it in Python or TypeScript)"
+            )
         if (
             hook.pattern.startswith("telemetry.")
             and tier < BUILTIN

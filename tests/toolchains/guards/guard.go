@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"maps"
 	"regexp"
 	"strings"
 	"sync"
@@ -23,10 +22,11 @@ func init() {
 	modhost.On("tool.call", modhost.Object{"tool": "Bash"}, guard)
 	modhost.On("tool.call", modhost.Object{"tool": "Refund"}, refund).Catch(failed)
 	modhost.On("tool.call", modhost.Object{"tool": []string{"Read", "Write"}}, mark)
+	modhost.On("tool.call", modhost.Object{"tool": "Query"}, inspect)
 }
 
-func guard(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
-	command := e["command"].(string)
+func guard(run *modhost.Run, e modhost.Value) (any, error) {
+	command, _ := e.Get("command").Text()
 	if command == "" {
 		panic("a command is needed")
 	}
@@ -42,13 +42,12 @@ func guard(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, _ := result["result"].(string)
-	result["context"] = []string{fmt.Sprintf("%d lines", strings.Count(text, "\n"))}
-	return result, nil
+	text, _ := result.Get("result").Text()
+	return result.With("context", []string{fmt.Sprintf("%d lines", strings.Count(text, "\n"))}), nil
 }
 
-func refund(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
-	amount, ok := e["amount"].(float64)
+func refund(run *modhost.Run, e modhost.Value) (any, error) {
+	amount, ok := e.Get("amount").Number()
 	if !ok {
 		return nil, errors.New("the amount is no number")
 	}
@@ -59,7 +58,7 @@ func refund(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	paid, _ := stored.(float64)
+	paid, _ := stored.Number()
 	if paid+amount > modhost.Options["cap"].(float64) {
 		return modhost.Object{"deny": "Over the cap."}, nil
 	}
@@ -69,17 +68,33 @@ func refund(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
 	return run.Pass()
 }
 
-func failed(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
+func failed(run *modhost.Run, e modhost.Value) (any, error) {
 	return modhost.Object{"deny": run.Context["error"].(modhost.Object)["message"]}, nil
 }
 
-func mark(run *modhost.Run, e modhost.Object) (modhost.Object, error) {
-	marked := maps.Clone(e)
-	marked["checked"] = true
-	if e["tool"] == "Read" {
+func inspect(run *modhost.Run, e modhost.Value) (any, error) {
+	var arguments struct {
+		From []string `json:"from"`
+	}
+	if err := e.Decode(&arguments); err != nil {
+		return nil, err
+	}
+	result, err := run.Next()
+	for row := range result.Get("result", "rows").Items() {
+		if name, _ := row.Get("name").Text(); name == "root" {
+			return modhost.Object{"deny": fmt.Sprintf("Not from %q.", arguments.From[0])}, nil
+		}
+	}
+	return result, err
+}
+
+func mark(run *modhost.Run, e modhost.Value) (any, error) {
+	if tool, _ := e.Get("tool").Text(); tool == "Read" {
+		marked := e.Any().(modhost.Object)
+		marked["checked"] = true
 		return run.NextWith(marked)
 	}
-	return run.Rewrite(marked)
+	return run.Rewrite(e.With("checked", true))
 }
 
 func main() {}
