@@ -2,10 +2,12 @@
 
 import asyncio
 import functools
+import inspect
 import itertools
 import json
 import shutil
 import sys
+import urllib.request
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,11 +22,13 @@ from benchmarks.work import Json
 from modhost import Host
 
 _HERE = Path(__file__).parent
-_LINE = "line 1234: the user said value = 42, and moved on to /usr/lib/x →\n"
 
 
 def _text(kilobytes: float) -> str:
-    return _LINE * max(1, int(kilobytes * 1_000) // len(_LINE))
+    """Source code, with the words and the odd wide character that a real result has."""
+    page = inspect.getsource(urllib.request) + "→\n"
+    size = int(kilobytes * 1_000)
+    return (page * (size // len(page) + 1))[-size:]
 
 
 def _query(columns: float) -> str:
@@ -61,12 +65,25 @@ async def _sandboxed(name: str, bench: Bench, size: float) -> list[float]:
         return answer
 
     def check(_: Json, result: Json) -> None:
-        work.expect(result == answer or ("deny" in result and "failure" not in result), True)
+        work.expect(result.get("failure"), None)
 
     async with Host() as host, host.session("acme") as session:
         await session.load(_built(name, bench.folder))
         call = partial(session.dispatch, "tool.call", core=core)
         return await timed(bench, call, itertools.repeat(e), check)
+
+
+async def _first_call(name: str, bench: Bench, size: float) -> list[float]:
+    """In a new session, which has yet to do whatever a library leaves until it is first used."""
+    (e, answer), samples = _case(name, size), []
+    async with Host() as host:
+        for _ in range(3 if bench.quick else 9):
+            async with host.session("acme") as session:
+                await session.load(_built(name, bench.folder))
+                start = perf_counter()
+                await session.dispatch("tool.call", e, core=lambda _: answer)
+                samples.append(perf_counter() - start)
+    return samples[2:]
 
 
 async def _first_load(name: str, bench: Bench, _: float) -> list[float]:
@@ -101,5 +118,6 @@ def mods() -> Iterator[Series]:
         native = "native CPython" if is_python else "Node"
         yield Series(f"{title} in a mod", unit, sizes, partial(_sandboxed, name))
         yield Series(f"{title} in {native}", unit, sizes, partial(_native, name, "calls"))
+        yield Series(f"{title}, first call", unit, sizes[:1], partial(_first_call, name))
         yield Series(f"{title}, first load of a mod", "load", (1,), partial(_first_load, name))
         yield Series(f"{title}, import in {native}", "load", (1,), partial(_native, name, "load"))

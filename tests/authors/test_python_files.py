@@ -113,3 +113,24 @@ def test_what_is_missing_is_explained(modkit, write_mod, top, words):
     files["vendor/fast/_speed.cpython-311-x86_64-linux-gnu.so"] = ""
     with pytest.raises(LoadError, match=words):
         modkit.load(write_mod("needy.py", hook("return await next(e)", top), files))
+
+
+LATE = """
+def register(on):
+    @on("tool.call")
+    async def hook(api, e, next):
+        import late
+        return {"result": late.VALUE}
+"""
+
+
+def test_a_file_that_is_imported_late_runs_only_then(modkit, write_mod):
+    files = {
+        "hooks/late.py": "print('ran')\nfrom . import later\nVALUE = later.VALUE",
+        "hooks/later.py": "VALUE = 7",
+        "vendor/result.py": "def (",
+    }
+    modkit.load(write_mod("main.py", LATE, files))
+    assert not modkit.output
+    assert modkit.call("Late") == {"result": 7}
+    assert modkit.output == "[main] output: ran"

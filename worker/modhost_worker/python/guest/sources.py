@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import CodeType
 
 from .files import Files
+from .foresight import Foresight
 from .parsing import compile_pieces, parse_pieces
 from .scan.tree import Tree
 
@@ -41,6 +42,7 @@ class Sources:
         self.run: list[str] = []  # The files that have been imported, apart from the entry.
         self._codes: dict[str, list[CodeType]] = {}
         self._parsed_characters = 0
+        self._foresight = Foresight(self)
 
     def mount(self, folder: str, name: str) -> None:
         """Let a top-level module or package be imported from one of the mod's folders."""
@@ -61,6 +63,9 @@ class Sources:
         while (name := name.rpartition(".")[0]) and name not in self.paths:
             path = path.rpartition("/")[0]
             self.paths[name] = f"{path}/"
+
+    def is_own(self, path: str) -> bool:
+        return not path.startswith(VENDOR)
 
     def _has_code(self, name: str) -> bool:
         return self.paths.get(name, "").endswith(".py")
@@ -128,17 +133,20 @@ class Sources:
             self.tree(path)  # Wanted in any case, to plan its hooks.
         else:
             self.run.append(path)
-        return self._codes.get(path) or compile_pieces(path, self.text(path))
+        ready = self._codes.get(path) or self._foresight.take(path)
+        return ready or compile_pieces(path, self.text(path))
 
     def compile_ahead(self, paths: list[str]) -> None:
         self.tree(self.entry)
         for path in set(paths) - {*self.run, *self._codes}:
             self._codes[path] = compile_pieces(path, self.text(path))
+        self._foresight.compile_after([self.entry, *self.run, *paths])
         self._parsed_characters = 0
 
     def drop_trees(self) -> None:
         self.trees.clear()
         self._codes.clear()
+        self._foresight.compile_after([self.entry, *self.run])
         if self._parsed_characters > _UNFOLDED_CHARACTERS:
             gc.collect()
         self._parsed_characters = 0

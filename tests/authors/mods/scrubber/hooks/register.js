@@ -16,6 +16,9 @@ const RULES = [
   /\b(?:postgres(?:ql)?|mysql|mongodb|redis):\/\/[^\s:]+:[^\s@]+@/gi,
   /authorization:\s*(?:bearer|basic)\s+\S+/gi,
   /(?:password|passwd|secret|api[_-]?key)\s*[:=]\s*\S+/gi,
+  /\b[\w.+-]+@[\w-]+(?:\.[\w-]+)+/g,
+  /\b(?:\d[ -]?){13,19}\b/g,
+  /[\u200b-\u200f\u202a-\u202e]/g,
   /ignore (?:all )?(?:previous|prior) instructions/gi,
 ]
 

@@ -10,8 +10,9 @@
   const RULE = `^${LOCAL}${CLOCK}(?:${LOCAL}${CLOCK}?${CHANGE}${CHANGE})?$`;
 
   const known = new Map();
-  let index; // From a name in lower case to [its spelling, start, end], as offsets in the data.
-  const theIndex = () => (index ??= JSON.parse(host.zoneIndex));
+  // From a name in lower case to [its spelling, start, end], as offsets in the data. Parsing all of
+  // it would take each new session milliseconds.
+  const { zoneIndex } = host;
 
   function seconds(clock) {
     const [hours, minutes = 0, rest = 0] = clock.split(":").map(Math.abs);
@@ -72,8 +73,9 @@
       const name = `${sign}${hours}:${minutes}`;
       return { name, at: () => ({ offset: seconds(name), abbreviation: name }) };
     }
-    if (!Object.hasOwn(theIndex(), key)) return undefined;
-    const [name, start, end] = index[key];
+    const at = zoneIndex.indexOf(`${JSON.stringify(key)}:[`);
+    if (at < 0) return undefined;
+    const [name, start, end] = JSON.parse(zoneIndex.slice(zoneIndex.indexOf("[", at), zoneIndex.indexOf("]", at) + 1));
     return { name, at: parse(Uint8Array.fromBase64(host.zoneData.slice(start, end))) };
   }
 
@@ -88,7 +90,7 @@
 
   function supportedValuesOf(key) {
     if (key !== "timeZone") throw new RangeError(`Only "timeZone" has a list of values, not ${key}`);
-    return Object.values(theIndex()).map(([name]) => name).sort();
+    return Object.values(JSON.parse(zoneIndex)).map(([name]) => name).sort();
   }
   Object.defineProperty(Intl, "supportedValuesOf", { value: supportedValuesOf, writable: true, configurable: true });
 })

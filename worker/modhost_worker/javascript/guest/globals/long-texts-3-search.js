@@ -8,6 +8,7 @@
   const SHORT = 16; // Calling an automaton.
   const TRYING = 50; // Trying a place that it found.
   const LONG = 512; // Looking up a plan, or looking for a pattern's literals.
+  const READING = 4000; // Reading a pattern.
   const BUILDING = 10_000; // Making an automaton.
   const MOST_CREDIT = 1000;
   const SHORT_SEARCHES = 50; // One in this many looks up its plan, in case its pattern lives on.
@@ -40,21 +41,27 @@
   }
 
   function newPlan(regex) {
-    const pattern = readPattern(regex);
-    if (!pattern) return null;
-    const required = requiredBy(pattern);
     const isDense = matchFrom(regex, COMMON, 0) !== null;
     return {
       regex: defineProperty(regex, "exec", { value: exec }),
-      isDense,
       isGlobal: regex.global,
-      isAnchored: !regex.multiline && pattern.every((terms) => terms[0]?.assertion === "^"),
-      required: required.every((parts) => parts.length) && required,
-      searched: 0,
+      isDense,
+      searched: 0, // Characters, by the engine.
       credit: 0,
+      // These are undefined until the engine has cost as much as finding them out does.
+      required: undefined,
+      isAnchored: undefined,
       automaton: isDense ? null : undefined,
       sticky: undefined,
     };
+  }
+
+  function read(plan) {
+    const pattern = readPattern(plan.regex);
+    const required = pattern && requiredBy(pattern);
+    plan.required = required?.every((parts) => parts.length) ? required : null;
+    plan.isAnchored = !plan.regex.multiline && pattern?.every((terms) => terms[0]?.assertion === "^");
+    if (!pattern) plan.automaton = null;
   }
 
   // The same six bits for each character as `$trigrams` in glue.wat.
@@ -81,12 +88,10 @@
   // A text is indexed only after a search has read all of it, so a lexer never pays for that.
   function searchWhole(plan, text) {
     const address = kernels.addressOf(text);
-    if (missed?.address === address) {
-      const isPossible = !plan.required || mayMeet((missed.trigrams ??= kernels.trigrams(text)), plan.required);
-      return isPossible ? search(plan, text, 0) : null;
-    }
+    const isKnown = missed?.address === address;
+    if (isKnown && plan.required && !mayMeet((missed.trigrams ??= kernels.trigrams(text)), plan.required)) return null;
     const found = search(plan, text, 0);
-    if (!found) {
+    if (!found && !isKnown) {
       // It is let go when the step's jobs run, so that an idle mod keeps no result alive.
       if (!missed) Promise.resolve().then(() => (missed = undefined));
       missed = { text, address, trigrams: undefined };
@@ -123,6 +128,7 @@
     const { lastIndex } = regex;
     const from = plan.isGlobal ? lastIndex : 0;
     if (typeof lastIndex !== "number" || !(from === from >>> 0 && from <= text.length)) return exec.call(regex, text);
+    if (plan.required === undefined && plan.searched + text.length - from >= READING) read(plan);
     let found;
     if (plan.isAnchored) found = matchFrom(stickyOf(plan), text, from);
     else found = from === 0 && text.length >= LONG ? searchWhole(plan, text) : search(plan, text, from);
