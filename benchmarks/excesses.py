@@ -1,6 +1,7 @@
 """A neighbour's worst latency, and the embedder's, beside the most that a tenant may ask for."""
 
 import asyncio
+import gc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -47,11 +48,12 @@ async def beside_each_excess(bench: Bench) -> tuple[str, Json]:
         # A process of its own, or memory that an earlier row freed would hide this one's growth.
         with ProcessPoolExecutor(1, get_context("spawn")) as child:
             found[name] = child.submit(_measure, kind, size or most, at_once).result()
-    header = ["A neighbour beside", "Median", "Worst", "Worst loop lag", "The embedder grew"]
+    header = ["A neighbour beside", "Median", "Worst", "Worst loop lag"]
+    header += ["Worst of either, but for full collections", "The embedder grew"]
     lines = [
         [
             name,
-            *(duration(each[key]) for key in ("median", "worst", "lag")),
+            *(duration(each[key]) for key in ("median", "worst", "lag", "own")),
             megabytes(each["grew"]),
         ]
         for name, each in found.items()
@@ -68,18 +70,29 @@ async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
     """The neighbour pauses between calls, and the most that a pause overruns is the loop's lag."""
     (path := folder / "neighbour.py").write_text(_NEIGHBOUR)
     me, events, samples, lag, peak = psutil.Process(), work.events(), [], 0.0, 0
+    own = 0.0
     async with Host(store=folder / "store.db") as host, host.session("neighbour") as session:
         await session.load(path)
         await session.dispatch("tool.call", next(events), work.core)
+        gc.collect()  # Or the imports would bring on a full collection at some random point.
         before = me.memory_info().rss
         noise = asyncio.ensure_future(Glutton(host, folder).indulge(kind, size, at_once))
         while not noise.done():
-            start = perf_counter()
+            collections, start = _full_collections(), perf_counter()
             answer = await session.dispatch("tool.call", e := next(events), work.core)
             samples.append((answered := perf_counter()) - start)
             await anyio.sleep(_PAUSE)
-            lag = max(lag, perf_counter() - answered - _PAUSE)
+            lag = max(lag, overrun := perf_counter() - answered - _PAUSE)
+            if collections == _full_collections():
+                own = max(own, samples[-1], overrun)
             work.check(e, answer)
             peak = max(peak, me.memory_info().rss - before)
         work.expect((noise.result(), host.status()["workers"][0]["strikes"]), (0, 0))
-    return {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag, "grew": peak}
+    found = {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag}
+    return found | {"own": own, "grew": peak}
+
+
+def _full_collections() -> int:
+    """Each stops the process for as long as Python takes to visit all of its objects."""
+    count: int = gc.get_stats()[-1]["collections"]
+    return count

@@ -55,7 +55,7 @@ class Limits:
     store_bytes: int = 4 * _MIB  # One mod's `$.store`.
     store_queue_bytes: int = 32 * _MIB  # One tenant's `$.store` calls that wait for the database.
     state_bytes: int = 4 * _MIB  # One mod's `$.state`.
-    tenant_state_bytes: int = 256 * _MIB  # `$.state`, variables and registrations of one tenant.
+    tenant_state_bytes: int = 256 * _MIB  # A tenant's `$.state` and the like; also its matchers.
 
     # Installed mods
     installed_mods: int = 32  # Ids of one tenant.

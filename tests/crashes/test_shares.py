@@ -10,7 +10,7 @@ import anyio
 import anyio.abc
 import pytest
 
-from modhost import Grants, Host, Limits
+from modhost import Grants, Host, Limits, LoadError
 from modhost._lifecycle import tenants
 from modhost._process import worker
 from modhost.chaos import kill_worker
@@ -246,3 +246,23 @@ async def test_whoever_is_active_comes_back_first_and_the_idle_follow(host, writ
     await kill_worker(host)
     assert await call(sessions[15]) == PASSED
     await until(lambda: all(person.questions == 2 for person in people))
+
+
+async def test_a_tenants_matchers_are_bounded_and_their_room_comes_back(write):
+    source = """
+        def register(on, options):
+            names = [f"{options['list']}-{number:015}" for number in range(900)]
+            on("tool.call", {"tool": names}, lambda api, e, next: {"deny": "listed"})
+    """
+    mod = write("listing.py", source)
+    async with Host(limits=Limits(tenant_state_bytes=1 << 20)) as host:
+        one, two, three = (host.session("acme") for _ in range(3))
+        await one.load(mod, options={"list": "a"})
+        await two.load(mod, options={"list": "b"})
+        with pytest.raises(LoadError, match="tenant_state_bytes"):
+            await three.load(mod, options={"list": "c"})
+        await host.session("globex").load(mod, options={"list": "c"})
+        await one.aclose()
+        await two.load(write("empty.py", "def register(on): pass"))  # The worker has caught up.
+        await three.load(mod, options={"list": "c"})
+        assert await call(three, f"c-{7:015}") == {"deny": "listed"}

@@ -77,9 +77,14 @@ class Scan(msgspec.Struct):
         ):
             if len(names) > (most := max(_MOST_NAMES, limits.registrations)):
                 return f"it names {len(names):,} {what}, and the most is {most:,}; split the mod"
-        if len(msgspec.json.encode(self)) > (most := max(_MOST_BYTES, limits.file_bytes)):
-            return f"its matchers and names are over {most:,} bytes together; shorten them"
-        return None
+        return size_fault(len(msgspec.json.encode(self)), limits)
+
+
+def size_fault(size: int, limits: Limits) -> str | None:
+    """Why a scan whose JSON has this many bytes is too large."""
+    if size > (most := max(_MOST_BYTES, limits.file_bytes)):
+        return f"its matchers and names are over {most:,} bytes together; shorten them"
+    return None
 
 
 class Declared(msgspec.Struct, forbid_unknown_fields=True, frozen=True, rename="camel"):

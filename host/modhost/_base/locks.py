@@ -1,8 +1,11 @@
-"""A lock for things of which there are very many."""
+"""Ways for tasks to take turns."""
 
 from collections import deque
 
 import anyio
+import anyio.lowlevel
+
+_STEPS_PER_TURN = 16
 
 
 class SmallLock:
@@ -14,6 +17,10 @@ class SmallLock:
     def __init__(self) -> None:
         self._held = False
         self._waiting: deque[anyio.Event] | None = None
+
+    @property
+    def held(self) -> bool:
+        return self._held
 
     async def __aenter__(self) -> None:
         if not self._held:
@@ -38,3 +45,23 @@ class SmallLock:
             self._waiting.popleft().set()
         else:
             self._held, self._waiting = False, None
+
+
+class Pacer:
+    """Lets the event loop run between short steps that wait for nothing, whether one task takes
+    thousands in a row or thousands of tasks take one each."""
+
+    __slots__ = ("_line", "_steps")
+
+    def __init__(self) -> None:
+        self._line = SmallLock()
+        self._steps = 0
+
+    def must_wait(self) -> bool:
+        """Counts a step. If this says so, await `wait` before taking it."""
+        self._steps += 1
+        return self._line.held or not self._steps % _STEPS_PER_TURN
+
+    async def wait(self) -> None:
+        async with self._line:
+            await anyio.lowlevel.checkpoint()

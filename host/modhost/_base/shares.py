@@ -20,6 +20,7 @@ _TENANT_THREADS = 32
 _HOST_THREADS = 32  # Kept back for the host's own work.
 _LOGGING_MODS = 16  # A tenant may log as much as this many mods at their full rate.
 _MOST_DESCRIPTORS = 4096
+_ENDINGS, _TENANT_ENDINGS = 512, 64
 
 
 class Pool:
@@ -93,6 +94,7 @@ class Pools:
         self.threads = Pool(MAX_THREADS - _HOST_THREADS)
         self.fetches = Pool(max(1, descriptors // 4))
         self.children = Pool(max(1, descriptors // 16))  # Each has three pipes and a pidfd.
+        self.endings = Pool(_ENDINGS)
 
 
 class Allowance:
@@ -141,6 +143,10 @@ class Share:
 
     def running_child(self) -> AbstractAsyncContextManager[None]:
         return self._pools.children.place(self.tenant, self._limits.tenant_processes)
+
+    def ending(self) -> AbstractAsyncContextManager[None]:
+        """Thousands of `session.end` hooks at once would share the worker until all timed out."""
+        return self._pools.endings.place(self.tenant, _TENANT_ENDINGS)
 
     async def in_thread(self, work: Callable[..., _Result], *arguments: object) -> _Result:
         """A thread counts against its tenant until it ends, even once nobody waits for it.

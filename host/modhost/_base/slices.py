@@ -1,6 +1,7 @@
-"""Decodes large values without holding up the event loop."""
+"""Does long work without holding up the event loop."""
 
-from time import monotonic_ns
+from collections.abc import Iterable, Iterator
+from time import monotonic_ns, sleep
 from typing import Any, TypeVar
 
 import anyio.lowlevel
@@ -11,6 +12,7 @@ from modhost_abi.wire import large
 _Result = TypeVar("_Result")
 
 _SLICE_NS = 2_000_000
+_THREAD_SLICE_NS = 500_000
 AT_ONCE_BYTES = 128 << 10  # Decoding this much takes a few milliseconds at worst.
 
 
@@ -38,3 +40,14 @@ async def in_turns(steps: large.Sliced[_Result]) -> _Result:
         if monotonic_ns() > end:
             await anyio.lowlevel.checkpoint()
             end = monotonic_ns() + _SLICE_NS
+
+
+def sharing_the_gil(items: Iterable[_Result]) -> Iterator[_Result]:
+    """For a long loop in a thread. Otherwise the event loop would wait 5 ms for the interpreter
+    after each of its system calls."""
+    end = monotonic_ns() + _THREAD_SLICE_NS
+    for item in items:
+        yield item
+        if monotonic_ns() > end:
+            sleep(1e-6)
+            end = monotonic_ns() + _THREAD_SLICE_NS

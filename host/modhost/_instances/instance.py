@@ -263,9 +263,9 @@ class Instance:
         if type(frame) is frames.Request:
             yield from self.calls.prepare(frame)
         elif type(frame) is frames.Registered:
-            table = self._table_of(frame)
-            frames.value_in(frame).remember(table)  # Tables are held weakly.
-            yield from table.reading()
+            if (table := self._table_of(frame)) is not None:
+                frames.value_in(frame).remember(table)  # Tables are held weakly.
+                yield from table.reading()
         else:
             yield from large.decoding(frames.value_in(frame))
 
@@ -294,12 +294,7 @@ class Instance:
         elif kind is frames.Logged:
             self.reporter.print(frame.text, frame.level)
         elif kind is frames.Registered:
-            hooks = self._table_of(frame)
-            list(hooks.reading())
-            if self._loading:
-                self.hooks = hooks
-            else:
-                self.owner.on_hooks(self, hooks)
+            self._take_hooks(self._table_of(frame))
         elif kind is frames.Loaded and self.template is not None:
             self.template.loaded_bytes = max(0, frame.bytes)
             self.template.cloneable |= frame.cloneable
@@ -307,7 +302,19 @@ class Instance:
             self._die(frame.failure)
             self.owner.on_death(self, frame.failure)
 
-    def _table_of(self, frame: frames.Registered) -> HookTable:
+    def _take_hooks(self, hooks: HookTable | None) -> None:
+        if hooks is None:
+            why = "the matchers of its tenant's mods are past Limits.tenant_state_bytes"
+            self._die(failure := Failure(self.name, "limit", why))
+            self.owner.on_death(self, failure)
+            return
+        list(hooks.reading())
+        if self._loading:
+            self.hooks = hooks
+        else:
+            self.owner.on_hooks(self, hooks)
+
+    def _table_of(self, frame: frames.Registered) -> HookTable | None:
         if self.process is None:
             return HookTable(text=Value(frame.hooks))
         return self.process.hook_tables.find(self.caller.tenant, frame.hooks)

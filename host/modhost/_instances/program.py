@@ -34,7 +34,7 @@ class Program:
     preparing: SmallLock = field(default_factory=SmallLock)
     # The latest tier and grants, and table of hooks, with which it passed the checks of a load.
     cleared_for: tuple[int, Grants] | None = None
-    cleared_hooks: object = None
+    cleared_hooks: Callable[[], object] | None = None  # A weak reference.
 
     @property
     def scan(self) -> Scan:

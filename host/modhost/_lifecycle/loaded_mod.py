@@ -6,20 +6,24 @@ from time import monotonic
 from typing import Protocol
 
 import anyio
+import msgspec
 
 from modhost._base.errors import CallError, LoadError, ModhostError
 from modhost._base.locks import SmallLock
 from modhost._base.log import log
 from modhost._base.records import Status
+from modhost._base.slices import in_turns
 from modhost._base.text import printable
 from modhost._dispatch.member import member_of
 from modhost._instances.accounts import Tally
 from modhost._instances.instance import Instance
 from modhost._instances.program import ModSpec
-from modhost._lifecycle.loading import Loader, refuse
+from modhost._lifecycle.loading import InstanceLoader, refuse
 from modhost._lifecycle.parts import Services, SessionParts
 from modhost._lifecycle.tenants import OVERRUNS_TO_CRASH, TenantState, recent
 from modhost._store import Space
+from modhost_abi.chain.hook_table import HookTable
+from modhost_abi.values import Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import Failure
@@ -45,7 +49,7 @@ class ModSession(Protocol):
     services: Services
     tenant: TenantState
     parts: SessionParts
-    loader: Loader
+    loader: InstanceLoader
 
     def check_open(self) -> None: ...
 
@@ -89,7 +93,7 @@ class LoadedMod:
         self.public: object = None  # What stands for it in the public API.
         self.watching: anyio.CancelScope | None = None  # Of its folder's watcher.
         self._session = session
-        self._hooks: Sequence[HookSpec] | None = None  # Stand in for an incomplete table.
+        self._hooks: HookTable | None = None  # Stand in for an incomplete table.
         self._successor = 0  # The number set aside for the instance that follows an overrun.
         self._swapping = SmallLock()
         self._restarts: Sequence[float] = ()
@@ -224,10 +228,11 @@ class LoadedMod:
                 if process.alive and self._is_current(dead):  # Otherwise the next revival does it.
                     self._crash_of_fresh_instance(error)
                 return
+            hooks = None if failure is None else self._hooks or await _possible_hooks(dead)
             if not self._is_current(dead):
                 instance.close()
                 return
-            self._install(instance, failure)
+            self._install(instance, failure, hooks)
             if failure is not None:
                 self._announce(str(failure), None)
 
@@ -326,14 +331,16 @@ class LoadedMod:
     def _swap_in(self, instance: Instance, *, forgives: bool = True) -> None:
         if forgives:
             self._session.tenant.forgive_overruns(instance.spec)
-        self._install(instance, None)
+        self._install(instance, None, None)
         self._move("reload", "")
         if (death := instance.death) is not None and self._is_on_live_worker():
             self.on_death(instance, death)  # It died while its writes were being committed.
 
-    def _install(self, instance: Instance, failure: Failure | None) -> None:
+    def _install(
+        self, instance: Instance, failure: Failure | None, hooks: HookTable | None
+    ) -> None:
         old, parts = self.instance, self._session.parts
-        self._hooks = None if failure is None else self._hooks or _possible_hooks(old)
+        self._hooks = hooks
         self.instance, self.failure, self._successor = instance, failure, 0
         parts.mod_order.put(member_of(instance, failure, self._hooks))
         self._name_successor(old)
@@ -383,11 +390,14 @@ class LoadedMod:
         self._session.on_change(self, reason, restart_in_ms)
 
 
-def _possible_hooks(earlier: Instance) -> list[HookSpec]:
+async def _possible_hooks(earlier: Instance) -> HookTable:
     """A start that fails may leave hooks unregistered, and there is no telling which. So all
     that an earlier instance had count, and all that the scan lists."""
     scanned = earlier.spec.program.scan.hooks
-    return [*earlier.hooks, *(HookSpec(hook.pattern, hook.matcher) for hook in scanned)]
+    specs = [*earlier.hooks, *(HookSpec(hook.pattern, hook.matcher) for hook in scanned)]
+    table = HookTable(text=Value(msgspec.json.encode(specs)))
+    await in_turns(None for _ in table.reading())
+    return table
 
 
 async def _close_after(instance: Instance, endings: list[anyio.Event]) -> None:

@@ -1,6 +1,7 @@
 """Makes an instance of a mod, ready to serve: scan, admit, register, build `$`, start."""
 
 from collections.abc import Iterable
+from weakref import ref
 
 import msgspec
 
@@ -26,7 +27,7 @@ from modhost_abi.events.patterns import selects
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.kinds import SCAN
 from modhost_abi.wire.records import BUILTIN, Ancestry, Failure, Rejection
-from modhost_abi.wire.scan import Prepared, Problem, Scan, ScannedHook
+from modhost_abi.wire.scan import Prepared, Problem, Scan, ScannedHook, size_fault
 
 _START = EVENTS["session.start"]
 _CREATE = "engine.create"
@@ -34,7 +35,7 @@ _MOST_FAULTS = 10
 _FAULT_CHARACTERS = 5000
 
 
-class Loader:
+class InstanceLoader:
     """One session's. Whoever calls `open` closes the instance if a later step raises."""
 
     __slots__ = ("_parts", "_refused_hooks", "_services", "_tenant", "_worker")
@@ -99,10 +100,10 @@ class Loader:
         outcome = await instance.load(self._services.limits)
         if isinstance(outcome, Rejection):
             refuse(instance, [outcome.failure or outcome.message])
-        if program.cleared_hooks is not instance.hooks:
+        if program.cleared_hooks is None or program.cleared_hooks() is not instance.hooks:
             refuse(instance, registration_faults(instance, instance.hooks))
             if instance.is_clone and instance.spec.tier != BUILTIN:  # That tier is allowed more.
-                program.cleared_hooks = instance.hooks
+                program.cleared_hooks = ref(instance.hooks)
         if program.unscanned:
             scan = Scan([ScannedHook(hook.pattern, instance.name) for hook in instance.hooks])
             refuse(instance, checks.unknown_events(scan, self._parts.known_names()))
@@ -221,6 +222,9 @@ class Loader:
         if isinstance(outcome, Rejection):
             why = f"it could not be scanned: {outcome.failure}"
             return Prepared(Scan(problems=[Problem(entry, 0, why)]))
+        # Before it is decoded. The guest's JSON has spaces, and so up to twice the bytes.
+        if too_large := size_fault(len(outcome) // 2, limits):
+            return Prepared(Scan(problems=[Problem(entry, 0, too_large)]))
         scan = program.package.source.declared.over(msgspec.json.decode(outcome, type=Scan))
         return Prepared(scan, entry).within(limits)
 

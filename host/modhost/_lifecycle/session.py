@@ -26,7 +26,7 @@ from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._lifecycle.integration import Integration
 from modhost._lifecycle.loaded_mod import LoadedMod
-from modhost._lifecycle.loading import Loader
+from modhost._lifecycle.loading import InstanceLoader
 from modhost._lifecycle.parts import Services, SessionParts, SessionSettings, Substitutes
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.process import Process
@@ -37,27 +37,21 @@ from modhost_abi.wire.records import USER, Failure
 OnStatus = Callable[["SessionState", LoadedMod, str, float | None], None]
 
 _DISPATCHES_PER_TURN = 256  # Unmatched ones never wait, and must not keep the loop to themselves.
-_LOADS_PER_TURN = 16  # The same holds for clones, and for closing.
 
 
 class Entrance:
     """Whether a host takes dispatches, and from where. All its sessions share one."""
 
-    __slots__ = ("check_cancelled", "draining", "loads", "pid", "thread", "unmatched")
+    __slots__ = ("check_cancelled", "draining", "pid", "thread", "unmatched")
 
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.thread = threading.get_ident()
         self.draining = False
-        self.unmatched = self.loads = 0
+        self.unmatched = 0
         # anyio's own function would look up the backend each time.
         backend = anyio.lowlevel.current_token().backend_class
         self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled
-
-    def is_due_a_turn(self) -> bool:
-        """Counts a load or a close. Says whether the loop should run before the next."""
-        self.loads += 1
-        return not self.loads % _LOADS_PER_TURN
 
 
 class Updater(Protocol):
@@ -89,7 +83,7 @@ class SessionState:
         self.worker = supervised.worker
         self.id = settings.id
         self.parts = SessionParts(services, tenant, settings, substitutes)
-        self.loader = Loader(services, tenant, self.worker, self.parts)
+        self.loader = InstanceLoader(services, tenant, self.worker, self.parts)
         self.settings = settings
         self.integration = Integration(self.parts, settings.raises)
         self.closed = False
@@ -230,8 +224,8 @@ class SessionState:
             return await self.add(spec)
 
     async def add(self, spec: ModSpec) -> LoadedMod:
-        if self._entrance.is_due_a_turn():
-            await anyio.lowlevel.checkpoint()
+        if self.tenant.loads.must_wait():
+            await self.tenant.loads.wait()
         while True:
             await self.ready()
             process = self.worker.process
@@ -398,19 +392,26 @@ class SessionState:
         """Raise `session.end` by `dispatch`, unless the embedder has, and close."""
         if self.closed or self._entrance.pid != os.getpid():
             return
-        order = self.parts.mod_order
+        pacer = self.tenant.ends
         try:
-            if not self._ended and any(
-                order.is_hooked(event.name) and order.chain.route(event, None, ROOT).stops
-                for event in ENDINGS
-            ):
+            if pacer.must_wait():
+                with anyio.CancelScope(shield=True):
+                    await pacer.wait()
+            if self._end_is_heard():
                 # Mods save their work here, so it outlasts a cancellation and a respawn.
                 with anyio.CancelScope(shield=True):
-                    await dispatch("session.end", {}, None, None, None)
+                    async with self.tenant.share.ending():
+                        if self._end_is_heard():  # The host may have closed meanwhile.
+                            await dispatch("session.end", {}, None, None, None)
         finally:
             self.close()
-        if self._entrance.is_due_a_turn():
-            await anyio.lowlevel.cancel_shielded_checkpoint()
+
+    def _end_is_heard(self) -> bool:
+        order = self.parts.mod_order
+        return not (self._ended or self.closed) and any(
+            order.is_hooked(event.name) and order.chain.route(event, None, ROOT).stops
+            for event in ENDINGS
+        )
 
     def close(self) -> None:
         """Dispatches still in flight must not get past a guard, so they see its loss."""

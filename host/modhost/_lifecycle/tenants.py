@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 
+from modhost._base.locks import Pacer
 from modhost._base.records import Usage
 from modhost._base.shares import Share
 from modhost._calls.backlog import Backlog
@@ -29,6 +30,7 @@ class TenantState:
         self.worker = worker  # The index of the one that its sessions go to.
         self.tally = Tally()
         self.backlog = Backlog(self.name, limits.tenant_pending_bytes)
+        self.loads, self.ends = Pacer(), Pacer()  # Of its mods, and of its sessions.
         self.sessions = 0
         self.dispatches = 0  # In flight.
         self.failures: Counter[str] = Counter()  # Of its hooks, by cause.

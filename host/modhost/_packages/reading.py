@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from modhost._base.errors import LoadError
+from modhost._base.slices import sharing_the_gil
 from modhost._base.text import printable
 from modhost._packages.manifest import (
     HOOKS,
@@ -169,7 +170,7 @@ def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
     check_size(entry, len(data), limits, "source_bytes")
     # Data has room of its own, so that pictures and the like never crowd out code.
     room = {"code": limits.source_bytes - len(data), "data": limits.source_bytes // 2}
-    for path, size in _other_files(tree, entry, limits):
+    for path, size in sharing_the_gil(_other_files(tree, entry, limits)):
         try:
             if path.endswith(NATIVE_SUFFIXES):
                 raise LoadError(f"{path}: it is native code")
@@ -197,7 +198,7 @@ def _other_files(tree: Tree, entry: str, limits: Limits) -> list[tuple[str, int]
     caches of tools, are no part of a mod unless they are its code or its manifest."""
     language, beside = _language(entry), entry.removesuffix(posixpath.basename(entry))
     sizes = tree.sizes()
-    code = {path for path in sizes if _language(path) == language}
+    code = {path for path in sharing_the_gil(sizes) if _language(path) == language}
     if len(code) > limits.package_files:
         raise LoadError(
             f"the mod has over {limits.package_files:,} source files (Limits.package_files); "

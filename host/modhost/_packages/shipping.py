@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from modhost._base.slices import sharing_the_gil
 from modhost_abi.wire.scan import Source
 
 # The guest searches this much code for what would spoil its shortcuts, and assumes the worst of
@@ -19,7 +20,7 @@ def python_files(source: Source) -> dict[str, Any]:
     plain: dict[str, str] = {}
     packed: dict[str, str] = {}
     room = _PLAIN_BYTES
-    for path, content in source.files.items():
+    for path, content in sharing_the_gil(source.files.items()):
         if path == source.entry or (path.endswith(".py") and len(content) <= room):
             plain[path] = content.decode()
             room -= len(content)

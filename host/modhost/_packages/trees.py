@@ -14,6 +14,7 @@ from typing import Protocol
 
 from modhost._base.confined import open_file, resolve_within
 from modhost._base.errors import LoadError
+from modhost._base.slices import sharing_the_gil
 from modhost_abi.limits import Limits
 
 SKIPPED = ("node_modules", ".git", ".venv", "__pycache__", "__MACOSX", "Icon\r")
@@ -129,7 +130,7 @@ class Archive:
         if len(starts) < len(entries) or sum(entry.compress_size for entry in entries) > len(data):
             raise LoadError("the zip is damaged (its entries overlap); pack it again")
         self._files: dict[str, zipfile.ZipInfo] = {}
-        for entry in entries:
+        for entry in sharing_the_gil(entries):
             self._add(entry)
 
     def enter(self, prefix: str) -> None:

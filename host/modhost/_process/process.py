@@ -63,7 +63,9 @@ class Process:
         self.heard = False  # It has made progress since the watchdog last looked.
         self.environments: dict[int, Suspect] = {}
         self.templates = Templates(limits, self.send, self._catch_up)
-        self.hook_tables = HookTables(self.send)
+        self.hook_tables = HookTables(
+            self.send, limits.tenant_state_bytes, self.templates.drop_unused
+        )
         self.links: dict[int, WaitingLink] = {}
         self.yielded_at = 0  # When a caller that polls last let the loop run.
         self.on_work: Callable[[], None] | None = None  # Wakes the watchdog, while it sleeps.

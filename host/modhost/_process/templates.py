@@ -157,6 +157,10 @@ class Templates:
         ):
             self._drop(oldest)
 
+    def drop_unused(self, tenant: str) -> None:
+        while own := self._unused_of.get(tenant):
+            self._drop(next(iter(own.templates)))
+
     def _take_out(self, template: TemplateHandle) -> None:
         own = self._unused_of[template.tenant]
         own.remove(template)

@@ -81,8 +81,9 @@ class Glutton:
 
     async def _end_together(self, sessions: int) -> int:
         await self._host.erase_store(TENANT)
-        opened = [self._session() for _ in range(sessions)]
-        for session in opened:
+        opened = []
+        for _ in range(sessions):
+            opened.append(session := self._session())
             with suppress(ModhostError):
                 await self._load(session, "localhost:1")
         saving = sum(mod.status == "loaded" for session in opened for mod in session.mods)

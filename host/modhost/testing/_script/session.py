@@ -16,7 +16,7 @@ from modhost._instances.instance import CallServer, Instance
 from modhost._instances.program import ModSpec, Program
 from modhost._lifecycle import admission, checks, nouns
 from modhost._lifecycle.loaded_mod import LoadedMod
-from modhost._lifecycle.loading import Loader, refuse, registration_faults
+from modhost._lifecycle.loading import InstanceLoader, refuse, registration_faults
 from modhost._lifecycle.parts import SessionParts, SessionSettings, Substitutes
 from modhost._lifecycle.supervisor import Supervisor
 from modhost.testing._script import bottoms
@@ -59,7 +59,7 @@ class TestSession:
             id="test-session", cwd=root, on_notice=on_notice, raises=RAISED_BY_HAND
         )
         self.parts = SessionParts(services, self.tenant, settings, substitutes)
-        self.loader = Loader(services, self.tenant, supervised.worker, self.parts)
+        self.loader = InstanceLoader(services, self.tenant, supervised.worker, self.parts)
         self.settling = Settling(self.parts, supervised.worker, services.ids)
         self.load_error: LoadError | None = None
         self.loading: anyio.Event | None = None
