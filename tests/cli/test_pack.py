@@ -219,6 +219,38 @@ def test_a_package_that_needs_node_is_named(cli, orders, write):
     assert "hooks/total.ts:1" in done.stderr
 
 
+@needs("zod", "esbuild")
+def test_npm_dependencies_work_before_packing(cli, orders, write, monkeypatch):
+    monkeypatch.setenv("PATH", f"{NODE_MODULES / '.bin'}:{os.environ['PATH']}")
+    folder = orders("mes données")
+    (folder / "node_modules/.bin").unlink()
+    own_tool = write("mes données/node_modules/.bin/esbuild", "#!/bin/sh\nexit 1")
+    own_tool.chmod(0o755)  # A stranger's mod must not choose what runs outside the sandbox.
+    done = cli("test", folder)
+    assert (done.returncode, " 1 pass" in done.stdout) == (0, True), done.stdout + done.stderr
+    shutil.rmtree(folder / "node_modules")
+    assert "npm install" in cli("test", folder).stderr
+
+
+def test_requirements_work_before_packing(cli, greeter, installer, modkit, monkeypatch):
+    folder = greeter("mod")
+    arguments = "run", folder, "--event", "tool.call", "--input", '{"tool": "Any"}'
+    assert "'--no-index', which could run code" in cli(*arguments).stderr
+    (folder / "requirements.txt").write_bytes(b"\xef\xbb\xbf# Mine\r\ngreeting >=2, <3  # Why\r\n")
+    for tool in "UV", "PIP":
+        monkeypatch.setenv(f"{tool}_FIND_LINKS", str(folder / "wheels"))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    assert json.loads(cli(*arguments).stdout) == {"result": ["Hello", "Zoë", "2.5"]}
+    modkit.load(folder)
+    assert modkit.call("Any") == {"result": ["Hello", "Zoë", "2.5"]}
+
+
+def test_packages_that_it_does_not_import_are_not_installed(make, modkit):
+    files = {"hooks/register.py": "import json\ndef register(on): pass", "requirements.txt": "-e ."}
+    assert modkit.load(make("mod", "register.py", files)).status == "loaded"
+
+
 def test_a_compiled_mod_goes_without_its_sources(cli, make, tmp_path):
     folder = make("mod", "mod.wasm", dict.fromkeys(("src/lib.rs", "target/x", "LICENSE"), ""))
     shutil.copy(rogue_mod("wasm", tmp_path), folder / "hooks/mod.wasm")

@@ -1,7 +1,7 @@
 """A loaded mod, as the embedder sees it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from modhost._base.grants import Grants
 from modhost._base.records import Status, Tier, Usage
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.session import SessionState
+from modhost._lifecycle.watching import watch_files
 
 
 class Mod:
@@ -119,6 +120,10 @@ def public_mod(session: SessionState, loaded: LoadedMod) -> Mod:
     if not isinstance(loaded.public, Mod):
         loaded.public = Mod(session, loaded)
     return loaded.public
+
+
+def watch(mod: Mod, path: str, stage: Callable[[str], str]) -> None:
+    watch_files(mod._session, mod._loaded, path, stage)
 
 
 def session_of(mod: Mod) -> SessionState:

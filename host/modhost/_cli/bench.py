@@ -174,7 +174,7 @@ def command(
     default = _TOOL_CALL if event == "tool.call" else {}
     e = default if text is None else parse_object(text)
     with tempfile.TemporaryDirectory() as folder:
-        setup = replace(setup, store=setup.store or str(Path(folder, "store.sqlite")))
+        setup = replace(setup.staged(), store=setup.store or str(Path(folder, "store.sqlite")))
         report = anyio.run(_measure, setup, event, e, seconds)
     if json_output:
         say(as_json(report))

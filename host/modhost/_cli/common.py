@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from modhost._base.records import Notice, TracedLink
 from modhost._base.text import printable
 from modhost._cli.limits import limits_option
 from modhost._packages import Package, read_package
+from modhost._packages.packing import staged
 from modhost._process.launcher import MISSING_WALL
 from modhost_abi.limits import Limits
 
@@ -142,6 +143,10 @@ class LoadOptions:
     def host(self, one_wall: bool | None = True, **settings: Any) -> Host:
         """Commands that try mods out accept one wall, so that they work on an author's laptop."""
         return Host(limits=self.limits, store=self.store, one_wall=one_wall, **settings)
+
+    def staged(self) -> "LoadOptions":
+        """With each folder's dependencies, which no host would fetch. This blocks."""
+        return replace(self, mods=[staged(path, self.limits) for path in self.mods])
 
     async def load(self, session: Session, **settings: Any) -> list[Mod]:
         """Load the mods, outermost first. `settings` go to `Session.load`."""

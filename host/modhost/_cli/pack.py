@@ -13,8 +13,8 @@ from modhost._base.grants import Grants
 from modhost._cli import test, validate
 from modhost._cli.common import say
 from modhost._cli.limits import limits_option
-from modhost._cli.packing import Contents, gather, write
 from modhost._packages import read_package
+from modhost._packages.packing import Contents, gather, write
 from modhost._packages.reading import NATIVE_SUFFIXES
 from modhost._packages.uploads import zipped
 from modhost.testing._script import TEST_LIMITS
@@ -42,7 +42,7 @@ def command(folder: Path, out: Path | None, with_tests: bool, limits: Limits) ->
     It vendors requirements.txt with uv or pip, and bundles the dependencies of package.json with
     esbuild. Those tools run OUTSIDE the sandbox, so pack only a mod that you trust.
     """
-    contents = gather(folder, limits, with_tests=with_tests)
+    contents = gather(folder, limits, with_tests=with_tests, trusted=True)
     out = out or Path(_file_name(contents))
     packed = zipped(contents.files)
     with tempfile.TemporaryDirectory(prefix="modhost-pack-") as scratch:

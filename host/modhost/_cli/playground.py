@@ -1,14 +1,16 @@
 """What each line typed into `modhost dev` does."""
 
+import os
 from collections import deque
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import anyio
 
 from modhost._api.host import Host
-from modhost._api.mod import StatusChange
+from modhost._api.mod import StatusChange, watch
 from modhost._api.session import Session
 from modhost._base.errors import InvalidValue, ModhostError
 from modhost._base.notices import describe_notice
@@ -17,6 +19,7 @@ from modhost._base.records import Notice, Question, Trace
 from modhost._cli.common import TENANT, LoadOptions, as_json, describe_link, say
 from modhost._cli.echoing import echo_tool, fire, parse_object
 from modhost._cli.screen import Screen
+from modhost._packages.packing import staged
 from modhost_abi.events.catalogue import EVENTS
 
 _HELP = {
@@ -59,7 +62,10 @@ class Playground:
         return self._session
 
     async def load(self) -> None:
-        await self._setup.load(self._session, watch=True)
+        setup = await anyio.to_thread.run_sync(self._setup.staged)
+        stage = partial(staged, limits=setup.limits)
+        for mod, path in zip(await setup.load(self._session), self._setup.mods, strict=True):
+            watch(mod, os.path.abspath(path), stage)
         self._loaded.set()
         say("Saving a mod reloads it. Type :help for what you can do.", dim=True)
 

@@ -50,7 +50,7 @@ def command(
     """
     if text is not None and event is None:
         raise click.UsageError("--input needs --event, such as --event tool.call")
-    with _loaded(setup, answer, declare) as send:
+    with _loaded(setup.staged(), answer, declare) as send:
         if text is not None:
             _answer(send, event, text, trace)
         elif not _answer_all(send, event, setup.limits.message_bytes, trace):

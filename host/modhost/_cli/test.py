@@ -16,6 +16,7 @@ import click
 from modhost._cli.common import plain_errors, say
 from modhost._cli.limits import limits_option_over
 from modhost._packages import NotAMod, read_package
+from modhost._packages.packing import staged
 from modhost._packages.trees import Folder
 from modhost.testing._script import TEST_LIMITS, Verdict, run_tests
 from modhost_abi.limits import Limits
@@ -114,7 +115,7 @@ def command(folder: str, on_failure: str, with_pytest: bool, limits: Limits) -> 
     with plain_errors():
         say(f"Testing the mod in {folder}")
         try:
-            package = read_package(folder, limits)
+            package = read_package(staged(folder, limits, with_tests=True), limits)
         except NotAMod as error:
             raise NotAMod(f"no hooks module to load: {error}") from None
         anyio.run(partial(run_tests, package, report, limits, strict=on_failure == "refuse"))

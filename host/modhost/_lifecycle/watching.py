@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 
 import anyio
 
@@ -10,14 +11,17 @@ from modhost._base.log import log
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.session import SessionState
 
+_Stage = Callable[[str], str]
 
-def watch_files(session: SessionState, mod: LoadedMod, path: str) -> None:
+
+def watch_files(session: SessionState, mod: LoadedMod, path: str, stage: _Stage = str) -> None:
+    """`stage` gives the path to load for the one that is watched, and may block."""
     mod.watching = anyio.CancelScope()
-    session.services.tasks.spawn(_reload_on_change, session, mod, path, mod.watching)
+    session.services.tasks.spawn(_reload_on_change, session, mod, path, stage, mod.watching)
 
 
 async def _reload_on_change(
-    session: SessionState, mod: LoadedMod, path: str, scope: anyio.CancelScope
+    session: SessionState, mod: LoadedMod, path: str, stage: _Stage, scope: anyio.CancelScope
 ) -> None:
     import watchfiles
 
@@ -44,16 +48,19 @@ async def _reload_on_change(
             while True:
                 await session.services.tasks.in_thread(wait_for_change, first)
                 first = False
-                await _reload_if_changed(session, mod, path)
+                await _reload_if_changed(session, mod, path, stage)
         finally:
             stop.set()
 
 
-async def _reload_if_changed(session: SessionState, mod: LoadedMod, path: str) -> None:
+async def _reload_if_changed(
+    session: SessionState, mod: LoadedMod, path: str, stage: _Stage
+) -> None:
     try:
+        path = await session.services.tasks.in_thread(stage, path)
         package = await session.services.programs.read(session.tenant.share, path)
         if package.digest != mod.spec.program.package.digest and mod.status != "suspended":
-            await session.reload(mod)
+            await session.reload(mod, path)
     except LoadError as error:
         if session.parts.callbacks.on_notice is None:
             log.warning("mod not reloaded", mod=mod.spec.name, reason=str(error))

@@ -24,6 +24,7 @@ from modhost._base.raised import RAISED_BY_HAND
 from modhost._base.records import Notice, OnFailure, Question, Registration, Tier, Trace
 from modhost._packages import read_package
 from modhost._packages.manifest import MANIFEST
+from modhost._packages.packing import staged
 from modhost.testing._clock import Clock
 from modhost.testing._drawing import Drawing
 from modhost.testing._failures import Failures
@@ -101,6 +102,8 @@ class Kit:
         `$.store` holds at first. Without `grants` it may make any call.
         """
         source = source or self._own_mod()
+        if not callable(source):
+            source = staged(os.fspath(source), self._host.limits)
         if store:
             owner = name if callable(source) else read_package(source, self._host.limits).name
             if owner is None:

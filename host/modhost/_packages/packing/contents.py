@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import orjson
 
-from modhost._cli.packing import javascript, python
-from modhost._cli.packing.tools import Files
 from modhost._packages.manifest import HOOKS, MANIFEST, Manifest, parse_manifest, parse_object
+from modhost._packages.packing import javascript, python
+from modhost._packages.packing.tools import Files
 from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry
 from modhost._packages.trees import Folder
 from modhost_abi.limits import Limits
@@ -28,7 +28,8 @@ class Contents(NamedTuple):
     tests: Files  # What `modhost test` needs besides.
 
 
-def gather(folder: Path, limits: Limits, *, with_tests: bool) -> Contents:
+def gather(folder: Path, limits: Limits, *, with_tests: bool, trusted: bool) -> Contents:
+    """Only a `trusted` mod may have packages built, or bring its own tools and their settings."""
     tree = Folder(str(folder), limits)
     manifest, _ = parse_manifest(tree.read(MANIFEST, "file_bytes"))
     entry = find_entry(tree)
@@ -40,21 +41,26 @@ def gather(folder: Path, limits: Limits, *, with_tests: bool) -> Contents:
     elif entry.endswith(".py") and python.REQUIREMENTS in paths:
         paths = {path for path in paths if not path.startswith(python.VENDOR)}
     own = {path: tree.read(path, "zip_bytes") for path in sorted(paths | needed)}
-    unwanted = {path for path in own if _matches(path, _FOR_THE_AUTHOR)} - needed - contract
+    unwanted = {path for path in own if is_for_the_author(path)} - needed - contract
     files = {path: own[path] for path in own.keys() - unwanted}
     tests = {path: own[path] for path in unwanted if with_tests}
     if entry.endswith(".py") and python.REQUIREMENTS in own:
-        files |= python.vendored(folder)
-    elif entry.endswith(SCRIPT_SUFFIXES) and javascript.dependencies(own):
+        files |= python.vendored(folder) if trusted else python.wheels(own[python.REQUIREMENTS])
+    elif entry.endswith(SCRIPT_SUFFIXES) and javascript.dependencies(own.get(javascript.PACKAGE)):
         bundle = f"{posixpath.splitext(entry)[0]}.bundle.js"
         files = {p: files[p] for p in files if p in contract or not p.endswith(SCRIPT_SUFFIXES)}
         modules = {"modules": [posixpath.relpath(bundle, posixpath.dirname(HOOKS))]}
         files[HOOKS] = orjson.dumps(parse_object(HOOKS, own[HOOKS]) | modules)
-        with javascript.installed(folder, own) as place:
-            files |= javascript.bundled(place, entry, bundle, limits)
+        with javascript.installed(folder, own, may_install=trusted) as place:
+            esbuild = javascript.find_esbuild(place if trusted else None)
+            files |= javascript.bundled(esbuild, place, entry, bundle, limits)
             for path in [path for path in tests if path.endswith(_SCRIPT_TESTS)]:
-                tests |= javascript.bundled(place, path, path, limits)
+                tests |= javascript.bundled(esbuild, place, path, path, limits)
     return Contents(manifest, files, tests)
+
+
+def is_for_the_author(path: str) -> bool:
+    return _matches(path, _FOR_THE_AUTHOR)
 
 
 def _own_paths(tree: Folder) -> set[str]:

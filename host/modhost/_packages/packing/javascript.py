@@ -1,6 +1,7 @@
 """Bundles scripts with the `dependencies` of `package.json`."""
 
 import base64
+import functools
 import os
 import posixpath
 import shutil
@@ -11,8 +12,9 @@ from pathlib import Path
 
 import orjson
 
-from modhost._cli.packing.tools import Files, run, write
+from modhost._base.errors import LoadError
 from modhost._packages.manifest import parse_object
+from modhost._packages.packing.tools import Files, run, write
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import TEXT_SUFFIXES
 
@@ -33,18 +35,22 @@ _COMPACT_FLAGS = ("--minify-whitespace", "--line-limit=120")
 _MAP_COMMENT = b"//# sourceMappingURL="
 
 
-def dependencies(files: Files) -> list[str]:
-    listed = parse_object(PACKAGE, files.get(PACKAGE, b"{}")).get("dependencies")
+def dependencies(package: bytes | None) -> list[str]:
+    listed = parse_object(PACKAGE, package or b"{}").get("dependencies")
     return list(listed) if isinstance(listed, dict) else []
 
 
 @contextmanager
-def installed(folder: Path, files: Files) -> Iterator[Path]:
+def installed(folder: Path, files: Files, *, may_install: bool) -> Iterator[Path]:
     """The folder if its dependencies are installed, or else a temporary copy in which they are."""
     places = _module_folders(folder)
-    if all(any((place / name).is_dir() for place in places) for name in dependencies(files)):
+    listed = dependencies(files[PACKAGE])
+    absent = [name for name in listed if not any((place / name).is_dir() for place in places)]
+    if not absent:
         yield folder
         return
+    if not may_install:
+        raise LoadError(f"{PACKAGE} lists {absent[0]!r:.80}; run `npm install` in {folder}")
     with tempfile.TemporaryDirectory(prefix="modhost-npm-") as scratch:
         write(files, Path(scratch))
         if (folder / ".npmrc").exists():
@@ -55,9 +61,9 @@ def installed(folder: Path, files: Files) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def bundled(folder: Path, entry: str, out: str, limits: Limits) -> Files:
+def bundled(esbuild: str, folder: Path, entry: str, out: str, limits: Limits) -> Files:
     """The script `out`, which holds `entry` and all that it imports, and its source map."""
-    command = [*_esbuild(folder), f"./{entry}", *_ESBUILD_FLAGS]
+    command = [esbuild, f"./{entry}", *_ESBUILD_FLAGS]
     for flags in ((), _COMPACT_FLAGS):
         output = run([*command, *flags], folder, f"bundle {entry}")
         code, _, address = output.rpartition(_MAP_COMMENT)
@@ -75,7 +81,14 @@ def _module_folders(folder: Path) -> list[Path]:
     return [place / "node_modules" for place in (folder, *folder.parents)]
 
 
-def _esbuild(folder: Path) -> list[str]:
-    places = [*(str(place / ".bin") for place in _module_folders(folder)), *os.get_exec_path()]
-    found = shutil.which("esbuild", path=os.pathsep.join(places))
-    return [found] if found else ["npx", "--yes", "esbuild@0.28"]
+def find_esbuild(folder: Path | None) -> str:
+    """The one that is installed for `folder`, or else one on the path, or else npm's."""
+    own = [str(place / ".bin") for place in _module_folders(folder)] if folder else []
+    return shutil.which("esbuild", path=os.pathsep.join([*own, *os.get_exec_path()])) or _fetched()
+
+
+@functools.cache
+def _fetched() -> str:
+    command = ["npx", "--yes", "--package=esbuild@0.28", "--call=command -v esbuild"]
+    with tempfile.TemporaryDirectory(prefix="modhost-npm-") as scratch:  # No project's settings.
+        return os.fsdecode(run(command, Path(scratch), "fetch esbuild").strip())

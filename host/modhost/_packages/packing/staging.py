@@ -1,0 +1,74 @@
+"""A copy of a mod with its dependencies, for trying it out before it is packed."""
+
+import atexit
+import functools
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from modhost._base.errors import LoadError
+from modhost._packages.packing import javascript, python
+from modhost._packages.packing.contents import gather, is_for_the_author
+from modhost._packages.packing.tools import write
+from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry
+from modhost._packages.trees import Folder
+from modhost_abi.limits import Limits
+
+_PYTHON_IMPORT = re.compile(rb"^[ \t]*(?:import (\w+)|from (\w+)[\w.]* import\b)", re.MULTILINE)
+_SCRIPT_IMPORT = re.compile(rb"""\b(?:from|import|require)[\s(]*["']((?:@[^/"']+/)?[^/"']+)""")
+_TYPE_IMPORT = re.compile(rb"""\bimport type\b[^"']*["']""")
+
+
+def staged(path: str, limits: Limits, *, with_tests: bool = False) -> str:
+    """`path` itself, unless it is a folder that imports a dependency. This blocks.
+
+    The mod may be a stranger's, so nothing that it names or holds is run outside the sandbox.
+    """
+    if not os.path.isdir(path) or not _lacks_dependencies(Folder(os.path.abspath(path), limits)):
+        return path
+    folder = Path(path).resolve()
+    contents = gather(folder, limits, with_tests=with_tests, trusted=False)
+    files = contents.files | contents.tests
+    digest = hashlib.sha256(msgspec.msgpack.encode(files, order="deterministic")).hexdigest()
+    if not (copy := _scratch() / digest / folder.name).exists():
+        write(files, copy)
+    return str(copy)
+
+
+@functools.cache
+def _scratch() -> Path:
+    folder = tempfile.mkdtemp(prefix="modhost-staged-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _lacks_dependencies(tree: Folder) -> bool:
+    """Many a mod lists packages only for its tools, and must not wait for those."""
+    try:
+        entry, paths = find_entry(tree), tree.sizes()
+
+        def texts(suffixes: str | tuple[str, ...]) -> Iterable[bytes]:
+            own = (path for path in paths if not path.startswith(python.VENDOR))
+            code = (path for path in own if path.endswith(suffixes) and not is_for_the_author(path))
+            return (tree.read(path, "zip_bytes") for path in code)
+
+        if entry.endswith(".py") and python.REQUIREMENTS in paths:
+            found = (each for text in texts(".py") for each in _PYTHON_IMPORT.findall(text))
+            present = {part.removesuffix(".py") for path in paths for part in path.split("/")}
+            present |= {"modhost", *sys.stdlib_module_names}
+            return any((plain or origin).decode() not in present for plain, origin in found)
+        if entry.endswith(SCRIPT_SUFFIXES) and javascript.PACKAGE in paths:
+            listed = javascript.dependencies(tree.read(javascript.PACKAGE, "file_bytes"))
+            code = (_TYPE_IMPORT.sub(b"", text) for text in texts(SCRIPT_SUFFIXES))
+            imported = {name for text in code for name in _SCRIPT_IMPORT.findall(text)}
+            return any(name.encode() in imported for name in listed)
+    except LoadError:
+        pass  # Loading it says what is wrong.
+    return False
