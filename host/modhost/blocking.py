@@ -289,14 +289,20 @@ class Session:
         history: History | None = None,
         context_window: int | None = None,
         id: str | None = None,
+        subagent: bool = False,
     ) -> "Turn":
         begin = partial(
-            self._session.turn, model=model, history=history, context_window=context_window, id=id
+            self._session.turn,
+            model=model,
+            history=history,
+            context_window=context_window,
+            id=id,
+            subagent=subagent,
         )
         return Turn(self._bridge.read(begin), self._bridge)
 
-    def offer_tools(self, tools: Iterable[Tool]) -> list[Tool]:
-        return self._bridge.call(self._session.offer_tools, list(tools))
+    def offer_tools(self, tools: Iterable[Tool], *, add: bool = True) -> list[Tool]:
+        return self._bridge.call(partial(self._session.offer_tools, add=add), list(tools))
 
     def call_tool(
         self,
@@ -371,6 +377,12 @@ class Turn:
         self, id: str, content: str | Sequence[Any], *, is_error: bool = False
     ) -> list[Any]:
         return self._bridge.call(partial(self._turn.append_result, id, content, is_error=is_error))
+
+    def append_error(self, id: str, error: Exception) -> Exception:
+        return self._bridge.call(self._turn.append_error, id, error)
+
+    def go_on(self) -> list[Any] | None:
+        return self._bridge.call(self._turn.go_on)
 
     def complete(self, answer: str | None = None, *, reason: str = "answer") -> str:
         return self._bridge.call(partial(self._turn.complete, answer, reason=reason))

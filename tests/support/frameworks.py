@@ -67,7 +67,8 @@ async def own_loop(session, url, prompt):
         while True:
             tools = await session.offer_tools(own)
             system = await turn.system(SYSTEM, [tool.name for tool in tools])
-            if not (reply := await turn.step(ask, show)).calls:
+            reply = await turn.step(ask, show)
+            if not reply.calls and not await turn.go_on():
                 return Ran(reply.text, history, pieces)
             for call in reply.calls:
                 answer = await session.call_tool(

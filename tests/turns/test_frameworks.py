@@ -127,7 +127,7 @@ async def test_langchain_completes_a_turn_once_when_a_tool_raises(session, block
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             await run(raising, saver=saver)
-    assert reasons[2:] == ["aborted"]
+    assert reasons[2:] == ["error", "error"]
 
 
 async def test_pydantic_ai_streams_text_and_takes_a_prompt_from_the_history(guarded, model):

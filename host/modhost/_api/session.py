@@ -17,7 +17,8 @@ from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool, input_schema
 from modhost._tools.offers import Tool, is_offered, offered
 from modhost._turns.conversation import History
-from modhost._turns.turn import Turn, Turns
+from modhost._turns.open_turns import OpenTurns
+from modhost._turns.turn import Turn
 from modhost_abi.wire.records import TIERS
 
 _DEFAULTS, _EVERYTHING = Grants(), Grants.everything()
@@ -30,7 +31,7 @@ class Session:
         self._state = state
         self._on_failure = on_failure
         self._bridge = bridge
-        self._turns: Turns | None = None
+        self._turns: OpenTurns | None = None
         self._dispatch = state.dispatch if state.services.tracer is None else state.traced_dispatch
 
     async def __aenter__(self) -> Self:
@@ -184,31 +185,34 @@ class Session:
         history: History | None = None,
         context_window: int | None = None,
         id: str | None = None,
+        subagent: bool = False,
     ) -> Turn:
         """Begin a turn, or find the unfinished one that has this `id`.
 
         `history` is a list of rows, each {"role", "content"}, to which the turn adds its own, or a
         function that gives them all. It and the rest answer `$.session.messages` and its like,
-        where no provider does.
+        where no provider does. A `subagent` runs inside a tool: its turn answers none of those,
+        and completes with an `agentId`.
         """
         if self._turns is None:
-            self._turns = Turns()
+            self._turns = OpenTurns()
             for name, answer in self._turns.conversation.answers().items():
                 self._state.parts.callbacks.cores.setdefault(name, answer)
             self.will_raise(TURN_EVENTS)
-        turn = self._turns.find(self, id)
+        turn = self._turns.find(self, id, subagent)
         turn.update(model=model, history=history, context_window=context_window)
         return turn
 
-    async def offer_tools(self, tools: Iterable[Tool]) -> list[Tool]:
+    async def offer_tools(self, tools: Iterable[Tool], *, add: bool = True) -> list[Tool]:
         """What to tell a model or a client of: the agent's `tools` and then the mods' own, less
         those that `tool.offer` hides, as `tool.describe` words them. `call_tool` then denies a
-        hidden one."""
+        hidden one. Without `add` the mods' own are left out, for a list that comes in parts."""
         integration, own = self._state.integration, list(tools)
         integration.declare(TOOL_EVENTS)
         integration.reserve_tools(tool.name for tool in own)
         await self.refresh()
-        return await offered(self.dispatch, self.hears, own, self.tools, self._tool_providers())
+        added = self.tools if add else ()
+        return await offered(self.dispatch, self.hears, own, added, self._tool_providers())
 
     def _tool_providers(self) -> dict[str, dict[str, str]]:
         return {

@@ -1,24 +1,23 @@
 """One turn of an agent, from a prompt to its answer, raised as events."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 import anyio
 
 from modhost._base.errors import HookFailed, ModhostError
+from modhost._tools.failures import reworded
 from modhost._tools.views import View
 from modhost._turns import rows
 from modhost._turns.conversation import TOKENS, Conversation, History
 from modhost._turns.reply import Reply
 from modhost._turns.step import Ask, Into, Mods, Step
+from modhost._turns.system import composed
 
 _ENDING_SECONDS = 5
-_MOST_OPEN = 256
 _DROPPED = "[This message was withheld.]"
 
 
@@ -39,14 +38,22 @@ class Turn:
     """
 
     def __init__(
-        self, mods: Mods, conversation: Conversation, id: str, on_end: Callable[[], object]
+        self,
+        mods: Mods,
+        conversation: Conversation,
+        id: str,
+        on_end: Callable[[], object],
+        subagent: bool,
     ) -> None:
         self.id = id
         self.answer = ""  # The latest step's text.
         self.dropped: PromptDropped | None = None  # The latest prompt's refusal.
         self.follow_up: str | None = None  # Once complete: what a `classic.Stop` hook asks for.
         self._mods = mods
-        self._conversation = conversation
+        self._judged = conversation.judged
+        self._conversation = Conversation() if subagent else conversation
+        self._subagent = subagent
+        self._turn_id = id  # What mods know it by. Each follow-up has its own.
         self._on_end = on_end
         self._began = time.monotonic()
         self._started = False
@@ -108,7 +115,7 @@ class Turn:
         await self._start(text)
         parts = await self._append_prompt(parts, origin)
         if heard:
-            self._conversation.judged.add(given, parts)
+            self._judged.add(given, parts)
         self._keep("user", rows.blocks_of(parts))
         return parts
 
@@ -126,7 +133,7 @@ class Turn:
         parts = given = [prompt] if isinstance(prompt, str) else list(prompt)
         if not self.hears_prompts:
             return parts
-        if (known := self._conversation.judged.outcome(given)) is not None:
+        if (known := self._judged.outcome(given)) is not None:
             return known
         try:
             if self._mods.hears("prompt.submit"):
@@ -138,7 +145,7 @@ class Turn:
             parts = [_DROPPED]
         else:
             parts = await self._append_prompt(parts, "composer")
-        self._conversation.judged.add(given, parts)
+        self._judged.add(given, parts)
         return parts
 
     async def system(self, prompt: str | Mapping[str, str], tools: Sequence[str] = ()) -> str:
@@ -147,8 +154,7 @@ class Turn:
         sections = {"system": prompt} if isinstance(prompt, str) else dict(prompt)
         key = (sections, list(tools), self._model)
         if self._composed is None or self._composed[0] != key:
-            texts = [*await self._sections(sections, tools), *await self._context()]
-            self._composed = key, "\n\n".join(text for text in texts if text)
+            self._composed = key, await composed(self._mods, sections, tools, self._model)
         return self._composed[1]
 
     @property
@@ -167,7 +173,7 @@ class Turn:
         await self._start("")
         if message_count is None:
             message_count = len(self._history() if callable(self._history) else self._history)
-        e = {"model": self._model, "turnId": self.id, "index": self._steps}
+        e = {"model": self._model, "turnId": self._turn_id, "index": self._steps}
         e["messageCount"] = message_count
         self._steps += 1
         step = Step(ask, into, self._count)
@@ -203,26 +209,38 @@ class Turn:
         self._keep("user", [block | {"content": rows.blocks_of(parts)}])
         return parts
 
+    async def append_error(self, id: str, error: Exception) -> Exception:
+        """`append_result`, for an exception whose text a model or a client may come to read.
+        Returns one of the same class that says what the mods left."""
+        said = [str(error)]
+        parts = await self.append_result(id, said, is_error=True)
+        return error if parts == said else reworded(error, _text_of(parts))
+
+    @property
+    def hears_stop(self) -> bool:
+        """If false, `go_on` would only complete the turn."""
+        return self._mods.hears("classic.SubagentStop" if self._subagent else "classic.Stop")
+
+    async def go_on(self) -> list[Any] | None:
+        """Complete the turn, and return None. If a `classic.Stop` hook asks for more, begin again
+        with its words as the prompt, and return that as `submit` does."""
+        await self._complete(self.answer, "answer")
+        if self.follow_up is not None:
+            asked, self.follow_up = self.follow_up, None
+            self._turn_id, self._began = f"{self._turn_id}+", time.monotonic()
+            self._started, self._steps, self._usage = False, 0, Counter()
+            try:
+                return await self.submit(asked, origin="plugin")
+            except PromptDropped:  # The person's own prompt has had its answer.
+                self.dropped = None
+        self._on_end()
+        return None
+
     async def complete(self, answer: str | None = None, *, reason: str = "answer") -> str:
         """Raise `turn.complete`, once. Returns the text for the person: the answer, unless a mod
         gave another to show under it."""
-        answer = self.answer if answer is None else answer
-        running, self._running = self._running, False
         self._on_end()
-        if not (running and self._mods.hears("turn.complete")):
-            return answer
-        e = {
-            "answer": View(answer).shown,
-            "durationMs": round((time.monotonic() - self._began) * 1000),
-            "isAborted": reason == "aborted",
-            "turnId": self.id,
-            "reason": reason,
-        }
-        if self._usage:
-            e["usage"] = {name: self._usage[name] for name in TOKENS} | {"model": self._model}
-        result = await self._mods.dispatch("turn.complete", e)
-        self.follow_up = result.get("followUp")
-        return str(result["text"])
+        return await self._complete(self.answer if answer is None else answer, reason)
 
     async def fail(self, error: BaseException) -> None:
         """Complete a turn that `error` ends. Mods have a moment to hear of a cancelled one."""
@@ -231,6 +249,25 @@ class Turn:
                 await self.complete(reason="error" if isinstance(error, Exception) else "aborted")
             except ModhostError as late:
                 error.add_note(f"turn.complete could not be raised: {late}")
+
+    async def _complete(self, answer: str, reason: str) -> str:
+        running, self._running = self._running, False
+        if not (running and self._mods.hears("turn.complete")):
+            return answer
+        e = {
+            "answer": View(answer).shown,
+            "durationMs": round((time.monotonic() - self._began) * 1000),
+            "isAborted": reason == "aborted",
+            "turnId": self._turn_id,
+            "reason": reason,
+        }
+        if self._subagent:
+            e["agentId"] = self.id
+        if self._usage:
+            e["usage"] = {name: self._usage[name] for name in TOKENS} | {"model": self._model}
+        result = await self._mods.dispatch("turn.complete", e)
+        self.follow_up = result.get("followUp")
+        return str(result["text"])
 
     async def _review_rows(self, history: list[rows.Row]) -> None:
         for place, row in enumerate(history):
@@ -271,34 +308,8 @@ class Turn:
         if not self._started:
             self._started = True
             if self._mods.hears("turn.start"):
-                e = {"text": View(text).shown, "turnId": self.id}
-                await self._mods.dispatch("turn.start", e, lambda e: {"turnId": self.id})
-
-    async def _sections(self, sections: dict[str, str], tools: Sequence[str]) -> list[str | None]:
-        mods = self._mods
-
-        async def core(e: dict[str, Any]) -> dict[str, Any]:
-            made = []
-            for name, text in sections.items():
-                if mods.hears("prompt.section"):
-                    text = (await mods.dispatch("prompt.section", {"name": name, "text": text}))[
-                        "text"
-                    ]
-                if text:
-                    made.append({"id": name, "text": text, "scope": "shared"})
-            return {"sections": made}
-
-        e: dict[str, Any] = {"model": self._model, "promptModel": self._model, "tools": list(tools)}
-        e |= {"surfaces": [], "outputStyle": None, "traits": []}
-        compose = partial(mods.dispatch, "prompt.compose", core=core)
-        answer = await (compose(e) if mods.hears("prompt.compose") else core(e))
-        return [section["text"] for section in answer["sections"]]
-
-    async def _context(self) -> list[str | None]:
-        if not self._mods.hears("prompt.context"):
-            return []
-        answer = await self._mods.dispatch("prompt.context", {"blocks": []})
-        return [block["text"] for block in answer["blocks"]]
+                e = {"text": View(text).shown, "turnId": self._turn_id}
+                await self._mods.dispatch("turn.start", e, lambda e: {"turnId": self._turn_id})
 
     async def _record(self, reply: Reply) -> None:
         if callable(self._history) and not self._mods.hears("session.append"):
@@ -340,22 +351,6 @@ class Turn:
             counts = {name: usage.get(name) or 0 for name in TOKENS}
             self._usage.update(counts)
             self._conversation.tokens = sum(counts.values())
-
-
-class Turns:
-    """A session's unfinished turns, for an adapter that is called at each stage of one anew."""
-
-    def __init__(self) -> None:
-        self.conversation = Conversation()
-        self._open: dict[str, Turn] = {}
-
-    def find(self, mods: Mods, id: str | None) -> Turn:
-        id = id or os.urandom(12).hex()
-        if id not in self._open:
-            if len(self._open) >= _MOST_OPEN:  # A run that broke off never completes its turn.
-                del self._open[next(iter(self._open))]
-            self._open[id] = Turn(mods, self.conversation, id, partial(self._open.pop, id, None))
-        return self._open[id]
 
 
 def _text_of(parts: Sequence[Any]) -> str:

@@ -3,13 +3,31 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from modhost import Session, blocking
 from modhost.tools import Shown
+from modhost.turns import Turn
 
 AnySession = Session | blocking.Session
 Chooser = AnySession | Callable[[Any], AnySession | Awaitable[AnySession]]
+
+_in_tool = ContextVar("modhost_in_tool", default=False)
+
+
+@contextmanager
+def running_a_tool() -> Iterator[None]:
+    """An agent that begins a turn meanwhile is a sub-agent, in whichever framework."""
+    token = _in_tool.set(True)
+    try:
+        yield
+    finally:
+        _in_tool.reset(token)
+
+
+def turn_in(session: Session, id: str | None = None) -> Turn:
+    return session.turn(id=id, subagent=_in_tool.get())
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from modhost import ModhostError, Session, blocking
-from modhost.integrations._shared import Chooser, needing, session_for, session_now
+from modhost.integrations._shared import Chooser, needing, running_a_tool, session_for, session_now
 
 with needing("langchain"):
     from langchain.agents.middleware import (
@@ -16,9 +16,8 @@ with needing("langchain"):
         hook_config,
     )
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
-    from langgraph.errors import GraphBubbleUp
 
-    from modhost.integrations._langchain import failures, turns
+    from modhost.integrations._langchain import turns
     from modhost.integrations._langchain.calls import call_tool
     from modhost.integrations._langchain.model import Intercepted, Step
 
@@ -42,39 +41,40 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
     def before_agent(self, state: Any, runtime: Any) -> Any:
         return self._on_loop(runtime, partial(turns.begin, state))
 
-    async def aafter_agent(self, state: Any, runtime: Any) -> None:
-        await turns.end(state, await session_for(self._chooser, runtime))
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await turns.end(state, await session_for(self._chooser, runtime))
 
-    def after_agent(self, state: Any, runtime: Any) -> None:
-        self._on_loop(runtime, partial(turns.end, state))
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: Any, runtime: Any) -> Any:
+        return self._on_loop(runtime, partial(turns.end, state))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         session = await session_for(self._chooser, request.runtime)
-        return await self._call_tool(request, handler, session)
+        return await call_tool(request, handler, session)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
         session = session_now(self._chooser, request.runtime)
-        return blocking.on_loop(session, partial(self._call_tool, request, handler))
+
+        def run(final: ToolCallRequest) -> Any:
+            with running_a_tool():  # The calling thread has a context of its own.
+                return handler(final)
+
+        return blocking.on_loop(session, partial(call_tool, request, run))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
         session = await session_for(self._chooser, request.runtime)
         turn, request = await turns.prepared(request, session)
-        try:
-            if turn.hears_steps:
-                with _intercepted(request, Step(turn, ensure_config(), None)) as request:
-                    return await handler(request)
-            await turns.note_step(turn, response := await handler(request))
-        except GraphBubbleUp:
-            raise
-        except BaseException as error:
-            await turn.fail(error)
-            raise
+        if turn.hears_steps:
+            with _intercepted(request, Step(turn, ensure_config(), None)) as request:
+                return await handler(request)
+        await turns.note_step(turn, response := await handler(request))
         return response
 
     def wrap_model_call(
@@ -90,31 +90,12 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
             return turn, final, turn.hears_steps
 
         turn, request, heard = blocking.on_loop(session, prepare)
-        try:
-            if heard:
-                with _intercepted(request, Step(turn, ensure_config(), on_loop)) as request:
-                    return handler(request)
-            response = handler(request)
-        except GraphBubbleUp:
-            raise
-        except Exception as error:
-            on_loop(lambda _, error=error: turn.fail(error))  # type: ignore[misc]
-            raise
+        if heard:
+            with _intercepted(request, Step(turn, ensure_config(), on_loop)) as request:
+                return handler(request)
+        response = handler(request)
         on_loop(lambda _: turns.note_step(turn, response))
         return response
-
-    async def _call_tool(
-        self, request: ToolCallRequest, handler: Any, session: Session, here: Any = None
-    ) -> Any:
-        try:
-            return await call_tool(request, handler, session, here)
-        except GraphBubbleUp:
-            raise
-        except BaseException as error:
-            if failures.end_the_run(handler, self):
-                if turn := turns.turn_of(session, request.state):
-                    await turn.fail(error)
-            raise
 
     def _on_loop(self, runtime: object, work: Callable[[Session], Awaitable[Any]]) -> Any:
         return blocking.on_loop(session_now(self._chooser, runtime), lambda inner, _: work(inner))

@@ -7,7 +7,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from modhost.integrations._shared import Chooser, needing, session_for
+from modhost.integrations._shared import Chooser, needing, session_for, turn_in
 
 with needing("openai-agents"):
     from agents import (
@@ -22,7 +22,9 @@ with needing("openai-agents"):
     )
     from agents.exceptions import UserError
 
-    from modhost.integrations._openai_agents import handoffs, items, tools
+    from modhost.integrations._openai_agents import handoffs, items, subagents, tools
+    from modhost.integrations._openai_agents.follow_ups import FollowUps
+    from modhost.integrations._openai_agents.memory import Reviewed
     from modhost.integrations._openai_agents.model import Provider, intercepted
     from modhost.integrations._openai_agents.runs import Run, current
 
@@ -74,19 +76,28 @@ class ModRunner:
         return result
 
     async def _begin(self, input: _Input, settings: dict[str, Any]) -> tuple[Run, RunConfig]:
-        """Takes `run_config` out of `settings`."""
-        session = await session_for(self._chooser, settings.get("context"))
+        """Takes `run_config` out of `settings`, and puts the mods on the others."""
+        context = settings.get("context")
+        if context is None and isinstance(input, RunState) and input._context is not None:
+            context = input._context.context
+        session = await session_for(self._chooser, context)
+        await session.refresh()
         given = settings.pop("run_config", None) or {}
         config = RunConfig(**given) if isinstance(given, dict) else copy(given)
         ours = isinstance(given, dict) and "model_provider" not in given
         config.model = intercepted(config.model)
         config.model_provider = Provider(config.model_provider, owned=ours)
+        turn = turn_in(session)
         staged = isinstance(input, RunState) and input.pending_input
-        if (config.input_queue is not None or staged) and session.hears("prompt.submit"):
+        if (config.input_queue is not None or staged) and turn.hears_prompts:
             raise UserError("Queued input would go round the mods; send it as a run's input")
         if isinstance(input, RunState) and not _has_mods(input._current_agent):
             raise UserError("This state's agent has no mods; give with_mods(agent) to from_json")
-        return Run(session, session.turn()), config
+        if settings.get("session") is not None and turn.hears_prompts:
+            settings["session"] = Reviewed(settings["session"], turn)
+        if turn.hears_stop:
+            settings["hooks"] = FollowUps(turn, config, settings)
+        return Run(session, turn, {}), config
 
 
 @asynccontextmanager
@@ -100,9 +111,9 @@ async def _submitted(run: Run, input: _Input) -> _Input:
 
 
 def with_mods(agent: Agent[Any]) -> Agent[Any]:
-    """A copy of the agent, and of those that it hands off to, that runs only under `ModRunner`.
+    """A copy of the agent, and of those that it uses, that runs only under `ModRunner`.
 
-    The runner makes it for you. Make it yourself for `as_tool()` and `RunState.from_json`.
+    The runner makes it for you. Make it yourself for `RunState.from_json`.
     """
     return _copied(agent, {})
 
@@ -118,11 +129,10 @@ def _copied(agent: Agent[Any], copies: dict[int, Agent[Any]]) -> Agent[Any]:
 
         vars(made)["get_all_tools"] = get_all_tools
         made.model = intercepted(agent.model)
+        copied = partial(_copied, copies=copies)
+        made.tools = [subagents.through_mods(tool, copied) for tool in agent.tools]
         made.handoffs = [
-            handoffs.through_mods(
-                each if isinstance(each, Handoff) else handoff(each),
-                partial(_copied, copies=copies),
-            )
+            handoffs.through_mods(each if isinstance(each, Handoff) else handoff(each), copied)
             for each in agent.handoffs
         ]
     return copies[id(agent)]

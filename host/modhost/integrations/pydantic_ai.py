@@ -8,21 +8,41 @@ from functools import partial
 from typing import Any
 
 from modhost import Session
-from modhost.integrations._shared import Chooser, needing, session_for
+from modhost.integrations._shared import Chooser, needing, running_a_tool, session_for, turn_in
 from modhost.tools import Tool as Offered
-from modhost.tools import input_schema
+from modhost.tools import as_text, input_schema
 from modhost.turns import Turn
 
 with needing("pydantic-ai"):
-    from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
+    from pydantic_ai import (
+        CallToolsNode,
+        DeferredToolRequests,
+        FunctionToolset,
+        ModelRequestNode,
+        RunContext,
+        Tool,
+        ToolApproved,
+        ToolDefinition,
+        exceptions,
+    )
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
+    from pydantic_ai.messages import (
+        DeferredToolResultsEvent,
+        FunctionToolResultEvent,
+        ModelRequest,
+        ModelResponse,
+        ToolCallPart,
+        ToolReturnPart,
+    )
     from pydantic_ai.models import Model, ModelRequestContext
+    from pydantic_ai.output import PendingModelResponse
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+    from pydantic_graph import End
 
-    from modhost.integrations._pydantic_ai import events, execution, messages, outputs, requests
+    from modhost.integrations._pydantic_ai import events, execution, messages, outputs, system
     from modhost.integrations._pydantic_ai.arguments import Arguments, Call, differ, plain
     from modhost.integrations._pydantic_ai.model import Intercepted
+    from modhost.integrations._pydantic_ai.transcript import Transcript, unanswered
 
 __all__ = ["ModCapability"]
 
@@ -36,8 +56,7 @@ class ModCapability(AbstractCapability[Any]):
     # These belong to the copy that serves one run.
     session: Session
     _turn: Turn
-    _submitted: list[ModelMessage]
-    _reviewed = False
+    _transcript: Transcript
     _intercepted = False
 
     def __init__(self, session: Chooser) -> None:
@@ -47,12 +66,16 @@ class ModCapability(AbstractCapability[Any]):
     def get_serialization_name(cls) -> None:
         """A live session cannot be written in an agent's spec."""
 
+    @property
+    def _hears_results(self) -> bool:
+        return self.session.hears("tool.call") or self.session.hears("session.append")
+
     async def for_run(self, ctx: RunContext[Any]) -> "ModCapability":
         run = copy(self)
         run.session = await session_for(self._chooser, ctx)
         await run.session.refresh()
-        run._turn = run.session.turn()
-        run._submitted = []
+        run._turn = turn_in(run.session)
+        run._transcript = Transcript(run.session, run._turn)
         return run
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
@@ -60,6 +83,43 @@ class ModCapability(AbstractCapability[Any]):
             result = await handler()
             self._turn.update(history=lambda: messages.rows(result.all_messages()))
             return result
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if isinstance(node, CallToolsNode) and (results := node.tool_call_results):
+            for call in node.model_response.tool_calls:
+                given = results.get(call.tool_call_id, "skip")
+                if not isinstance(given, ToolApproved) and not (
+                    type(given) is str and given == "skip"
+                ):
+                    self._transcript.deferred[call.tool_call_id] = call
+        return node
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        if not isinstance(result, End):
+            return result
+        await self._transcript.review_queue(ctx)
+        paused = isinstance(result.data.output, DeferredToolRequests | PendingModelResponse)
+        # `run_stream` ends in another node, once it has handed its output over.
+        if not paused and isinstance(node, CallToolsNode) and not ctx.pending_messages:
+            self._turn.update(history=partial(messages.rows, list(ctx.messages)))
+            if self._turn.hears_stop and (parts := await self._turn.go_on()) is not None:
+                return ModelRequestNode(ModelRequest([self._transcript.prompt(parts)]))
+        return result
+
+    @property
+    def has_on_event(self) -> bool:
+        """True would make every run stream. One that does still calls `on_event`."""
+        return False
+
+    def listens_to(self, event: Any) -> bool:
+        return isinstance(event, FunctionToolResultEvent | DeferredToolResultsEvent)
+
+    async def on_event(self, ctx: RunContext[Any], *, event: Any) -> None:
+        if isinstance(event, FunctionToolResultEvent) and isinstance(event.part, ToolReturnPart):
+            await self._transcript.result(event.part)
+            event.content = await self._transcript.extra(event.content)
+        elif isinstance(event, DeferredToolResultsEvent) and self._hears_results:
+            event.results = replace(event.results, calls={})  # Each follows in its own event.
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
@@ -83,22 +143,16 @@ class ModCapability(AbstractCapability[Any]):
         handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
     ) -> ModelResponse:
         turn, model, history = self._turn, request_context.model, list(request_context.messages)
-        fresh = requests.unanswered(history)
+        fresh = unanswered(history)
         earlier = history[: len(history) - len(fresh)]
         turn.update(
             model=model.model_name,
             history=partial(messages.rows, earlier),
             context_window=model.context_window,
         )
-        if not self._reviewed and turn.hears_prompts:
-            await requests.review(turn, earlier)
-        self._reviewed = True
-        for request in fresh:
-            if not any(request is each for each in self._submitted):
-                await requests.submit(
-                    turn, request, ctx.prompt, self.session.hears("session.append")
-                )
-        self._submitted = fresh
+        await self._transcript.review(earlier)
+        await self._transcript.submit(fresh, ctx.prompt)
+        await self._transcript.review_queue(ctx)
         turn.update(history=partial(messages.rows, history))
         self._intercepted = turn.hears_steps
         response = await handler(request_context)
@@ -109,13 +163,38 @@ class ModCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        return await requests.with_system_prompt(self._turn, request_context)
+        return await system.with_system_prompt(self._turn, request_context)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Other capabilities' hooks may have added or enqueued prompts."""
+        await self._transcript.review(request_context.messages)
+        return request_context
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         return Intercepted(model, self._turn) if self._intercepted else None
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _WithModsTools(toolset, self)
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments
+    ) -> Arguments:
+        """An external tool is never executed here, so guards judge it before it is handed out."""
+        if tool_def.kind != "external" or not self.session.hears("tool.call"):
+            return args
+
+        async def hand_out(final: Arguments) -> None:
+            if differ(final, args):
+                call.args = final
+            raise exceptions.CallDeferred
+
+        try:
+            answer = await self._call(ctx, call, tool_def, args, hand_out)
+        except exceptions.CallDeferred:
+            return call.args_as_dict()
+        raise exceptions.ToolFailed(as_text(answer))  # A mod has answered in the tool's place.
 
     async def wrap_tool_execute(
         self,
@@ -157,24 +236,37 @@ class ModCapability(AbstractCapability[Any]):
 
         async def run(arguments: Arguments) -> Any:
             try:
-                return outputs.shown(await handler(await given.final(ctx, arguments)))
+                with running_a_tool():
+                    return outputs.shown(await handler(await given.final(ctx, arguments)))
             except outputs.READ_BY_THE_MODEL as error:
                 return outputs.shown_error(error)
             except exceptions.SkipToolExecution as skip:
                 return outputs.shown(skip.result)
 
         heard = self.session.hears("tool.call")
-        answer = await self.session.call_tool(
-            call.tool_name,
-            given.arguments,
-            run,
-            schema=given.schema if heard and not _is_a_mods(tool_def) else None,
-            id=call.tool_call_id,
-            # Another capability may catch a tool's exception, and give the model its text.
-            shown_errors=(Exception,) if heard and _others_have(ctx, "wrap_tool_execute") else (),
-            signals=_SIGNALS,
-        )
-        return outputs.answered(answer)
+        # Another capability may catch a tool's exception, and give the model its text.
+        caught = self._hears_results and _others_have(ctx, "wrap_tool_execute")
+        try:
+            answer = await self.session.call_tool(
+                call.tool_name,
+                given.arguments,
+                run,
+                schema=given.schema if heard and not _is_a_mods(tool_def) else None,
+                id=call.tool_call_id,
+                shown_errors=(Exception,) if caught else (),
+                signals=_SIGNALS,
+            )
+        except _SIGNALS as signal:
+            if isinstance(signal, exceptions.CallDeferred):
+                self._transcript.deferred[call.tool_call_id] = call
+            raise
+        except Exception as error:
+            if not caught:
+                raise
+            failure = error
+        else:
+            return await self._transcript.output(call, answer)
+        raise await self._turn.append_error(call.tool_call_id, failure)
 
 
 @dataclass
@@ -199,7 +291,7 @@ class _WithModsTools(WrapperToolset[Any]):
             await _gone()
         if held := execution.current.get():
             held.check(tool_args)
-        if any(map(self.capability.session.hears, ("tool.call", "session.append"))):
+        if self.capability._hears_results:
             ctx = events.quiet(ctx)
         return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 

@@ -14,6 +14,7 @@ from modhost.integrations._langchain import outputs
 from modhost.integrations._langchain.events import Here, ToolEvents
 from modhost.integrations._langchain.messages import parts_of, with_parts
 from modhost.integrations._langchain.turns import turn_of
+from modhost.integrations._shared import running_a_tool
 from modhost.tools import Shown
 from modhost.turns import Turn
 
@@ -28,9 +29,9 @@ async def call_tool(
 ) -> Any:
     """`here` is given for a blocking run, and calls `handler` in its thread."""
     call, heard = request.tool_call, session.hears("tool.call")
-    tool = request.tool if heard else None
-    may_change = heard or session.hears("session.append")
-    events = ToolEvents(request.runtime.config if may_change else None, here)
+    tool, appends = request.tool if heard else None, session.hears("session.append")
+    turn = turn_of(session, request.state)
+    events = ToolEvents(request.runtime.config if heard or appends else None, here)
     aliases = _aliases(tool) if tool else {}
     # A field that was sent under an alias is shown under its name too. The first alias wins.
     sent = {name: alias for alias, name in reversed(aliases.items()) if alias in call["args"]}
@@ -41,8 +42,10 @@ async def call_tool(
             if (value := arguments.pop(name, _UNCHANGED)) is not _UNCHANGED:
                 arguments[alias] = value
         final = await events.begin(request.override(tool_call={**call, "args": arguments}))
-        return outputs.shown(await (handler(final) if here is None else here(handler, final)))
+        with running_a_tool():
+            return outputs.shown(await (handler(final) if here is None else here(handler, final)))
 
+    failure: Exception | None = None
     try:
         answer = await session.call_tool(
             call["name"],
@@ -54,11 +57,18 @@ async def call_tool(
             shown_errors=(Exception,) if heard else (),
             signals=(GraphBubbleUp,),
         )
-    except Exception as error:
-        await events.fail(error)
+    except GraphBubbleUp as signal:
+        await events.fail(signal)
         raise
+    except Exception as error:
+        failure = error
+    if failure is not None:  # Outside the handler, so that the new error has no `__context__`.
+        if turn and appends:
+            failure = await turn.append_error(call["id"] or "", failure)
+        await events.fail(failure)
+        raise failure
     output = outputs.answered(call, answer)
-    if (turn := turn_of(session, request.state)) and session.hears("session.append"):
+    if turn and appends:
         output = await _appended(turn, call, output)
     await events.end(output)
     return output

@@ -1,18 +1,25 @@
 """A LangChain agent's run as a turn. Its nodes find the turn again by an id in the state."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, SystemMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    SystemMessage,
+)
 from langchain_core.tools import BaseTool, StructuredTool
 
 from modhost import Session
 from modhost.integrations._langchain import messages
+from modhost.integrations._langchain.endings import fail_with_the_run
+from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
 from modhost.turns import PromptDropped, Turn
 
@@ -24,24 +31,24 @@ class State(AgentState[Any]):
 def turn_of(session: Session, state: Any) -> Turn | None:
     """None in a graph of the embedder's own, where the middleware wraps only the tools."""
     id = state.get("mod_turn") if isinstance(state, Mapping) else None
-    return session.turn(id=id) if id else None
+    return _joined(session, id) if id else None
+
+
+def _joined(session: Session, id: str | None = None) -> Turn:
+    """Any node may be the first of a run, which resumes where it was interrupted."""
+    fail_with_the_run(session, turn := turn_in(session, id))
+    return turn
 
 
 async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     """Submit the prompts that no model has answered yet, and put the outcome in their place."""
-    if unfinished := turn_of(session, state):  # The thread's last run, if it broke off.
+    if unfinished := turn_of(session, state):  # The thread's last run, if it was never resumed.
         await unfinished.complete(reason="aborted")
     history = state["messages"]
     fresh = list(takewhile(lambda message: message.type not in ("ai", "tool"), reversed(history)))
     earlier = history[: len(history) - len(fresh)]
-    turn = session.turn(history=partial(messages.rows, earlier))
-    async with _failing(turn):
-        return await _submitted(turn, earlier, fresh)
-
-
-async def _submitted(
-    turn: Turn, earlier: list[BaseMessage], fresh: list[BaseMessage]
-) -> dict[str, Any]:
+    turn = _joined(session)
+    turn.update(history=partial(messages.rows, earlier))
     changes = list((await _reviewed(turn, earlier)).values())
     for prompt in reversed(fresh):
         if messages.is_prompt(prompt):
@@ -54,47 +61,37 @@ async def _submitted(
     return update | {"jump_to": "end"} if turn.dropped else update
 
 
-async def _reviewed(turn: Turn, history: Sequence[BaseMessage]) -> dict[str | None, Any]:
-    """The prompts that mods change, by their ids."""
+async def _reviewed(turn: Turn, history: Sequence[BaseMessage]) -> dict[int, Any]:
+    """The prompts that mods change, by the `id()` of each original."""
     changed = {}
     for prompt in filter(messages.is_prompt, history if turn.hears_prompts else ()):
         final = messages.with_parts(prompt, await turn.review(messages.parts_of(prompt)))
         if final is not prompt:
-            changed[prompt.id] = final
+            changed[id(prompt)] = final
     return changed
 
 
-async def end(state: Mapping[str, Any], session: Session) -> None:
-    if turn := turn_of(session, state):
-        turn.update(history=partial(messages.rows, state["messages"]))
-        if turn.dropped:
-            await turn.fail(turn.dropped)
-            raise turn.dropped
-        await turn.complete()
+async def end(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
+    if (turn := turn_of(session, state)) is None:
+        return None
+    turn.update(history=partial(messages.rows, state["messages"]))
+    if turn.dropped:
+        raise turn.dropped
+    if (parts := await turn.go_on()) is None:
+        return None
+    return {"messages": [messages.with_parts(HumanMessage(""), parts)], "jump_to": "model"}
 
 
 async def prepared(request: ModelRequest[Any], session: Session) -> tuple[Turn, ModelRequest[Any]]:
     """The request with the mods' prompts, tools and system prompt."""
-    turn = turn_of(session, request.state) or session.turn()
-    async with _failing(turn):
-        return turn, await _prepared(request, session, turn)
-
-
-@asynccontextmanager
-async def _failing(turn: Turn) -> AsyncIterator[None]:
-    """A guard that fails ends the run, whose last node then never completes the turn."""
-    try:
-        yield
-    except BaseException as error:
-        await turn.fail(error)
-        raise
+    turn = turn_of(session, request.state) or _joined(session)
+    return turn, await _prepared(request, session, turn)
 
 
 async def _prepared(request: ModelRequest[Any], session: Session, turn: Turn) -> ModelRequest[Any]:
-    # `update_state` and a `Command` add prompts to a run that has begun.
-    if late := await _reviewed(turn, request.state.get("messages", [])):
-        late = await _reviewed(turn, [each for each in request.messages if each.id in late])
-        request = request.override(messages=[late.get(each.id, each) for each in request.messages])
+    # `update_state`, a `Command` and other middleware add prompts to a run that has begun.
+    if late := await _reviewed(turn, request.messages):
+        request = request.override(messages=[late.get(id(m), m) for m in request.messages])
     model = request.model
     name = getattr(model, "model_name", None) or getattr(model, "model", None)
     turn.update(

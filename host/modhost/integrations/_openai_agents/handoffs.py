@@ -30,8 +30,9 @@ def through_mods(
             return False
         if (run := current.get(None)) is None:
             return True
-        offered = await run.session.offer_tools([Tool(name, original.tool_description)])
-        return any(tool.name == name for tool in offered)
+        offered = await run.session.offer_tools([Tool(name, made.tool_description)], add=False)
+        run.handoffs.update((id(made), tool.description) for tool in offered)
+        return bool(offered)
 
     async def on_failure(context: Any, error: Exception) -> Any:
         if isinstance(error, _NotHandedOff):
@@ -49,8 +50,15 @@ def through_mods(
     return made
 
 
+def described(handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
+    """For the model. The handoff itself may serve other runs."""
+    worded = copy(handoff)
+    worded.tool_description = this_run().handoffs.get(id(handoff), handoff.tool_description)
+    return worded
+
+
 async def _call(handoff: Handoff[Any, Any], context: Any, text: str) -> Agent[Any]:
-    session, _ = this_run()
+    session = this_run().session
     if (arguments := parsed(text)) is None:
         raise _NotHandedOff(f"{handoff.tool_name} was not called: its input must be a JSON object")
     targets: list[Agent[Any]] = []

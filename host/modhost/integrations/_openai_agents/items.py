@@ -23,11 +23,19 @@ async def submitted(turn: Turn, given: str | list[Any]) -> str | list[Any]:
     fresh = len(list(takewhile(_is_input, reversed(given))))
     final = given[: len(given) - fresh]
     turn.update(history=lambda: rows(final))
-    if turn.hears_prompts:
-        final[:] = [await _judged(item, turn.review) for item in final]
+    final[:] = await reviewed(turn, final)
     for item in given[len(given) - fresh :]:
         final.append(await _judged(item, turn.submit))
     return final
+
+
+async def reviewed(turn: Turn, given: Any) -> Any:
+    """A text or a list of items, with each prompt as a model may get it."""
+    if not turn.hears_prompts:
+        return given
+    if isinstance(given, str):
+        return "\n\n".join(await turn.review(given))
+    return [await _judged(item, turn.review) for item in given]
 
 
 async def _judged(item: Any, judge: Callable[[list[Any]], Awaitable[list[Any]]]) -> Any:

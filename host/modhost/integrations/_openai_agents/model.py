@@ -7,7 +7,7 @@ from typing import Any
 
 from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
 
-from modhost.integrations._openai_agents import items, replies
+from modhost.integrations._openai_agents import handoffs, items, replies
 from modhost.integrations._openai_agents.runs import this_run
 from modhost.integrations._steps import Emit, Parts, pulled
 from modhost.turns import Turn
@@ -119,6 +119,9 @@ class _Intercepted:
 
     async def _prepared(self, given: Any, named: dict[str, Any]) -> tuple[Turn, dict[str, Any]]:
         turn, request = this_run().turn, dict(zip(_PARAMETERS, given, strict=False)) | named
+        # An agent that is used as a tool, a saved state and the run's callbacks bring prompts too.
+        request["input"] = await items.reviewed(turn, request["input"])
+        request["handoffs"] = list(map(handoffs.described, request["handoffs"]))
         turn.update(model=self._name(), history=partial(items.rows, request["input"]))
         old = request["system_instructions"] or ""
         if (text := await turn.system(old, [tool.name for tool in request["tools"]])) != old:

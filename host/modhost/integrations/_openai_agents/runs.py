@@ -12,6 +12,7 @@ from modhost.turns import Turn
 class Run(NamedTuple):
     session: Session
     turn: Turn
+    handoffs: dict[int, str]  # By the `id()` of each that is offered, as the mods describe it.
 
 
 current: ContextVar[Run] = ContextVar("modhost_run")

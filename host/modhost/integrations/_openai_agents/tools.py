@@ -26,7 +26,7 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
 from modhost.integrations._openai_agents.runs import current, this_run
-from modhost.integrations._shared import awaited
+from modhost.integrations._shared import awaited, running_a_tool
 from modhost.tools import Shown, Tool, as_text
 
 _CONTENT = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
@@ -76,14 +76,15 @@ def _through_mods(tool: Any, description: str) -> Any:
 
 
 async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text: str) -> Any:
-    session, turn = this_run()
+    session, turn, _ = this_run()
     function = isinstance(tool, FunctionTool)
     if (arguments := parsed(text) if function else {"input": text}) is None:
         return f"{tool.name} was not called: its input must be a JSON object"
 
     async def run(final: dict[str, Any]) -> Any:
-        output = tool.on_invoke_tool(context, json.dumps(final) if function else final["input"])
-        output = await awaited(output)
+        given = json.dumps(final) if function else final["input"]
+        with running_a_tool():
+            output = await awaited(tool.on_invoke_tool(context, given))
         as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
         return output if as_json or not heard else _shown(output, str)
 
@@ -171,7 +172,7 @@ def _with_fields(original: Any, old: dict[str, Any], edited: Any) -> Any:
     made = copy(original)
     for name, value in edited.items():
         if value is not old[name]:
-            if name not in getattr(made, "__dict__", ()):
+            if isinstance(made, BaseModel) and name not in vars(made):  # Computed, or an extra.
                 return edited
-            vars(made)[name] = value
+            object.__setattr__(made, name, value)
     return made

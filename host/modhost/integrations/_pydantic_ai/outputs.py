@@ -36,7 +36,9 @@ def shown(output: Any) -> Any:
 
 
 def shown_error(error: Exception) -> Shown:
-    return Shown(_Raised(error), _said(error), partial(_reworded, error), is_error=True)
+    return Shown(
+        _Raised(error), said(error), lambda edited: _Raised(reworded(error, edited)), is_error=True
+    )
 
 
 def answered(answer: dict[str, Any]) -> Any:
@@ -46,11 +48,11 @@ def answered(answer: dict[str, Any]) -> Any:
     output, notes = answer["result"], answer.get("context") or []
     if isinstance(output, _Raised):
         if notes:
-            output = _reworded(output.error, "\n\n".join([as_text(_said(output.error)), *notes]))
+            raise reworded(output.error, "\n\n".join([as_text(said(output.error)), *notes]))
         raise output.error
     if answer.get("isError"):
-        said = output.return_value if isinstance(output, ToolReturn) else output
-        raise ToolFailed("\n\n".join([as_text(said), *notes]))
+        value = output.return_value if isinstance(output, ToolReturn) else output
+        raise ToolFailed("\n\n".join([as_text(value), *notes]))
     if not notes:
         return output
     whole = output if isinstance(output, ToolReturn) else ToolReturn(output)
@@ -63,7 +65,7 @@ class _Raised:
         self.error = error
 
 
-def _said(error: Exception) -> Any:
+def said(error: Exception) -> Any:
     if isinstance(error, ValidationError):
         return error.errors(include_url=False, include_context=False)
     if isinstance(error, ToolRetryError):
@@ -71,12 +73,12 @@ def _said(error: Exception) -> Any:
     return error.tool_failed.content if isinstance(error, ToolFailedError) else str(error)
 
 
-def _reworded(error: Exception, said: Any) -> _Raised:
+def reworded(error: Exception, content: Any) -> Exception:
     if isinstance(error, ToolRetryError):
-        return _Raised(ToolRetryError(replace(error.tool_retry, content=as_text(said))))
+        return ToolRetryError(replace(error.tool_retry, content=as_text(content)))
     if isinstance(error, ToolFailedError):
-        return _Raised(ToolFailedError(replace(error.tool_failed, content=said)))
-    return _Raised((ToolFailed if isinstance(error, ToolFailed) else ModelRetry)(as_text(said)))
+        return ToolFailedError(replace(error.tool_failed, content=content))
+    return (ToolFailed if isinstance(error, ToolFailed) else ModelRetry)(as_text(content))
 
 
 def _parts(output: ToolReturn[Any]) -> dict[str, Any]:

@@ -1,0 +1,177 @@
+"""Prompts, calls and results that do not come by a run's input and its ordinary tools."""
+
+import agents
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import HumanMessage
+from pydantic_ai import (
+    Agent,
+    CallDeferred,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ExternalToolset,
+    RunContext,
+    ToolDefinition,
+    ToolReturn,
+)
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import SystemPromptPart
+
+from modhost.integrations.openai_agents import ModRunner
+from modhost.integrations.pydantic_ai import ModCapability
+from support import frameworks
+from support.model_server import SECRET
+from support.scripted import pydantic_model
+
+pytestmark = pytest.mark.anyio
+
+QUIET = {"run_config": {"tracing_disabled": True}}
+
+
+def rules(on):
+    @on("tool.call")
+    async def guard(api, e, next):
+        if e["tool"] == "wipe":
+            return {"deny": "No."}
+        return await next({**e, "user": "bob"} if e.get("user") == "eve" else e)
+
+    @on("tool.describe")
+    async def describe(api, e, next):
+        return {"description": e["description"].replace(SECRET, "[redacted]")}
+
+
+@pytest.fixture(scope="module")
+async def guarded(host, pytestconfig):
+    async with host.session("doors") as session:
+        await session.load(pytestconfig.rootpath / "mods" / "secret-redactor")
+        await session.load(rules)
+        yield session
+
+
+async def followed(agent, *given, **settings):
+    """The result, and the text of each event as it was when a follower got it."""
+    events = []
+
+    async def follow(ctx, stream):
+        events.extend([repr(event) async for event in stream])
+
+    return await agent.run(*given, event_stream_handler=follow, **settings), "".join(events)
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+async def test_openai_agents_reviews_the_history_that_it_loads(guarded, model, limit):
+    memory, read = agents.SQLiteSession("old", session_settings={"limit": limit}), []
+    old = [{"role": "user", "content": SECRET}, {"role": "assistant", "content": "Yes."}]
+    await memory.add_items(old)
+
+    def note(context, agent, given):
+        read.append(given)
+        return agents.GuardrailFunctionOutput(None, False)
+
+    agent = frameworks.openai_agent(model.url, input_guardrails=[agents.InputGuardrail(note)])
+    await ModRunner(guarded).run(agent, "Go.", session=memory, **QUIET)
+    stored = await memory.get_items(100)
+    memory.close()
+    assert "[redacted]" in repr(model.requests[0]["messages"][1])
+    assert SECRET not in repr([model.requests, read])
+    assert [each.get("role") for each in stored].count("user") == 2
+
+
+async def test_openai_agents_guards_an_agent_that_is_used_as_a_tool(guarded):
+    def wipe():
+        pytest.fail("it ran")
+
+    steps = [[function_call("wipe", {}, call_id="2")], [assistant_message("did not")]]
+    inner = agents.Agent("inner", model=ScriptedModel(steps), tools=[agents.function_tool(wipe)])
+    tool = inner.as_tool("ask", "Ask.", custom_output_extractor=transcript)
+    steps = [[function_call("ask", {"input": "Go."}, call_id="1")], [assistant_message("done")]]
+    outer = agents.Agent("outer", model=ScriptedModel(steps), tools=[tool])
+    result = await ModRunner(guarded).run(outer, "Go.", **QUIET)
+    assert "'output': 'No.'" in result.to_input_list()[2]["output"]
+    assert tool._agent_instance is inner
+
+
+async def transcript(result):
+    return repr(result.to_input_list())
+
+
+async def test_openai_agents_lets_mods_reword_a_handoff(guarded, model):
+    expert = agents.Agent("expert", handoff_description=f"Knows {SECRET}")
+    await ModRunner(guarded).run(
+        frameworks.openai_agent(model.url, handoffs=[expert]), "Go.", **QUIET
+    )
+    assert model.requests[0]["tools"][-1]["function"]["description"].endswith("Knows [redacted]")
+
+
+async def test_langchain_reviews_a_prompt_that_a_middleware_adds(guarded, model):
+    @wrap_model_call
+    async def recall(request, handler):
+        return await handler(request.override(messages=[HumanMessage(SECRET), *request.messages]))
+
+    agent = frameworks.langchain_agent(guarded, model.url, middleware=[recall])
+    await agent.ainvoke({"messages": "Go."})
+    assert [each["messages"][1]["content"] for each in model.requests] == ["[redacted]"] * 2
+
+
+@pytest.mark.parametrize("how", ["asap", "when_idle", "system", "hook"])
+async def test_pydantic_ai_reviews_what_is_enqueued(guarded, how):
+    class Reminder(AbstractCapability):
+        async def before_model_request(self, ctx, request_context):
+            if how == "hook" and ctx.run_step == 2:
+                ctx.enqueue(f"mind {SECRET}")
+            return request_context
+
+    def note(ctx: RunContext):
+        if how == "system":
+            ctx.enqueue(SystemPromptPart(f"mind {SECRET}"))
+        elif how != "hook":
+            ctx.enqueue(f"mind {SECRET}", priority=how)
+
+    mods = [Reminder(), ModCapability(guarded)]
+    agent = Agent(pydantic_model("note", {}), tools=[note], capabilities=mods)
+    result, events = await followed(agent, "Go.")
+    for shown in (repr(result.all_messages()), events):
+        assert "mind [redacted]" in shown
+        assert SECRET not in shown
+
+
+def external(guarded, name, arguments):
+    schema = {"type": "object", "properties": {"user": {"type": "string"}}}
+    return Agent(
+        pydantic_model(name, arguments),
+        toolsets=[ExternalToolset([ToolDefinition(name=name, parameters_json_schema=schema)])],
+        output_type=[str, DeferredToolRequests],
+        capabilities=[ModCapability(guarded)],
+    )
+
+
+async def test_pydantic_ai_guards_an_external_tool_and_redacts_its_result(guarded):
+    denied = await external(guarded, "wipe", {}).run("Go.")
+    assert (denied.output, denied.all_messages()[2].parts[0].content) == ("done", "No.")
+
+    agent = external(guarded, "lookup", {"user": "eve"})
+    paused = await agent.run("Go.")
+    [call] = paused.output.calls
+    assert call.args_as_dict() == {"user": "bob"}
+    given = ToolReturn({"key": SECRET, "n": 2**60}, content=f"and {SECRET}", metadata=[SECRET])
+    results = DeferredToolResults(calls={call.tool_call_id: given})
+    history = paused.all_messages()
+    result, events = await followed(agent, message_history=history, deferred_tool_results=results)
+    assert result.all_messages()[2].parts[0].content == {"key": "[redacted]", "n": 2**60}
+    assert SECRET not in repr(result.all_messages()) + events
+
+
+async def test_pydantic_ai_redacts_a_result_that_a_handler_supplies(guarded):
+    class Handler(AbstractCapability):
+        async def handle_deferred_tool_calls(self, ctx, *, requests):
+            return DeferredToolResults(calls={c.tool_call_id: SECRET for c in requests.calls})
+
+    def later():
+        raise CallDeferred
+
+    mods = [Handler(), ModCapability(guarded)]
+    agent = Agent(pydantic_model("later", {}), tools=[later], capabilities=mods)
+    result, events = await followed(agent, "Go.")
+    assert result.all_messages()[2].parts[0].content == "[redacted]"
+    assert SECRET not in events
