@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -30,8 +31,8 @@ _COUNTER = b"""def register(on):
 """
 
 
-async def _install(host: Host, tenant: str) -> None:
-    for path in _PATHS:
+async def _install(host: Host, tenant: str, paths: list[Path] = _PATHS) -> None:
+    for path in paths:
         await host.tenant(tenant).install(path, id=path.name)
 
 
@@ -83,11 +84,12 @@ async def _recorded(bench: Bench) -> Finding:
             return found
 
 
-async def _shadowed(pause: float, bench: Bench) -> Finding:
-    async with Host() as host, AsyncExitStack() as stack:
-        samplers, tenant = [], host.tenant(f"shadowed after {pause}")
-        for name in (tenant.name, f"unshadowed after {pause}"):
-            await _install(host, name)
+async def _shadowed(pause: float, paths: list[Path], bench: Bench) -> Finding:
+    store = bench.folder / f"shadowed-{pause}-{len(paths)}.db"
+    async with Host(store=store) as host, AsyncExitStack() as stack:
+        samplers, tenant = [], host.tenant("shadowed")
+        for name in (tenant.name, "unshadowed"):
+            await _install(host, name, paths)
             session = await stack.enter_async_context(host.session(name))
             await _prove(session)
             samplers.append(_sampler(bench, partial(_call, session), pause))
@@ -144,8 +146,9 @@ async def _counting(bench: Bench) -> Finding:
 
 ROWS = {
     "records": ("A call through five installed samples, with on_record", _recorded),
-    "shadow": ("A call with a shadow, back to back", partial(_shadowed, 0)),
-    "shadow-paced": ("The same, so seldom that the shadow hears each", partial(_shadowed, 0.015)),
+    "shadow": ("A call with a shadow, back to back", partial(_shadowed, 0, _PATHS)),
+    "shadow-paced": ("The same, with 15 ms between calls", partial(_shadowed, 0.015, _PATHS)),
+    "shadow-one": ("Back to back, with one mod", partial(_shadowed, 0, [ROOT / "mods" / _GUARD])),
     "change": ("The loop's worst lag during an install", _changing),
     "count": ("Every session increments one key at once", _counting),
 }

@@ -29,7 +29,7 @@ _PATH_BYTES = 400
 _OBJECT_BYTES_PER_JSON_BYTE = 10
 
 
-class _Reading(NamedTuple):
+class _StampedPackage(NamedTuple):
     package: Package
     stamp: Stamp
 
@@ -81,7 +81,7 @@ class Programs:
             package, stamp = await share.in_thread(_read, path, self._limits)
         if stamp is not None:
             size = _size_of(package) + _PATH_BYTES * len(stamp)
-            self._cache.put(share.tenant, ("read", path), _Reading(package, stamp), size)
+            self._cache.put(share.tenant, ("read", path), _StampedPackage(package, stamp), size)
         return package
 
     async def read_with(self, share: Share, read: Callable[[], _Result]) -> _Result:
@@ -118,7 +118,7 @@ class Programs:
         self._cache.forget(tenant)
 
     async def _unchanged(self, share: Share, path: str) -> Package | None:
-        reading: _Reading | None = self._cache.get(share.tenant, ("read", path))
+        reading: _StampedPackage | None = self._cache.get(share.tenant, ("read", path))
         if reading is None:
             return None
         package, stamp = reading

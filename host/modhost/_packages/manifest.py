@@ -76,7 +76,7 @@ class Manifest(msgspec.Struct, rename="camel", frozen=True):
         return next(filter(self.name.lower().startswith, _RESERVED_PREFIXES), None)
 
 
-class _Hooks(msgspec.Struct):
+class _HooksFile(msgspec.Struct):
     modules: list[str] = []
 
 
@@ -118,7 +118,7 @@ def parse_manifest(data: bytes) -> tuple[Manifest, list[str]]:
 
 
 def parse_modules(data: bytes) -> list[str]:
-    return parse_as(HOOKS, data, _Hooks).modules
+    return parse_as(HOOKS, data, _HooksFile).modules
 
 
 def parse_as(file: str, data: bytes, shape: type[_Shape]) -> _Shape:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from modhost._store.database import Sql, digest, in_parts, values
 
 
-class Meter(NamedTuple):
+class TimeUsed(NamedTuple):
     """A tenant's time in microseconds, in all and in its latest quota period."""
 
     cpu_us: int = 0
@@ -79,19 +79,19 @@ def save(
     return int(revision)
 
 
-def meters(sql: Sql, tenants: Collection[str]) -> dict[str, Meter]:
+def meters(sql: Sql, tenants: Collection[str]) -> dict[str, TimeUsed]:
     names = {digest(name): name for name in tenants}
-    found: dict[str, Meter] = {}
-    query = f"""SELECT tenant, {", ".join(Meter._fields)} FROM modhost_usage
+    found: dict[str, TimeUsed] = {}
+    query = f"""SELECT tenant, {", ".join(TimeUsed._fields)} FROM modhost_usage
         WHERE tenant IN (SELECT column1 FROM ({{values}}) AS wanted)"""
     for rows in in_parts([(key,) for key in names]):
-        found |= {names[key]: Meter(*meter) for key, *meter in sql.rows(*values(query, rows))}
+        found |= {names[key]: TimeUsed(*meter) for key, *meter in sql.rows(*values(query, rows))}
     return found
 
 
 def report(
-    sql: Sql, used: Mapping[str, Meter], records: Mapping[str, tuple[bytes, int]]
-) -> dict[str, Meter]:
+    sql: Sql, used: Mapping[str, TimeUsed], records: Mapping[str, tuple[bytes, int]]
+) -> dict[str, TimeUsed]:
     """Add to tenants' meters, and return them. `records` has a tenant's new records, which
     `used` counts, and how many of its latest it keeps."""
     add = """INSERT INTO modhost_usage AS old {values} ON CONFLICT (tenant) DO UPDATE SET

@@ -1,8 +1,9 @@
 """Works out what passed through a shadow's place in a dispatch, and whether it would differ."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from modhost._instances.instance import Instance
 from modhost._tenants.setups import Shadow
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
@@ -16,20 +17,28 @@ class Heard(NamedTuple):
     """A dispatch that has ended. Only the entries of links that changed something have values."""
 
     event: Event
-    call: str
+    dispatch: int  # Its number, or 0 if no hook matched.
     e: Value
     log: Sequence[Entry]
     core_e: Value | None  # None if core did not run.
     core_result: Value | None  # None also if it raised.
-    may_skip: bool  # A policy mod in the session can send an event past a tier.
+    hearers: Collection[Instance]
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether a policy mod among them can send an event past a tier."""
+        programs = (each.spec.program for each in self.hearers if each.spec.managed)
+        return any(program.unscanned or program.scan.next_to for program in programs)
 
     @property
     def size(self) -> int:
-        values = (self.e, self.core_e or b"", self.core_result or b"")
-        return sum(map(len, values)) + sum(len(x.received) + len(x.returned) for x in self.log)
+        size = len(self.e) + len(self.core_e or b"") + len(self.core_result or b"")
+        for entry in self.log:
+            size += len(entry.received) + len(entry.returned)
+        return size
 
 
-class Verdict(NamedTuple):
+class Conduct(NamedTuple):
     """What one version did."""
 
     action: str
@@ -40,7 +49,7 @@ class Verdict(NamedTuple):
 class Replay(NamedTuple):
     e: Value  # As it reached the shadow's place, after any redactor above that.
     beneath: Value | None  # What `next` gave there, if it was called and gave something.
-    active: Verdict
+    active: Conduct
 
 
 def replay_for(shadow: Shadow, heard: Heard) -> Replay | None:
@@ -68,11 +77,11 @@ def replay_for(shadow: Shadow, heard: Heard) -> Replay | None:
     if e is None:
         return None
     if own is None or not changed:
-        return Replay(e, beneath, Verdict("passed"))
-    return Replay(e, beneath, Verdict(own.action, sent, _value(own.returned)))
+        return Replay(e, beneath, Conduct("passed"))
+    return Replay(e, beneath, Conduct(own.action, sent, _value(own.returned)))
 
 
-def difference(active: Verdict, shadow: Verdict) -> str | None:
+def difference(active: Conduct, shadow: Conduct) -> str | None:
     """In words that hold nothing of the event. Two refusals agree, whatever their reasons."""
     if active.action != shadow.action:
         return f"the shadow {shadow.action}, and the active version {active.action}"

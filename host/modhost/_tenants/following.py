@@ -25,7 +25,7 @@ from modhost._store.database import Sql
 from modhost._tenants.document import Document, decode
 from modhost._tenants.metering import Metering
 from modhost._tenants.records import Audit, Recorder
-from modhost._tenants.setups import HOSTS_FAULT, Resolver, Setup
+from modhost._tenants.setups import HOSTS_FAULT, Setup, SetupMaker
 from modhost._tenants.shadows import Shadows
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
@@ -44,7 +44,7 @@ class TenantMods:
         name: str,
         has_document: bool,
         supervisor: Supervisor,
-        resolver: Resolver,
+        resolver: SetupMaker,
         metering: Metering,
         audit: Audit,
     ) -> None:

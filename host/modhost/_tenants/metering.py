@@ -13,7 +13,7 @@ from modhost._base.records import Record
 from modhost._lifecycle.tenants import TenantState
 from modhost._store import Store
 from modhost._store import tenants as tables
-from modhost._store.tenants import Meter
+from modhost._store.tenants import TimeUsed
 from modhost_abi.limits import Limits
 
 _READ_SECONDS = 0.25
@@ -30,8 +30,8 @@ class TenantMeter:
         self.tenant = tenant
         self.limits = limits
         self.sources: dict[TenantState, bool] = {}  # Whether each counts against the quota.
-        self.saved = Meter()  # Over all hosts, as last heard from the store.
-        self.unsaved = Meter()
+        self.saved = TimeUsed()  # Over all hosts, as last heard from the store.
+        self.unsaved = TimeUsed()
         self.records: deque[Record] = deque(maxlen=limits.kept_records)
         self.out_of_quota = False
         self.on_quota: Callable[[], None] | None = None  # Called when that changes.
@@ -56,7 +56,7 @@ class TenantMeter:
         old, period = self.unsaved, self.period
         carried = old.period_cpu_us if old.period >= period else 0
         totals = (old.cpu_us + cpu_us, old.await_us + await_us, old.idle_us + idle_us)
-        self.unsaved = Meter(*totals, period, carried + period_cpu_us)
+        self.unsaved = TimeUsed(*totals, period, carried + period_cpu_us)
 
     def spend(self, cpu_ns: int) -> None:
         """A hook's time, which the next reading will count. The quota need not wait for that."""
@@ -121,14 +121,14 @@ class Metering:
         tenant = account.tenant
         async with self._saving:
             found = await self._store.run(tenant, lambda sql: tables.meters(sql, [tenant]))
-            account.saved = found.get(tenant, Meter())
+            account.saved = found.get(tenant, TimeUsed())
         account.check_quota()
 
     async def forget(self, account: TenantMeter) -> None:
         """Drop what has not been saved. A save under way ends first."""
         async with self._saving:
             deque(self._read(account), maxlen=0)
-            account.saved = account.unsaved = Meter()
+            account.saved = account.unsaved = TimeUsed()
             account.records.clear()
 
     async def aclose(self) -> None:
@@ -168,7 +168,7 @@ class Metering:
             taken = {each: (each.unsaved, list(each.records)) for each in accounts}
             used, batches = {}, {}
             for account, (meter, records) in taken.items():
-                if meter != Meter() or records:
+                if meter != TimeUsed() or records:
                     period = meter.period or account.period
                     used[account.tenant] = meter._replace(period=period, records=len(records))
                 if records:
@@ -192,9 +192,9 @@ class Metering:
                 account.unsaved = _less(account.unsaved, meter)
 
 
-def _less(meter: Meter, saved: Meter) -> Meter:
+def _less(meter: TimeUsed, saved: TimeUsed) -> TimeUsed:
     if meter == saved:
-        return Meter()
+        return TimeUsed()
     in_period = meter.period_cpu_us - (saved.period_cpu_us if saved.period == meter.period else 0)
     totals = (new - old for new, old in zip(meter[:3], saved[:3], strict=True))
-    return Meter._make((*totals, meter.period, in_period, 0))
+    return TimeUsed._make((*totals, meter.period, in_period, 0))

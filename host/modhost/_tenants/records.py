@@ -10,6 +10,7 @@ from modhost._base.tasks import Tasks
 from modhost._dispatch.host_dispatch import HostDispatch
 from modhost._instances.instance import Instance
 from modhost._tenants.metering import TenantMeter
+from modhost_abi.events.event import Event
 from modhost_abi.values import Value
 
 _TEXT_CHARACTERS = 2_000
@@ -65,7 +66,7 @@ class Recorder:
             cpu += entry.cpu
             if entry.action not in dull or (entry.reason and entry.action != "missed"):
                 if not instances:
-                    call = call_of(dispatch, e)
+                    call = call_of(dispatch.event, e, dispatch.ancestry.dispatch)
                     instances = {each.name: each for each in dispatch.route.instances.values()}
                 if (instance := instances.get(entry.mod)) is not None:
                     text = entry.reason and instance.reporter.hide(entry.reason)
@@ -100,9 +101,8 @@ class Recorder:
             self._audit.send(record, e, result)
 
 
-def call_of(dispatch: HostDispatch | None, e: Value) -> str:
+def call_of(event: Event, e: Value, dispatch: int) -> str:
     """A tool call's id, so that records can be matched with the transcript."""
-    is_tool = dispatch is None or dispatch.event.name.startswith("tool.")
-    if is_tool and isinstance(id := e.data.get("tool_use_id"), str):
+    if event.name.startswith("tool.") and isinstance(id := e.data.get("tool_use_id"), str):
         return id[:200]
-    return "" if dispatch is None else str(dispatch.ancestry.dispatch)
+    return str(dispatch or "")

@@ -16,7 +16,7 @@ from modhost._tenants.following import Follower, TenantMods
 from modhost._tenants.metering import Metering
 from modhost._tenants.records import Audit
 from modhost._tenants.sealing import Sealer
-from modhost._tenants.setups import HostMod, Resolver, Setup
+from modhost._tenants.setups import HostMod, Setup, SetupMaker
 
 _POLL_SECONDS = 0.5
 # With the pause before a poll, this is under the two seconds that a change may take.
@@ -42,7 +42,7 @@ class Registry:
         self.supervisor = supervisor
         self.store = services.store
         self.sealer = sealer
-        self.resolver = Resolver(services, host_mods, sealer, skips)
+        self.resolver = SetupMaker(services, host_mods, sealer, skips)
         self.metering = Metering(services.store, services.limits)
         self._audit = audit
         self._revision = 0

@@ -74,7 +74,7 @@ class Setup:
         return sum(len(file) for source in sources for file in source.files.values())
 
 
-class Resolver:
+class SetupMaker:
     """One host's."""
 
     def __init__(

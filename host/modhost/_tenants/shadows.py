@@ -12,24 +12,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from time import thread_time
 from typing import NamedTuple
 
 import anyio
 
 from modhost._base.errors import CallError, ModhostError
 from modhost._base.records import Caller, Trace, TracedLink
-from modhost._dispatch.host_dispatch import Bottom, Emit, Rejected
+from modhost._dispatch.dispatcher import Sender
+from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, Rejected
 from modhost._dispatch.watcher import Tap
 from modhost._instances.program import ModSpec
 from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.standing import arrange
 from modhost._lifecycle.supervisor import Supervisor
 from modhost._store import Space
-from modhost._tenants.comparing import Heard, Replay, Verdict, difference, replay_for
+from modhost._tenants.comparing import Conduct, Heard, Replay, difference, replay_for
 from modhost._tenants.document import shadow_space
 from modhost._tenants.inert import open_inert
 from modhost._tenants.metering import Metering, TenantMeter
-from modhost._tenants.records import Audit, Recorder, RunFacts
+from modhost._tenants.records import Audit, Recorder, RunFacts, call_of
 from modhost._tenants.setups import Shadow
 from modhost._tenants.tap import ShadowTap
 from modhost_abi.chain.meter import Bucket
@@ -44,12 +46,13 @@ _QUEUED_BYTES = 16 << 20
 _SESSIONS = 64
 _DELAY_SECONDS = 0.02  # So that the real conversation's next step goes first.
 _WORKER_SHARE = 0.1
+_BURST_SECONDS = 0.01  # Working in bursts disturbs fewer real calls than working evenly would.
 _RETRY_SECONDS = 10
 _CHECK_SECONDS = 2
 _PER_MOD = ("session.start", "engine.create", "plugin.register")
 
 
-class _Task(NamedTuple):
+class _Hearing(NamedTuple):
     session: SessionState  # The real one.
     shadow: Shadow
     heard: Heard
@@ -76,7 +79,7 @@ class Shadows:
         self._current: tuple[Shadow, ...] = ()
         self._listeners: dict[str, list[Shadow]] = {}  # By event.
         self._rate = Bucket(account.limits.shadow_events_per_second)
-        self._queue: deque[_Task] = deque()
+        self._queue: deque[_Hearing] = deque()
         self._queued_bytes = 0
         self._running = False
         self._woken = anyio.Event()
@@ -112,9 +115,9 @@ class Shadows:
             for shadow in self.listeners(event.name)
             if random.random() < shadow.sample and self._rate.take()
         ]
-        if not chosen:
-            return None
-        return ShadowTap(event, e, bottom, partial(self._offer, session, chosen))
+        return (
+            ShadowTap(event, e, bottom, partial(self._offer, session, chosen)) if chosen else None
+        )
 
     def on_session_closed(self) -> None:
         if self._sessions:
@@ -125,7 +128,7 @@ class Shadows:
         for shadow in shadows:
             if self._queued_bytes + size <= _QUEUED_BYTES:
                 self._queued_bytes += size
-                self._enqueue(_Task(session, shadow, heard, size))
+                self._enqueue(_Hearing(session, shadow, heard, size))
 
     def _close_sessions(self, chosen: Callable[[SessionState, ModSpec], bool]) -> None:
         for key in [key for key in self._sessions if chosen(*key)]:
@@ -134,9 +137,10 @@ class Shadows:
     def _is_current(self, spec: ModSpec) -> bool:
         return any(spec is each.spec for each in self._current)
 
-    def _enqueue(self, task: _Task) -> None:
-        self._queue.append(task)
-        self._woken.set()
+    def _enqueue(self, hearing: _Hearing) -> None:
+        self._queue.append(hearing)
+        if len(self._queue) == 1:
+            self._woken.set()
         if not self._running:
             self._running = True
             self._supervisor.services.tasks.spawn(self._work)
@@ -147,19 +151,26 @@ class Shadows:
             while self._queue or self._sessions:
                 await self._rest(_DELAY_SECONDS, anyio.Event())
                 while self._queue:
-                    task, before = self._queue.popleft(), self._cpu_seconds()
-                    self._queued_bytes -= task.size
-                    replay = replay_for(task.shadow, task.heard)
-                    if replay and self._is_current(task.shadow.spec):
-                        await self._hear(task, replay)
-                        spent = self._cpu_seconds() - before
-                        await self._rest(spent * (1 / _WORKER_SHARE - 1), anyio.Event())
+                    await self._rest(await self._burst() * (1 / _WORKER_SHARE - 1), anyio.Event())
                 self._close_sessions(lambda real, spec: real.closed)
                 if self._sessions:
                     self._woken = anyio.Event()
                     await self._rest(math.inf, self._woken)
         finally:
             self._running = False
+
+    async def _burst(self) -> float:
+        """Hear some of the queue. Returns the time that this took of both processes."""
+        spent = 0.0
+        while self._queue and spent < _BURST_SECONDS:
+            hearing, in_worker, here = self._queue.popleft(), self._cpu_seconds(), thread_time()
+            self._queued_bytes -= hearing.size
+            replay = replay_for(hearing.shadow, hearing.heard)
+            if replay and self._is_current(hearing.shadow.spec):
+                await self._hear(hearing, replay)
+            # While a shadow waits, this thread's time is that of other work.
+            spent += self._cpu_seconds() - in_worker + min(thread_time() - here, _BURST_SECONDS)
+        return spent
 
     async def _rest(self, seconds: float, woken: anyio.Event) -> None:
         """No quota stops a shadow, so one that keeps working between events is stopped here."""
@@ -191,39 +202,45 @@ class Shadows:
     def _recorder(self, real: SessionState) -> Recorder:
         return Recorder(self._audit, self._account, real.id, shadow=True)
 
-    async def _hear(self, task: _Task, replay: Replay) -> None:
-        spec, heard, recorder = task.shadow.spec, task.heard, self._recorder(task.session)
+    async def _hear(self, hearing: _Hearing, replay: Replay) -> None:
+        spec, heard, recorder = hearing.shadow.spec, hearing.heard, self._recorder(hearing.session)
         if self._broken_until.get(spec, 0) > anyio.current_time():
             return
         try:
-            session = await self._session(task, recorder)
+            session = await self._session(hearing, recorder)
         except ModhostError as error:
             if self._is_current(spec):
                 self._give_up(spec, recorder, str(error))
             return
         process = session.worker.process
-        verdict, link = await _run(session, spec, heard.event, replay)
+        conduct, link = await _run(session, spec, heard.event, replay)
         if session.closed or not process.alive:  # What it did then was none of its own doing.
             return
-        run = RunFacts(heard.event.name, heard.call, verdict.action, link.cpu_ms if link else 0)
-        add, values = partial(recorder.add, _caller(spec)), (replay.e, verdict.returned)
+        call = call_of(heard.event, heard.e, heard.dispatch)
+        run = RunFacts(heard.event.name, call, conduct.action, link.cpu_ms if link else 0)
+        add, values = partial(recorder.add, _caller(spec)), (replay.e, conduct.returned)
         if link and link.reason:
             add("failure", link.reason, run, *values)
-        text = difference(replay.active, verdict)
+        text = difference(replay.active, conduct)
         add("disagreement" if text else "decision", text or "", run, *values)
 
-    async def _session(self, task: _Task, recorder: Recorder) -> SessionState:
-        shadow, key = task.shadow, (task.session, task.shadow.spec)
+    async def _session(self, hearing: _Hearing, recorder: Recorder) -> SessionState:
+        shadow, key = hearing.shadow, (hearing.session, hearing.shadow.spec)
         if len(self._sessions) >= _SESSIONS and key not in self._sessions:
             self._sessions.pop(next(iter(self._sessions))).close()
-        session = self._sessions.pop(key) if key in self._sessions else self._open(task, recorder)
+        session = (
+            self._sessions.pop(key) if key in self._sessions else self._open(hearing, recorder)
+        )
         self._sessions[key] = session
-        await arrange(session, (*shadow.dependencies, shadow.spec))
-        self._listeners.clear()  # It may just have been scanned.
+        if [mod.spec for mod in session.loaded] == [shadow.spec] and not shadow.dependencies:
+            await session.ready()
+        else:
+            await arrange(session, (*shadow.dependencies, shadow.spec))
+            self._listeners.clear()  # It may just have been scanned.
         return session
 
-    def _open(self, task: _Task, recorder: Recorder) -> SessionState:
-        account, store, own = self._account, self._supervisor.services.store, task.shadow.spec
+    def _open(self, hearing: _Hearing, recorder: Recorder) -> SessionState:
+        account, store, own = self._account, self._supervisor.services.store, hearing.shadow.spec
 
         def space_for(spec: ModSpec) -> Space:
             if spec is own:
@@ -233,7 +250,7 @@ class Shadows:
         def note(caller: Caller, call: str) -> None:
             recorder.add(caller, "blocked", call)
 
-        real, name = task.session, account.tenant + _SUFFIX
+        real, name = hearing.session, account.tenant + _SUFFIX
         settings = replace(real.settings, cores={}, ask=None, on_notice=lambda notice: None)
         worker = [each.worker for each in self._supervisor.workers].index(real.worker)
         session = open_inert(self._supervisor, name, worker, settings, space_for, note)
@@ -250,7 +267,7 @@ def _caller(spec: ModSpec) -> Caller:
 
 async def _run(
     session: SessionState, spec: ModSpec, event: Event, replay: Replay
-) -> tuple[Verdict, TracedLink | None]:
+) -> tuple[Conduct, TracedLink | None]:
     sent = returned = None
 
     async def bottom(e: Value, emit: Emit | None) -> Value:
@@ -261,9 +278,14 @@ async def _run(
         return replay.beneath
 
     parts, trace = session.parts, Trace()
-    alone = [member for member in parts.mod_order.chain.members if member.name == spec.name]
+    chain = parts.mod_order.chain
     with suppress(CallError, Rejected):
-        returned = await parts.dispatcher.raise_among(alone, event, replay.e, bottom, trace)
+        if len(chain.members) == 1:  # Its routes are then kept from one event to the next.
+            sender = Sender(chain, findings=Findings(trace))
+            returned = await parts.dispatcher.raise_event(event, replay.e, bottom, sender)
+        else:
+            alone = [member for member in chain.members if member.name == spec.name]
+            returned = await parts.dispatcher.raise_among(alone, event, replay.e, bottom, trace)
     link = trace.links[0] if trace.links else None
     action = "passed" if link is None or link.action == "missed" else link.action
-    return Verdict(action, sent, returned), link
+    return Conduct(action, sent, returned), link

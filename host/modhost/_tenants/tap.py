@@ -1,13 +1,11 @@
 """Keeps what a shadow needs of a real dispatch, at the least cost to that dispatch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from modhost._dispatch.host_dispatch import Bottom, Emit, HostDispatch
 from modhost._tenants.comparing import Heard
-from modhost._tenants.records import call_of
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
-from modhost_abi.wire.records import Entry
 
 
 class ShadowTap:
@@ -33,16 +31,15 @@ class ShadowTap:
         return self._result
 
     def end(self, dispatch: HostDispatch | None) -> None:
-        log: Sequence[Entry] = ()
-        may_skip, core_e = False, self._reached[0] if self._reached else None
-        if dispatch is not None:
-            # A worker that dies takes with it the entries that show what a redactor did.
-            if len(self._reached) > 1 or any(x.cause == "lost" for x in dispatch.findings.refusals):
-                return
-            log = dispatch.log
-            for instance in dispatch.route.instances.values():
-                spec = instance.spec
-                if spec.managed and (spec.program.unscanned or spec.program.scan.next_to):
-                    may_skip = True
-        call = call_of(dispatch, self._e)
-        self._offer(Heard(self._event, call, self._e, log, core_e, self._result, may_skip))
+        core_e = self._reached[0] if self._reached else None
+        if dispatch is None:
+            self._offer(Heard(self._event, 0, self._e, (), core_e, self._result, ()))
+            return
+        # A worker that dies takes with it the entries that show what a redactor did.
+        refusals = dispatch.findings.refusals
+        if len(self._reached) > 1 or (refusals and any(x.cause == "lost" for x in refusals)):
+            return
+        number, hearers = dispatch.ancestry.dispatch, dispatch.route.instances.values()
+        self._offer(
+            Heard(self._event, number, self._e, dispatch.log, core_e, self._result, hearers)
+        )
