@@ -3,8 +3,8 @@
 They hold names, causes and times, and never a reason or a message, which could quote an event.
 """
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter, time_ns
 from typing import Any
@@ -13,7 +13,7 @@ import anyio
 from opentelemetry import context, metrics, trace
 
 from modhost._base.records import Trace, TracedLink
-from modhost._base.tasks import in_slices
+from modhost._base.slices import in_turns
 from modhost._dispatch.tracer import EndCall
 from modhost._lifecycle.supervisor import Supervisor
 from modhost._lifecycle.tenants import TenantState
@@ -133,16 +133,15 @@ class Telemetry:
         """Pushed from the host's loop, since an exporter's thread may not read the host."""
         while True:
             self._sample_workers(supervisor)
-            await in_slices(supervisor.tenants, self._sample_tenant)
+            await in_turns(self._sampling(supervisor.tenants))
             await anyio.sleep(_SAMPLE_SECONDS)
 
     def sample_all(self, supervisor: Supervisor) -> None:
         self._sample_workers(supervisor)
-        for tenant in supervisor.tenants:
-            self._sample_tenant(tenant)
+        deque(self._sampling(supervisor.tenants), maxlen=0)
 
     def forget(self, tenant: TenantState) -> None:
-        self._sample_tenant(tenant)
+        deque(self._sampling([tenant]), maxlen=0)
         del self._reported[tenant.name]
 
     def _sample_workers(self, supervisor: Supervisor) -> None:
@@ -151,10 +150,17 @@ class Telemetry:
             self._strikes.set(facts["strikes"], labels)
             self._memory.set(facts.get("private_bytes", 0), labels)
 
-    def _sample_tenant(self, tenant: TenantState) -> None:
-        usage, labels = tenant.usage, {"modhost.tenant": tenant.name}
-        times = (usage.cpu_ms, usage.await_ms, usage.idle_ms)
+    def _sampling(self, tenants: Iterable[TenantState]) -> Generator[None, None, None]:
+        for tenant in tenants:
+            total = yield from tenant.tally.total_in_steps(tenant.share.cpu_ns)
+            self._report(tenant, [nanoseconds / 1e6 for nanoseconds in total])
+            yield
+
+    def _report(self, tenant: TenantState, read: list[float]) -> None:
+        labels = {"modhost.tenant": tenant.name}
         earlier, failures = self._reported.get(tenant.name) or ((0, 0, 0), Counter())
+        # A reading in steps misses an instance that closes meanwhile. The next one has it.
+        times = tuple(map(max, read, earlier))
         for counter, now, before in zip(self._times, times, earlier, strict=True):
             if now > before:
                 counter.add((now - before) / 1000, labels)

@@ -23,8 +23,8 @@ from modhost._tenants.document import (
     PLAN_LIMITS,
     STARTING_LIMITS,
     Document,
+    ModVersion,
     Slot,
-    Version,
     check_id,
 )
 from modhost._tenants.editing import Change, ReadUpload, change
@@ -308,7 +308,7 @@ def _reader(
     return read
 
 
-def _describe(slot: Slot, version: Version) -> InstalledMod:
+def _describe(slot: Slot, version: ModVersion) -> InstalledMod:
     return InstalledMod(
         id=slot.id,
         name=version.name,

@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio
 import click
+import msgspec
 
 from modhost._api.host import Host
 from modhost._api.tenant import InstalledMod, Tenant
@@ -24,14 +25,23 @@ def command() -> None:
     """Manage a tenant's installed mods. Running hosts follow within two seconds."""
 
 
+def _read_context(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text or "{}", type=dict[str, Any])
+    except msgspec.MsgspecError as error:
+        raise click.BadParameter(f"give a JSON object ({error})") from None
+
+
 def _on_tenant(work: Callable[..., Awaitable[None]]) -> click.Command:
     """Makes a subcommand whose first argument is the tenant."""
 
     @functools.wraps(work)
-    def run(tenant: str, store: str | None, policy: tuple[str, ...], key: Any, **rest: Any) -> None:
+    def run(
+        tenant: str, store: str | None, policy: tuple[str, ...], key: Any, context: Any, **rest: Any
+    ) -> None:
         async def with_host() -> None:
             async with Host(store=store, mods=policy, secret_key=key) as host:
-                await work(host.tenant(tenant), **rest)
+                await work(host.tenant(tenant, context=context), **rest)
 
         try:
             anyio.run(with_host)
@@ -43,6 +53,12 @@ def _on_tenant(work: Callable[..., Awaitable[None]]) -> click.Command:
         click.Option(["--store"], metavar="URL", help="The hosts' store. [default: your own]"),
         click.Option(
             ["--policy"], metavar="MOD", multiple=True, help="One of the hosts' own mods, to judge."
+        ),
+        click.Option(
+            ["--context"],
+            metavar="JSON",
+            callback=_read_context,
+            help="A session's context, for mods that read it as they start.",
         ),
         click.Option(
             ["--secret-key", "key"],

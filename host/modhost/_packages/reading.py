@@ -21,7 +21,7 @@ from modhost._packages.manifest import (
 )
 from modhost._packages.package import Package
 from modhost._packages.text import decode_utf8, python_as_utf8
-from modhost._packages.trees import Archive, Folder, Missing, Tree, check_size, composed
+from modhost._packages.trees import Archive, FileTree, Folder, Missing, check_size, composed
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import Source
 
@@ -106,7 +106,7 @@ def _read_single(file: str, data: bytes, root: str) -> Package:
     return Package(root=root, manifest=Manifest(name), source=source)
 
 
-def read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
+def read_plugin(tree: FileTree, root: str, limits: Limits) -> Package:
     try:
         manifest, warnings = parse_manifest(tree.read(MANIFEST, "file_bytes"))
     except Missing as error:
@@ -134,7 +134,7 @@ def read_plugin(tree: Tree, root: str, limits: Limits) -> Package:
     )
 
 
-def find_entry(tree: Tree) -> str:
+def find_entry(tree: FileTree) -> str:
     advice = 'a mod names its code there, as {"modules": ["./register.js"]}'
     try:
         modules = parse_modules(tree.read(HOOKS, "file_bytes"))
@@ -157,7 +157,7 @@ def _inside(folder: str, written: str, where: str) -> str:
     return composed(path)
 
 
-def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
+def _read_source(tree: FileTree, entry: str, limits: Limits) -> Source:
     """The entry, and as many of the files that it might import or read as the limits allow."""
     language = _language(entry)
     try:
@@ -193,7 +193,7 @@ def _read_source(tree: Tree, entry: str, limits: Limits) -> Source:
     return source
 
 
-def _other_files(tree: Tree, entry: str, limits: Limits) -> list[tuple[str, int]]:
+def _other_files(tree: FileTree, entry: str, limits: Limits) -> list[tuple[str, int]]:
     """With their sizes, the likeliest to be needed first. Hidden files, such as `.env` and the
     caches of tools, are no part of a mod unless they are its code or its manifest."""
     language, beside = _language(entry), entry.removesuffix(posixpath.basename(entry))

@@ -30,7 +30,7 @@ class Missing(LoadError):
         super().__init__(f"{path}: there is no such file")
 
 
-class Tree(Protocol):
+class FileTree(Protocol):
     def sizes(self) -> dict[str, int]:
         """Every regular file."""
 

@@ -16,7 +16,6 @@ _BASE_BYTES = 128 << 10  # What loading even the smallest mod changes.
 # Templates that no environment uses are kept up to these counts, and shares of the memory limits.
 _MOST_UNUSED, _MOST_UNUSED_OF_TENANT = 6000, 64
 _WORKER_SHARE, _TENANT_SHARE = 8, 4
-_STREAK, _MOST_TRIES = 2, 4  # Alike starts before one is watched, and how many are.
 
 
 class KeptStart(NamedTuple):
@@ -30,13 +29,13 @@ class KeptStart(NamedTuple):
 class Starts:
     """A template keeps one start: the first whose terms, such as its event, keep coming back."""
 
-    __slots__ = ("_kept", "_streak", "_terms", "_tries", "offered")
+    __slots__ = ("_kept", "_streak", "_terms", "offered")
 
     def __init__(self) -> None:
         self.offered: dict[int, KeptStart] = {}  # To the worker, by environment.
         self._kept: KeptStart | None = None
         self._terms: object = None
-        self._streak = self._tries = 0
+        self._streak = 0
 
     @property
     def bytes(self) -> int:
@@ -48,13 +47,12 @@ class Starts:
     def is_worth_watching(self, terms: object) -> bool:
         """Counts a start that is about to run."""
         if terms != self._terms:
-            if not self._tries:  # Afterwards the worker may keep one at any moment.
+            if self._streak < 2:  # Afterwards the worker may keep one at any moment.
                 self._terms, self._streak = terms, 1
             return False
         self._streak += 1
-        worth = self._kept is None and self._streak >= _STREAK and self._tries < _MOST_TRIES
-        self._tries += worth
-        return worth
+        # An attempt can fail by chance, as when the mod is parked. They get ever rarer.
+        return self._kept is None and self._streak.bit_count() == 1
 
     def on_kept(self, environment: int) -> None:
         if self._kept is None and (kept := self.offered.get(environment)):

@@ -10,7 +10,14 @@ from typing import Any
 
 from modhost._base.errors import CallError
 from modhost._store.database import Sql, digest, in_parts, to_bytes, to_text, values
-from modhost._store.operations import ROW_BYTES, Draft, Operation, SpaceId, StoredValue, Write
+from modhost._store.operations import (
+    ROW_BYTES,
+    Draft,
+    Operation,
+    SpaceId,
+    StoredValue,
+    WriteOperation,
+)
 from modhost_abi.values import Value
 
 GET = "SELECT value, expires FROM modhost_entries WHERE space = ? AND slot = ?"
@@ -126,7 +133,7 @@ def _make_room(sql: Sql, drafts: Drafts, operations: Sequence[Operation]) -> Non
     most = {space: draft.used for space, draft in drafts.items()}
     tight: dict[SpaceId, int] = {}
     for operation in operations:
-        if isinstance(operation, Write):
+        if isinstance(operation, WriteOperation):
             most[operation.space] += operation.size
             if most[operation.space] > operation.quota:
                 tight.setdefault(operation.space, operation.now)

@@ -81,7 +81,7 @@ class Delete(Operation):
 
 
 @dataclass(slots=True)
-class Write(Operation):
+class WriteOperation(Operation):
     value: Value
     expires: int | None
     quota: int
@@ -111,13 +111,13 @@ class Write(Operation):
 
 
 @dataclass(slots=True)
-class Set(Write):
+class Set(WriteOperation):
     def apply(self, draft: Draft) -> None:
         self._put(draft, self.value, self.expires)
 
 
 @dataclass(slots=True)
-class Increment(Write):
+class Increment(WriteOperation):
     """Adds `value`. A key that already expires keeps its time, which makes a fixed window."""
 
     reads = 32  # No number's JSON is longer.
@@ -140,7 +140,7 @@ class Increment(Write):
 
 
 @dataclass(slots=True)
-class CompareAndSet(Write):
+class CompareAndSet(WriteOperation):
     """A missing key counts as null, since that is how Python and compiled mods read it."""
 
     expected: Value

@@ -20,7 +20,7 @@ from modhost._store.operations import (
     Operation,
     Set,
     SpaceId,
-    Write,
+    WriteOperation,
 )
 from modhost._store.threads import StoreTask, StoreThreads, settled
 from modhost_abi.limits import Limits
@@ -118,7 +118,7 @@ class Space:
         return StagedSpace(self._access, self._id, self._plan, self._clock, self._queue)
 
     def _write(
-        self, kind: type[Write], key: str, value: Value, ttl_ms: float | None, *more: Value
+        self, kind: type[WriteOperation], key: str, value: Value, ttl_ms: float | None, *more: Value
     ) -> StoreTask[Any]:
         if not value:
             return settled(CallError("undefined cannot be stored; delete the key", "invalid"))
@@ -246,7 +246,9 @@ def _apply_all(draft: Draft, operations: list[Operation], quota: int) -> None:
     before = draft.used
     for operation in operations:
         unlimited = (
-            replace(operation, quota=MAX_INTEGER) if isinstance(operation, Write) else operation
+            replace(operation, quota=MAX_INTEGER)
+            if isinstance(operation, WriteOperation)
+            else operation
         )
         if unlimited.apply(draft) is FALSE:
             raise CallError("another session changed a key that it compared and set", "conflict")

@@ -28,7 +28,7 @@ PLAN_LIMITS = (
 )
 
 
-class Version(msgspec.Struct, kw_only=True, frozen=True):
+class ModVersion(msgspec.Struct, kw_only=True, frozen=True):
     """Code with its options and grants. It never changes, so a rollback restores all three."""
 
     number: int
@@ -51,29 +51,29 @@ class Slot(msgspec.Struct, kw_only=True):
     """One id's place in the chain."""
 
     id: str
-    versions: list[Version] = []  # Oldest first.
+    versions: list[ModVersion] = []  # Oldest first.
     latest: int = 0  # The highest number ever given.
     active: int | None = None
     shadow: int | None = None
     sample: float = 1  # The share of events that the shadow hears.
 
-    def find(self, number: int | None) -> Version | None:
+    def find(self, number: int | None) -> ModVersion | None:
         return next((each for each in self.versions if each.number == number), None)
 
-    def kept(self, number: int) -> Version:
+    def kept(self, number: int) -> ModVersion:
         if (version := self.find(number)) is None:
             numbers = ", ".join(str(each.number) for each in self.versions)
             raise LoadError(f"{self.id} has no version {number!r:.20}; it has {numbers}")
         return version
 
     @property
-    def serving(self) -> Version:
+    def serving(self) -> ModVersion:
         if self.active is None:
             raise LoadError(f"{self.id} has no active version; activate one, or install it again")
         return self.kept(self.active)
 
     @property
-    def current(self) -> Version | None:
+    def current(self) -> ModVersion | None:
         """The version from which a new one takes what it is not given."""
         return self.find(self.active) or (self.versions[-1] if self.versions else None)
 

@@ -22,7 +22,7 @@ from modhost._packages import Package
 from modhost._packages.uploads import Upload, read_upload
 from modhost._store import tenants as tables
 from modhost._store.database import Sql, digest
-from modhost._tenants.document import Document, Slot, Version, shadow_space
+from modhost._tenants.document import Document, ModVersion, Slot, shadow_space
 from modhost._tenants.following import TenantMods
 from modhost._tenants.inert import TrialSettings, try_out
 from modhost._tenants.registry import Registry
@@ -54,7 +54,7 @@ class Change:
     async def add_version(
         self,
         slot: Slot,
-        code: "ReadUpload | Version",
+        code: "ReadUpload | ModVersion",
         options: Mapping[str, Any] | None,
         grants: Grants | None,
         tier: Tier | None,
@@ -69,7 +69,7 @@ class Change:
         base, tenant = slot.current, self._mods.name
         plain, secret = self._options(slot, package, options)
         slot.latest += 1
-        version = Version(
+        version = ModVersion(
             number=slot.latest,
             stamp=os.urandom(12).hex(),
             created_ms=time.time_ns() // 1_000_000,

@@ -16,7 +16,7 @@ from modhost._lifecycle.parts import Services
 from modhost._packages import Package
 from modhost._packages.uploads import Upload, read_upload
 from modhost._store import tenants as tables
-from modhost._tenants.document import STARTING_LIMITS, Document, Slot, Version
+from modhost._tenants.document import STARTING_LIMITS, Document, ModVersion, Slot
 from modhost._tenants.sealing import Sealer
 from modhost_abi.limits import Limits
 from modhost_abi.wire.records import TIERS
@@ -118,14 +118,14 @@ class SetupMaker:
         installed = tuple(active.values())
         return Setup(limits, tuple(own), installed, tuple(shadows), by_stamp)
 
-    async def package(self, share: Share, version: Version, read: dict[str, Package]) -> Package:
+    async def package(self, share: Share, version: ModVersion, read: dict[str, Package]) -> Package:
         if version.content not in read:
             content = await self.content(share.tenant, version)
             work = partial(read_upload, Upload(version.filename, content), self._services.limits)
             read[version.content] = await self._services.programs.read_with(share, work)
         return read[version.content]
 
-    async def content(self, tenant: str, version: Version) -> bytes:
+    async def content(self, tenant: str, version: ModVersion) -> bytes:
         store = self._services.store
         content = await store.run(tenant, lambda sql: tables.package(sql, tenant, version.content))
         if content is None:
@@ -133,7 +133,7 @@ class SetupMaker:
         return content
 
     async def _spec(
-        self, share: Share, id: str, version: Version, read: dict[str, Package]
+        self, share: Share, id: str, version: ModVersion, read: dict[str, Package]
     ) -> ModSpec:
         package = await self.package(share, version, read)
         options = version.options | self._sealer.unseal(share.tenant, id, version.sealed)
