@@ -29,14 +29,16 @@ class Value(bytes):
     when read. `data` is shared by every reader, so nobody may change it."""
 
     _data: Any = _UNREAD
+    is_flat = False  # It is known to be an object with no array or object in it, and is decoded.
     # The forms that runtimes take, kept here by the first mod to need each.
     packed: bytes | None = None  # msgpack, for compiled mods.
     outline: Any = None  # For JavaScript.
+    narrowed: Any = None  # The fields that the latest hook read; see `wire/narrowing.py`.
 
     @property
     def data(self) -> Any:
         if self._data is _UNREAD:
-            self._data = self.copy()
+            self._data = orjson.loads(memoryview(self))
         return self._data
 
     @property
@@ -49,7 +51,7 @@ class Value(bytes):
 
     def copy(self) -> Any:
         """Decode a private copy that its holder may change."""
-        return orjson.loads(memoryview(self))
+        return self._data.copy() if self.is_flat else orjson.loads(memoryview(self))
 
 
 NOTHING = Value(b"")  # JavaScript's `undefined`, and Python's `None` from a hook.
@@ -60,8 +62,12 @@ def encode(data: object) -> Value:
     return Value(orjson.dumps(data))
 
 
-def checked(data: object, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
+def checked(data: Any, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
     """Encode a value from a mod or the embedder. `InvalidShape` names the part at fault."""
+    if text := _flat_text(data, max_bytes):
+        value = Value(text)
+        value._data, value.is_flat = data.copy(), True
+        return value
     value = Value(_within_limits(data, max_bytes, max_depth))
     # The encoder turns NaN into null and a UUID into a string; the round trip exposes both.
     if value.data != data and (fault := _find_fault(data, max_depth, count())):
@@ -86,13 +92,18 @@ def checked_msgpack(data: object, max_bytes: int, max_depth: int) -> Value:
 
 def screened(data: Any, max_bytes: int, max_depth: int) -> Any:
     """`checked(...).data`, for a value that no mod will see. A flat one is spared the copy."""
-    if type(data) is dict and _EXACT.issuperset(map(type, data.values())):
-        try:
-            if len(orjson.dumps(data, None, _STRICT)) <= max_bytes:
-                return data
-        except orjson.JSONEncodeError:
-            pass
-    return checked(data, max_bytes, max_depth).data
+    return data if _flat_text(data, max_bytes) else checked(data, max_bytes, max_depth).data
+
+
+def _flat_text(data: object, max_bytes: int) -> bytes | None:
+    """The JSON of an object that is right as it is, and can be seen to be without decoding it."""
+    if type(data) is not dict or not _EXACT.issuperset(map(type, data.values())):
+        return None
+    try:
+        text = orjson.dumps(data, None, _STRICT)
+    except orjson.JSONEncodeError:
+        return None
+    return text if len(text) <= max_bytes else None
 
 
 def _within_limits(data: object, max_bytes: int, max_depth: int) -> bytes:

@@ -99,7 +99,7 @@ def test_small_frames_pass_large_ones_and_each_tenant_keeps_its_order():
         size = rng.choice([0, 100, 100_000, stream.RECORD_BYTES, 1_000_000]) * bool(tenant)
         sent.append(frames.Answer(tenant, id, rng.randbytes(size)))
         outbox.put(stream.encode(sent[-1]), str(tenant))
-        while outbox.queues and (id == 119 or outbox.bytes_for("0") or rng.random() < 0.3):
+        while not outbox.is_empty and (id == 119 or outbox.bytes_for("0") or rng.random() < 0.3):
             data = outbox.take()
             cut = rng.choice([3, rng.randrange(len(data))])
             received += inbox.feed(data[:cut]) + inbox.feed(data[cut:])

@@ -3,6 +3,7 @@
 import functools
 import json
 import textwrap
+import time
 
 import msgspec
 
@@ -30,7 +31,7 @@ class Mod:
 
     def step(self, kind, run, *fields, spent_us=0):
         fields = [f if isinstance(f, int | bytes) else encode(f) for f in fields]
-        reply = self.sandbox.begin((kind, run, 0, spent_us, *fields))
+        reply = self.sandbox.begin((kind, run, time.monotonic_ns() // 1000, spent_us, *fields))
         while reply is None:
             reply = self.sandbox.resume()
         if reply == guest.PASSED:

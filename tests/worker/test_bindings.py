@@ -2,11 +2,10 @@ import time
 
 import pytest
 import wasmtime
-from wasmtime import component
 
 from modhost_abi.limits import Limits
 from modhost_worker.wasm import bindings, imports
-from modhost_worker.wasm.bindings import CoreCall, CoreLinker, GuestMemory, StringCall
+from modhost_worker.wasm.bindings import CoreCall, CoreLinker, GuestMemory
 from modhost_worker.wasm.engine import new_engine, new_store
 from modhost_worker.wasm.sandbox import Trapped
 
@@ -25,19 +24,6 @@ MODULE = """(module
   (func (export "now") (result i64)
     (drop (call $clock (i32.const 1) (i64.const 0) (i32.const 0))) (i64.load (i32.const 0)))
   (func $deep (export "deep") (call $deep)))"""
-
-ECHO = """(component
-  (core module $guest
-    (memory (export "memory") 1)
-    (func (export "realloc") (param i32 i32 i32 i32) (result i32) (i32.const 8))
-    (func (export "echo") (param i32 i32) (result i32)
-      (if (i32.eq (local.get 1) (i32.const 1)) (then unreachable))
-      (i32.store (i32.const 0) (local.get 0)) (i32.store (i32.const 4) (local.get 1))
-      (i32.const 0)))
-  (core instance $i (instantiate $guest))
-  (func (export "echo") (param "text" string) (result string)
-    (canon lift (core func $i "echo")
-      (memory (core memory $i "memory")) (realloc (core func $i "realloc")))))"""
 
 
 @pytest.fixture(scope="module")
@@ -131,15 +117,3 @@ def test_guests_get_the_monotonic_clock_and_bounded_randomness(store, linker):
     assert GuestMemory.of(store, found["memory"]).read(100, 32) != bytes(32)
     with pytest.raises(Trapped, match="random bytes at once"):
         random.run(0, 5000)
-
-
-def test_strings_cross_a_component_whole_and_within_the_cap(engine, store):
-    code = component.Component(engine, ECHO)
-    instance = bindings.instantiate(store, bindings.ComponentLinker(engine), code)
-    echo = StringCall(store, instance.get_func(store, "echo"), max_bytes=10)
-    for text in (b"", b"a\0b", "é€".encode(), b"x" * 10):
-        assert echo.begin(text) == text
-    with pytest.raises(Trapped, match="reply is 11 bytes"):
-        echo.begin(b"x" * 11)
-    with pytest.raises(Trapped, match="unreachable"):
-        echo.begin(b"x")

@@ -9,7 +9,7 @@ import msgspec
 
 from modhost_abi.chain.hook_run import TAIL, HookRun
 from modhost_abi.chain.meter import Account, Bucket
-from modhost_abi.chain.requests import FREE, PAUSED, Requests
+from modhost_abi.chain.requests import FREE, PAUSED, Requests, wait_for
 from modhost_abi.chain.run import Invocation, Run
 from modhost_abi.events.shapes import preparing_result
 from modhost_abi.limits import Limits
@@ -21,7 +21,7 @@ from modhost_abi.values import (
 )
 from modhost_abi.wire import frames, guest, large, replies
 from modhost_abi.wire.kinds import ABORT, CHUNK, INVOKE, REJECT, RESOLVE, START
-from modhost_abi.wire.records import ABORTED, Failure, FailureCause, Outcome, Rejection
+from modhost_abi.wire.records import ABORTED, Ancestry, Failure, FailureCause, Outcome, Rejection
 
 _TEXT_CHARACTERS = 4096  # Of an error message or a log line.
 _LIMITS_OF_A_TABLE = Limits()  # However small the limits on events are.
@@ -123,7 +123,7 @@ class Environment(ABC):
             return  # In the reference host, calls outlive the hook that made them.
         for id in list(run.requests or ()):
             self.send(frames.Cancel(self.number, id))
-            self._answer(id, ABORTED)
+            self.answer(id, ABORTED)
 
     def expire(self, run: Run, cause: FailureCause, message: str) -> None:
         run.end()
@@ -134,7 +134,7 @@ class Environment(ABC):
 
     def accept(self, frame: frames.Send | frames.Answer | frames.Feed) -> None:
         if isinstance(frame, frames.Answer):
-            self._answer(frame.id, frames.outcome_of(frame.outcome))
+            self.answer(frame.id, frames.outcome_of(frame.outcome))
         elif isinstance(frame, frames.Feed):
             if frame.id in self.requests:
                 run, _ = self.requests[frame.id]
@@ -244,7 +244,7 @@ class Environment(ABC):
             raise BrokenGuest("it went on with a run after its tail call")
         try:
             if kind is guest.ReturnMessage:
-                run.answer(self._value(message.result) if message.result else NOTHING)
+                run.answer(self.value(message.result) if message.result else NOTHING)
             elif kind is guest.ThrowMessage:
                 if hook is not None and message.id in hook.rejections:
                     hook.let_through(hook.rejections[message.id])
@@ -253,13 +253,13 @@ class Environment(ABC):
             elif hook is None:
                 raise BrokenGuest(f"it sent {kind.__struct_config__.tag} from outside a hook")
             elif kind is guest.TailMessage:
-                hook.call_next(TAIL, self._value(message.e) if message.e else hook.e, None)
+                hook.call_next(TAIL, self.value(message.e) if message.e else hook.e, None)
             elif kind is guest.RelayMessage:
                 hook.relay()
             elif kind is guest.MissMessage:
                 hook.miss()
             else:
-                hook.yield_chunk(self._value(message.chunk))
+                hook.yield_chunk(self.value(message.chunk))
         except InvalidShape as invalid:
             if kind is guest.TailMessage:
                 run.fail(Failure(self.name, "throw", self._bad_argument(invalid)))
@@ -287,19 +287,17 @@ class Environment(ABC):
         dispatch.calls += 1
         if self._count_call(run):
             try:
-                run.call_next(id, self._value(message.e) if message.e else run.e, message.tier)
+                run.call_next(id, self.value(message.e) if message.e else run.e, message.tier)
             except InvalidShape as invalid:
                 self.settle(run, id, Rejection("Error", self._bad_argument(invalid)))
 
     def _call(self, run: Run, call: guest.CallMessage) -> None:
         if not self._count_call(run):
             return
-        id, name, limits = call.id and self._fresh(call.id), call.name[:200], self.limits
+        id, name, wait = call.id and self._fresh(call.id), call.name[:200], wait_for(call.name)
         try:
-            if not self._call_rate.take():
-                raise InvalidShape(f"past Limits.calls_per_second ({limits.calls_per_second:,})")
-            wait = self.requests.room_for(name)
-            arguments = self._value(call.arguments)
+            request = self.request(call, run.hook_index, run.ancestry)
+            self.requests.check_room(wait)
         except InvalidShape as invalid:
             why = f"{self.name}: $.{name}: {invalid}"
             if id:
@@ -309,7 +307,14 @@ class Environment(ABC):
             return
         if id:
             self.requests.add(id, run, wait)
-        self.send(frames.Request(self.number, id, run.hook_index, run.ancestry, name, arguments))
+        self.send(request)
+
+    def request(self, call: guest.CallMessage, hook: int, ancestry: Ancestry) -> frames.Request:
+        """The frame for a `$` call, or `InvalidShape`."""
+        if not self._call_rate.take():
+            raise InvalidShape(f"past Limits.calls_per_second ({self.limits.calls_per_second:,})")
+        arguments = replies.value_of(self.dialect, self.limits, call.arguments)
+        return frames.Request(self.number, call.id, hook, ancestry, call.name[:200], arguments)
 
     def _count_call(self, run: Run) -> bool:
         """A run past the limit is over, and gets no refusal that it could catch and retry."""
@@ -346,7 +351,7 @@ class Environment(ABC):
             self._dropped_lines = 0
         self.send(frames.Logged(self.number, level[:20], text))
 
-    def _answer(self, id: int, outcome: Outcome) -> None:
+    def answer(self, id: int, outcome: Outcome) -> None:
         if id in self.requests:
             self.settle(self.requests[id][0], id, outcome)
             self.requests.drop(id)
@@ -356,7 +361,7 @@ class Environment(ABC):
             raise BrokenGuest(f"it used the id {id}, which is out of range or still in use")
         return id
 
-    def _value(self, field: Any) -> Value:
+    def value(self, field: Any) -> Value:
         return replies.value_of(self.dialect, self.limits, field)
 
     def _bad_argument(self, invalid: InvalidShape) -> str:

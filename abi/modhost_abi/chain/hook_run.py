@@ -88,7 +88,7 @@ class HookRun(Run):
         if id == TAIL and self.yielded:
             self.blame("misreturn", "a tail call before its last chunk was taken")
             return
-        if link.last is not None and self._is_handler():
+        if link.last is not None and self.is_handler:
             self._replay(id, link.last)
             return
         if e is not self.e:
@@ -108,7 +108,8 @@ class HookRun(Run):
         elif not self.hook.generator:
             call.pull()  # If it is a stream, it passes through no longer, and has to be drained.
 
-    def _is_handler(self) -> bool:
+    @property
+    def is_handler(self) -> bool:
         return self.slot == len(self.link.stop.hooks)
 
     def _replay(self, id: int, call: NextCall) -> None:
@@ -134,7 +135,7 @@ class HookRun(Run):
                 below if isinstance(below, Value) else None,
                 self.hook.generator,
             )
-            done = link.last if self._is_handler() else self.last
+            done = link.last if self.is_handler else self.last
             if done is not None and link.dispatch.event.late_refusal_fails:
                 rules.check_timely(link.dispatch.event, result, done.outcome)
         except InvalidShape as invalid:

@@ -10,6 +10,7 @@ from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value, encode
 from modhost_abi.wire import large
 from modhost_abi.wire.guest import HookSpec
+from modhost_abi.wire.narrowing import MOST_NAMES, Names
 from modhost_abi.wire.records import ChainHook
 
 
@@ -62,8 +63,24 @@ class HookTable(list[HookSpec]):
         if matcher is not None and (why := fault(matcher)):
             self.faults[index], matcher = why, None
         self.append(spec)
-        self.hooks.append(ChainHook(index, matcher, spec.generator, spec.catches))
+        matched = None if spec.fields is None else (*spec.fields, *(matcher or ()))
+        fields = _few(spec.fields), _few(matched), None  # A handler may read anything.
+        self.hooks.append(
+            ChainHook(
+                index,
+                matcher,
+                spec.generator,
+                spec.catches,
+                fields,
+                _few(spec.result_fields),
+                spec.patches,
+            )
+        )
         self.matchers.add(matcher)
         self._by_pattern[spec.pattern] = self._by_pattern.get(spec.pattern, 0) | 1 << index
         self.naming_op |= ("op" in (matcher or ())) << index
         self.naming_plugin |= ("plugin" in (matcher or ())) << index
+
+
+def _few(names: Names | None) -> Names | None:
+    return None if names is None or len(names) > MOST_NAMES else names

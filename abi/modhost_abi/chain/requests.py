@@ -14,6 +14,10 @@ _WAITS = dict.fromkeys(("clock.sleep", "clock.after", "clock.every"), IDLE) | di
 )
 
 
+def wait_for(name: str) -> int:
+    return _WAITS.get(name, CAPPED)
+
+
 class Requests(dict[int, tuple[Run, int]]):
     """The run and the kind of wait, by the guest's id."""
 
@@ -21,14 +25,13 @@ class Requests(dict[int, tuple[Run, int]]):
         self._limits = limits
         self._timers = 0
 
-    def room_for(self, name: str) -> int:
-        """The kind of wait that this call is, or `InvalidShape` if too many are pending."""
-        wait, limits = _WAITS.get(name, CAPPED), self._limits
+    def check_room(self, wait: int) -> None:
+        """Raises `InvalidShape` if too many of this kind are pending."""
+        limits = self._limits
         if wait == IDLE and self._timers >= limits.timers:
             raise InvalidShape(f"past Limits.timers ({limits.timers:,})")
         if wait != IDLE and len(self) - self._timers >= limits.pending_calls:
             raise InvalidShape(f"past Limits.pending_calls ({limits.pending_calls:,})")
-        return wait
 
     def add(self, id: int, run: Run, wait: int) -> None:
         if wait == IDLE:

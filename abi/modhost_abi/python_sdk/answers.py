@@ -4,7 +4,7 @@ from typing import Any
 
 from modhost_abi.python_sdk import wire
 from modhost_abi.python_sdk.channel import Channel
-from modhost_abi.python_sdk.frozen import decode
+from modhost_abi.python_sdk.frozen import Text, decode
 from modhost_abi.python_sdk.port import Plan
 
 _MISSING = object()
@@ -42,7 +42,7 @@ def encode_rewrite(channel: Channel, plan: Plan, text: str, old: Any, e: Any) ->
 
 
 def answer(
-    channel: Channel, run: str, plan: Plan, text: str, e: Any, result: Any, below: str | None
+    channel: Channel, run: int, plan: Plan, text: str, e: Any, result: Any, below: Text | None
 ) -> str:
     """The message that ends a run with `result`. `text` and `e` are its event, and `below` is
     the text that its latest `next` gave."""

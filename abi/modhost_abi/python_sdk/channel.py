@@ -10,8 +10,8 @@ from modhost_abi.python_sdk import wire
 from modhost_abi.python_sdk.errors import NotJsonError, describe
 from modhost_abi.python_sdk.port import Port
 
-# The run that the running code belongs to. Runs stay text, as the guest only ever echoes them.
-current_run: ContextVar[str] = ContextVar("current_run", default="0")
+# The run that the running code belongs to. The host takes one that is over for the step's own.
+current_run: ContextVar[int] = ContextVar("current_run", default=0)
 
 
 class Channel:
@@ -25,6 +25,7 @@ class Channel:
         # Only a sandbox sets it: the frames of a native mod hold the server's paths.
         self.format_traceback: Callable[[BaseException], str] = lambda error: ""
         self.last_id = 0
+        self._encoder = wire.Encoder()
 
     def introduce(self, program: Mapping[str, Any]) -> None:
         self.name = program.get("name", "")
@@ -41,21 +42,21 @@ class Channel:
         if self.awaited.pop(id, None) is not None:
             self.emit(f'["close",{id}]')
 
-    def set_timer(self, run: str, ms: float, ring: Callable[[], object]) -> int:
+    def set_timer(self, run: int, ms: float, ring: Callable[[], object]) -> int:
         id = self.expect(ring)
         self.emit(f'["timer",{run},{id},{float(ms)}]')
         return id
 
     def encode(self, value: object, what: str) -> str:
         try:
-            return wire.encode(value, self.message_bytes)
+            return self._encoder.encode(value, self.message_bytes)
         except (TypeError, ValueError) as error:
             raise NotJsonError(f"{self.name}: {what} cannot be sent: {error}") from None
 
     def log(self, level: str, text: str) -> None:
         self.emit(f'["log","{level}",{wire.quote(text)}]')
 
-    def throw(self, run: str, error: BaseException, id: int = 0) -> None:
+    def throw(self, run: int, error: BaseException, id: int = 0) -> None:
         fields = ",".join(map(wire.quote, describe(error, self.port.locate)))
         traceback = wire.quote("" if id else self.format_traceback(error))
         self.emit(f'["throw",{run},{fields},{id},{traceback}]')

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-Labels = tuple[tuple[str, str, int], ...]
+Text = str | dict[str, Any]  # A value as it came: JSON, or flat fields that the host has decoded.
 _Scanner = Callable[[str, int], tuple[Any, int]]
 
 
@@ -67,8 +67,10 @@ _scan_listless = _scanner(FrozenDict)
 _scan_frozen = _scanner(_freeze_dict)
 
 
-def decode(text: str) -> Any:
+def decode(text: Text) -> Any:
     """Decode a plain value. The empty text is None."""
+    if isinstance(text, dict):
+        return text
     return scan_plain(text, 0)[0] if text else None
 
 
@@ -77,27 +79,3 @@ def decode_frozen(text: str) -> Any:
         return _scan_listless(text, 0)[0]
     value = _scan_frozen(text, 0)[0]
     return _freeze_list(value) if type(value) is list else value
-
-
-def labels(keys: tuple[str, ...]) -> Labels:
-    """Prepare keys for `decode_fields`: each with its text in an object, and that text's length."""
-    texts = [json.dumps(key, ensure_ascii=False) + ":" for key in keys]
-    return tuple((key, text, len(text)) for key, text in zip(keys, texts, strict=True))
-
-
-def decode_fields(text: str, wanted: Labels, frozen: bool = True) -> Any:
-    """Decode at least the wanted keys of an object, as the host's own encoder wrote it."""
-    fields = {}
-    for key, label, length in wanted:
-        start = text.find(label)
-        if start < 0:
-            continue
-        if text[start - 1] not in ",{" or text.find("{", 1, start) > 0:
-            # This may be the key of a nested object, unless no object ends after it.
-            start = text.rfind(label)
-            if text[start - 1] not in ",{" or text.find("}", start, -1) > 0:
-                return decode_frozen(text) if frozen else decode(text)
-        fields[key] = value = (_scan_frozen if frozen else scan_plain)(text, start + length)[0]
-        if type(value) is list and frozen:
-            fields[key] = _freeze_list(value)
-    return fields

@@ -26,13 +26,13 @@ class Handles:
         self._functions: dict[int, Function] = {}
         self._handlers: dict[int, Mapping[str, Function]] = {}
         # The handles of each run that drew at a site. The site drawn longest ago is first.
-        self._sites: dict[Hashable, dict[str, list[int]]] = {}
+        self._sites: dict[Hashable, dict[int, list[int]]] = {}
 
     def add_function(self, function: Function) -> int:
         self._functions[handle := _new_handle()] = function
         return handle
 
-    def add_handlers(self, site: Hashable, run: str, handlers: Mapping[str, Function]) -> int:
+    def add_handlers(self, site: Hashable, run: int, handlers: Mapping[str, Function]) -> int:
         drawings = self._sites[site] = self._sites.pop(site, {})
         self._handlers[handle := _new_handle()] = handlers
         drawings.setdefault(run, []).append(handle)

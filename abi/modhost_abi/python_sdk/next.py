@@ -15,6 +15,8 @@ from modhost_abi.python_sdk.nouns import read_table
 from modhost_abi.python_sdk.pending import Pending, Signal, Stream
 from modhost_abi.python_sdk.port import Plan, Task
 
+Clocks = tuple[float, ...]  # The stamp of a step, and the time that its run had spent by then.
+
 _MISSING: Any = object()
 
 
@@ -62,15 +64,15 @@ class Next:
 
     __slots__ = (
         *("_calls", "_channel", "_context", "_deadline", "_e", "_event_text", "_finish", "_frame"),
-        *("_notes", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
+        *("_clocks", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
         "__weakref__",
     )
 
     def __init__(
         self,
         channel: Channel,
-        run: str,
-        notes: str,
+        run: int,
+        clocks: Clocks,
         text: str,
         e: Any,
         context: dict[str, Any],
@@ -79,7 +81,7 @@ class Next:
         self._channel = channel
         self._run = run
         self._event_text = text
-        self._notes = notes  # Of its latest step.
+        self._clocks = clocks  # Of its latest step.
         self._context = context
         self._e = e
         self._plan = plan
@@ -159,7 +161,7 @@ class Next:
         ms = self._context.get("budgetMs", 0)
         if not ms:
             return Budget(ms=0, remainingMs=math.inf)
-        stamp_us, spent_us = map(float, self._notes.split(" ", 2)[:2])
+        stamp_us, spent_us = self._clocks
         if all(call._done for call in self._calls):
             spent_us += max(0, self._channel.port.now_us() - stamp_us)
         return Budget(ms=ms, remainingMs=max(0, ms - spent_us / 1000))
@@ -167,7 +169,7 @@ class Next:
     @property
     def trace(self) -> list[TraceEntry]:
         """What each lower link did in the latest `next` call, nearest first."""
-        text = "".join(self._calls[-1]._notes.split(" ", 2)[2:]) if self._calls else ""
+        text = self._calls[-1]._trace.decode() if self._calls else ""
         return [TraceEntry(entry) for entry in decode_frozen(text or "[]")]
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 from modhost_abi.python_sdk import wire
 from modhost_abi.python_sdk.channel import Channel, current_run
 from modhost_abi.python_sdk.errors import HooksTypeError
-from modhost_abi.python_sdk.frozen import decode
+from modhost_abi.python_sdk.frozen import Text, decode
 from modhost_abi.python_sdk.pending import Pending, Signal, Stream
 
 _UNANSWERED = frozenset({"ui.log", "ui.toast", "ui.status", "ui.notice", "ui.invalidate"})
@@ -26,7 +26,7 @@ class Cell(dict[str, Any]):
             raise KeyError(key)
 
 
-def _read_cell(text: str) -> Any:
+def _read_cell(text: Text) -> Any:
     cell = decode(text)
     return Cell(cell) if type(cell) is dict else cell
 
@@ -87,7 +87,7 @@ class Table(dict[str, Any]):
         return self[name] if name in self else super().__getattribute__(name)
 
 
-def read_table(channel: Channel, text: str) -> Table:
+def read_table(channel: Channel, text: Text) -> Table:
     return Table(
         (noun, Table((name, Method(channel, f"{noun}.{name}")) for name in methods))
         for noun, methods in decode(text).items()

@@ -7,7 +7,7 @@ from weakref import ref
 
 from modhost_abi.python_sdk.channel import Channel
 from modhost_abi.python_sdk.errors import AbortError
-from modhost_abi.python_sdk.frozen import decode
+from modhost_abi.python_sdk.frozen import Text, decode
 from modhost_abi.python_sdk.port import Port, Wakeable
 
 T = TypeVar("T")
@@ -48,16 +48,17 @@ class Pending(Coroutine[Any, Any, T]):
 
     __slots__ = (
         *("_channel", "_closed", "_done", "_driver", "_error", "_heeded", "_id", "_on_settled"),
-        *("_read", "_text", "_notes", "_value", "_waiters", "__weakref__"),
+        *("_read", "_text", "_trace", "_value", "_waiters", "__weakref__"),
     )
 
-    def __init__(self, channel: Channel, read: Callable[[str], Any] = decode) -> None:
+    def __init__(self, channel: Channel, read: Callable[[Text], Any] = decode) -> None:
         self._channel = channel
         self._read = read
         self._id = 0
         self._done = self._closed = False
         self._heeded = False  # Some code has asked for its outcome, so a rejection will be seen.
-        self._text = self._notes = ""
+        self._text: Text = ""
+        self._trace = b""
         self._value: Any = None
         self._error: BaseException | None = None
         self._waiters: tuple[Wakeable, ...] = ()
@@ -99,15 +100,15 @@ class Pending(Coroutine[Any, Any, T]):
         for waiter in waiters:
             waiter.set()
 
-    def _settle(self, text: str, notes: str, error: BaseException | None = None) -> None:
+    def _settle(self, text: Text, trace: bytes, error: BaseException | None = None) -> None:
         self._done, self._error = True, error
-        self._text, self._notes = text, notes
+        self._text, self._trace = text, trace
         self._wake()
         if self._on_settled:
             self._on_settled()
 
     def _reject(self, error: BaseException) -> None:
-        self._settle("", "", error)
+        self._settle("", b"", error)
 
     def close(self) -> None:
         """Give up the call. Awaiting it then raises `AbortError`."""

@@ -4,8 +4,6 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from modhost_abi.python_sdk.frozen import Labels
-
 
 class Wakeable(Protocol):
     def set(self) -> None: ...
@@ -40,7 +38,7 @@ class Plan:
     # It awaits only calls of `next` and of `api`, each on the spot, so it needs no task either.
     direct: bool = False
     # The only keys that it reads of its one result from `next`; None if it may read more.
-    result_fields: Labels | None = None
+    result_fields: tuple[str, ...] | None = None
     # Why it is neither `immediate` nor `direct`, for its author.
     detour: str = ""
 

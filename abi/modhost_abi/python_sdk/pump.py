@@ -12,20 +12,19 @@ from modhost_abi.python_sdk.channel import Channel, call, current_run
 from modhost_abi.python_sdk.errors import AbortError, rejection
 from modhost_abi.python_sdk.frozen import FrozenDict, decode, decode_frozen
 from modhost_abi.python_sdk.handles import Handles
-from modhost_abi.python_sdk.next import Next
+from modhost_abi.python_sdk.next import Clocks, Next
 from modhost_abi.python_sdk.nouns import write_table
 from modhost_abi.python_sdk.pending import Pending
 from modhost_abi.python_sdk.port import Plan, Port
 from modhost_abi.python_sdk.registry import On
-from modhost_abi.python_sdk.taskless import DirectRun, Starter
+from modhost_abi.python_sdk.taskless import DirectRun, Starter, Step, read_event
 from modhost_abi.wire import kinds
 
 _ABORT_GRACE_MS = 5_000
 _MOST_RECEIVERS = 4096
-_RUN, _HANDLE = str(kinds.RUN), str(kinds.HANDLE)
 _NO_PLAN = Plan()
 
-Receiver = Callable[[str, str, str, str], bool | None]  # Takes run, notes, id and value.
+Receiver = Callable[[Step], bool | None]
 
 
 class Pump:
@@ -39,51 +38,51 @@ class Pump:
         self._api = Api(self.channel, self._handles)
         self._on = On(self.channel, self._in_session_start)
         self._hooks = self._on._hooks
-        self._runs: dict[str, Next | DirectRun] = {}
-        # By the first line of a step. `add_receiver` makes those that start hooks.
-        self.receivers: dict[str, Receiver] = {
-            str(kinds.RESOLVE): self._resolve,
-            str(kinds.REJECT): self._reject,
-            str(kinds.CHUNK): self._chunk,
-            str(kinds.PULL): self._pull,
-            str(kinds.ABORT): self._abort,
-            str(kinds.WAKE): self._wake,
-            str(kinds.INVOKE): partial(self._serve, self._invoke),
-            str(kinds.LOAD): partial(self._serve, self._load),
+        self._runs: dict[int, Next | DirectRun] = {}
+        # By a step's kind. `add_receiver` makes those for START, by its hook, mode and context.
+        self.receivers: dict[object, Receiver] = {
+            kinds.RESOLVE: self._resolve,
+            kinds.REJECT: self._reject,
+            kinds.CHUNK: self._chunk,
+            kinds.PULL: self._pull,
+            kinds.ABORT: self._abort,
+            kinds.WAKE: self._wake,
+            kinds.INVOKE: partial(self._serve, self._invoke),
+            kinds.LOAD: partial(self._serve, self._load),
         }
 
-    def receive(self, text: str) -> bool | None:
-        """Take one step, laid out as `guest.as_text` does it.
+    def receive(self, step: Step) -> bool | None:
+        """Take one step, as `wire/guest.py` describes it.
 
         True stands for an unsent `tail` message for the step's run, so that the caller can
         answer `PASSED`. It takes a hook whose `Plan` is `immediate`.
         """
-        head, run, notes, id, value = text.split("\n", 4)
-        return (self.receivers.get(head) or self.add_receiver(head))(run, notes, id, value)
+        return (self.receivers.get(step[0] or step[4:7]) or self.add_receiver(step))(step)
 
-    def add_receiver(self, head: str) -> Receiver:
+    def add_receiver(self, step: Step) -> Receiver:
         """For a START whose hook, mode and context have not come together before."""
-        _, index, mode, text = head.split(" ", 3)
-        hook, context = self._hooks[int(index)], decode_frozen(text)
-        if mode == _HANDLE:
+        index, mode, text = key = step[4:7]
+        hook, context = self._hooks[index], decode_frozen(text.decode())
+        if mode == kinds.HANDLE:
             return partial(self._handle, hook.handler, context)
         starter = Starter(
-            self.channel, self._api, self._runs, self._start, hook, context, mode != _RUN
+            self.channel, self._api, self._runs, self._start, hook, context, mode != kinds.RUN
         )
         if len(self.receivers) < _MOST_RECEIVERS:
-            self.receivers[head] = starter.start
+            self.receivers[key] = starter.start
         return starter.start
 
-    def _handle(self, handler: Any, context: Any, run: str, notes: str, _: str, text: str) -> None:
+    def _handle(self, handler: Any, context: Any, step: Step) -> None:
         try:
-            self._start(run, notes, text, decode_frozen(text), context, handler, _NO_PLAN)
+            e, text = read_event(step[7])
+            self._start(step[1], step[2:4], text, e, context, handler, _NO_PLAN)
         except MemoryError as error:
-            self.channel.throw(run, error)
+            self.channel.throw(step[1], error)
 
     def _start(
-        self, run: str, notes: str, text: str, e: Any, context: Any, function: Any, plan: Plan
+        self, run: int, clocks: Clocks, text: str, e: Any, context: Any, function: Any, plan: Plan
     ) -> None:
-        self._runs[run] = next = Next(self.channel, run, notes, text, e, context, plan)
+        self._runs[run] = next = Next(self.channel, run, clocks, text, e, context, plan)
         next._task = self._port.spawn(self._run_hook(next, function, plan))
 
     async def _run_hook(self, run: Next, function: Any, plan: Plan) -> None:
@@ -148,23 +147,25 @@ class Pump:
         run = self._runs.get(current_run.get())
         return type(run) is Next and run.event == "session.start"
 
-    def _enter(self, run: str, notes: str) -> Next | DirectRun | None:
-        if type(found := self._runs.get(run)) is Next:
-            found._notes = notes
+    def _enter(self, step: Step) -> Next | DirectRun | None:
+        if type(found := self._runs.get(step[1])) is Next:
+            found._clocks = step[2:4]
         return found
 
-    def _resolve(self, run: str, notes: str, id: str, value: str) -> None:
-        if (pending := self.channel.awaited.pop(int(id), None)) is not None:
+    def _resolve(self, step: Step) -> None:
+        if (pending := self.channel.awaited.pop(step[4], None)) is not None:
             if type(pending) is not DirectRun:
-                self._enter(run, notes)
-            pending._settle(value, notes)
+                self._enter(step)
+            value = step[5]
+            pending._settle(value if type(value) is dict else value.decode(), step[6])
 
-    def _reject(self, run: str, notes: str, id: str, error: str) -> None:
-        pending = self.channel.awaited.pop(int(id), None)
+    def _reject(self, step: Step) -> None:
+        id, error, trace = step[4:]
+        pending = self.channel.awaited.pop(id, None)
         if not pending or callable(pending):
             return
-        owner = self._enter(run, notes)
-        pending._settle("", notes, rejection(decode(error)))
+        owner = self._enter(step)
+        pending._settle("", trace, rejection(decode(error.decode())))
         if type(pending) is DirectRun:
             return
         if type(owner) is not Next:
@@ -176,41 +177,40 @@ class Pump:
         if pending._error and not pending._heeded and not isinstance(pending._error, AbortError):
             self.channel.report(pending._error)
 
-    def _chunk(self, run: str, notes: str, id: str, chunk: str) -> None:
-        self._enter(run, notes)
-        if stream := self.channel.awaited.get(int(id)):
-            stream._offer(chunk)
+    def _chunk(self, step: Step) -> None:
+        self._enter(step)
+        if stream := self.channel.awaited.get(step[4]):
+            stream._offer(step[5].decode())
 
-    def _wake(self, run: str, notes: str, id: str, _: str) -> None:
-        self._enter(run, notes)
-        if ring := self.channel.awaited.pop(int(id), None):
+    def _wake(self, step: Step) -> None:
+        self._enter(step)
+        if ring := self.channel.awaited.pop(step[4], None):
             ring()
 
-    def _pull(self, run: str, notes: str, *_: str) -> None:
-        if type(next := self._enter(run, notes)) is Next and (pull := next._pull):
+    def _pull(self, step: Step) -> None:
+        if type(next := self._enter(step)) is Next and (pull := next._pull):
             next._pull = None
-            pull._settle("", "")
+            pull._settle("", b"")
 
-    def _abort(self, run: str, notes: str, _: str, reason: str) -> None:
-        next = self._enter(run, notes)
+    def _abort(self, step: Step) -> None:
+        next = self._enter(step)
         if isinstance(next, DirectRun):
             next.abort(_ABORT_GRACE_MS)
         elif next is not None and not next.signal.aborted:
-            next.signal._fire(decode(reason))
-            self._pull(run, notes)
+            next.signal._fire(decode(step[4].decode()))
+            self._pull(step)
             next._deadline = self.channel.set_timer(
-                run, _ABORT_GRACE_MS, lambda: next._task and next._task.cancel()
+                step[1], _ABORT_GRACE_MS, lambda: next._task and next._task.cancel()
             )
 
-    def _serve(
-        self, work: Callable[[str, str], Awaitable[str]], run: str, _: str, id: str, value: str
-    ) -> None:
+    def _serve(self, work: Callable[..., Awaitable[str]], step: Step) -> None:
         """Serve a run that is no hook's. `work` gives what follows the run in its `return`."""
+        run = step[1]
 
         async def serve() -> None:
             current_run.set(run)
             try:
-                result = await work(id, value)
+                result = await work(*step[4:])
             except BaseException as error:
                 self.channel.throw(run, error)
                 if isinstance(error, KeyboardInterrupt | GeneratorExit):
@@ -220,13 +220,13 @@ class Pump:
 
         self._port.spawn(serve())
 
-    async def _invoke(self, handle: str, arguments: str) -> str:
-        value = await self._handles.invoke(int(handle), decode_frozen(arguments))
+    async def _invoke(self, handle: int, arguments: bytes) -> str:
+        value = await self._handles.invoke(handle, decode_frozen(arguments.decode()))
         result = {"value": None, "isAbsent": True} if value is None else {"value": value}
         return "," + self.channel.encode(result, "the function's result")
 
-    async def _load(self, _: str, text: str) -> str:
-        program = decode_frozen(text)
+    async def _load(self, text: bytes) -> str:
+        program = decode_frozen(text.decode())
         self.channel.introduce(program)
         register = self._register or self._port.resolve(program)
         await call(register, self._on, program.get("options") or FrozenDict())

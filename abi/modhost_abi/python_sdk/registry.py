@@ -8,13 +8,11 @@ from typing import Any, overload
 
 from modhost_abi.python_sdk.api import Api
 from modhost_abi.python_sdk.channel import Channel
-from modhost_abi.python_sdk.frozen import labels
 from modhost_abi.python_sdk.next import Next
 
 HookFunction = Callable[[Api, dict[str, Any], Next], Any]
 Matcher = Mapping[str, Any]
 
-_MOST_FIELDS = 6  # Beyond this, decoding the whole event is quicker.
 _DEEPEST_MATCHER = 64  # The host has the real limit; this one stops a matcher that holds itself.
 
 
@@ -29,11 +27,7 @@ class RegisteredHook:
         self.handler: HookFunction | None = None
         self.pattern = pattern
         self.matcher = None if matcher is None else _copy(matcher, lambda regex: regex)
-        self.plan = plan = on._channel.port.plan(self.function)
-        keys = (*(plan.fields or ()), *(matcher or ()))
-        whole = plan.fields is None or len(keys) > _MOST_FIELDS
-        self.fields = None if whole else labels(plan.fields or ())
-        self.matched_fields = None if whole else labels(keys)
+        self.plan = on._channel.port.plan(self.function)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.function(*arguments, **options)
@@ -60,6 +54,9 @@ class RegisteredHook:
             "generator": isasyncgenfunction(self.function),
             "catches": self.handler is not None,
             "detour": self.plan.detour,
+            "fields": self.plan.fields,
+            "result_fields": self.plan.result_fields,
+            "patches": self.plan.patches,
         }
 
 

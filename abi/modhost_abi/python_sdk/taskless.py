@@ -10,22 +10,32 @@ from typing import Any, Protocol
 from modhost_abi.events.matchers import holds
 from modhost_abi.python_sdk.answers import Tail, answer, encode_rewrite
 from modhost_abi.python_sdk.channel import Channel, current_run
-from modhost_abi.python_sdk.frozen import decode_fields, decode_frozen, scan_plain
+from modhost_abi.python_sdk.frozen import Text, decode, decode_frozen
+from modhost_abi.python_sdk.next import Clocks
 from modhost_abi.python_sdk.pending import Pending
 from modhost_abi.python_sdk.port import Plan
 from modhost_abi.python_sdk.registry import RegisteredHook
 
+Step = tuple[Any, ...]
+
 # The pump has work of its own around these two events.
 _SPECIAL_EVENTS = "session.start", "engine.create"
-_PARTLY_DECODED_CHARACTERS = 2048  # A shorter result is quicker to decode whole.
 _TAIL = object()
 _NO_PLAN = Plan()
 _set_run = current_run.set
 
 
+def read_event(given: Any) -> tuple[Any, str]:
+    """An event and its text. A pair has the fields that a hook reads, and the whole text."""
+    if type(given) is not tuple:
+        return decode_frozen(text := given.decode()), text
+    fields, whole = given
+    return fields if type(fields) is dict else decode_frozen(fields.decode()), whole.decode()
+
+
 class TaskStarter(Protocol):
     def __call__(
-        self, run: str, notes: str, text: str, e: Any, context: Any, function: Any, plan: Plan
+        self, run: int, clocks: Clocks, text: str, e: Any, context: Any, function: Any, plan: Plan
     ) -> None:
         """Run a hook in a task, with a whole `Next`."""
 
@@ -37,7 +47,7 @@ class Starter:
         self,
         channel: Channel,
         api: object,
-        runs: dict[str, Any],
+        runs: dict[int, Any],
         in_task: TaskStarter,
         hook: RegisteredHook,
         context: dict[str, Any],
@@ -51,55 +61,58 @@ class Starter:
         self.function: Any = hook.function
         self.plan = plan = hook.plan
         self._matcher = (hook.matcher or {}) if must_match else None
-        self._fields = hook.matched_fields if must_match else hook.fields
         plain = context["event"] not in _SPECIAL_EVENTS
         self._immediate = plain and plan.immediate
+        # An immediate run ends within its step, so only a drawing needs to know which it is.
+        self._draws = context["event"] == "ui.render"
         self._direct = plain and plan.direct and not context.get("stream")
         self._complete = _completer() if hook.is_async else None
 
-    def start(self, run: str, notes: str, _: str, text: str) -> bool:
+    def start(self, step: Step) -> bool:
         """True stands for an unsent `tail` message that passes the event on unchanged."""
+        run, e, text = step[1], step[7], ""
         try:
-            fields = self._fields
-            e = decode_frozen(text) if fields is None else decode_fields(text, fields)
+            if type(e) is not dict:
+                e, text = read_event(e)
             if self._matcher is not None and not holds(self._matcher, e):
                 self.channel.emit(f'["miss",{run}]')
             elif self._immediate:
-                _set_run(run)
+                if self._draws:
+                    _set_run(run)
                 result = self.function(self.api, e, _tail)
                 if (complete := self._complete) is not None:
                     result = complete(result)
                 if type(result) is tuple and result and result[0] is _TAIL and result[1] is e:
                     return True
-                return self._finish(run, notes, text, e, result)
+                return self._finish(run, step[2:4], text, e, result)
             elif self._direct:
                 direct = DirectRun()
-                direct.steps = steps = direct.drive(self, run, notes, text, e)
+                direct.steps = steps = direct.drive(self, run, step[2:4], text, e)
                 direct.context = context = copy_context()
                 if (waited := context.run(next, steps, None)) is not None:
                     direct.wait_for(waited)
             else:
-                self.in_task(run, notes, text, e, self.context, self.function, self.plan)
+                self.in_task(run, step[2:4], text, e, self.context, self.function, self.plan)
         except BaseException as error:  # The hook's, or a lack of memory for its event.
             self._complete = self._complete and _completer()
             self.channel.throw(run, error)
         return False
 
-    def _finish(self, run: str, notes: str, text: str, e: Any, result: Any) -> bool:
+    def _finish(self, run: int, clocks: Clocks, text: str, e: Any, result: Any) -> bool:
         if type(result) is CoroutineType and result.cr_code is _tail.__code__:
             result = _complete_tail(result)  # The hook returned `next(e)` without awaiting it.
         if type(result) is tuple and result and result[0] is _TAIL:
             if result[1] is e:
                 return True
             result = Tail(result[1])
-        self.conclude(run, notes, text, e, result, None)
+        self.conclude(run, clocks, text, e, result, None)
         return False
 
     def conclude(
-        self, run: str, notes: str, text: str, e: Any, result: Any, below: str | None
+        self, run: int, clocks: Clocks, text: str, e: Any, result: Any, below: Text | None
     ) -> None:
         if type(result) is not dict and type(result) is not Tail and isawaitable(result):
-            self.in_task(run, notes, text, e, self.context, lambda *_: result, _NO_PLAN)
+            self.in_task(run, clocks, text, e, self.context, lambda *_: result, _NO_PLAN)
         else:
             self.channel.emit(answer(self.channel, run, self.plan, text, e, result, below))
 
@@ -112,14 +125,14 @@ class DirectRun:
     context: Any
     # These are set only when they change, since most runs need few of them.
     _id = _deadline = 0
-    _below: str | None = None  # What its latest `next` gave, and that decoded.
+    _below: Text | None = None  # What its latest `next` gave, and that decoded.
     _result: Any = None
     _error: BaseException | None = None
     _waited: Pending[Any] | None = None  # Its latest `api` call.
 
     @coroutine
     def drive(
-        self, starter: Starter, run: str, notes: str, text: str, e: Any
+        self, starter: Starter, run: int, clocks: Clocks, text: str, e: Any
     ) -> Generator[Any, Any, None]:
         self._subject = starter, run, text, e
         _set_run(run)
@@ -136,7 +149,7 @@ class DirectRun:
             if result is self._result and plan.relays and self._below is not None:
                 starter.channel.emit(f'["relay",{run}]')
             else:
-                starter.conclude(run, notes, text, e, result, self._below)
+                starter.conclude(run, clocks, text, e, result, self._below)
         except BaseException as error:
             starter.channel.throw(run, error, self._id if error is self._error else 0)
             self._error = None  # Its traceback holds this frame.
@@ -156,20 +169,13 @@ class DirectRun:
         yield
         if (below := self._below) is None:
             raise self._error  # type: ignore[misc]
-        if (
-            len(below) > _PARTLY_DECODED_CHARACTERS
-            and plan.result_fields is not None
-            and below[0] == "{"
-        ):
-            self._result = result = decode_fields(below, plan.result_fields, frozen=False)
-        else:
-            self._result = result = scan_plain(below, 0)[0]
+        self._result = result = decode(below)
         return result
 
-    def _settle(self, text: str, notes: str, error: BaseException | None = None) -> None:
+    def _settle(self, text: Text, trace: bytes, error: BaseException | None = None) -> None:
         """Take the outcome of its `next`."""
         if error is None:
-            self._below = text or "null"
+            self._below = "null" if text == "" else text
         else:
             self._below, self._error = None, error
         if (waited := self.context.run(next, self.steps, None)) is not None:

@@ -43,23 +43,33 @@ def size_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
-def encode(value: object, max_bytes: int) -> str:
-    """Encode a value, mending only its text, or raise TypeError or ValueError."""
-    encoder = _make_encoder({}, _refuse, _string, None, ":", ",", False, False, False)
-    try:
-        text = "".join(encoder(value, 0))
-        size = size_of(text)
-    except UnicodeEncodeError:
-        size = size_of(text := _mended(text))
-    except RecursionError:
-        raise ValueError("the value is nested deeper than Limits.message_depth") from None
-    if size > max_bytes:
-        raise ValueError(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
-    if size > 2 * _DEEPEST and _too_deep(text):
-        raise ValueError("the value is nested deeper than Limits.message_depth")
-    if "{" in text and _COERCED_KEY.search(text):
-        _check_keys(value)
-    return text
+class Encoder:
+    def __init__(self) -> None:
+        self._entered: dict[int, object] = {}  # How it finds a value that holds itself.
+        self._pieces = _make_encoder(
+            self._entered, _refuse, _string, None, ":", ",", False, False, False
+        )
+
+    def encode(self, value: object, max_bytes: int) -> str:
+        """Encode a value, mending only its text, or raise TypeError or ValueError."""
+        try:
+            text = "".join(self._pieces(value, 0))
+        except RecursionError:
+            raise ValueError("the value is nested deeper than Limits.message_depth") from None
+        finally:
+            if self._entered:
+                self._entered.clear()
+        try:
+            size = len(text) if text.isascii() else len(text.encode())
+        except UnicodeEncodeError:
+            size = size_of(text := _mended(text))
+        if size > max_bytes:
+            raise ValueError(f"the value is {size:,} bytes; Limits.message_bytes is {max_bytes:,}")
+        if size > 2 * _DEEPEST and _too_deep(text):
+            raise ValueError("the value is nested deeper than Limits.message_depth")
+        if "{" in text and _COERCED_KEY.search(text):
+            _check_keys(value)
+        return text
 
 
 def _too_deep(text: str) -> bool:

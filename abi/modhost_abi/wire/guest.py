@@ -35,10 +35,10 @@ the table travels as {noun: {method: true | handle}}: `true` for a method as `ne
 a handle for a function of this guest. In a drawing, an element's handlers travel as one
 `press: {plugin, handle}`, and INVOKE's arguments are [name of the handler's prop, event].
 
-A Python mod gets the fields as JSON, laid out by `as_text`, so that it decodes only what is read.
-The JavaScript runtime lays the same fields out in a way of its own. Both answer with a JSON array
-of the messages below. Compiled mods use msgpack both ways. An object from a guest may repeat a
-key, which keeps its first place and takes its last value.
+A Python mod gets the step in `marshal`'s format, with each value as JSON or, if it is narrowed and
+flat, as a dict. The JavaScript runtime lays the fields out in a way of its own. Both answer with a
+JSON array of the messages below. Compiled mods use msgpack both ways. An object from a guest may
+repeat a key, which keeps its first place and takes its last value.
 Any guest may answer with just `PASSED`, short for `[["tail", run]]`.
 """
 
@@ -50,7 +50,6 @@ import msgspec
 from msgspec import Raw
 
 from modhost_abi.values import Value, checked_json, checked_msgpack
-from modhost_abi.wire.kinds import REJECT, RESOLVE, START, WITH_ID
 from modhost_abi.wire.parts import Parts, json_parts, msgpack_parts
 
 Step = tuple[Any, ...]  # Integers and `Value`s, as laid out above.
@@ -163,6 +162,11 @@ class HookSpec(msgspec.Struct):
     generator: bool = False
     catches: bool = False
     detour: str = ""  # Python: why it needs a task.
+    # The only fields that its source reads of the event, and of the result of `next`. The host
+    # may then leave out the others. If it `patches` the event, it gets the whole text besides.
+    fields: tuple[str, ...] | None = None
+    result_fields: tuple[str, ...] | None = None
+    patches: bool = False
 
 
 class HooksMessage(_Message):
@@ -225,18 +229,3 @@ def _dialect(codec: Any, reader: Any, checked: Any, parts: Any) -> Dialect:
 
 JSON = _dialect(msgspec.json, _json_reader, checked_json, json_parts)
 MSGPACK = _dialect(msgspec.msgpack, _msgpack_reader, checked_msgpack, msgpack_parts)
-
-
-def as_text(step: Step) -> bytes:
-    """Lay a step out for a Python mod, in five lines: a head, the run, notes, an id or a handle,
-    and a value. The head is the kind, and for START all that its hook's runs have in common, so
-    that the guest finds them by one look-up. The notes are the clocks and the trace."""
-    kind = step[0]
-    if kind == START:
-        _, run, now, spent, hook, mode, context, e = step
-        return b"0 %d %d %b\n%d\n%d %d\n\n%b" % (hook, mode, context, run, now, spent, e)
-    if kind in (RESOLVE, REJECT):
-        _, run, now, spent, id, value, trace = step
-        return b"%d\n%d\n%d %d %b\n%d\n%b" % (kind, run, now, spent, trace, id, value)
-    fields: Step = (*step, b"") if kind in WITH_ID else (*step[:4], 0, *step[4:], b"")
-    return b"%d\n%d\n%d %d\n%d\n%b" % fields[:6]

@@ -49,7 +49,7 @@ def decoding(value: Value) -> Sliced[Any]:
 
 def copying(value: Value) -> Sliced[Any]:
     """`value.copy()`."""
-    if len(value) <= LARGE_BYTES:
+    if len(value) <= LARGE_BYTES or value.is_flat:
         return value.copy()
     parts = json_parts(value)
     return (yield from _Builder(parts).build(next(parts)[1][0], 1))[0]

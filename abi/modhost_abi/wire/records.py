@@ -78,6 +78,10 @@ class ChainHook(_Record, frozen=True):
     matcher: dict[str, Any] | None
     generator: bool
     catches: bool
+    # The only fields that it reads, or None: of the event, by the mode of START, and of a result.
+    fields: tuple[tuple[str, ...] | None, ...]
+    result_fields: tuple[str, ...] | None
+    patches: bool
 
 
 class Ancestry(_Record, frozen=True):

@@ -13,8 +13,10 @@ import msgspec
 from modhost_abi.wire.frames import BrokenStream, Frame
 
 RECORD_BYTES = 128 << 10
+_FIRST_BYTES = 8 << 10
 _WHOLE, _PIECE, _LAST_PIECE = 1, 2, 3
 _HEADER = Struct(">BI")
+_HEADER_BYTES = _HEADER.size
 
 encode = msgspec.msgpack.Encoder(enc_hook=memoryview).encode  # The hook is for `Value`.
 
@@ -28,33 +30,42 @@ class Outbox:
     """Encoded frames that have yet to be written, in a queue for each tenant."""
 
     def __init__(self) -> None:
-        self.queues: dict[str | None, deque[bytes]] = {}  # The one to serve next is first.
+        self.is_empty = True
+        self._first = b""  # Whole records that go ahead of all the queues.
+        self._queues: dict[str | None, deque[bytes]] = {}  # The one to serve next is first.
         self._sizes: dict[str | None, int] = {}
         self._split: str | None = None  # While `_offset`: the tenant whose frame is going out.
         self._offset = 0
 
     def put(self, data: bytes, tenant: str | None) -> None:
         """Frames of no tenant keep their order only among themselves."""
-        if tenant in self.queues:
-            self.queues[tenant].append(data)
-            self._sizes[tenant] += len(data)
+        size, self.is_empty = len(data), False
+        if not self._queues and size + len(self._first) < _FIRST_BYTES:
+            self._first += _HEADER.pack(_WHOLE, size) + data
+        elif tenant in self._queues:
+            self._queues[tenant].append(data)
+            self._sizes[tenant] += size
         else:
-            self.queues[tenant], self._sizes[tenant] = deque((data,)), len(data)
+            self._queues[tenant], self._sizes[tenant] = deque((data,)), size
+
+    @property
+    def is_small(self) -> bool:
+        return not self._queues and len(self._first) < _FIRST_BYTES // 4
 
     def bytes_for(self, tenant: str) -> int:
+        """Those that wait in its queue."""
         return self._sizes.get(tenant, 0)
 
     def take(self) -> bytes:
         """The next records to write: some of each tenant's in turn."""
-        if len(self.queues) == 1:
-            [(tenant, queue)] = self.queues.items()
-            if len(queue) == 1 and len(data := queue[0]) <= RECORD_BYTES:  # Nearly always.
-                del self.queues[tenant], self._sizes[tenant]
-                return _HEADER.pack(_WHOLE, len(data)) + data
-        records: list[bytes | memoryview] = []
+        first, self._first = self._first, b""
+        if not self._queues:
+            self.is_empty = True
+            return first
+        records: list[bytes | memoryview] = [first]
         total = 0
-        for tenant in [*self.queues]:
-            queue, size, taken = self.queues.pop(tenant), self._sizes.pop(tenant), 0
+        for tenant in [*self._queues]:
+            queue, size, taken = self._queues.pop(tenant), self._sizes.pop(tenant), 0
             while queue and taken < RECORD_BYTES:
                 if (length := len(queue[0])) <= RECORD_BYTES:
                     records += _HEADER.pack(_WHOLE, length), queue.popleft()
@@ -64,9 +75,10 @@ class Outbox:
                     break  # The reader puts only one frame together at a time.
                 taken += length
             if queue:
-                self.queues[tenant], self._sizes[tenant] = queue, size - taken
+                self._queues[tenant], self._sizes[tenant] = queue, size - taken
             if (total := total + taken) > 2 * RECORD_BYTES:
                 break
+        self.is_empty = not self._queues
         return b"".join(records)
 
     def _take_piece(self, tenant: str | None, queue: deque[bytes], records: list[Any]) -> int:
@@ -98,6 +110,10 @@ class Inbox:
         frames, position, end = [], 0, len(data)
         self.largest = 0
         try:
+            if _HEADER_BYTES < end <= RECORD_BYTES and not self._owed:  # Most often, one frame.
+                if _HEADER.unpack_from(data) == (_WHOLE, end - _HEADER_BYTES):
+                    self._rest, self.largest = b"", end
+                    return [self._decode(data[_HEADER_BYTES:])]
             while position < end:
                 if self._owed:
                     self._pieces += (piece := data[position : position + self._owed])
@@ -110,7 +126,7 @@ class Inbox:
                     continue
                 if not _WHOLE <= data[position] <= _LAST_PIECE:
                     raise ValueError("no record starts like that")
-                if (start := position + _HEADER.size) > end:
+                if (start := position + _HEADER_BYTES) > end:
                     break
                 marker, length = _HEADER.unpack_from(data, position)
                 if not 0 < length <= RECORD_BYTES or len(self._pieces) > self._max_frame_bytes:

@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from modhost_abi.python_sdk import Pump
 from modhost_abi.python_sdk.channel import call
 from modhost_abi.python_sdk.port import Plan
-from modhost_abi.wire.guest import Step, as_text
+from modhost_abi.wire.guest import Step
 
 
 class NativePump:
@@ -33,7 +33,7 @@ class NativePump:
     def receive(self, step: Step) -> None:
         if not self._closed:
             self._clock_offset_us = step[2] - time.monotonic() * 1e6
-            self._pump.receive(as_text(step).decode())
+            self._pump.receive(step)
 
     def close(self) -> None:
         """Cancel the mod's tasks. Nothing more is sent."""

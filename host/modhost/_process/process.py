@@ -29,7 +29,6 @@ from modhost_abi.wire.ledger import SLOT_WORDS, ledger_bytes
 
 _READ_BYTES = 256 << 10
 _TRACE_BYTES = 64 << 20  # Room in a frame for a trace, beside its value.
-_LATE_BYTES, _LATE_TENANTS = 1024, 8
 _RESTING_SLOTS = 8192
 _HELD_FRAMES = 8  # Of the largest size, for one tenant. A sound worker stops at about four.
 _WRITES_AT_ONCE = 8
@@ -83,7 +82,7 @@ class Process:
         self._taken_bytes = 0  # From the outbox.
         self._unsent: bytes | memoryview = b""  # What the socket has had no room for.
         self._blocked = anyio.Event()
-        self._reading = False
+        self._batching = False
         self._spoke_last = False  # The last frame was ours, so an answer may be on its way.
         self._own_pings = count(-1, -1)
         self._pings: dict[int, anyio.Event] = {}
@@ -160,21 +159,20 @@ class Process:
         if self.alive:
             self._spoke_last = True
             self._outbox.put(stream.encode(frame), tenant)
-            if not self._reading:
+            if not self._batching:
                 self._flush()
 
     def send_later(self, frame: frames.Frame, tenant: str) -> None:
         """For a frame that nothing waits for: it may go with the next, which saves a wake-up."""
-        outbox = self._outbox
-        if outbox.bytes_for(tenant) > _LATE_BYTES or len(outbox.queues) > _LATE_TENANTS:
+        if not self._outbox.is_small:
             self.send(frame, tenant)
         elif self.alive:
-            outbox.put(stream.encode(frame), tenant)
+            self._outbox.put(stream.encode(frame), tenant)
 
     @property
     def queued_bytes(self) -> int:
         """The frames sent so far end here, or later if some have no place in the stream yet."""
-        return self._taken_bytes + bool(self._outbox.queues)
+        return self._taken_bytes + (not self._outbox.is_empty)
 
     def unsent_for(self, tenant: str) -> int:
         return self._outbox.bytes_for(tenant) if self.alive else 0
@@ -256,17 +254,18 @@ class Process:
             return
         if not self._unsent:  # A worker that talks and never listens would fill our memory.
             self.heard = True
-        self._reading, self._spoke_last = True, False
+        self._spoke_last = False
         try:
             received, intake = self._inbox.feed(self._buffer[:size]), self._intake
+            self._batching = len(received) > 1  # Their answers then share a write.
             heavy = intake.held or self._inbox.largest > LIGHT_BYTES
             for frame in received:
                 (intake.take if heavy else self._deliver)(frame)
         except Exception:
             self._distrust()
         finally:
-            self._reading = False
-        if self._outbox.queues:
+            self._batching = False
+        if not self._outbox.is_empty:
             self._flush()
 
     async def _serve_intake(self) -> None:
@@ -320,9 +319,9 @@ class Process:
                 sent = len(data)  # The reader is about to find out.
             self.heard = self.heard or bool(self._unsent)
             data = memoryview(data)[sent:] if sent < len(data) else b""
-            if data or not outbox.queues:
+            if data or outbox.is_empty:
                 break
-        if not data and outbox.queues:
+        if not (data or outbox.is_empty):
             self._taken_bytes += len(data := outbox.take())
         self._unsent = data
 

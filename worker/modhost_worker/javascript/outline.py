@@ -3,21 +3,19 @@
 QuickJS takes some fifty times longer to build them than msgspec takes to skip them.
 """
 
-from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from modhost_abi.wire.large import Sliced
+from modhost_abi.wire.narrowing import is_container, members_of
 
 _LARGE_BYTES = 1024
 _PAUSE_BYTES = 256 << 10  # A pass over more than this is a slice of its own.
 _MOST_LEVELS = 3  # Each is one more pass over the text.
-_MOST_MEMBERS = 64
 _LIST, _OBJECT = b"[{"
 _BLANK = Raw(b"0")
-_all_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 _NOT_ASTRAL = bytes(range(0xF0))
 
@@ -48,11 +46,11 @@ class _Splitter:
         self._end = 0
 
     def split(self, value: Raw, levels: int) -> Sliced[tuple[Any, dict[str, Any]]]:
-        if not levels or _opening(value) != _OBJECT:
+        if not levels or memoryview(value)[0] != _OBJECT:
             return value, {}
-        members, places = _members(value), dict[str, Any]()
+        members, places = members_of(value), dict[str, Any]()
         for key, member in members.items():
-            if len(member) >= _LARGE_BYTES and _opening(member) in (_LIST, _OBJECT):
+            if len(member) >= _LARGE_BYTES and is_container(member):
                 if len(value) > _PAUSE_BYTES:
                     yield
                 rest, inner = yield from self.split(member, levels - 1)
@@ -65,33 +63,6 @@ class _Splitter:
         self._end += _utf16_length(text)
         self.texts.append(text)
         return start, self._end
-
-
-class _Key(str):
-    """Has the decoder call a hook for each key, which can stop it early."""
-
-
-def _members(value: Raw) -> dict[str, Any]:
-    """None at all if there are too many: half a million would hold the worker up."""
-    if len(value) <= _PAUSE_BYTES // 8:
-        found: dict[str, Any] = _all_members(value)
-        return found if len(found) <= _MOST_MEMBERS else {}
-    counter = count(1)
-
-    def take(_: type, key: str) -> _Key:
-        if next(counter) > _MOST_MEMBERS:
-            raise ValueError
-        return _Key(key)
-
-    try:
-        members = msgspec.json.decode(value, type=dict[_Key, Raw], dec_hook=take)
-    except msgspec.ValidationError:
-        return {}
-    return {str(key): member for key, member in members.items()}
-
-
-def _opening(value: Raw) -> int:
-    return memoryview(value)[0]
 
 
 def _utf16_length(text: bytes) -> int:

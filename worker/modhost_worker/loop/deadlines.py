@@ -1,10 +1,12 @@
 """Ends the runs of one environment that idle past their budget, or wait past their event's cap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from time import monotonic_ns
+from typing import Protocol
 
 from modhost_abi.chain.environment import Environment
 from modhost_abi.chain.run import Run
+from modhost_abi.wire.records import Outcome
 from modhost_worker.loop.alarms import NEVER, Alarm, Alarms
 from modhost_worker.loop.scheduler import Job, TenantQueue
 
@@ -12,15 +14,34 @@ from modhost_worker.loop.scheduler import Job, TenantQueue
 _LONGEST_GAP_NS = 500_000_000
 _SHORTEST_GAP_NS = 2_000_000
 _GAP_NS_PER_RUN = 5_000
+LIGHT_WAIT_NS = 20_000_000  # A light run that waits this long for a `$` call gets a deadline.
+
+
+class Light(Protocol):
+    """A run that waits, and has no `HookRun` yet. See `light.py`."""
+
+    is_calling: bool
+
+    def hear_answer(self, outcome: Outcome) -> None: ...
+
+    def promote(self) -> None:
+        """Give it its link and its `HookRun`."""
 
 
 class Deadlines:
     """One alarm serves all the runs, which spares each step a heap entry. When it rings, the
     runs are looked over in their tenant's own time."""
 
-    __slots__ = ("_alarm", "_alarms", "_environment", "_tenant")
+    __slots__ = ("_alarm", "_alarms", "_environment", "_light_runs", "_tenant")
 
-    def __init__(self, environment: Environment, tenant: TenantQueue, alarms: Alarms) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        light_runs: Mapping[int, Light],
+        tenant: TenantQueue,
+        alarms: Alarms,
+    ) -> None:
+        self._light_runs = light_runs
         self._environment = environment
         self._tenant = tenant
         self._alarms = alarms
@@ -29,6 +50,10 @@ class Deadlines:
     def watch(self, run: Run, now: int) -> None:
         """`run` has just begun to wait for its next step."""
         self._look_by(_deadline(run), now)
+
+    def watch_light(self, now: int) -> None:
+        """A light run has just made a `$` call."""
+        self._look_by(now + LIGHT_WAIT_NS, now)
 
     def close(self) -> None:
         self._alarms.watched.discard(self)
@@ -55,6 +80,10 @@ class Deadlines:
 
     def _expire_overdue(self) -> Iterator[None]:
         environment, due = self._environment, NEVER
+        for light in list(self._light_runs.values()):
+            if light.is_calling:
+                light.promote()
+            yield
         for run in list(environment.runs.values()):
             if run.live and not run.steps and environment.can_run:
                 if (deadline := _deadline(run)) > monotonic_ns():

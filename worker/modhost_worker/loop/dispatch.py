@@ -10,7 +10,8 @@ from modhost_abi.events.event import Event
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import TRACED_WITH_VALUES, Bypass, Failure, Outcome, Permissions
-from modhost_worker.loop.direct import Descent, SandboxedStop
+from modhost_worker.loop.direct import Descent
+from modhost_worker.loop.light import SandboxedStop
 from modhost_worker.loop.sandboxed import Sandboxed
 
 Send = Callable[[frames.Frame], object]
@@ -59,7 +60,7 @@ class WorkerDispatch(Dispatch):
         if self.payer is None or start == len(self.stops):
             Dispatch.descend(self, start, e, caller, bypass)
         else:
-            Descent(self, self.payer, e, bypass).advance(start, caller, in_turn=False)
+            Descent(self, self.payer, start, e, caller, bypass)
 
     def fall_behind(self) -> None:
         if self.payer is None:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from time import monotonic_ns, thread_time_ns
-from typing import Any, Protocol
+from typing import Any
 
 from modhost_abi.chain.environment import BrokenGuest, Environment
 from modhost_abi.chain.hook_run import HookRun
@@ -14,11 +14,20 @@ from modhost_abi.events.matchers import judge_in_slices
 from modhost_abi.values import Value
 from modhost_abi.wire import frames, large
 from modhost_abi.wire.frames import RUNNING
-from modhost_abi.wire.guest import JSON, MSGPACK, PASSED, GuestMessage, Step, TailMessage
-from modhost_abi.wire.kinds import LOAD, RUN, RUN_IF_MATCHED, START, WAKE
+from modhost_abi.wire.guest import (
+    JSON,
+    MSGPACK,
+    PASSED,
+    CallMessage,
+    GuestMessage,
+    Step,
+    TailMessage,
+)
+from modhost_abi.wire.kinds import LOAD, RESOLVE, RUN, RUN_IF_MATCHED, START, WAKE
+from modhost_abi.wire.narrowing import Names, narrowed, narrowing, needs_narrowing
 from modhost_abi.wire.records import Failure, FailureCause, Rejection
 from modhost_worker.loop.alarms import Alarm
-from modhost_worker.loop.deadlines import Deadlines
+from modhost_worker.loop.deadlines import Deadlines, Light
 from modhost_worker.loop.loading import FIRST_RUN
 from modhost_worker.loop.parking import GuestState
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
@@ -31,11 +40,9 @@ _WAIT_BYTES = 512
 Reply = bytes | Trapped | None  # None: the guest was preempted.
 
 
-class Light(Protocol):
-    """A run that waits for `next` and has no `HookRun` yet. See `direct.py`."""
-
-    def promote(self) -> object:
-        """Give it its link and its `HookRun`."""
+def as_trap(error: Exception) -> Trapped:
+    """Whatever went wrong in a sandbox, it happened to that Store alone."""
+    return error if isinstance(error, Trapped) else Trapped(f"its runtime failed: {error!r:.300}")
 
 
 class Sandboxed(Environment):
@@ -59,7 +66,7 @@ class Sandboxed(Environment):
         self.death: Failure | None = None
         self.successor: Sandboxed | None = None
         self._alarms = context.alarms
-        self._ledger = ledger
+        self.ledger = ledger
         self._cpu_since = tenant.stopwatch.cpu_since
         self.sandbox: Steps | None = None  # See `parking.py`.
         self.guest_state = None if template is None else GuestState(self, template, spec.opened_ns)
@@ -70,7 +77,7 @@ class Sandboxed(Environment):
         self._reading: Iterator[None] | None = None  # Work on that reply, or before a step.
         self._deadlines: Deadlines | None = None
         self.light_runs: dict[int, Light] = {}  # By run id.
-        self.light_nexts: dict[int, Light] = {}  # The same, by the id of the `next` they await.
+        self.light_waits: dict[int, Light] = {}  # The same, by the id of what they wait for.
         self._timers: dict[int, Alarm] = {}
         # After a CPU overrun, the runs that wait for a fresh environment.
         self._held: list[tuple[HookRun, int, Value]] | None = None
@@ -83,9 +90,15 @@ class Sandboxed(Environment):
         return self.death is None or self._held is not None
 
     @property
-    def is_free(self) -> bool:
-        """Whether its guest can take a step at once."""
-        return not self.busy and self.sandbox is not None
+    def has_room_for_calls(self) -> bool:
+        """Whether `Limits.pending_calls` is out of reach, even if every light run is calling."""
+        return len(self.light_runs) + len(self.requests) < self.limits.pending_calls
+
+    @property
+    def deadlines(self) -> Deadlines:
+        if self._deadlines is None:
+            self._deadlines = Deadlines(self, self.light_runs, self.tenant, self._alarms)
+        return self._deadlines
 
     @property
     def held_bytes(self) -> int:
@@ -106,6 +119,13 @@ class Sandboxed(Environment):
             return
         self.admit(run)
         self.post(run, START, run.hook_index, mode, context, run.e)
+
+    def accept(self, frame: frames.Send | frames.Answer | frames.Feed) -> None:
+        if type(frame) is frames.Answer and (light := self.light_waits.get(frame.id)):
+            if light.is_calling:  # Or else the id is that of a call which the guest gave up.
+                light.hear_answer(frames.outcome_of(frame.outcome))
+        else:
+            super().accept(frame)
 
     def invoke(self, frame: frames.Send) -> None:
         if (death := self.death) is None:
@@ -146,17 +166,15 @@ class Sandboxed(Environment):
 
     def enter(self, step: Step | None) -> Reply:
         """Run one slice in the guest: the first of `step`, or the next of the preempted one."""
-        self._ledger[RUNNING] = self.number
+        self.ledger[RUNNING] = self.number
         sandbox: Steps = self.sandbox  # type: ignore[assignment]
         try:
             return sandbox.resume() if step is None else sandbox.begin(step)
-        except Trapped as trapped:
-            return trapped
-        except Exception as error:  # Whatever it was, it happened to this Store alone.
-            return Trapped(f"its runtime failed: {error!r:.300}")
+        except Exception as error:
+            return as_trap(error)
 
     def take_over(self, run: Run, reply: Reply, spent: int) -> None:
-        """Go on with a step whose first slice `direct.py` ran, and which was no simple one."""
+        """Go on with a step whose first slice `light.py` ran, and which was no simple one."""
         run.steps += 1
         self._serving, self._step_ns, self.busy = run, 0, True
         self._work((run, reply, spent))
@@ -200,10 +218,19 @@ class Sandboxed(Environment):
                 assert self.guest_state is not None
                 self.guest_state.wake(kind)
                 return now
-            if self.compiled and (work := self._preparation(run, kind, fields)):
-                self._reading = work
+            place, names = _read_by(run, kind, fields)
+            if names is not None and needs_narrowing(fields[place], names):
+                self._reading = narrowing(fields[place], names)
+            elif self.compiled:
+                self._reading = self._preparation(run, kind, fields)
+            if self._reading is not None:
                 self._read_on(now)
                 return now
+            if names is not None:
+                part: object = narrowed(whole := fields[place], names)
+                if kind == START and isinstance(run, HookRun) and run.hook.patches:
+                    part = part, whole
+                fields = (*fields[:place], part, *fields[place + 1 :])
             self._inbox.popleft()
             if not run.live:  # Work left behind has a whole budget for each step.
                 run.cpu = run.idle = 0
@@ -270,6 +297,8 @@ class Sandboxed(Environment):
     def _handle_each(self, run: Run, messages: Iterable[GuestMessage | None]) -> Iterator[None]:
         for message in messages:
             if message is not None:
+                if type(message) is CallMessage and not self.has_room_for_calls:
+                    yield from self._promoting_all()
                 self._promote_for(message)
                 yield from self.preparing(message)
                 self.handle(run, message)
@@ -284,7 +313,12 @@ class Sandboxed(Environment):
     def _promote_for(self, message: GuestMessage) -> None:
         if light := self.light_runs.get(getattr(message, "run", 0)):
             light.promote()
-        if light := self.light_nexts.get(getattr(message, "id", 0)):
+        if light := self.light_waits.get(getattr(message, "id", 0)):
+            light.promote()
+
+    def _promoting_all(self) -> Iterator[None]:
+        for light in list(self.light_runs.values()):
+            yield
             light.promote()
 
     def _end_step(self, run: Run) -> None:
@@ -297,9 +331,7 @@ class Sandboxed(Environment):
         elif not run.steps:
             run.mark = now = monotonic_ns()
             if not run.free_waits:
-                if self._deadlines is None:
-                    self._deadlines = Deadlines(self, self.tenant, self._alarms)
-                self._deadlines.watch(run, now)
+                self.deadlines.watch(run, now)
 
     # Death
 
@@ -352,9 +384,7 @@ class Sandboxed(Environment):
             then()
 
     def _losing(self, failure: Failure, then: Callable[[], object]) -> Iterator[None]:
-        for light in list(self.light_runs.values()):
-            yield
-            light.promote()
+        yield from self._promoting_all()
         for run in reversed(list(self.runs.values())):
             yield
             if run.live:
@@ -370,3 +400,13 @@ class Sandboxed(Environment):
             for run, mode, context in held:
                 if run.live:
                     self.start(run, mode, context)
+
+
+def _read_by(run: Run, kind: int, fields: tuple[Any, ...]) -> tuple[int, Names | None]:
+    """Which of a step's fields is a hook's event or result, and all that the hook reads of it."""
+    if isinstance(run, HookRun):
+        if kind == START:
+            return 3, run.hook.fields[fields[1]]
+        if kind == RESOLVE and run.last and fields[1] is run.last.outcome and not run.is_handler:
+            return 1, run.hook.result_fields
+    return 0, None

@@ -4,7 +4,7 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
-from time import monotonic_ns, thread_time_ns
+from time import monotonic_ns
 from typing import Protocol
 
 from modhost_abi.chain.dispatch import Payer
@@ -120,39 +120,38 @@ class Scheduler:
     def line_up(self, tenant: TenantQueue) -> None:
         if tenant.credits > 0 and (tenant.fresh or tenant.slow or tenant.urgent):
             tenant.in_line = True
-            tenant.used_ns = max(tenant.used_ns, self._floor_ns - _HEAD_START_NS)
+            if tenant.used_ns < self._floor_ns - _HEAD_START_NS:
+                tenant.used_ns = self._floor_ns - _HEAD_START_NS
             heapq.heappush(self.line, (tenant.used_ns, next(self._order), tenant))
 
-    def turn(self) -> TenantQueue:
-        """Give about one slice to the tenant that has used least. Returns that tenant."""
+    def turn(self, now: int, flush: Callable[[], None]) -> TenantQueue:
+        """Give about one slice to the tenant that has used least. Returns that tenant.
+        Its frames are flushed before the books are done, since the supervisor waits for them."""
         used, _, tenant = heapq.heappop(self.line)
         while self.line and used < tenant.used_ns:  # Its frames have cost more since it lined up.
             used, _, tenant = heapq.heappushpop(
                 self.line, (tenant.used_ns, next(self._order), tenant)
             )
-        self._floor_ns = max(self._floor_ns, used)
-        began = self.stopwatch.read()
+        began = self.stopwatch.at(now)
         fresh, ledger = tenant.fresh, self._ledger
-        if tenant.urgent or (
+        is_slow = tenant.urgent or (
             tenant.slow and (not fresh or tenant.fresh_ns > _FRESH_NS_PER_SLOW_SLICE)
-        ):
-            work = (tenant.urgent or tenant.slow).popleft()
+        )
+        queue, end = (tenant.urgent or tenant.slow) if is_slow else fresh, now + SLICE_NS
+        while True:
+            work = queue.popleft()
             ledger[frames.RUNNING] = work.number
             work.work()
-            spent = thread_time_ns() - began
-            tenant.fresh_ns = 0
-        else:
-            end = monotonic_ns() + SLICE_NS
-            while True:
-                work = fresh.popleft()
-                ledger[frames.RUNNING] = work.number
-                work.work()
-                if not fresh or tenant.urgent or tenant.credits <= 0 or monotonic_ns() > end:
-                    break
-            spent = thread_time_ns() - began
-            tenant.fresh_ns += spent
+            if is_slow or not fresh or tenant.urgent or tenant.credits <= 0:
+                break
+            if monotonic_ns() > end:
+                break
         ledger[frames.RUNNING] = 0
+        flush()
+        spent = max(0, self.stopwatch.read() - began)
+        tenant.fresh_ns = 0 if is_slow else tenant.fresh_ns + spent
         tenant.used_ns += spent
+        self._floor_ns = max(self._floor_ns, used)
         tenant.in_line = False
         self.line_up(tenant)
         return tenant

@@ -17,10 +17,14 @@ class Stopwatch:
         self._off_cpu = 0
 
     def read(self) -> int:
-        """The CPU clock. Read it at the start of each turn, after any sleep."""
+        """The CPU clock. Read it whenever the thread may have been off the processor."""
         cpu = thread_time_ns()
         self._off_cpu = monotonic_ns() - cpu
         return cpu
+
+    def at(self, now: int) -> int:
+        """The CPU clock at this monotonic time, if the thread has run since the last reading."""
+        return now - self._off_cpu
 
     def cpu_since(self, began: int) -> int:
         """`began` is on the monotonic clock."""

@@ -4,7 +4,7 @@ import os
 import select
 import socket
 from collections.abc import Callable, Mapping
-from time import monotonic_ns, thread_time_ns
+from time import monotonic_ns
 from typing import Any
 
 import msgspec
@@ -17,11 +17,12 @@ from modhost_abi.values import Value
 from modhost_abi.wire import frames, stream
 from modhost_abi.wire.records import UNLOADED, USER, Permissions
 from modhost_worker.loop.alarms import NEVER, Alarms
-from modhost_worker.loop.direct import SandboxedStop
 from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
+from modhost_worker.loop.light import SandboxedStop
 from modhost_worker.loop.memory import Accounts
 from modhost_worker.loop.sandboxed import Sandboxed
 from modhost_worker.loop.scheduler import Scheduler, TenantQueue
+from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
 from modhost_worker.loop.templates import Template, WorkerParts
 from modhost_worker.loop.ticker import Ticker
 from modhost_worker.wasm.patches import Patcher
@@ -82,28 +83,30 @@ class WorkerLoop:
 
     def serve(self, ticker: Ticker) -> None:
         """Run until the supervisor closes its end."""
-        line, alarms = self._scheduler.line, self._alarms
+        scheduler, alarms, outbox = self._scheduler, self._alarms, self._outbox
+        line, stopwatch = scheduler.line, scheduler.stopwatch
         while True:
-            readable = self._poller.poll(0) if line or self._outbox.queues else self._wait()
-            began, cpu = monotonic_ns(), self._scheduler.stopwatch.read()
-            if readable and not self._read():
+            readable = self._poller.poll(0) if line or not outbox.is_empty else self._wait()
+            began = monotonic_ns()
+            cpu = stopwatch.at(began)
+            if readable and not self._read(began):
                 return
             if began >= alarms.due:
                 alarms.ring(began)
             if not line:
                 self.flush()
+                stopwatch.read()
                 continue
             ticker.start()
-            tenant = self._scheduler.turn()
+            tenant = scheduler.turn(monotonic_ns(), self.flush)
             ticker.stop()
             if tenant.pings and not tenant.has_work:
                 for ping in tenant.pings:
                     self.send(ping, tenant.name)
                 tenant.pings = []
-            self.flush()
             self._memory.note(tenant)
             span = monotonic_ns() - began
-            if span > _STALL_NS and (stall := span - (thread_time_ns() - cpu)) > _STALL_NS:
+            if span > _STALL_NS and (stall := span - (stopwatch.read() - cpu)) > _STALL_NS:
                 alarms.forgive(stall)
 
     def send(self, frame: frames.Frame, tenant: str | None = None) -> int:
@@ -113,26 +116,29 @@ class WorkerLoop:
 
     def flush(self) -> None:
         """Write what is waiting, or the next part of it."""
-        if self._outbox.queues:
+        if not self._outbox.is_empty:
             self._connection.sendall(self._outbox.take())
 
     def _wait(self) -> bool:
-        began, due = monotonic_ns(), self._alarms.due
+        poll, stopwatch = self._poller.poll, self._scheduler.stopwatch
+        began = now = monotonic_ns()
+        due = self._alarms.due
         poll_until = min(began + _POLL_NS, due)
-        while monotonic_ns() < poll_until:
-            if self._poller.poll(0):
+        while now < poll_until:
+            if poll(0):
                 return True
             os.sched_yield()
-        timeout_ms = None if due == NEVER else min(max(0, due - monotonic_ns()) / 1e6, 1e9)
-        readable = self._poller.poll(timeout_ms)
+            if now + UNINTERRUPTED_NS < (now := monotonic_ns()):
+                stopwatch.read()
+        readable = poll(None if due == NEVER else min(max(0, due - now) / 1e6, 1e9))
+        stopwatch.read()
         if (now := monotonic_ns()) > max(due, began) + _STALL_NS:
             self._alarms.forgive(now - began)
         return bool(readable)
 
-    def _read(self) -> bool:
+    def _read(self, began: int) -> bool:
         size = self._connection.recv_into(self._buffer)
         self._ledger[frames.RECEIVED] += size
-        began = monotonic_ns()
         for frame in self._inbox.feed(self._buffer[:size]):
             try:
                 payer = self._handlers[type(frame)](frame)

@@ -17,10 +17,14 @@ from modhost_worker.wasm.engine import new_engine
 from modhost_worker.wasm.images import write_with_image
 from modhost_worker.zones import ZONES_VERSION, read_zones
 
-_CORE_MODULE = 1  # A section of a component.
-_WORLD = b"""package modhost:guest;
-world guest { export step: func(input: string) -> string; }
-"""
+_CUSTOM, _CORE_MODULE = 0, 1  # Kinds of section.
+_EXTENSION = ".cpython-314-wasm32-wasi.so"
+_WORLD = b"package modhost:guest; world guest {}"
+# The linker exports from the component whatever a library declares in a section of this kind.
+_MAILBOX_WORLD = r"""(component
+  (type (component (export "modhost:guest/mailbox" (component (export "step" (func))))))
+  (export "mailbox" (type 0))
+  (@custom "wit-component-encoding" "\04\00"))"""
 _SHARED = (
     *("__init__.py", "wire/__init__.py", "wire/kinds.py"),
     *("events/__init__.py", "events/matchers.py", "events/patterns.py"),
@@ -45,8 +49,12 @@ def compiled_component() -> Path:
 
 def _guest_files() -> dict[str, bytes]:
     guest, abi = Path(__file__).with_name("guest"), Path(modhost_abi.__file__).parent
-    extension = bytes(wat2wasm(guest.with_name("immortal.wat").read_text()))
-    files = {"guest.wit": _WORLD, "_immortal.cpython-314-wasm32-wasi.so": extension}
+    files = {"guest.wit": _WORLD}
+    for name in ("immortal", "mailbox"):
+        extension = bytes(wat2wasm(guest.with_name(f"{name}.wat").read_text()))
+        files[f"_{name}{_EXTENSION}"] = extension
+    world = binary.sized(b"component-type") + bytes(wat2wasm(_MAILBOX_WORLD))
+    files[f"_mailbox{_EXTENSION}"] += bytes([_CUSTOM]) + binary.sized(world)
     files |= {f"modhost_abi/{name}": (abi / name).read_bytes() for name in _SHARED}
     for package, folder in ("_guest", guest), ("modhost_abi/python_sdk", abi / "python_sdk"):
         files |= {f"{package}/{name}": text for name, text in read_sources(folder, ".py").items()}

@@ -1,41 +1,47 @@
 """Instances of the CPython component, and the little of WASI that they get."""
 
+import marshal
 import os
-import time
+from time import monotonic_ns
+from typing import Any
 
 import wasmtime
 from wasmtime.component import Component
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire import guest
-from modhost_abi.wire.guest import Step, as_text
+from modhost_abi.wire.guest import Step
+from modhost_abi.wire.kinds import RESOLVE, START
+from modhost_abi.wire.narrowing import Narrowed
 from modhost_worker.python.build import compiled_component
 from modhost_worker.wasm import wall_clock
-from modhost_worker.wasm.bindings import ComponentLinker, StringCall, instantiate
+from modhost_worker.wasm.bindings import ComponentCall, ComponentLinker, instantiate, oversized
 from modhost_worker.wasm.engine import max_reply_bytes, new_store
 from modhost_worker.wasm.images import open_image
 from modhost_worker.wasm.regions import Image, Regions
-from modhost_worker.wasm.sandbox import Interpreter, Sandbox
+from modhost_worker.wasm.sandbox import Interpreter, Sandbox, Trapped
 
 _WASI = "0.2.9"
 _MOST_RANDOM_BYTES = 256  # The most that libc asks for. A larger request would stall the worker.
 _TICK_NS = 1_000
+# As laid out in mailbox.wat. The first is in words.
+_MAILBOX, _INBOX, _INBOX_END = slice(4, 8), 32, 32 << 10
+_SLOW_COPY_BYTES = 1 << 20  # Copying this much in is a slice of its own.
+_MARSHAL_VERSION = 2  # Later ones look for repeated objects, which costs more than it saves.
 
 
 class _Clock:
-    """A guest's monotonic clock: the stamp of its step, plus the time that the step has run."""
+    """A guest's monotonic clock, which stands still while a step is preempted."""
 
-    __slots__ = ("draws", "latest_ns", "slice_began_ns", "stamp_us")
+    __slots__ = ("draws", "lag_ns")
 
     def __init__(self) -> None:
-        self.stamp_us = self.slice_began_ns = self.latest_ns = 0
+        self.lag_ns = 0
         self.draws = 0  # Readings of either clock, and requests for random bytes.
 
     def read(self) -> int:
         self.draws += 1
-        now_ns = self.stamp_us * 1000 + time.perf_counter_ns() - self.slice_began_ns
-        self.latest_ns = max(self.latest_ns, now_ns)
-        return self.latest_ns
+        return monotonic_ns() - self.lag_ns
 
 
 class PythonRuntime(Interpreter):
@@ -82,29 +88,40 @@ class PythonRuntime(Interpreter):
     def sandbox(
         self, image: Image | None = None, size: int = 0, limits: Limits | None = None
     ) -> Sandbox:
-        store = new_store(self._engine, limits or self._limits, image_bytes=self.image.size)
+        limits = limits or self._limits
+        store = new_store(self._engine, limits, image_bytes=self.image.size)
         try:
             with Regions(image or self.image, size) as regions:
                 instance = instantiate(store, self._linker, self._component)
         except BaseException:
             store.close()
             raise
-        call = StringCall(store, instance.get_func(store, "step"), max_reply_bytes(self._limits))
-        return _PythonSandbox(self, store, regions, call)
+        call = ComponentCall(store, instance.get_func(store, "step"))
+        return _PythonSandbox(self, store, regions, call, limits)
 
 
 class _PythonSandbox:
     dialect = guest.JSON
 
     def __init__(
-        self, runtime: PythonRuntime, store: wasmtime.Store, regions: Regions, call: StringCall
+        self,
+        runtime: PythonRuntime,
+        store: wasmtime.Store,
+        regions: Regions,
+        call: ComponentCall,
+        limits: Limits,
     ) -> None:
         self.regions = regions
         self._runtime = runtime
         self._store = store
         self._call = call
+        self._limits = limits
+        self._max_reply_bytes = max_reply_bytes(limits)
+        self._memory = regions.memory.bytes
+        self._mailbox = regions.memory.bytes.cast("I")[_MAILBOX]
         self._clock = _Clock()
         self._paused_ns = 0
+        self._undelivered = b""  # A large step, while room is found for it.
 
     @property
     def draws(self) -> int:
@@ -117,21 +134,64 @@ class _PythonSandbox:
         pass
 
     def begin(self, step: Step) -> bytes | None:
-        clock = self._runtime.running = self._clock
-        clock.stamp_us = step[2]
-        clock.slice_began_ns = time.perf_counter_ns()
-        reply = self._call.begin(as_text(step))
-        if reply is None:
-            self._paused_ns = time.perf_counter_ns()
-        return reply
+        if step[0] == START:
+            if type(e := step[7]) is tuple:
+                step = (*step[:7], (_decoded(e[0]), e[1]))
+            elif type(e) is Narrowed and e.is_flat:
+                step = (*step[:7], e.data)
+        elif step[0] == RESOLVE and type(step[5]) is Narrowed:
+            step = (*step[:5], _decoded(step[5]), step[6])
+        data, mailbox = marshal.dumps(step, _MARSHAL_VERSION), self._mailbox
+        mailbox[1] = size = len(data)
+        if size <= _INBOX_END - _INBOX:
+            mailbox[0] = _INBOX
+            self._memory[_INBOX : _INBOX + size] = data
+        else:
+            mailbox[0], self._undelivered = 0, data
+        self._runtime.running = self._clock
+        return self._reply() if self._call.run() else self._pause()
 
     def resume(self) -> bytes | None:
         clock = self._runtime.running = self._clock
-        clock.slice_began_ns += time.perf_counter_ns() - self._paused_ns
-        reply = self._call.resume()
-        self._paused_ns = time.perf_counter_ns()
-        return reply
+        clock.lag_ns += monotonic_ns() - self._paused_ns
+        if not self._call.run():
+            return self._pause()
+        clock.lag_ns = 0
+        return self._reply()
 
     def close(self) -> None:
+        self._mailbox.release()
         self._call.close()
         self._store.close()
+
+    def _pause(self) -> Any:
+        self._paused_ns = monotonic_ns()
+
+    def _reply(self) -> bytes | None:
+        mailbox = self._mailbox
+        address = mailbox[2]
+        if self._undelivered and address:
+            data, self._undelivered = self._undelivered, b""
+            if (end := address + len(data)) > self.regions.memory.size:
+                raise Trapped("it gave a pointer outside its memory")
+            self._memory[address:end] = data
+            mailbox[0], mailbox[1] = address, len(data)
+            return (
+                self._reply()
+                if len(data) < _SLOW_COPY_BYTES and self._call.run()
+                else self._pause()
+            )
+        if not address:
+            most = self._limits.memory_bytes
+            raise Trapped(f"it has no room for a step in Limits.memory_bytes ({most:,})")
+        if (size := mailbox[3]) == 1:
+            return guest.PASSED
+        if size > self._max_reply_bytes:
+            raise oversized(size, self._max_reply_bytes)
+        if address + size > self.regions.memory.size:
+            raise Trapped("it gave a pointer outside its memory")
+        return self._memory[address : address + size].tobytes()
+
+
+def _decoded(value: Any) -> Any:
+    return value.data if type(value) is Narrowed and value.is_flat else value

@@ -3,8 +3,9 @@
 import gc
 import importlib
 import sys
-from collections.abc import Callable
 from importlib.machinery import PathFinder
+
+from _mailbox import listen  # type: ignore[import-not-found]
 
 from .snapshot import Library, immortalize_all, plug_gaps
 from .zones import install_zones, read_zones
@@ -27,7 +28,7 @@ _BINDINGS = """
 _HEADROOM_BYTES = 2 << 20
 
 
-def _prepare() -> Callable[[str], str]:
+def _prepare() -> object:
     zones = read_zones()  # First, so that compiling the library reuses the memory that this frees.
     library = Library()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), library)
@@ -63,5 +64,8 @@ def _prepare() -> Callable[[str], str]:
     return guest.step
 
 
+listen(_step := _prepare())
+
+
 class WitWorld:
-    step = staticmethod(_prepare())
+    """The world's one export is `_mailbox`'s."""

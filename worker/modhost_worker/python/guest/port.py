@@ -1,4 +1,4 @@
-"""One instance of the guest: the pump's `Port`, and the step that the component exports."""
+"""One instance of the guest: the pump's `Port`, and the function that takes its steps."""
 
 import asyncio
 import gc
@@ -15,6 +15,7 @@ from modhost_abi.python_sdk import Pump
 from modhost_abi.python_sdk.channel import current_run
 from modhost_abi.python_sdk.frozen import decode
 from modhost_abi.python_sdk.port import Plan, Task
+from modhost_abi.python_sdk.taskless import Step
 from modhost_abi.python_sdk.wire import size_of
 from modhost_abi.wire import kinds
 
@@ -61,8 +62,8 @@ class Guest:
         self.library_task: Callable[[], object] = asyncio.current_task
         pump = Pump(self)
         self._receivers, self._add_receiver = pump.receivers, pump.add_receiver
-        pump.receivers[str(kinds.SCAN)] = self._scan
-        pump.receivers[str(kinds.AHEAD)] = self._run_ahead
+        pump.receivers[kinds.SCAN] = self._scan
+        pump.receivers[kinds.AHEAD] = self._run_ahead
         self._finder: ModFinder | None = None
         self._channel = pump.channel
         self._loop = Loop(pump.channel)
@@ -76,12 +77,12 @@ class Guest:
         sys.set_asyncgen_hooks(finalizer=self._close_generator)
         self._output.install()
 
-    def step(self, text: str) -> str:
-        head, run, notes, id, value = text.split("\n", 4)  # `Pump.receive`, less one call.
-        if (self._receivers.get(head) or self._add_receiver(head))(run, notes, id, value):
+    def step(self, step: Step) -> str:
+        # `Pump.receive`, less one call.
+        if (self._receivers.get(step[0] or step[4:7]) or self._add_receiver(step))(step):
             if not (self._outbox or self._ready or self._wrote):
                 return "p"
-            self.emit(f'["tail",{run}]')
+            self.emit(f'["tail",{step[1]}]')
         if self._ready:
             self._loop.run_ready()
         if self._wrote:
@@ -89,11 +90,11 @@ class Guest:
             self._wrote = False
         reply = ",".join(self._outbox)
         if self._ready or len(reply) * 4 > self._reply_bytes:
-            return self._partial_reply(run)
+            return self._partial_reply(step[1])
         self._outbox.clear()
         return f"[{reply}]"
 
-    def _partial_reply(self, run: str) -> str:
+    def _partial_reply(self, run: int) -> str:
         """Send as many messages as fit in a reply. If any work is left, ask for another step."""
         outbox, room, count = self._outbox, self._reply_bytes, 0
         for message in outbox:
@@ -109,20 +110,20 @@ class Guest:
             sent.append(outbox.pop())
         return f"[{','.join(sent)}]"
 
-    def _scan(self, run: str, notes: str, id: str, program: str) -> None:
-        found = scan(self._read(decode(program)))
+    def _scan(self, step: Step) -> None:
+        found = scan(self._read(decode(step[4].decode())))
         result = json.dumps(found, ensure_ascii=False).encode(errors="replace").decode()
-        self.emit(f'["return",{run},{result}]')
+        self.emit(f'["return",{step[1]},{result}]')
 
-    def _run_ahead(self, run: str, notes: str, id: str, text: str) -> None:
+    def _run_ahead(self, step: Step) -> None:
         """If it raises, the guest traps, and the host loads the mod in the plain way."""
-        order = decode(text)
+        order = decode(step[4].decode())
         self._install_finder(program := order["program"])
         if order["imports"]:
             import_leading(self._sources)
         self._sources.compile_ahead(order["files"])
         rest = {key: value for key, value in program.items() if key not in ("files", "packed")}
-        self.emit(f'["return",{run},{json.dumps(rest)}]')
+        self.emit(f'["return",{step[1]},{json.dumps(rest)}]')
         gc.collect()
         gc.freeze()  # Or a collection in each clone would write to all of the libraries' pages.
 

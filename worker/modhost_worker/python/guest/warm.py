@@ -46,9 +46,9 @@ def register(on, options):
     async def failed(api, e, next):
         return {"deny": next.error.kind}
 """
-_CONTEXT = '{"event":"tool.call","origin":{"plugin":"engine","tier":"core"},"budgetMs":1000}'
-_RESULT = '{"result":"ok"}'
-_EVENT = '{"tool":"Bash","command":"ls","tags":[{"a":1}]}'
+_CONTEXT = b'{"event":"tool.call","origin":{"plugin":"engine","tier":"core"},"budgetMs":1000}'
+_RESULT = b'{"result":"ok"}'
+_EVENT = b'{"tool":"Bash","command":"ls","tags":[{"a":1}]}'
 
 
 def warm_up() -> None:
@@ -62,23 +62,20 @@ def warm_up() -> None:
 
 
 def _exercise(guest: Guest) -> None:
-    def step(head: object, value: str, id: int = 0) -> None:
-        reply = guest.step(f"{head}\n1\n0 0\n{id}\n{value}")
+    def step(kind: int, *fields: object) -> None:
+        reply = guest.step((kind, 1, 0, 0, *fields))
         if '["throw"' in reply or '"message"' in reply:
             raise RuntimeError(f"the guest failed its own exercise: {reply}")
 
-    def start(hook: int, mode: int = kinds.RUN) -> None:
-        step(f"{kinds.START} {hook} {mode} {_CONTEXT}", _EVENT)
-
     guest.install()
-    program = json.dumps({"name": "warm", "entry": "warm.py", "files": {"warm.py": _MOD}})
+    program = json.dumps({"name": "warm", "entry": "warm.py", "files": {"warm.py": _MOD}}).encode()
     step(kinds.SCAN, program)
     step(kinds.LOAD, program)
     ids = count(1)
     for _ in range(_DISPATCHES):
-        start(0)
-        start(0, kinds.RUN_IF_MATCHED)
-        for hook, answers in ((1, ("", _RESULT)), (2, (_RESULT,)), (3, ("", "1"))):
-            start(hook)
+        step(kinds.START, 0, kinds.RUN, _CONTEXT, {"command": "ls"})
+        step(kinds.START, 0, kinds.RUN_IF_MATCHED, _CONTEXT, _EVENT)
+        for hook, answers in ((1, (b"", _RESULT)), (2, ({"result": "ok"},)), (3, (b"", b"1"))):
+            step(kinds.START, hook, kinds.RUN, _CONTEXT, _EVENT if hook == 1 else {})
             for answer in answers:
-                step(kinds.RESOLVE, answer, next(ids))
+                step(kinds.RESOLVE, next(ids), answer, b"")

@@ -1,9 +1,9 @@
 """Preemptible calls, raw imports and guest memory: all that needs wasmtime-py's private parts."""
 
 from modhost_worker.wasm.bindings.calls import (
+    ComponentCall,
     CoreCall,
     Instantiation,
-    StringCall,
     configure_async,
     instantiate,
     oversized,
@@ -18,12 +18,12 @@ from modhost_worker.wasm.bindings.selftest import self_test
 
 __all__ = [
     "BindingsError",
+    "ComponentCall",
     "ComponentLinker",
     "CoreCall",
     "CoreLinker",
     "GuestMemory",
     "Instantiation",
-    "StringCall",
     "caller_memory",
     "configure_async",
     "deserialize",

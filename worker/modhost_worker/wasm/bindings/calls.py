@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import byref, c_char, c_char_p, c_size_t, c_uint8, c_uint64
+from ctypes import byref, c_uint64
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,6 @@ from modhost_worker.wasm.bindings import capi
 from modhost_worker.wasm.sandbox import Trapped
 
 _KINDS = {"i32": 0, "i64": 1}
-
-
-class _String(ctypes.Structure):
-    """A component value that holds a string. `data` keeps the bytes assigned to it alive."""
-
-    _fields_ = (("kind", c_uint8), ("size", c_size_t), ("data", c_char_p))
 
 
 def configure_async(config: wasmtime.Config, stack_bytes: int) -> None:
@@ -148,51 +142,26 @@ class CoreCall(_Preemptible):
         return result
 
 
-class StringCall(_Preemptible):
-    """Calls a component's `func(string) -> string`. Both are UTF-8 bytes; None means preempted."""
+class ComponentCall(_Preemptible):
+    """Calls a component's `func()`. `run` says whether it has ended; if not, call it again."""
 
-    def __init__(self, store: wasmtime.Store, function: component.Func, max_bytes: int) -> None:
+    def __init__(self, store: wasmtime.Store, function: component.Func) -> None:
         super().__init__(store)
-        self._max_bytes = max_bytes
-        self._argument = _String.from_buffer(bytearray(capi.COMPONENT_VALUE_BYTES))
-        self._argument.kind = capi.ffi.WASMTIME_COMPONENT_STRING.value
-        result = (c_char * capi.COMPONENT_VALUE_BYTES)()
-        self._result = capi.as_words(result)
-        self._text = ctypes.POINTER(c_char).from_buffer(result, _String.data.offset)
-        self._free_result = partial(capi.delete_value, byref(result))
-        self._start = partial(
-            capi.call_component,
-            byref(function._func),
-            self._context,
-            *(byref(self._argument), capi.size(1)),
-            *(byref(result), capi.size(1)),
-            self._error_out,
-        )
+        nothing = None, capi.size(0)
+        head = byref(function._func), self._context
+        self._start = partial(capi.call_component, *head, *nothing, *nothing, self._error_out)
 
-    def begin(self, text: bytes) -> bytes | None:
-        """`text` must be valid UTF-8: wasmtime aborts the process on anything else."""
-        argument = self._argument
-        argument.size = len(text)
-        argument.data = text
-        self._renew_deadline()
-        self._future = self._start()
-        return self.resume()
-
-    def resume(self) -> bytes | None:
-        if not capi.poll(self._future):
-            return None
-        capi.delete_future(self._future)
+    def run(self) -> bool:
+        if (future := self._future) is None:
+            self._renew_deadline()
+            future = self._future = self._start()
+        if not capi.poll(future):
+            return False
+        capi.delete_future(future)
         self._future = None
-        self._argument.data = b""  # An idle guest must not pin its last message.
         if self._faults[1]:
             raise self._trapped()
-        size = self._result[1]
-        text: Any = self._text[:size] if size <= self._max_bytes else None
-        self._free_result()
-        self._result[0] = 0  # Now a boolean, which owns nothing that could be freed twice.
-        if text is None:
-            raise oversized(size, self._max_bytes)
-        return text  # type: ignore[no-any-return]
+        return True
 
 
 def oversized(size: int, max_bytes: int) -> Trapped:

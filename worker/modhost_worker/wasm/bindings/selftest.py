@@ -4,7 +4,7 @@ import wasmtime
 from wasmtime import component
 
 from modhost_worker.wasm.bindings import capi
-from modhost_worker.wasm.bindings.calls import CoreCall, StringCall, instantiate, yield_on_tick
+from modhost_worker.wasm.bindings.calls import ComponentCall, CoreCall, instantiate, yield_on_tick
 from modhost_worker.wasm.bindings.linkers import ComponentLinker, CoreLinker
 from modhost_worker.wasm.bindings.memory import GuestMemory, caller_memory
 
@@ -13,16 +13,11 @@ _TEST_COMPONENT = """(component
   (core func $tick (canon lower (func $host "tick")))
   (core module $guest
     (import "" "tick" (func $tick (result i64)))
-    (memory (export "memory") 1)
-    (func (export "realloc") (param i32 i32 i32 i32) (result i32) (i32.const 8))
-    (func (export "echo") (param i32 i32) (result i32)
-      (i32.store (i32.const 0) (local.get 0))
-      (i32.store (i32.const 4) (i32.sub (local.get 1) (i32.wrap_i64 (call $tick))))
-      (loop (result i32) (i32.const 0))))
+    (func (export "wait")
+      (if (i64.ne (call $tick) (i64.const 1)) (then unreachable))
+      (loop)))
   (core instance $i (instantiate $guest (with "" (instance (export "tick" (func $tick))))))
-  (func (export "echo") (param "text" string) (result string)
-    (canon lift (core func $i "echo")
-      (memory (core memory $i "memory")) (realloc (core func $i "realloc")))))"""
+  (func (export "wait") (canon lift (core func $i "wait"))))"""
 _TEST_MODULE = """(module
   (import "host" "add" (func $add (param i32 i64) (result i64)))
   (memory (export "memory") 1)
@@ -50,12 +45,10 @@ def self_test(engine: wasmtime.Engine) -> None:
             if CoreCall(store, exports["add"]).run(9, 1 << 40) != 2 + (1 << 40):
                 raise ValueError("a core call gave the wrong result")
             instance = instantiate(store, outer, component.Component(engine, _TEST_COMPONENT))
-            echo = StringCall(store, instance.get_func(store, "echo"), 8)
-            if echo.begin(b"hello") is not None:
+            wait = ComponentCall(store, instance.get_func(store, "wait"))
+            if wait.run():
                 raise ValueError("a tick did not preempt a call")
-            while (reply := echo.resume()) is None:
+            while not wait.run():
                 pass
-            if reply != b"hell":
-                raise ValueError("a component call gave the wrong result")
     except Exception as error:
         raise capi.BindingsError(f"its self-test failed: {error}") from error

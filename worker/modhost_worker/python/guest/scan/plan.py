@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from modhost_abi.python_sdk.frozen import Labels, labels
 from modhost_abi.python_sdk.port import Plan
 
 from .flags import SourceFlags
@@ -85,7 +84,7 @@ def _awaits_api(scope: Scope, node: ast.AST) -> bool:
     return False
 
 
-def _result_fields(scope: Scope, calls: list[ast.Call], plan: Plan) -> Labels | None:
+def _result_fields(scope: Scope, calls: list[ast.Call], plan: Plan) -> tuple[str, ...] | None:
     """Give the keys that are read of the result, if there is one and it has no other use than
     to be returned."""
     tree = scope.tree
@@ -108,7 +107,7 @@ def _result_fields(scope: Scope, calls: list[ast.Call], plan: Plan) -> Labels | 
         if (key := _key_read(use, parent, tree.parents[parent])) is None or not key.isidentifier():
             return None
         keys.append(key)
-    return labels(tuple(dict.fromkeys(keys)))
+    return tuple(dict.fromkeys(keys))
 
 
 def _every_call(scope: Scope, next: str) -> list[ast.Call] | None:
