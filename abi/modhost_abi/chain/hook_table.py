@@ -10,8 +10,9 @@ from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value, encode
 from modhost_abi.wire import large
 from modhost_abi.wire.guest import HookSpec
-from modhost_abi.wire.narrowing import MOST_NAMES, Names
-from modhost_abi.wire.records import ChainHook
+from modhost_abi.wire.records import ChainHook, View
+
+_MOST_NAMES, _MOST_CHARACTERS = 16, 1024  # Of a view.
 
 
 class HookTable(list[HookSpec]):
@@ -64,17 +65,10 @@ class HookTable(list[HookSpec]):
             self.faults[index], matcher = why, None
         self.append(spec)
         matched = None if spec.fields is None else (*spec.fields, *(matcher or ()))
-        fields = _few(spec.fields), _few(matched), None  # A handler may read anything.
+        views = [_view(spec, names, spec.patches) for names in (spec.fields, matched, None)]
+        results = _view(spec, spec.result_fields, False)
         self.hooks.append(
-            ChainHook(
-                index,
-                matcher,
-                spec.generator,
-                spec.catches,
-                fields,
-                _few(spec.result_fields),
-                spec.patches,
-            )
+            ChainHook(index, matcher, spec.generator, spec.catches, (*views,), results)
         )
         self.matchers.add(matcher)
         self._by_pattern[spec.pattern] = self._by_pattern.get(spec.pattern, 0) | 1 << index
@@ -82,5 +76,7 @@ class HookTable(list[HookSpec]):
         self.naming_plugin |= ("plugin" in (matcher or ())) << index
 
 
-def _few(names: Names | None) -> Names | None:
-    return None if names is None or len(names) > MOST_NAMES else names
+def _view(spec: HookSpec, names: tuple[str, ...] | None, with_text: bool) -> View | None:
+    if names is None or len(names) > _MOST_NAMES or sum(map(len, names)) > _MOST_CHARACTERS:
+        return None
+    return View(names, spec.decoded, with_text)

@@ -19,6 +19,7 @@ class Signature(NamedTuple):
     needs: Shape  # What the caller supplies. The host adds the other pinned fields.
     void: bool  # The call returns nothing, so a refusal is only logged.
     finish: Callable[[_Fields], _Fields] | None
+    only_strings: list[type[str]] | None  # Arguments of these types are the event as they stand.
 
 
 def fold(name: str, arguments: list[Any], *, strict: bool = False) -> _Fields:
@@ -28,6 +29,8 @@ def fold(name: str, arguments: list[Any], *, strict: bool = False) -> _Fields:
     """
     try:
         signature = CALLS.get(name)
+        if signature and [*map(type, arguments)] == signature.only_strings:
+            return dict(zip(signature.parameters.types, arguments, strict=False))
         if signature and strict:
             _check_nothing_spare(name, signature, arguments)
         return _fold(signature, arguments) if signature else _fold_added(arguments)
@@ -219,7 +222,12 @@ def _call(
 ) -> tuple[str, Signature]:
     event = event or name
     needed = EVENTS[event].fields if needs is None else shape(needs)
-    return name, Signature(event, shape(parameters), defaults or {}, needed, void, finish)
+    given = shape(parameters)
+    is_simple = not (defaults or finish) and set(needed.required) <= set(given.required)
+    shapes = given, needed, EVENTS[event].fields
+    kinds = {each.types.get(name, "string") for each in shapes for name in given.required}
+    strings = [str] * len(given.required) if is_simple and kinds == {"string"} else None
+    return name, Signature(event, given, defaults or {}, needed, void, finish, strings)
 
 
 _CHOICES = shape("options?:string[] header? multiSelect?:boolean")

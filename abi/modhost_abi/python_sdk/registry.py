@@ -57,6 +57,7 @@ class RegisteredHook:
             "fields": self.plan.fields,
             "result_fields": self.plan.result_fields,
             "patches": self.plan.patches,
+            "decoded": True,
         }
 
 

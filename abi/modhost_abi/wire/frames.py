@@ -265,6 +265,13 @@ class Leave(Frame):
     trace: list[Entry] = []
 
 
+class Passed(Frame):
+    """A `Leave` in short, where no mod did more than pass the event on as it was."""
+
+    link: int
+    cpu: list[int]  # Of each mod, in nanoseconds. 0 if none of its hooks wanted the event.
+
+
 class Joint(Frame):
     """These go both ways: about call 0 as about the segment itself, or about a `Descend`."""
 
@@ -300,7 +307,7 @@ ToWorker = (
 
 FromWorker = (
     Ready | CannotStart | Ping | Credit | Shut | Died | Finished | Registered | Logged | Failed
-    | Loaded | Request | Want | Cancel | Descend | Leave | Settle | Chunk | Pull | Abort
+    | Loaded | Request | Want | Cancel | Descend | Leave | Passed | Settle | Chunk | Pull | Abort
     | KeepStart
 )  # fmt: skip
 

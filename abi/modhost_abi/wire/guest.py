@@ -167,6 +167,7 @@ class HookSpec(msgspec.Struct):
     fields: tuple[str, ...] | None = None
     result_fields: tuple[str, ...] | None = None
     patches: bool = False
+    decoded: bool = False  # Python: flat fields may come as a dict.
 
 
 class HooksMessage(_Message):

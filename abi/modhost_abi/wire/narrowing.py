@@ -8,56 +8,62 @@ from typing import Any
 
 import msgspec
 import orjson
-from msgspec import Raw
+from msgspec import Raw, Struct
 
-from modhost_abi.values import Value
+from modhost_abi.values import Value, encode
 from modhost_abi.wire.large import LARGE_BYTES, Sliced
+from modhost_abi.wire.records import View
 
-Names = tuple[str, ...]
-
-MOST_NAMES = 16
 _MOST_MEMBERS = 64
 _CONTAINERS = frozenset({dict, list})
 _all_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-class Narrowed(Value):
-    """Those of an object's members that have one of `names`."""
+class _Part(Struct, gc=False):
+    """Those of an object's members that have one of `names`. A value keeps its latest."""
 
-    names: Names
+    names: tuple[str, ...]
+    flat: dict[str, Any] | None  # Unless one of them is an array or an object.
+    text: Value | None  # Made when first needed, for one that is flat.
 
 
-def narrowed(value: Value, names: Names) -> Value:
-    """A large value is narrowed only once `narrowing` has run. Until then it stays whole."""
-    part: Narrowed | None = value.narrowed
-    if part is not None and part.names == names:
-        return part
-    if len(value) > LARGE_BYTES or type(whole := value.data) is not dict:
+def shown(value: Value, view: View | None) -> object:
+    """What a hook is given for this value. A large one is whole until `narrowing` has run."""
+    if view is None:
         return value
-    data = {name: whole[name] for name in names if name in whole}
-    value.narrowed = part = Narrowed(orjson.dumps(data))
-    part.names, part.is_flat = names, _CONTAINERS.isdisjoint(map(type, data.values()))
-    part.remember(data)
-    return part
+    part: _Part | None = value.narrowed
+    if part is None or part.names != view.names:
+        if len(value) > LARGE_BYTES or type(whole := value.data) is not dict:
+            return value
+        data = {name: whole[name] for name in view.names if name in whole}
+        if _CONTAINERS.isdisjoint(map(type, data.values())):
+            part = value.narrowed = _Part(view.names, data, None)
+        else:
+            part = value.narrowed = _Part(view.names, None, encode(data))
+    given: object = part.flat
+    if given is None or not view.decoded:
+        given = part.text = part.text or encode(given)
+    return (given, value) if view.with_text else given
 
 
-def needs_narrowing(value: Value, names: Names | None) -> bool:
-    if names is None or len(value) <= LARGE_BYTES:
+def needs_narrowing(value: Value, view: View | None) -> bool:
+    if view is None or len(value) <= LARGE_BYTES:
         return False
-    return value.narrowed is None or value.narrowed.names != names
+    return value.narrowed is None or value.narrowed.names != view.names
 
 
-def narrowing(value: Value, names: Names) -> Sliced[None]:
+def narrowing(value: Value, view: View) -> Sliced[None]:
     """Each pass over the text is a slice of its own."""
     members = members_of(Raw(value)) if value.startswith(b"{") else {}
-    wanted = {name: members[name] for name in names if name in members}
+    wanted = {name: members[name] for name in view.names if name in members}
     yield
-    part = Narrowed(msgspec.json.encode(wanted) if members else value)
-    part.names = names
-    if members and not any(map(is_container, wanted.values())):
-        yield
-        part.remember(part.copy())
-        part.is_flat = True
+    if not members:
+        part = _Part(view.names, None, Value(value))
+    elif view.decoded and not any(map(is_container, wanted.values())):
+        flat = {name: orjson.loads(memoryview(each)) for name, each in wanted.items()}
+        part = _Part(view.names, flat, None)
+    else:
+        part = _Part(view.names, None, Value(msgspec.json.encode(wanted)))
     value.narrowed = part
     yield
 

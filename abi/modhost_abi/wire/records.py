@@ -73,15 +73,21 @@ class Permissions(_Record, frozen=True):
     commands: tuple[str, ...] = ()
 
 
+class View(_Record, frozen=True):
+    """What a hook needs of an event or a result. See `narrowing.py`."""
+
+    names: tuple[str, ...]  # The only fields that it reads.
+    decoded: bool  # It takes them as a dict, if they are flat.
+    with_text: bool  # It takes a pair: those fields, and the whole text.
+
+
 class ChainHook(_Record, frozen=True):
     index: int
     matcher: dict[str, Any] | None
     generator: bool
     catches: bool
-    # The only fields that it reads, or None: of the event, by the mode of START, and of a result.
-    fields: tuple[tuple[str, ...] | None, ...]
-    result_fields: tuple[str, ...] | None
-    patches: bool
+    views: tuple[View | None, ...]  # Of the event, by the mode of START. None is the whole.
+    result_view: View | None
 
 
 class Ancestry(_Record, frozen=True):

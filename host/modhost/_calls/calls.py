@@ -8,6 +8,7 @@ from functools import partial
 import anyio
 import anyio.lowlevel
 import orjson
+from msgspec.structs import replace
 
 from modhost._base.errors import CallError
 from modhost._base.log import log
@@ -238,7 +239,7 @@ class Calls:
     async def _raise(self, id: int, checked: Checked) -> Value | None:
         context, (call, event, capability, e) = self._context, checked
         if event.name == "tool.call":
-            call = call._replace(sender=call.sender._replace(findings=Findings()))
+            call = replace(call, sender=replace(call.sender, findings=Findings()))
         answerer = self._find_answerer(capability, context, call, event)
         bottom = partial(_bottom, answerer, context, call, event)
         into = partial(self._feed, id) if event.stream else None
@@ -268,20 +269,20 @@ class Calls:
 
     def _settle(self, pending: _Pending, outcome: Outcome) -> None:
         instance = self._context.instance
-        process = instance.process if isinstance(outcome, Value) and pending.id else None
-        size = len(outcome) if isinstance(outcome, Value) else 0
-        if process is not None and size > LARGE_BYTES:
+        is_large = type(outcome) is Value and len(outcome) > LARGE_BYTES
+        process = instance.process if is_large and pending.id else None
+        if process is not None:
             try:
                 self._backlog.check()
             except CallError as error:
-                outcome, size = self._rejection(pending.name, error), 0
-        self._end(pending, rejected=isinstance(outcome, Rejection))
+                outcome, process = self._rejection(pending.name, error), None
         if pending.id:
             instance.send(frames.Answer(instance.number, pending.id, outcome))
-            if process is not None and size > LARGE_BYTES:
+            if process is not None:
                 self._backlog.add(process)
         elif isinstance(outcome, Rejection):
             self._say_dropped(outcome)
+        self._end(pending, rejected=isinstance(outcome, Rejection))
 
     def _say_dropped(self, rejection: Rejection) -> None:
         """Nothing awaits the call, so its author hears of a mistake in no other way."""
@@ -341,7 +342,7 @@ def _is_closing(error: BaseException) -> bool:
 async def _bottom(
     answerer: Answerer, context: Context, call: ApiCall, event: Event, e: Value, emit: Emit | None
 ) -> Value:
-    work = answerer(context, call._replace(emit=emit), await copied(e))
+    work = answerer(context, replace(call, emit=emit), await copied(e))
     value = work if work is None or isinstance(work, Value) else await work
     if not event.op:
         assert value is not None

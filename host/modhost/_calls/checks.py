@@ -1,6 +1,6 @@
 """Holds a `$` call to its mod's scan, grants and limits, and makes an event of its arguments."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from modhost._base.errors import CallError
 from modhost._base.grants import remedy
@@ -25,11 +25,7 @@ class NoSuchMethod(Exception):
     pass
 
 
-class Checked(NamedTuple):
-    call: ApiCall
-    event: Event
-    capability: Capability
-    e: Fields
+Checked = tuple[ApiCall, Event, Capability, Fields]
 
 
 class CallChecker:
@@ -66,11 +62,11 @@ class CallChecker:
         if name in chain.added and not context.callbacks.provider_of(name) and len(arguments) == 1:
             # Only an event has to be an object, and there is none if nobody hooks the method.
             if arguments[0] is not None and not chain.route(event, instance, ancestry).stops:
-                return Checked(call, event, capability, arguments[0])
+                return call, event, capability, arguments[0]
         e = fold(name, arguments, strict=self.strict)
         if capability.complete is not None:
             e = capability.complete(context, call, e)
-        return Checked(call, event, capability, e)
+        return call, event, capability, e
 
     def _allow(self, name: str, chain: Chain) -> tuple[Event, Capability]:
         context, instance = self._context, self._context.instance

@@ -2,9 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import anyio
+from msgspec import Struct
 
 from modhost._base.callbacks import Callbacks
 from modhost._base.errors import CallError
@@ -76,7 +77,7 @@ class Context:
         return found
 
 
-class ApiCall(NamedTuple):
+class ApiCall(Struct, frozen=True):
     """One `$` call."""
 
     name: str

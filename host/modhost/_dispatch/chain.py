@@ -152,6 +152,7 @@ class Chain:
             {member.permissions.number: selection.hooks for member, selection in hooked},
             {each.permissions.number: each.member.instance for each in hearers},
             next((stop.process for stop in stops if isinstance(stop, Segment)), None),
+            stops[0] if isinstance(stops[0], Segment) else None,
         )
 
     def _stops(

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import anyio.lowlevel
+from msgspec.structs import replace
 
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import CallError, InvalidValue, ModhostError
@@ -95,7 +96,7 @@ class Cores:
         self, sender: Sender, e: Value, tool: Bottom, notes: list[str]
     ) -> Value | Denial:
         # The check's core is not the tool's: it does not count as a run, and may be cancelled.
-        check = self.bottom_for(_CHECK, None, sender._replace(findings=Findings()))
+        check = self.bottom_for(_CHECK, None, replace(sender, findings=Findings()))
         return await self._tools.run(sender, e, check, tool, notes)
 
     async def after_tool(self, sender: Sender, e: Value, result: Value) -> Value:

@@ -1,12 +1,13 @@
 """Sends one event down a session's chain, whoever raised it."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import NamedTuple
+from operator import attrgetter
 
 import anyio
+from msgspec import Struct
 
 from modhost._base.records import Trace, TracedLink
 from modhost._dispatch.chain import ROOT, Chain
@@ -25,7 +26,7 @@ from modhost_abi.wire.records import TIERS, TRACED, TRACED_CHANGES, Ancestry, En
 above: ContextVar[Ancestry] = ContextVar("modhost_above", default=ROOT)
 
 
-class Sender(NamedTuple):
+class Sender(Struct, frozen=True):
     """Who raises an event, which decides who hears it."""
 
     chain: Chain
@@ -34,6 +35,9 @@ class Sender(NamedTuple):
     findings: Findings | None = None
     # Waits out a respawn and gives the chain after it. Without this, a dead worker is a failure.
     recovered: Callable[[], Awaitable[Chain]] | None = None
+
+
+_Ahead = tuple[Ancestry, int]  # Of a dispatch that has been sent, with how it is traced.
 
 
 class Dispatcher:
@@ -48,31 +52,55 @@ class Dispatcher:
         self._ids = ids
         self._tracer = tracer
 
+    def send_ahead(self, route: Route, e: Value, trace: Trace | None, name: str) -> _Ahead | None:
+        """Send an event of the embedder's to its worker at once, if it is sure to go there. The
+        caller must then give the result to `raise_event`, with no wait in between."""
+        if route.head is None:
+            return None
+        parent, traced = above.get(), route.traced
+        if parent.managed or parent.left_out:
+            return None
+        if not traced and (trace is not None or self.watcher is not None):
+            traced = TRACED_CHANGES if self.is_watched(name) else TRACED
+        ancestry = Ancestry(next(self._ids), parent.depth)
+        return (ancestry, traced) if route.head.send_ahead(e, ancestry, traced) else None
+
     async def raise_event(
-        self, event: Event, e: Value, bottom: Bottom, sender: Sender, into: Emit | None = None
+        self,
+        event: Event,
+        e: Value,
+        bottom: Bottom,
+        sender: Sender,
+        into: Emit | None = None,
+        ahead: _Ahead | None = None,
     ) -> Value:
         """Raises what the bottom raised, if no hook handled it, or `Rejected`."""
-        chain, origin, ancestry, findings, recovered = sender
-        route = chain.route(event, origin, ancestry)
+        origin, parent, findings = sender.origin, sender.ancestry, sender.findings
+        route = sender.chain.route(event, origin, parent)
         trace = None if findings is None else findings.trace
         watcher, tap, traced = self.watcher, None, route.traced
         if watcher is not None and origin is None and (tap := watcher.tap(event, e, bottom)):
             bottom, traced = tap, traced or TRACED_CHANGES
-        if not route.stops or (trace is None and not route.matchers.may_match(e.data)):
+        if ahead is not None:
+            ancestry, traced = ahead
+        elif route.stops and (trace is not None or route.matchers.may_match(e.data)):
+            ancestry = Ancestry(next(self._ids), parent.depth, parent.managed, parent.left_out)
+            traced = traced if trace is None and watcher is None else traced or TRACED
+        else:
             try:
                 return await bottom(e, into)
             finally:
                 if tap is not None:
                     tap.end(None)
-        id = next(self._ids)
-        self.running[id] = dispatch = HostDispatch(
+        self.running[id := ancestry.dispatch] = dispatch = HostDispatch(
             event,
             route,
-            Ancestry(id, ancestry.depth, ancestry.managed, ancestry.left_out),
-            traced if trace is None and watcher is None else traced or TRACED,
+            ancestry,
+            traced,
             findings or Findings(),
             self._limits.core_runs,
-            recovered and partial(_route_after_respawn, event, sender),
+            sender.recovered and partial(_route_after_respawn, event, sender),
+            ahead is not None,
         )
         abortable = origin is not None or (findings is not None and findings.checks_first)
         result = None
@@ -134,9 +162,7 @@ class Dispatcher:
             try:
                 return await run
             finally:
-                named = {each.name: each for each in dispatch.route.instances.values()}
-                entries = sorted(dispatch.log, key=lambda entry: entry.index)
-                links += [_link(dispatch.event, each, named.get(each.mod)) for each in entries]
+                links += _links(dispatch)
                 trace.links[place:place] = links
 
 
@@ -145,15 +171,24 @@ async def _route_after_respawn(event: Event, sender: Sender) -> Route:
     return (await sender.recovered()).route(event, sender.origin, sender.ancestry)
 
 
-def _link(event: Event, entry: Entry, instance: Instance | None) -> TracedLink:
-    return TracedLink(
-        event.name,
-        entry.mod,
-        TIERS[entry.tier],
-        entry.action,
-        entry.outcome,
-        instance.reporter.hide(entry.reason) if entry.reason and instance is not None else "",
-        entry.cpu / 1e6,
-        entry.awaited / 1e6,
-        entry.idle / 1e6,
-    )
+def _links(dispatch: HostDispatch) -> list[TracedLink]:
+    event, instances = dispatch.event.name, dispatch.route.instances.values()
+    return [
+        TracedLink(
+            event,
+            each.mod,
+            TIERS[each.tier],
+            each.action,
+            each.outcome,
+            each.reason and _hidden(instances, each),
+            each.cpu / 1e6,
+            each.awaited / 1e6,
+            each.idle / 1e6,
+        )
+        for each in sorted(dispatch.log, key=attrgetter("index"))
+    ]
+
+
+def _hidden(instances: Iterable[Instance], entry: Entry) -> str:
+    found = (each.reporter.hide(entry.reason) for each in instances if each.name == entry.mod)
+    return next(found, "")

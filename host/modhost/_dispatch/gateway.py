@@ -2,7 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import HookFailed, InvalidValue, LimitExceeded
@@ -18,12 +20,12 @@ from modhost._dispatch.drawings import Drawings
 from modhost._dispatch.ending import Ending
 from modhost._dispatch.host_dispatch import Emit, Findings, Rejected
 from modhost._dispatch.mod_order import ModOrder
+from modhost._dispatch.route import Route
 from modhost_abi.events.catalogue import EVENTS, suggest
 from modhost_abi.events.drawings import checking
 from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
-from modhost_abi.events.index import Prefilter
-from modhost_abi.events.shapes import check_event, refusal
+from modhost_abi.events.shapes import refusal
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, screened
 from modhost_abi.wire.large import LARGE_BYTES
@@ -32,13 +34,16 @@ from modhost_abi.wire.records import Failure
 Into = Callable[[Any], Awaitable[object]]
 
 # The host has more to do for these than to run their core.
-_NO_FAST_PATH = ("ui.render", "session.end", "engine.create", "plugin.register")
+_NEVER_OPTIONAL = ("ui.render", "session.end", "engine.create", "plugin.register")
 
 
-class _FastPath(NamedTuple):
+class Way(Struct, frozen=True):
+    """What is known in advance of one event from the embedder."""
+
     chain: Chain  # It holds for as long as this is the session's.
-    event: Event | None  # None if every such event has to go through the mods.
-    matchers: Prefilter | None  # None if no hook hears the event at all.
+    event: Event
+    route: Route
+    is_optional: bool  # If no hook matches, there is nothing to do but run core.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -55,12 +60,12 @@ class Gateway:
     classic: Classic
     drawings: Drawings
     ids: Iterator[int]
-    _fast_paths: dict[str, _FastPath] = field(default_factory=dict)
+    _ways: dict[str, Way] = field(default_factory=dict)
 
     @property
     def dispatched(self) -> Iterable[str]:
         """The events that the embedder has raised so far."""
-        return self._fast_paths.keys()
+        return self._ways.keys()
 
     def find_event(self, name: str) -> Event | None:
         if event := EVENTS.get(name) or self.declared.get(name):
@@ -92,44 +97,52 @@ class Gateway:
             return bool(self.classic.hearers(name, sender))
         return self.cores.checks_tools(sender) and (e is None or self.cores.may_check(sender, e))
 
-    def unmatched(self, name: str, fields: Mapping[str, Any]) -> dict[str, Any] | None:
+    def way_of(self, name: str, streaming: bool) -> Way:
+        way, chain = self._ways.get(name), self.mod_order.chain
+        if way is None or way.chain is not chain or way.event.stream != streaming:
+            event = self.event_to_raise(name, streaming)
+            route = chain.route(event, None, ROOT)
+            way = Way(chain, event, route, self._is_optional(Sender(chain), event, route))
+            self._ways[name] = way
+        return way
+
+    def unmatched(self, way: Way, e: dict[str, Any]) -> dict[str, Any] | None:
         """The event for core if no hook can match it. None sends it through the mods, be it
         only to be refused."""
-        fast = self._fast_paths.get(name)
-        if fast is None or fast.event is None or fast.chain is not self.mod_order.chain:
-            return None
-        e, index, limits = completed(self.facts, name, fields), fast.matchers, self.limits
-        if index is not None and index.may_match(e):
+        route, limits = way.route, self.limits
+        if route.stops and route.matchers.may_match(e):
             return None
         try:
             plain: dict[str, Any] = screened(e, limits.message_bytes, limits.message_depth)
-            check_types(fast.event.fields, plain)
+            check_types(way.event.fields, plain)
         except InvalidShape:
             return None
         # A subclass of str or dict may compare in a way of its own, and core gets the plain copy.
-        return None if plain is not e and index is not None and index.may_match(plain) else plain
+        return None if plain is not e and route.matchers.may_match(plain) else plain
 
-    def checked_event(self, event: Event, fields: Mapping[str, Any]) -> Value:
-        name = event.name
-        e = from_embedder(self.limits, completed(self.facts, name, fields), name, "event")
+    def checked_event(self, event: Event, e: dict[str, Any]) -> Value:
+        value = from_embedder(self.limits, e, event.name, "event")
         try:
-            check_event(event, e.data)
+            check_types(event.fields, value.data)
         except InvalidShape as invalid:
-            raise InvalidValue(str(invalid)) from None
-        return e
+            raise InvalidValue(f"{event.name}: {invalid}") from None
+        return value
 
     async def through_mods(
         self,
-        event: Event,
+        way: Way,
         e: Value,
         core: Function | None,
         trace: Trace | None,
         into: Into | None,
         recovered: Callable[[], Awaitable[Chain]],
     ) -> Any:
-        name, chain, findings = event.name, self.mod_order.chain, Findings(trace)
-        if (fast := self._fast_paths.get(name)) is None or fast.chain is not chain:
-            self._fast_paths[name] = self._fast_path(chain, event)
+        event, chain = way.event, way.chain
+        name = event.name
+        ahead = (
+            None if name == "session.end" else self.dispatcher.send_ahead(way.route, e, trace, name)
+        )
+        findings = Findings(trace)
         sender = Sender(chain, None, above.get(), findings, recovered)
         bottom = self.cores.bottom_for(event, core, sender)
         try:
@@ -138,7 +151,7 @@ class Gateway:
                 result = await ending.run(self.dispatcher, self.callbacks.tasks, e, sender)
             else:
                 emit = into and _handing_to(into)
-                result = await self.dispatcher.raise_event(event, e, bottom, sender, emit)
+                result = await self.dispatcher.raise_event(event, e, bottom, sender, emit, ahead)
                 if name == "turn.complete" and self.classic.hearers(name, sender):
                     result = await self.classic.complete_turn(sender, e.data, result)
                 elif findings.tool_ran:
@@ -157,17 +170,13 @@ class Gateway:
             return _explained(chain, await copied(result), findings)
         return (result if result.decoded else await decoded(result)).data
 
-    def _fast_path(self, chain: Chain, event: Event) -> _FastPath:
-        route = chain.route(event, None, ROOT)
-        if event.stream or event.name in _NO_FAST_PATH or route.matchers.always:
-            return _FastPath(chain, None, None)
-        if self.dispatcher.is_watched(event.name) or self.classic.hearers(
-            event.name, Sender(chain)
-        ):
-            return _FastPath(chain, None, None)
-        if event.name == "tool.call" and self.cores.checks_tools(Sender(chain)):
-            return _FastPath(chain, None, None)
-        return _FastPath(chain, event, route.matchers if route.stops else None)
+    def _is_optional(self, sender: Sender, event: Event, route: Route) -> bool:
+        name = event.name
+        if event.stream or name in _NEVER_OPTIONAL or route.matchers.always:
+            return False
+        if self.dispatcher.is_watched(name) or self.classic.hearers(name, sender):
+            return False
+        return name != "tool.call" or not self.cores.checks_tools(sender)
 
 
 def refusal_without(event: Event, failure: Failure) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.events.event import Event
-from modhost_abi.values import Value, encode
+from modhost_abi.values import NOTHING, Value, encode
 from modhost_abi.wire.records import Ancestry, Bypass, Failure, Outcome, Permissions, Rejection
 
 Emit = Callable[[Value], Awaitable[None]]
@@ -86,7 +86,8 @@ class CoreRun:
 
 
 _Resend = Callable[[], Awaitable[None]]
-_News = CoreRun | _Resend | Value | None  # A chunk is a `Value`, and None is the end.
+# A chunk is a `Value`, and None is the end. For a `Link`, see `take_bottom`.
+_News = CoreRun | Link | _Resend | Value | None
 
 
 class HostDispatch(Dispatch):
@@ -95,12 +96,15 @@ class HostDispatch(Dispatch):
         "_most_runs",
         "_reroute",
         "_runs",
+        "_tail",
+        "_top",
         "_waited_out",
         "_woken",
         "answers",
         "ended",
         "findings",
         "inbox",
+        "is_sent_ahead",
         "outcome",
         "route",
         "segments",
@@ -116,6 +120,7 @@ class HostDispatch(Dispatch):
         findings: Findings,
         most_runs: int,
         reroute: Callable[[], Awaitable[Route]] | None,
+        is_sent_ahead: bool,
     ) -> None:
         Dispatch.__init__(self, event, route.stops, ancestry, traced)
         self.route = route
@@ -126,11 +131,14 @@ class HostDispatch(Dispatch):
         self.snapshot: Any = None  # Of `$.state`, from the first read.
         self.ended: anyio.Event | None = None  # Made by whoever waits for this dispatch to end.
         self.segments = 0  # How many it has entered.
+        self.is_sent_ahead = is_sent_ahead  # Until its first segment is entered.
         self._most_runs = most_runs
         self._reroute = reroute
         self._waited_out: Process | None = None
         self._errors: list[Exception] = []
         self._runs = 0
+        self._top: Above | None = None  # While `take_bottom` may say yes.
+        self._tail = NOTHING
         self._woken: anyio.Event | None = None
 
     def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
@@ -141,6 +149,15 @@ class HostDispatch(Dispatch):
         else:
             caller.below = job = CoreRun(e, caller, self.findings)
             self.tell(job)
+
+    def take_bottom(self, link: Link, e: Value) -> bool:
+        """If this link is the whole chain and has left it, the bottom's answer is the dispatch's,
+        and needs no way back up. The link then only says whether a guard was lost meanwhile."""
+        if link.caller is not self._top or link.position + 1 < len(self.stops):
+            return False
+        self._tail = e
+        self.tell(link)
+        return True
 
     def report(self, permissions: Permissions, failure: Failure, refused: bool) -> None:
         if refused:
@@ -190,12 +207,17 @@ class HostDispatch(Dispatch):
             if into is not None:
                 await self._stream(top, bottom, into)
             else:
+                self._top = None if abortable else top
                 while job := self.inbox.popleft() if self.inbox else await self._next():
-                    if isinstance(job, CoreRun):
+                    if isinstance(job, Link):
+                        if (result := await self._work_alone(job, bottom)) is not None:
+                            return result
+                    elif isinstance(job, CoreRun):
                         await (self._work_abortably if abortable else self._work)(job, bottom, None)
                     elif callable(job):
                         await job()
         finally:
+            self._top = None
             if (below := top.detach()) is not None:
                 below.abort()
         outcome = self.outcome
@@ -215,7 +237,7 @@ class HostDispatch(Dispatch):
                         group.start_soon(self._work_abortably, news, bottom, news.emit)
                     elif callable(news):
                         await news()
-                    else:
+                    elif isinstance(news, Value):
                         await into(news)
                         if top.below is not None:
                             top.below.pull()
@@ -223,6 +245,26 @@ class HostDispatch(Dispatch):
         except BaseExceptionGroup as errors:
             error = errors.exceptions[0]
             raise error from error.__cause__
+
+    async def _work_alone(self, link: Link, bottom: Bottom) -> Value | None:
+        """None if the link has answered in the bottom's place."""
+        if (caller := link.caller) is None:
+            return None
+        self.core_ran = True
+        try:
+            result = await bottom(self._tail, None)
+        except Exception as error:
+            if link.caller is None and not isinstance(error, InvalidValue):
+                return None
+            if self.traced:
+                link.record(caller, public(error))
+            raise
+        if link.caller is None:
+            return None
+        if self.traced:
+            link.record(caller, result)
+        self.outcome = result
+        return result
 
     async def _work_abortably(self, job: CoreRun, bottom: Bottom, emit: Emit | None) -> None:
         with anyio.CancelScope() as job.scope:
@@ -247,28 +289,23 @@ class HostDispatch(Dispatch):
             job.caller.deliver(outcome)
 
     async def _next(self) -> _News:
-        if not self.inbox:
-            await self._poll_briefly()
-        while not self.inbox:
+        inbox, process = self.inbox, self.route.process
+        for _ in range(_LOOKS):
+            if inbox or process is None or not self._has_alone(process):
+                break
+            answered = process.poll_briefly(inbox, _LOOK_NS)
+            now = monotonic_ns()
+            if answered and now < process.yielded_at + _LONGEST_HOLD_NS:
+                return inbox.popleft()
+            await anyio.lowlevel.checkpoint()
+            process.yielded_at = monotonic_ns()
+            if process.yielded_at > now + _BUSY_LOOP_NS:
+                break
+        while not inbox:
             self._woken = anyio.Event()
             await self._woken.wait()
         self._woken = None
-        return self.inbox.popleft()
-
-    async def _poll_briefly(self) -> None:
-        if (process := self.route.process) is None:
-            return
-        for _ in range(_LOOKS):
-            if not self._has_alone(process):
-                return
-            answered = process.poll_briefly(self.inbox.__len__, _LOOK_NS)
-            now = monotonic_ns()
-            if answered and now < process.yielded_at + _LONGEST_HOLD_NS:
-                return
-            await anyio.lowlevel.checkpoint()
-            process.yielded_at = monotonic_ns()
-            if self.inbox or process.yielded_at > now + _BUSY_LOOP_NS:
-                return
+        return inbox.popleft()
 
     def _has_alone(self, process: Process) -> bool:
         links = process.links

@@ -20,6 +20,7 @@ from modhost_abi.wire import frames, large
 from modhost_abi.wire.records import (
     TIERS,
     USER,
+    Ancestry,
     Bypass,
     Entry,
     Failure,
@@ -96,6 +97,7 @@ class Segment:
         self.hearers = hearers
         self.process = process
         self.instances = {each.permissions.number: each.member.instance for each in hearers}
+        self.labels = [(each.place, each.member.name, each.member.tier) for each in hearers]
         self.managed = any(hearer.permissions.tier != USER for hearer in hearers)
         self.rewrites = any(hearer.permissions.rewrites for hearer in hearers)
         self._index = Prefilter(hearer.selection for hearer in hearers)
@@ -105,29 +107,42 @@ class Segment:
         self._origin = origin
         self._route_id: int | None = None  # Once the worker has it; 0 once it is not to keep it.
 
+    def send_ahead(self, e: Value, ancestry: Ancestry, traced: int) -> bool:
+        """The worker can begin while this process builds the dispatch, which must then `enter`."""
+        if not (self.process.alive and (self._index.always or self._index.may_match(e.data))):
+            return False
+        self._send(ancestry.dispatch, e, ancestry, traced, None)
+        return True
+
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
-        if not (self._index.always or dispatch.traced or self._index.may_match(e.data)):
+        assert isinstance(dispatch, HostDispatch)
+        is_sent, dispatch.is_sent_ahead = dispatch.is_sent_ahead, False
+        if not (is_sent or self._index.always or dispatch.traced or self._index.may_match(e.data)):
             return False
-        link = SegmentLink(self, next(self._ids), dispatch, position, e, caller, bypass)
-        process = self.process
-        link.dispatch.segments += 1
+        id, process = dispatch.ancestry.dispatch if is_sent else next(self._ids), self.process
+        if process.alive and not is_sent:
+            self._send(id, e, dispatch.ancestry, dispatch.traced, bypass)
+        link = SegmentLink(self, id, dispatch, position, e, caller, bypass)
+        dispatch.segments += 1
         if not process.alive:
             link.lose()
             return True
-        spec = b"" if self._route_id else self._spec()
-        if self._route_id is None:
-            self._route_id = next(self._ids)
-        process.links[link.id] = link
-        ancestry, traced = dispatch.ancestry, dispatch.traced
-        process.send(
-            frames.Enter(link.id, self._route_id, spec, e, ancestry, traced, bypass), self.tenant
-        )
+        process.links[id] = link
         link.sent_at = process.queued_bytes
         if process.on_work is not None:
             process.on_work()
         return True
+
+    def _send(
+        self, link: int, e: Value, ancestry: Ancestry, traced: int, bypass: Bypass | None
+    ) -> None:
+        spec = b"" if self._route_id else self._spec()
+        if self._route_id is None:
+            self._route_id = next(self._ids)
+        enter = frames.Enter(link, self._route_id, spec, e, ancestry, traced, bypass)
+        self.process.send(enter, self.tenant)
 
     def _spec(self) -> bytes:
         tables, hearers = self.process.hook_tables, self.hearers
@@ -148,10 +163,12 @@ class SegmentLink(Link):
     __slots__ = (
         "_calls",
         "_chunk",
+        "_cpu",
         "_entries",
         "_first",
         "_ids",
         "_left",
+        "_passed_on",
         "_segment",
         "_tail_callers",
         "id",
@@ -181,6 +198,8 @@ class SegmentLink(Link):
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._tail_callers: list[int] = []
         self._entries: list[Entry] = []  # Of the whole segment, if it left by those.
+        self._cpu: list[int] = []  # In place of both of those, after `Passed`.
+        self._passed_on: Value | None = None  # If nothing is left of the dispatch but its bottom.
         self._left = 0  # When the worker had no more to say.
 
     @property
@@ -200,11 +219,15 @@ class SegmentLink(Link):
         kind = type(frame)
         if self._left:
             raise frames.BrokenStream("a frame for a link that had ended")
-        if kind is frames.Leave:
-            self._left, self._tail_callers = monotonic_ns(), frame.tail_callers
-            self._entries = _checked(frame.trace)
-            self.source = call = NextCall(self.dispatch, self, self._rewritten(frame.e))
-            self.exit(call, frame.bypass if self._segment.managed else self.bypass)
+        if kind is frames.Passed:
+            if len(frame.cpu) != len(self._segment.hearers):
+                raise frames.BrokenStream("times for the wrong number of mods")
+            self._cpu = frame.cpu
+            self._leave(self.e, self.bypass)
+        elif kind is frames.Leave:
+            self._tail_callers, self._entries = frame.tail_callers, _checked(frame.trace)
+            bypass = frame.bypass if self._segment.managed else self.bypass
+            self._leave(self._rewritten(frame.e), bypass)
         elif kind is frames.Descend:
             if frame.call in self._calls:
                 raise frames.BrokenStream("a call that is open already")
@@ -227,6 +250,14 @@ class SegmentLink(Link):
             else:
                 del self._ids[self._calls[frame.call]]
                 self._calls.pop(frame.call).abort()
+
+    def _leave(self, e: Value, bypass: Bypass | None) -> None:
+        self._left, self.source = monotonic_ns(), None
+        if self.dispatch.take_bottom(self, e):
+            self._passed_on = e
+        else:
+            self.source = call = NextCall(self.dispatch, self, e)
+            self.exit(call, bypass)
 
     def hear(self, call: NextCall) -> None:
         assert call.outcome is not None
@@ -263,7 +294,7 @@ class SegmentLink(Link):
             call.listener = None
         if self.last is not None and self._chunk is not None and not self.last.wants_chunk:
             self.last.held = self._chunk
-        events = [self.e] if self.last is None else [self.e, self.last.e]
+        events = [self.e, self._passed_on or self.e if self.last is None else self.last.e]
         hearers = self._segment.hearers
         asked = [each for each in hearers if any(each.may_want(e, self.bypass) for e in events)]
         guards = [each for each in asked if self.dispatch.refuses_for(each.permissions)]
@@ -274,10 +305,21 @@ class SegmentLink(Link):
         )
         if self.dispatch.traced:
             self.dispatch.note(self.caller, culprit.entry(failure, refused=bool(guards)))
+        if self._passed_on is not None and not guards:  # The bottom has the event already.
+            self.dispatch.report(permissions, failure, refused=False)
+            return
         # If none of them can have matched, none of them has a say.
         self.give_up(msgspec.structs.replace(permissions, refuses=bool(guards)), failure)
 
     def record(self, caller: Above, outcome: Outcome) -> None:
+        if self._cpu:
+            later = sum(self._cpu)
+            self._entries = [
+                Entry(*label, "returned", "", cpu, (later := later - cpu), 0, "passed")
+                if cpu
+                else Entry(*label, "returned")
+                for label, cpu in zip(self._segment.labels, self._cpu, strict=True)
+            ]
         if self._entries:
             awaited, rejected = monotonic_ns() - self._left, isinstance(outcome, Rejection)
             for entry in self._entries:
@@ -293,7 +335,12 @@ class SegmentLink(Link):
         if self.caller is None:
             return
         self._segment.process.links.pop(self.id, None)
-        if self._tail_callers:
+        if self._cpu:
+            awaited = monotonic_ns() - self._left + sum(self._cpu)
+            for each, cpu in zip(self._segment.instances.values(), self._cpu, strict=False):
+                if cpu:
+                    each.awaited += (awaited := awaited - cpu)
+        elif self._tail_callers:
             awaited, instances = monotonic_ns() - self._left, self._segment.instances
             for number in self._tail_callers:
                 if instance := instances.get(number):

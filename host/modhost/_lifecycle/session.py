@@ -18,6 +18,7 @@ from modhost._base.locks import SmallLock
 from modhost._base.records import Caller, Trace
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import unsendable
+from modhost._dispatch.defaults import completed
 from modhost._dispatch.dispatcher import above
 from modhost._dispatch.ending import ENDINGS
 from modhost._dispatch.gateway import Into, refusal_without
@@ -136,7 +137,6 @@ class SessionState:
     ) -> Any:
         self.check_open()
         entrance, gateway, tenant = self._entrance, self._gateway, self.tenant
-        limits = gateway.limits
         if name != "session.end":  # Mods save their work there, so nothing turns it away.
             if entrance.draining:
                 raise ModhostError("The host is draining, and takes no more dispatches")
@@ -149,19 +149,27 @@ class SessionState:
             if self.is_behind and (failure := await self.update(name == "session.end")):
                 if name != "session.end":
                     return refusal_without(gateway.event_to_raise(name, into is not None), failure)
-            if core is None or trace or into or (plain := gateway.unmatched(name, fields)) is None:
-                event = gateway.event_to_raise(name, streaming=into is not None)
-                e = gateway.checked_event(event, fields)
+            way, whole = (
+                gateway.way_of(name, into is not None),
+                completed(gateway.facts, name, fields),
+            )
+            is_optional = way.is_optional and core is not None and trace is None
+            if not is_optional or (plain := gateway.unmatched(way, whole)) is None:
+                e = gateway.checked_event(way.event, whole)
                 if self._reviving is not None or not self._process.alive:
                     await self.ready()
-                self._ended = self._ended or name == "session.end"
-                return await gateway.through_mods(event, e, core, trace, into, self._ready_chain)
+                    way = gateway.way_of(name, into is not None)
+                if name == "session.end":
+                    self._ended = True
+                return await gateway.through_mods(way, e, core, trace, into, self._ready_chain)
+            assert core is not None
             entrance.unmatched += 1
             if not entrance.unmatched % _DISPATCHES_PER_TURN:
                 await anyio.lowlevel.checkpoint()
             result = core(plain)
             if type(result) is CoroutineType or isawaitable(result):
                 result = await result
+            limits = gateway.limits
             try:
                 return screened(result, limits.message_bytes, limits.message_depth)
             except InvalidShape as invalid:

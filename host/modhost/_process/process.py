@@ -6,7 +6,7 @@ import signal
 import socket
 from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from itertools import count
 from time import monotonic_ns
@@ -33,7 +33,7 @@ _RESTING_SLOTS = 8192
 _HELD_FRAMES = 8  # Of the largest size, for one tenant. A sound worker stops at about four.
 _WRITES_AT_ONCE = 8
 _EMPTY_SLOT = array("q", [0] * SLOT_WORDS)
-_OF_A_LINK = (frames.Leave, frames.Descend, frames.Joint)
+_OF_A_LINK = {frames.Passed, frames.Leave, frames.Descend, *frames.Joint.__subclasses__()}
 
 
 class Suspect(Recipient, Protocol):
@@ -177,8 +177,9 @@ class Process:
     def unsent_for(self, tenant: str) -> int:
         return self._outbox.bytes_for(tenant) if self.alive else 0
 
-    def poll_briefly(self, done: Callable[[], object], nanoseconds: int) -> bool:
-        """Read frames in the caller's task for a moment, sparing it two trips round the loop."""
+    def poll_briefly(self, news: Sized, nanoseconds: int) -> bool:
+        """Read frames in the caller's task for a moment, sparing it two trips round the loop.
+        Says whether `news` has been filled."""
         end = monotonic_ns() + nanoseconds
         while self.alive and self._spoke_last and monotonic_ns() < end:
             if self._unsent:
@@ -187,7 +188,7 @@ class Process:
                 os.sched_yield()
                 continue
             self._read()
-            if done():
+            if news:
                 return True
         return False
 
@@ -280,9 +281,10 @@ class Process:
         self.kill()
 
     def _find(self, frame: Any) -> Recipient | None:
-        if isinstance(frame, frames.Addressed):
-            return self.environments.get(frame.environment)
-        return self.links.get(frame.link) if isinstance(frame, _OF_A_LINK) else None
+        if type(frame) in _OF_A_LINK:
+            return self.links.get(frame.link)
+        is_addressed = isinstance(frame, frames.Addressed)
+        return self.environments.get(frame.environment) if is_addressed else None
 
     def _deliver(self, frame: Any) -> None:
         if (recipient := self._find(frame)) is not None:

@@ -4,15 +4,18 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from modhost_abi.chain.dispatch import Above, Below, Dispatch
 from modhost_abi.chain.meter import CPU
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
 from modhost_abi.wire.records import TRACED_WITH_VALUES, Bypass, Failure, Outcome, Permissions
-from modhost_worker.loop.direct import Descent
-from modhost_worker.loop.light import SandboxedStop
+from modhost_worker.loop.direct import Descent, is_plain
+from modhost_worker.loop.passing import SandboxedStop, pass_down
 from modhost_worker.loop.sandboxed import Sandboxed
+from modhost_worker.loop.scheduler import SLICE_NS
 
 Send = Callable[[frames.Frame], object]
 
@@ -22,6 +25,44 @@ class WorkerRoute(NamedTuple):
     stops: list[SandboxedStop]
     send: Send
     payer: Sandboxed | None = None  # Pays for frames. None if none of its mods can run.
+
+
+Open = dict[int, "Arrival | WorkerDispatch"]  # By link.
+
+
+def arrive(frame: frames.Enter, route: WorkerRoute, open: Open) -> None:
+    if route.payer and frame.bypass is None and is_plain(route.event.stream, frame.traced):
+        open[frame.link] = arrival = Arrival(frame, route, route.payer, route.payer.number, open)
+        route.payer.tenant.queue(arrival)
+    else:
+        dispatch = WorkerDispatch(frame, route, open, e := Value(frame.e), top := _Top())
+        dispatch.descend(0, e, top, frame.bypass)
+
+
+class Arrival(Struct):
+    """An event that becomes a `WorkerDispatch` only if a hook does more than pass it on."""
+
+    frame: frames.Enter
+    route: WorkerRoute
+    payer: Sandboxed
+    number: int
+    open: Open
+
+    def accept(self, frame: frames.Joint) -> None:
+        """Nothing but an abort can come so early."""
+        del self.open[frame.link]
+
+    def work(self) -> None:
+        frame, route = self.frame, self.route
+        if self.open.pop(frame.link, None) is None:
+            return
+        e, end = Value(frame.e), monotonic_ns() + SLICE_NS
+        passed, _ = begun = pass_down(route.stops, 0, e, end)
+        if len(passed) == len(route.stops):
+            route.send(frames.Passed(frame.link, passed))
+        else:
+            dispatch = WorkerDispatch(frame, route, self.open, e, top := _Top())
+            Descent(dispatch, self.payer, 0, e, None).go_on(top, begun, end)
 
 
 class WorkerDispatch(Dispatch):
@@ -39,7 +80,7 @@ class WorkerDispatch(Dispatch):
     )
 
     def __init__(
-        self, frame: frames.Enter, route: WorkerRoute, open: dict[int, "WorkerDispatch"]
+        self, frame: frames.Enter, route: WorkerRoute, open: Open, e: Value, top: "_Top"
     ) -> None:
         Dispatch.__init__(self, route.event, route.stops, frame.ancestry, frame.traced)
         self.id = frame.link
@@ -47,20 +88,21 @@ class WorkerDispatch(Dispatch):
         self.payer = route.payer
         self.number = route.payer.number if route.payer else 0
         self._open = open
-        self._e = Value(frame.e)
-        top = _Top(self)
+        self._e = e
+        top.dispatch = self
         self._top: Above | None = top  # None once the dispatch is over.
         self._callers: dict[int, Above] = {}
         self._count = 0
         self._first_result: Outcome | None = None
         open[self.id] = self
-        self.descend(0, self._e, top, frame.bypass)
 
     def descend(self, start: int, e: Value, caller: Above, bypass: Bypass | None) -> None:
-        if self.payer is None or start == len(self.stops):
+        if start == len(self.stops):
+            self.bottom(e, caller, bypass)
+        elif self.payer is None:
             Dispatch.descend(self, start, e, caller, bypass)
         else:
-            Descent(self, self.payer, start, e, caller, bypass)
+            Descent(self, self.payer, start, e, bypass).queue(caller)
 
     def fall_behind(self) -> None:
         if self.payer is None:
@@ -134,17 +176,15 @@ class WorkerDispatch(Dispatch):
 class _Top(Above):
     """Stands for the link above the segment."""
 
-    __slots__ = ("_dispatch",)
+    __slots__ = ("dispatch",)
 
-    def __init__(self, dispatch: WorkerDispatch) -> None:
-        Above.__init__(self)
-        self._dispatch = dispatch
+    dispatch: WorkerDispatch
 
     def settle(self, outcome: Outcome) -> None:
-        self._dispatch.answer(outcome, self)
+        self.dispatch.answer(outcome, self)
 
     def chunk(self, value: Value) -> None:
-        self._dispatch.send(frames.Chunk(self._dispatch.id, 0, value))
+        self.dispatch.send(frames.Chunk(self.dispatch.id, 0, value))
 
 
 class _Supervisor(NamedTuple):

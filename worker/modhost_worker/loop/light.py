@@ -13,7 +13,7 @@ from modhost_abi.chain.environment import ID_LIMIT
 from modhost_abi.chain.hook_run import HookRun
 from modhost_abi.chain.link import NextCall
 from modhost_abi.chain.meter import AWAIT, CPU
-from modhost_abi.chain.mod_link import ModLink, ModStop
+from modhost_abi.chain.mod_link import ModLink
 from modhost_abi.chain.requests import CAPPED, wait_for
 from modhost_abi.values import NOTHING, InvalidShape, Value
 from modhost_abi.wire.guest import (
@@ -26,10 +26,11 @@ from modhost_abi.wire.guest import (
 )
 from modhost_abi.wire.kinds import RESOLVE
 from modhost_abi.wire.large import LARGE_BYTES, is_pending
-from modhost_abi.wire.narrowing import narrowed, needs_narrowing
+from modhost_abi.wire.narrowing import needs_narrowing, shown
 from modhost_abi.wire.records import TRACED, Outcome
 from modhost_worker.loop.deadlines import LIGHT_WAIT_NS
-from modhost_worker.loop.sandboxed import Reply, Sandboxed
+from modhost_worker.loop.passing import SandboxedStop
+from modhost_worker.loop.sandboxed import Reply
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
 
 _WAITS = "it waits for the result of next, so it is entered twice"
@@ -37,12 +38,6 @@ _CALLS = "it calls $"
 _REWRITES = "its rewrite has to be checked"
 _SHORT_REPLY_BYTES = 4096
 _LIGHT = frozenset({NextMessage, TailMessage, RelayMessage, CallMessage})
-
-
-class SandboxedStop(ModStop):
-    __slots__ = ()
-
-    environment: Sandboxed
 
 
 class LightRun:
@@ -230,17 +225,16 @@ class LightRun:
         environment = stop.environment
         if type(value) is not Value or environment.busy or environment.sandbox is None:
             return self.promote()
-        if not self.is_calling and (names := stop.hooks[self._slot].result_fields) is not None:
-            if needs_narrowing(value, names):
-                return self.promote()
-            value = narrowed(value, names)
-        if environment.compiled and is_pending(value):
+        view = None if self.is_calling else stop.hooks[self._slot].result_view
+        if len(value) > LARGE_BYTES and (
+            needs_narrowing(value, view) or (environment.compiled and is_pending(value))
+        ):
             return self.promote()
         self._book(began)
         id, self._wait_id, self._outcome, self.is_calling = self._wait_id, 0, None, False
         del environment.light_waits[id]
         reply = environment.enter(
-            (RESOLVE, self._id, began // 1000, self._cpu // 1000, id, value, NOTHING)
+            (RESOLVE, self._id, began // 1000, self._cpu // 1000, id, shown(value, view), NOTHING)
         )
         now = monotonic_ns()
         if (spent := now - began) > UNINTERRUPTED_NS:

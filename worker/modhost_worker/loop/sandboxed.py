@@ -24,8 +24,8 @@ from modhost_abi.wire.guest import (
     TailMessage,
 )
 from modhost_abi.wire.kinds import LOAD, RESOLVE, RUN, RUN_IF_MATCHED, START, WAKE
-from modhost_abi.wire.narrowing import Names, narrowed, narrowing, needs_narrowing
-from modhost_abi.wire.records import Failure, FailureCause, Rejection
+from modhost_abi.wire.narrowing import narrowing, needs_narrowing, shown
+from modhost_abi.wire.records import Failure, FailureCause, Rejection, View
 from modhost_worker.loop.alarms import Alarm
 from modhost_worker.loop.deadlines import Deadlines, Light
 from modhost_worker.loop.loading import FIRST_RUN
@@ -218,19 +218,16 @@ class Sandboxed(Environment):
                 assert self.guest_state is not None
                 self.guest_state.wake(kind)
                 return now
-            place, names = _read_by(run, kind, fields)
-            if names is not None and needs_narrowing(fields[place], names):
-                self._reading = narrowing(fields[place], names)
+            place, view = _view_in(run, kind, fields)
+            if view is not None and needs_narrowing(fields[place], view):
+                self._reading = narrowing(fields[place], view)
             elif self.compiled:
                 self._reading = self._preparation(run, kind, fields)
             if self._reading is not None:
                 self._read_on(now)
                 return now
-            if names is not None:
-                part: object = narrowed(whole := fields[place], names)
-                if kind == START and isinstance(run, HookRun) and run.hook.patches:
-                    part = part, whole
-                fields = (*fields[:place], part, *fields[place + 1 :])
+            if view is not None:
+                fields = (*fields[:place], shown(fields[place], view), *fields[place + 1 :])
             self._inbox.popleft()
             if not run.live:  # Work left behind has a whole budget for each step.
                 run.cpu = run.idle = 0
@@ -402,11 +399,11 @@ class Sandboxed(Environment):
                     self.start(run, mode, context)
 
 
-def _read_by(run: Run, kind: int, fields: tuple[Any, ...]) -> tuple[int, Names | None]:
+def _view_in(run: Run, kind: int, fields: tuple[Any, ...]) -> tuple[int, View | None]:
     """Which of a step's fields is a hook's event or result, and all that the hook reads of it."""
     if isinstance(run, HookRun):
         if kind == START:
-            return 3, run.hook.fields[fields[1]]
+            return 3, run.hook.views[fields[1]]
         if kind == RESOLVE and run.last and fields[1] is run.last.outcome and not run.is_handler:
-            return 1, run.hook.result_fields
+            return 1, run.hook.result_view
     return 0, None

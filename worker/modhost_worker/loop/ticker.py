@@ -10,7 +10,7 @@ _TICKS_BEFORE_SLEEP = 20
 
 
 class Ticker:
-    """Calls `tick` every millisecond while guests run, and sleeps otherwise."""
+    """Calls `tick` every millisecond while the worker is at work, and sleeps otherwise."""
 
     def __init__(self, tick: Callable[[], None]) -> None:
         self._tick = tick

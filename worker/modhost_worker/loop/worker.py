@@ -17,9 +17,9 @@ from modhost_abi.values import Value
 from modhost_abi.wire import frames, stream
 from modhost_abi.wire.records import UNLOADED, USER, Permissions
 from modhost_worker.loop.alarms import NEVER, Alarms
-from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
-from modhost_worker.loop.light import SandboxedStop
+from modhost_worker.loop.dispatch import Open, WorkerRoute, arrive
 from modhost_worker.loop.memory import Accounts
+from modhost_worker.loop.passing import SandboxedStop
 from modhost_worker.loop.sandboxed import Sandboxed
 from modhost_worker.loop.scheduler import Scheduler, TenantQueue
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
@@ -60,7 +60,7 @@ class WorkerLoop:
         self._environments: dict[int, Sandboxed] = {}
         self._tables: dict[int, HookTable] = {}
         self._routes: dict[int, WorkerRoute] = {}
-        self._dispatches: dict[int, WorkerDispatch] = {}
+        self._dispatches: Open = {}
         self._alarms = Alarms()
         self._memory = Accounts(limits, self._alarms, ledger)
         self._context = WorkerParts(limits, self._alarms, ledger, self._memory, patcher)
@@ -85,8 +85,9 @@ class WorkerLoop:
         """Run until the supervisor closes its end."""
         scheduler, alarms, outbox = self._scheduler, self._alarms, self._outbox
         line, stopwatch = scheduler.line, scheduler.stopwatch
+        ticker.start()
         while True:
-            readable = self._poller.poll(0) if line or not outbox.is_empty else self._wait()
+            readable = self._poller.poll(0) if line or not outbox.is_empty else self._wait(ticker)
             began = monotonic_ns()
             cpu = stopwatch.at(began)
             if readable and not self._read(began):
@@ -97,9 +98,7 @@ class WorkerLoop:
                 self.flush()
                 stopwatch.read()
                 continue
-            ticker.start()
             tenant = scheduler.turn(monotonic_ns(), self.flush)
-            ticker.stop()
             if tenant.pings and not tenant.has_work:
                 for ping in tenant.pings:
                     self.send(ping, tenant.name)
@@ -119,7 +118,7 @@ class WorkerLoop:
         if not self._outbox.is_empty:
             self._connection.sendall(self._outbox.take())
 
-    def _wait(self) -> bool:
+    def _wait(self, ticker: Ticker) -> bool:
         poll, stopwatch = self._poller.poll, self._scheduler.stopwatch
         began = now = monotonic_ns()
         due = self._alarms.due
@@ -130,7 +129,9 @@ class WorkerLoop:
             os.sched_yield()
             if now + UNINTERRUPTED_NS < (now := monotonic_ns()):
                 stopwatch.read()
+        ticker.stop()
         readable = poll(None if due == NEVER else min(max(0, due - now) / 1e6, 1e9))
+        ticker.start()
         stopwatch.read()
         if (now := monotonic_ns()) > max(due, began) + _STALL_NS:
             self._alarms.forgive(now - began)
@@ -146,7 +147,8 @@ class WorkerLoop:
                 self._ledger[frames.RUNNING] = self._concerned(frame)
                 raise
             if payer is not None:
-                spent = self._scheduler.stopwatch.cpu_since(began)
+                if (spent := monotonic_ns() - began) > UNINTERRUPTED_NS:
+                    spent = self._scheduler.stopwatch.cpu_since(began)
                 payer.account[CPU] += spent
                 payer.tenant.used_ns += spent
                 if size > _BULKY_BYTES:  # It may be piling up for a slow mod.
@@ -170,7 +172,7 @@ class WorkerLoop:
                 self._routes[frame.route] = route
         else:
             route = self._routes[frame.route]
-        WorkerDispatch(frame, route, self._dispatches)
+        arrive(frame, route, self._dispatches)
         return route.payer
 
     def _build_route(self, spec: frames.RouteSpec) -> WorkerRoute:

@@ -3,7 +3,6 @@
 import marshal
 import os
 from time import monotonic_ns
-from typing import Any
 
 import wasmtime
 from wasmtime.component import Component
@@ -11,8 +10,6 @@ from wasmtime.component import Component
 from modhost_abi.limits import Limits
 from modhost_abi.wire import guest
 from modhost_abi.wire.guest import Step
-from modhost_abi.wire.kinds import RESOLVE, START
-from modhost_abi.wire.narrowing import Narrowed
 from modhost_worker.python.build import compiled_component
 from modhost_worker.wasm import wall_clock
 from modhost_worker.wasm.bindings import ComponentCall, ComponentLinker, instantiate, oversized
@@ -134,13 +131,6 @@ class _PythonSandbox:
         pass
 
     def begin(self, step: Step) -> bytes | None:
-        if step[0] == START:
-            if type(e := step[7]) is tuple:
-                step = (*step[:7], (_decoded(e[0]), e[1]))
-            elif type(e) is Narrowed and e.is_flat:
-                step = (*step[:7], e.data)
-        elif step[0] == RESOLVE and type(step[5]) is Narrowed:
-            step = (*step[:5], _decoded(step[5]), step[6])
         data, mailbox = marshal.dumps(step, _MARSHAL_VERSION), self._mailbox
         mailbox[1] = size = len(data)
         if size <= _INBOX_END - _INBOX:
@@ -164,8 +154,9 @@ class _PythonSandbox:
         self._call.close()
         self._store.close()
 
-    def _pause(self) -> Any:
+    def _pause(self) -> bytes | None:
         self._paused_ns = monotonic_ns()
+        return None
 
     def _reply(self) -> bytes | None:
         mailbox = self._mailbox
@@ -191,7 +182,3 @@ class _PythonSandbox:
         if address + size > self.regions.memory.size:
             raise Trapped("it gave a pointer outside its memory")
         return self._memory[address : address + size].tobytes()
-
-
-def _decoded(value: Any) -> Any:
-    return value.data if type(value) is Narrowed and value.is_flat else value

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from modhost._base.errors import LoadError, ModhostError
 from modhost._base.records import Trace
@@ -166,7 +167,7 @@ class FileCalls(NoticedCalls):
                 await self._settling.after_event()
 
     async def _start(self, event: Event, e: Value, bottom: Bottom, sender: Sender) -> Value:
-        traced = sender._replace(findings=Findings(trace := Trace()))
+        traced = replace(sender, findings=Findings(trace := Trace()))
         try:
             return await self._file.parts.dispatcher.raise_event(event, e, bottom, traced)
         finally:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from modhost._base.records import Trace
 from modhost._base.tasks import Tasks
@@ -36,7 +37,7 @@ class _PipelineLink(Link):
         self._cores = stop.cores
         self._trace = Trace()
         findings = Findings(self._trace)
-        self._sender = stop.sender._replace(ancestry=self.dispatch.ancestry, findings=findings)
+        self._sender = replace(stop.sender, ancestry=self.dispatch.ancestry, findings=findings)
         self._scope = anyio.CancelScope()
         self._answers: dict[NextCall, anyio.Event] = {}
 
