@@ -31,7 +31,7 @@ class Value(bytes):
     _data: Any = _UNREAD
     is_flat = False  # It is known to be an object with no array or object in it, and is decoded.
     # The forms that runtimes take, kept here by the first mod to need each.
-    packed: bytes | None = None  # msgpack, for compiled mods.
+    packed: Any = None  # msgpack, for compiled mods.
     outline: Any = None  # For JavaScript.
     narrowed: Any = None  # The fields that the latest hook read; see `wire/narrowing.py`.
 

@@ -23,7 +23,7 @@ from modhost_abi.values import Value, encode
 from modhost_abi.wire import frames, guest, kinds, stream
 from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import Ancestry, Failure, Permissions, Rejection
-from modhost_worker.loop.dispatch import WorkerDispatch, WorkerRoute
+from modhost_worker.loop.dispatch import WorkerRoute, arrive
 
 ROUNDS = 300
 RARE_SEEDS = [6944, 7039, 9652, 9764]  # A later hook outlives the failure of its link.
@@ -126,7 +126,7 @@ class World:
         self.guests = [Babbler(number, self) for number in range(rng.randint(1, 3))]
         stops = [self.stop(each) for each in self.guests]
         enter = frames.Enter(1, 0, b"", encode(self.sample[0]), Ancestry(), rng.randrange(3), None)
-        WorkerDispatch(enter, WorkerRoute(self.event, stops, self.send), self.open)
+        arrive(enter, WorkerRoute(self.event, stops, self.send), self.open)
 
     def stop(self, environment):
         rng = self.rng

@@ -10,7 +10,7 @@ from modhost_abi.python_sdk import wire
 from modhost_abi.python_sdk.errors import NotJsonError, describe
 from modhost_abi.python_sdk.port import Port
 
-# The run that the running code belongs to. The host takes one that is over for the step's own.
+# The run that the running code belongs to.
 current_run: ContextVar[int] = ContextVar("current_run", default=0)
 
 

@@ -63,8 +63,6 @@ class Starter:
         self._matcher = (hook.matcher or {}) if must_match else None
         plain = context["event"] not in _SPECIAL_EVENTS
         self._immediate = plain and plan.immediate
-        # An immediate run ends within its step, so only a drawing needs to know which it is.
-        self._draws = context["event"] == "ui.render"
         self._direct = plain and plan.direct and not context.get("stream")
         self._complete = _completer() if hook.is_async else None
 
@@ -77,8 +75,7 @@ class Starter:
             if self._matcher is not None and not holds(self._matcher, e):
                 self.channel.emit(f'["miss",{run}]')
             elif self._immediate:
-                if self._draws:
-                    _set_run(run)
+                _set_run(run)
                 result = self.function(self.api, e, _tail)
                 if (complete := self._complete) is not None:
                     result = complete(result)

@@ -43,8 +43,8 @@ class Artifact(msgspec.Struct, array_like=True):
 
 def _packed(value: Value) -> Raw:
     if value.packed is None:
-        value.packed = msgpack.encode(value.data if value else None)
-    return Raw(value.packed)
+        value.packed = Raw(msgpack.encode(value.data if value else None))
+    return value.packed
 
 
 _pack_step = msgpack.Encoder(enc_hook=_packed).encode

@@ -1,7 +1,11 @@
 // `on`, and the table of hooks that it builds.
 import { compileMatcher, describeMatcher } from "./matcher.js";
+import { selects } from "./next.js";
 import { serialize } from "./values.js";
 import { mod, outbox, step } from "./wire.js";
+
+const PLAN = /^[^(]*\(\/\*plan ([01]) ([\w,?]*)\*\//;
+const textOf = Function.prototype.toString;
 
 export const hooks = [];
 let isRegistering = false;
@@ -9,8 +13,16 @@ let isRegistering = false;
 // Written out when the step ends, so that it includes a `.catch` chained on after the `on`.
 const table = { toString: () => `["hooks",[${hooks.map(specOf).join()}]]` };
 
-function specOf({ selector, generator, handler }) {
-  return `{${selector},"generator":${generator},"catches":${handler !== undefined}}`;
+function specOf({ selector, generator, handler, fields }) {
+  const rest = `"catches":${handler !== undefined},"fields":${serialize(fields)}`;
+  return `{${selector},"generator":${generator},${rest}}`;
+}
+
+/** Read the note that prepare/plans.py left in a hook. The runtime itself reads a drawing's event. */
+function planOf(pattern, body) {
+  const [, onlyTails, names = "?"] = PLAN.exec(textOf.call(body)) ?? [];
+  const isWhole = names === "?" || selects(pattern, "ui.render");
+  return { onlyTails: onlyTails === "1", fields: isWhole ? null : names.split(",").filter(Boolean) };
 }
 
 function announceHooks() {
@@ -37,6 +49,7 @@ export function on(pattern, ...rest) {
     body,
     generator: isGenerator(body),
     handler: undefined,
+    ...planOf(pattern, body),
   };
   hooks.push(hook);
   if (!isRegistering) announceHooks();

@@ -3,11 +3,12 @@ import { abortError, excused } from "./errors.js";
 import { elapsed, monotonic } from "./realm.js";
 import { openPromise, openStream } from "./stream.js";
 import { importTable } from "./tables.js";
-import { decode, encode, freezeTree, unpackEnvelope } from "./values.js";
+import { copyOfFew, decode, encode, freezeTree, unpackEnvelope } from "./values.js";
 import { expect, forget, mod, outbox, quote, step } from "./wire.js";
 
 const { freeze } = Object;
 const MEMBERS = ["event", "origin", "is", "signal", "budget", "trace", "to"];
+const LONG_CHARS = 512;
 const TARGET = freeze(function next() {}.bind());
 
 /** The message for a run that only passes its event on, which the glue knows by sight. */
@@ -16,7 +17,7 @@ export const PASS = { toString: () => `["tail",${step.run}]` };
 /** From the rejection of a `next` call to that call. */
 export const rejectedCalls = new WeakMap();
 
-function selects(pattern, event) {
+export function selects(pattern, event) {
   if (pattern.startsWith("!")) return !selects(pattern.slice(1), event);
   if (pattern === "*") return true;
   return pattern.endsWith(".*") ? event.startsWith(pattern.slice(0, -1)) : pattern === event;
@@ -28,16 +29,17 @@ function selects(pattern, event) {
  * `controller`, `abortReason`, and for a generator `iterator` and `isPaused`.
  */
 export class Run {
-  constructor(id, hook, context, e, spentUs) {
+  constructor(id, hook, context, e) {
     this.id = id;
     this.hook = hook;
     this.context = context;
     this.e = e;
-    this.spentUs = spentUs;
-    this.enteredMs = monotonic();
   }
 
-  next() {
+  /** Only a whole `next` can tell the budget. A hook that makes only tail calls gets the run. */
+  next(spentUs) {
+    this.spentUs = spentUs;
+    this.enteredMs = monotonic();
     return new Proxy(TARGET, this);
   }
 
@@ -150,7 +152,7 @@ export class Run {
   }
 }
 
-/** One call of `next`. It keeps its result's `text`, to tell whether the hook edited `result`. */
+/** One call of `next`. It keeps its result's `text` or `copy`, to tell whether the hook edited `result`. */
 class NextCall {
   constructor(run, feed) {
     this.runId = run.id;
@@ -169,6 +171,7 @@ class NextCall {
     this.trace = trace;
     this.text = text;
     this.result = this.read(text);
+    if (text?.length > LONG_CHARS) this.copy = copyOfFew(this.result);
     this.feed.resolve(this.result);
   }
 

@@ -8,7 +8,7 @@ import { Run, rejectedCalls } from "./next.js";
 import { monotonic } from "./realm.js";
 import { tracebackOf } from "./stacks.js";
 import { exportTable } from "./tables.js";
-import { admit, decodeFrozen, encode, freezeTree, packEnvelope, serialize } from "./values.js";
+import { admit, decodeFrozen, encode, freezeTree, isSame, packEnvelope, serialize } from "./values.js";
 import { mod, outbox, quote, step } from "./wire.js";
 
 const { freeze } = Object;
@@ -23,7 +23,7 @@ export const hasWaitingRuns = () => waiting.size > 0;
 /** Note that the step serves this run. */
 export function enter(id, spentUs) {
   const run = (step.hookRun = waiting.get(id));
-  if (run === undefined) return;
+  if (run?.enteredMs === undefined) return;
   run.spentUs = spentUs;
   run.enteredMs = monotonic();
 }
@@ -44,14 +44,15 @@ export function start(head, contextText, texts) {
   const mode = head[4];
   const e = head[5] ? freezeNested(head[6], head[5], texts) : freeze(head[6]);
   if (contextText !== undefined) lastContext = readContext(contextText);
-  const run = (step.hookRun = new Run(head[1], hook, lastContext, e, head[2]));
+  const run = (step.hookRun = new Run(head[1], hook, lastContext, e));
   try {
     if (mode === RUN_IF_MATCHED && !hook.matches(e)) {
       outbox.push(`["miss",${run.id}]`);
       return;
     }
     const body = mode === HANDLE ? hook.handler : hook.body;
-    const outcome = body(run.context.creates ? NO_API : api, e, run.next());
+    const next = hook.onlyTails && mode !== HANDLE ? run : run.next(head[2]);
+    const outcome = body(run.context.creates ? NO_API : api, e, next);
     if (run.isAnswered) return;
     waiting.set(run.id, run);
     follow(run, outcome);
@@ -81,7 +82,7 @@ function finish(run, result) {
 function returnMessage(run, result) {
   if (result === undefined) return `["return",${run.id}]`;
   const { context, latest } = run;
-  if (result === latest?.result && context.isPlain && !context.op && isWritten(result, latest.text)) {
+  if (result === latest?.result && context.isPlain && !context.op && isUntouched(latest)) {
     return `["relay",${run.id}]`;
   }
   let text;
@@ -100,9 +101,9 @@ function returnMessage(run, result) {
 }
 
 /** The engine's own encoder is many times quicker than `serialize`, which checks each part. */
-function isWritten(result, text) {
+function isUntouched({ result, text, copy }) {
   try {
-    return stringify(result) === text;
+    return copy === undefined ? stringify(result) === text : isSame(result, copy);
   } catch {
     return false;
   }

@@ -1,12 +1,13 @@
 // Values on their way in and out. Only plain data crosses, and only half an emoji is altered.
 import { mod, step } from "./wire.js";
 
-const { freeze, keys, values } = Object;
+const { freeze, getPrototypeOf, keys, values } = Object;
 const { InternalError } = globalThis;
 const { isArray } = Array;
 const { parse, stringify } = JSON;
 const MAX_DEPTH = 200; // Above any Limits.message_depth, which the host applies.
 const LARGE_CHARS = 1 << 16;
+const FEW_PARTS = 64;
 const OMITTED = "";
 
 /** From a deeply frozen value to the text that it came as. */
@@ -37,6 +38,33 @@ export function freezeTree(tree) {
     if (typeof item === "object" && item !== null) freezeTree(item);
   }
   return freeze(tree);
+}
+
+/** A copy of fresh data that shares its strings, or undefined if it has more than a few parts. */
+export function copyOfFew(data) {
+  let left = FEW_PARTS;
+  const copy = (part) => {
+    if (typeof part !== "object" || part === null) return part;
+    if (isArray(part) && part.length > left) left = -1;
+    const names = left < 0 ? [] : keys(part);
+    if ((left -= names.length) < 0) return undefined;
+    return { prototype: getPrototypeOf(part), length: part.length, names, parts: values(part).map(copy) };
+  };
+  const made = copy(data);
+  return left < 0 ? undefined : made;
+}
+
+/** Whether `data` is still as it was when `copyOfFew` gave this. */
+export function isSame(data, copy) {
+  if (typeof copy !== "object" || copy === null) return data === copy;
+  if (typeof data !== "object" || data === null || typeof data.toJSON === "function") return false;
+  const names = keys(data);
+  return (
+    getPrototypeOf(data) === copy.prototype &&
+    (!isArray(data) || data.length === copy.length) &&
+    names.length === copy.names.length &&
+    names.every((name, index) => name === copy.names[index] && isSame(data[name], copy.parts[index]))
+  );
 }
 
 class InvalidValue {

@@ -11,9 +11,9 @@ from modhost_worker.javascript.prepare.exports import Export
 from modhost_worker.javascript.prepare.flow import Flow, Role
 from modhost_worker.javascript.prepare.hooks import collect_hooks
 from modhost_worker.javascript.prepare.modules import Loader, Module
+from modhost_worker.javascript.prepare.plans import plan_hooks
 from modhost_worker.javascript.prepare.resolver import Resolver
 from modhost_worker.javascript.prepare.source_maps import origins, relocate
-from modhost_worker.javascript.prepare.tail import add_tail_calls
 from modhost_worker.javascript.prepare.transform import Transform
 
 _MAX_PROBLEMS = 100
@@ -58,7 +58,7 @@ def _scan(scan: Scan, modules: dict[str, Module], entry: str) -> None:
     flow = Flow(resolver, register, lost=set() if is_whole else set(Role))
     collect_hooks(scan, flow, resolver)
     Calls(scan, flow, resolver).collect()
-    add_tail_calls(flow, resolver)
+    plan_hooks(flow, resolver)
 
 
 def _tidy(scan: Scan) -> None:

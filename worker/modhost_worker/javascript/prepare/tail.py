@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from modhost_worker.javascript.prepare.flow import ENGINE_CREATE, Flow, Role
-from modhost_worker.javascript.prepare.resolver import Resolver, functions
 from modhost_worker.javascript.prepare.scopes import Scopes
 from modhost_worker.javascript.prepare.syntax import AWAITED, Edit, Node, branches
 
@@ -11,18 +9,7 @@ from modhost_worker.javascript.prepare.syntax import AWAITED, Edit, Node, branch
 _CLEANS_UP = frozenset({"try_statement", "for_in_statement"})
 
 
-def add_tail_calls(flow: Flow, resolver: Resolver) -> None:
-    if Role.ON in flow.lost:
-        return
-    hooks = {r.hook.inward() for r in flow.registrations() if r.hook and r.pattern != ENGINE_CREATE}
-    for function in set(functions([resolver.certain(hook) for hook in hooks])):
-        if _is_only_a_hook(function, hooks):
-            module = resolver.modules[function.file.path]
-            for call in _tail_calls(function, module.scopes):
-                module.edits += _rewrite(call)
-
-
-def _is_only_a_hook(function: Node, hooks: set[Node]) -> bool:
+def is_only_a_hook(function: Node, hooks: set[Node]) -> bool:
     """Whatever else calls a function may look at its result."""
     names = [name for name in (function.get("name"), function.stored_in()) if name]
     is_declared = function.kind == "function_declaration" or function.stored_in()
@@ -37,8 +24,8 @@ def _is_only_a_hook(function: Node, hooks: set[Node]) -> bool:
     )
 
 
-def _tail_calls(function: Node, scopes: Scopes) -> Iterator[Node]:
-    if function.is_generator or function in scopes.reading_arguments:
+def tail_calls(function: Node, scopes: Scopes) -> Iterator[Node]:
+    if function.is_generator:
         return
     next_ = function.parameters[2].binding if len(function.parameters) > 2 else None
     if not next_ or next_.reassigned or next_.edited:
@@ -62,7 +49,7 @@ def _is_guarded(node: Node, known: dict[Node, bool]) -> bool:
     return answer
 
 
-def _rewrite(call: Node) -> Iterator[Edit]:
+def rewrite(call: Node) -> Iterator[Edit]:
     name = call.children[0]
     yield Edit(name.end, name.end, b".tail")
     node = call

@@ -117,22 +117,23 @@ class CoreCall(_Preemptible):
 
     def begin(self, *arguments: int) -> int | None:
         """Arguments are unsigned. Those left out keep their last value."""
-        slot = 1
-        for argument in arguments:
-            slot += capi.VALUE_WORDS
-            self._values[slot] = argument
-        self._renew_deadline()
-        self._future = self._start()
-        return self.resume()
-
-    def resume(self) -> int | None:
-        if not capi.poll(self._future):
+        values = self._values
+        if (future := self._future) is None:
+            slot = 1
+            for argument in arguments:
+                values[slot := slot + capi.VALUE_WORDS] = argument
+            self._renew_deadline()
+            future = self._start()
+        if not capi.poll(future):
+            self._future = future
             return None
-        capi.delete_future(self._future)
+        capi.delete_future(future)
         self._future = None
         if self._faults[0] or self._faults[1]:
             raise self._trapped()
-        return self._values[1] & self._mask
+        return values[1] & self._mask
+
+    resume = begin
 
     def run(self, *arguments: int) -> int:
         """Call to the end. Only for code that is known to return."""
