@@ -303,3 +303,15 @@ async def test_an_edit_is_noticed_whatever_its_size_and_time(host, write_mod):
     words.write_text("WORD = 'new'")
     os.utime(words, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert await word() == "new"
+
+
+@pytest.mark.parametrize("name", LATE)
+async def test_a_call_that_no_hook_matched_waits_for_a_fresh_copys_hooks(write, name):
+    policy = Policy([])
+    async with Host(store="sqlite://") as host:
+        session = host.session("acme", provide={"policy.banned": policy})
+        await session.load(write(name, LATE[name]), grants=POLICY)
+        assert await call(session, command="rm") == PASSED
+        policy.banned = ["rm"]
+        await kill_worker(host)
+        assert await call(session, command="rm") == {"deny": "banned"}

@@ -149,20 +149,20 @@ class SessionState:
             if self.is_behind and (failure := await self.update(name == "session.end")):
                 if name != "session.end":
                     return refusal_without(gateway.event_to_raise(name, into is not None), failure)
-            way, whole = (
-                gateway.way_of(name, into is not None),
-                completed(gateway.facts, name, fields),
-            )
-            is_optional = way.is_optional and core is not None and trace is None
-            if not is_optional or (plain := gateway.unmatched(way, whole)) is None:
+            whole = completed(gateway.facts, name, fields)
+            if self._reviving is not None or not self._process.alive:
+                await self.ready()  # A mod that starts anew may register other hooks.
+            way = gateway.way_of(name, into is not None)
+            if (
+                not way.is_optional
+                or core is None
+                or trace is not None
+                or (plain := gateway.unmatched(way, whole)) is None
+            ):
                 e = gateway.checked_event(way.event, whole)
-                if self._reviving is not None or not self._process.alive:
-                    await self.ready()
-                    way = gateway.way_of(name, into is not None)
                 if name == "session.end":
                     self._ended = True
                 return await gateway.through_mods(way, e, core, trace, into, self._ready_chain)
-            assert core is not None
             entrance.unmatched += 1
             if not entrance.unmatched % _DISPATCHES_PER_TURN:
                 await anyio.lowlevel.checkpoint()

@@ -90,7 +90,7 @@ class WorkerLoop:
             readable = self._poller.poll(0) if line or not outbox.is_empty else self._wait(ticker)
             began = monotonic_ns()
             cpu = stopwatch.at(began)
-            if readable and not self._read(began):
+            if readable and not self._read():
                 return
             if began >= alarms.due:
                 alarms.ring(began)
@@ -137,8 +137,8 @@ class WorkerLoop:
             self._alarms.forgive(now - began)
         return bool(readable)
 
-    def _read(self, began: int) -> bool:
-        size = self._connection.recv_into(self._buffer)
+    def _read(self) -> bool:
+        began, size = monotonic_ns(), self._connection.recv_into(self._buffer)
         self._ledger[frames.RECEIVED] += size
         for frame in self._inbox.feed(self._buffer[:size]):
             try:

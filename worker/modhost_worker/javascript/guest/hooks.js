@@ -14,8 +14,8 @@ let isRegistering = false;
 const table = { toString: () => `["hooks",[${hooks.map(specOf).join()}]]` };
 
 function specOf({ selector, generator, handler, fields }) {
-  const rest = `"catches":${handler !== undefined},"fields":${serialize(fields)}`;
-  return `{${selector},"generator":${generator},${rest}}`;
+  const read = fields ? `,"fields":${serialize(fields)}` : "";
+  return `{${selector},"generator":${generator},"catches":${handler !== undefined}${read}}`;
 }
 
 /** Read the note that prepare/plans.py left in a hook. The runtime itself reads a drawing's event. */
