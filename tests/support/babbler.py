@@ -1,10 +1,11 @@
 """Stands in, inside a worker, for a guest that says random but well-formed things."""
 
+import itertools
 import json
 import random
 
-from modhost_abi.wire.kinds import LOAD, RESOLVE, SCAN, START
-from modhost_worker.loop.sandboxed import Sandboxed
+from modhost_abi.wire.kinds import AHEAD, LOAD, RESOLVE, SCAN, START
+from modhost_worker.python.runtime import _PythonSandbox
 
 VALUES = [{"result": 1}, {"deny": "no"}, {"answer": "x"}, {"kind": "text", "index": 0, "text": ""}]
 ODD_VALUES = [{}, [], None, 1.5, {"tool": "Other"}]
@@ -12,16 +13,17 @@ CALLS = {"clock.sleep": [1], "store.get": ["k"], "session.id": [], "no.such": 0}
 
 
 def install():
-    real_enter = Sandboxed.enter
+    real_begin, seeds = _PythonSandbox.begin, itertools.count()
 
-    def enter(self, step):
-        if step is None or step[0] in (SCAN, LOAD):
-            return real_enter(self, step)
+    def begin(self, step):
+        if step[0] in (SCAN, LOAD, AHEAD):
+            return real_begin(self, step)
         if not hasattr(self, "babbler"):
-            self.babbler = Babbler(self.number)
+            self.babbler = Babbler(next(seeds))
         return self.babbler.reply(step[0], step[1])
 
-    Sandboxed.enter = enter
+    _PythonSandbox.begin = begin
+    _PythonSandbox.restore = lambda self, *_: vars(self).pop("babbler", None)
 
 
 class Babbler:
@@ -35,9 +37,10 @@ class Babbler:
             self.runs.append(run)
         if kind in (START, RESOLVE) and self.dice.random() < 0.4:  # What stays on the fast path.
             self.ids += 1
-            return json.dumps(
-                [["next", run, self.ids] if kind == START else ["relay", run]]
-            ).encode()
+            waits = [["next", run, self.ids]] * 2 + [["call", run, self.ids, "store.get", ["k"]]]
+            endings = [["tail", run], ["tail", run, {"tool": "Bash", "n": 1}]]
+            light = waits + endings + [["relay", run]] * 5 * (kind == RESOLVE)
+            return json.dumps([self.dice.choice(light)]).encode()
         count = self.dice.choice([1, 1, 1, 2, 3]) if self.ids < 200 else 0
         return json.dumps([self.message(run) for _ in range(count)]).encode()
 

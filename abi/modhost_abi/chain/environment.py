@@ -333,13 +333,21 @@ class Environment(ABC):
             self.send(frames.Want(self.number, id))
 
     def _close(self, id: int) -> None:
+        run: Run
         if id in self.nexts:
-            self.nexts[id].close_next(id)
+            run = hook = self.nexts[id]
+            run.book(monotonic_ns())
+            hook.close_next(id)
         elif id in self.requests:
+            run = self.requests[id][0]
             self.requests.drop(id)
             self.send(frames.Cancel(self.number, id))
         else:
-            self.clear_timer(id)
+            return self.clear_timer(id)
+        return self.watch(run)  # The step may be another run's, and this one now only idles.
+
+    def watch(self, run: Run) -> None:  # noqa: B027
+        """Give a run that waits for its next step a deadline, if runs have any."""
 
     def _log(self, level: str, text: str) -> None:
         text = text[:_TEXT_CHARACTERS]

@@ -47,9 +47,9 @@ class Deadlines:
         self._alarms = alarms
         self._alarm: Alarm | None = None
 
-    def watch(self, run: Run, now: int) -> None:
+    def watch(self, run: Run) -> None:
         """`run` has just begun to wait for its next step."""
-        self._look_by(_deadline(run), now)
+        self._look_by(_deadline(run), run.mark)
 
     def watch_light(self, now: int) -> None:
         """A light run has just made a `$` call."""

@@ -268,7 +268,7 @@ class LightRun:
         elif environment.death is None:
             environment.requests.add(id, run, CAPPED)
             if self._outcome is None:
-                environment.deadlines.watch(run, run.mark)
+                environment.watch(run)
             else:
                 environment.answer(id, self._outcome)
 

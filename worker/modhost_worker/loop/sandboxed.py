@@ -326,9 +326,12 @@ class Sandboxed(Environment):
         if run.cpu + run.idle > run.budget and run.cpu > run.idle:
             self._overrun(run)
         elif not run.steps:
-            run.mark = now = monotonic_ns()
-            if not run.free_waits:
-                self.deadlines.watch(run, now)
+            run.mark = monotonic_ns()
+            self.watch(run)
+
+    def watch(self, run: Run) -> None:
+        if run.live and not (run.steps or run.free_waits):
+            self.deadlines.watch(run)
 
     # Death
 
