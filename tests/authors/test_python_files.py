@@ -17,10 +17,13 @@ FILES = {
     "vendor/lib/more.py": "",
     "vendor/lib/data/cafe\u0301.txt": "c",
     "vendor/lib-1.2.dist-info/METADATA": "Name: lib\nVersion: 1.2\n",
+    "vendor/lib/.list": "hidden",
     ".env": "KEY=1",
 }
 READS = {
     "open('policy.txt').read()": "nö\nforce\n",
+    "open('policy.txt', encoding='utf8').readline()": "nö\n",
+    "pkgutil.get_data('lib', '.list').decode()": "hidden",
     "open('policy.txt', 'rb').read(3).hex()": "efbbbf",
     "open(f'{api.plugin.root}/hooks/beside.txt').readlines()": ["beside"],
     "open(os.path.join(os.path.dirname(__file__), 'beside.txt')).read()": "beside",
@@ -134,3 +137,22 @@ def test_a_file_that_is_imported_late_runs_only_then(modkit, write_mod):
     assert not modkit.output
     assert modkit.call("Late") == {"result": 7}
     assert modkit.output == "[main] output: ran"
+
+
+def test_a_data_file_past_the_limit_does_not_seem_absent(modkit, write_mod):
+    rules = "[path.read_text() for path in Path('rules').glob('*.txt') if path.is_file()]"
+    modkit.load(write_mod("main.py", answering(rules), {"rules/deny.txt": "x" * (2 << 20)}))
+    with modkit.expect_failure("rules/deny.txt.*Limits.file_bytes"):
+        assert "deny" in modkit.call("Any")
+
+
+def test_a_library_may_import_ssl_if_it_does_not_use_it(modkit, write_mod):
+    files = {
+        "vendor/eager.py": "import pydoc\nfrom ssl import SSLContext\nHINT = SSLContext | None",
+        "vendor/careful.py": "try:\n    import ssl\nexcept ImportError:\n    ssl = None",
+    }
+    body = "return {'result': eager.SSLContext() if e['tool'] == 'Use' else careful.ssl}"
+    modkit.load(write_mod("main.py", hook(body, "import eager, careful"), files))
+    assert modkit.call("Any") == {"result": None}
+    with modkit.expect_failure("ssl.SSLContext is not in a mod's sandbox"):
+        modkit.call("Use")

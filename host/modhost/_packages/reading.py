@@ -204,12 +204,18 @@ def _other_files(tree: FileTree, entry: str, limits: Limits) -> list[tuple[str, 
             f"the mod has over {limits.package_files:,} source files (Limits.package_files); "
             "move out those that it does not use"
         )
-    data = {path for path in sizes if "/." not in f"/{path}" or path == MANIFEST}
+    data = {path for path in sizes if not is_hidden(path) or path == MANIFEST}
 
     def rank(path: str) -> tuple[object, ...]:
-        return path not in code, not path.startswith(beside), sizes[path], path
+        return path not in code, not path.startswith(beside), "/tests/" in path, sizes[path], path
 
     return [(path, sizes[path]) for path in sorted((code | data) - {entry}, key=rank)]
+
+
+def is_hidden(path: str) -> bool:
+    """A vendored package's own data may have a name with a dot, as tldextract's does."""
+    folder = posixpath.dirname(path)
+    return "/." in f"/{folder if folder.startswith('vendor/') else path}"
 
 
 def _language(path: str) -> str:

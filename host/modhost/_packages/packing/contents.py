@@ -10,7 +10,7 @@ import orjson
 from modhost._packages.manifest import HOOKS, MANIFEST, Manifest, parse_manifest, parse_object
 from modhost._packages.packing import javascript, python
 from modhost._packages.packing.tools import Files
-from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry
+from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry, is_hidden
 from modhost._packages.trees import Folder
 from modhost_abi.limits import Limits
 
@@ -70,7 +70,7 @@ def _own_paths(tree: Folder) -> set[str]:
     return {
         path
         for path in paths
-        if "/." not in f"/{path}"
+        if not is_hidden(path)
         and not path.startswith(environments)
         and (path.startswith(python.VENDOR) or not path.endswith((".zip", ".whl")))
     }

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+_CODE_SUFFIXES = ".py", ".so", ".pyd", ".dylib", ".dll"
+
 
 class Files:
     """Paths are relative to the mod's folder, which the mod knows as `root`.
@@ -21,6 +23,10 @@ class Files:
         self.packed: Mapping[str, str] = program.get("packed", {})
         self.left_out: Mapping[str, str] = program.get("leftOut", {})  # With the reason for each.
         self._sizes: dict[str, int] = {}
+
+    def is_withheld(self, path: str) -> bool:
+        """A data file that is past a limit. It must not seem absent: it may be a deny list."""
+        return path in self.left_out and not path.endswith(_CODE_SUFFIXES)
 
     def __contains__(self, path: str) -> bool:
         return path in self.texts or path in self.packed
@@ -45,7 +51,7 @@ class Files:
     def folders(self) -> dict[str, dict[str, None]]:
         """The names in each folder. The mod's own has the empty path."""
         folders: dict[str, dict[str, None]] = {"": {}}
-        for path in sorted(self.paths()):
+        for path in sorted([*self.paths(), *filter(self.is_withheld, self.left_out)]):
             while path:
                 path, _, name = path.rpartition("/")
                 folders.setdefault(path, {})[name] = None

@@ -5,6 +5,7 @@
 
 import _io
 import builtins
+import codecs
 import errno
 import io
 import os
@@ -51,7 +52,7 @@ def _find(written: Any) -> str:
     path = _files.relative(name) if name else None
     if path is None:
         raise FileNotFoundError(errno.ENOENT, f"No such file or directory ({READ_ONLY})", name)
-    if path in _files or path in _files.folders:
+    if path in _files or path in _files.folders or _files.is_withheld(path):
         return path
     why = _files.left_out.get(path) or _nearest(path)
     raise FileNotFoundError(errno.ENOENT, f"No such file or directory ({why})", name)
@@ -78,6 +79,8 @@ def _open(
     if set(mode) - set("rbt"):
         raise PermissionError(errno.EACCES, READ_ONLY, file)
     path = _find(file)
+    if _files.is_withheld(path):
+        raise OSError(errno.EFBIG, _files.left_out[path], os.fspath(file))
     if path not in _files:
         raise IsADirectoryError(errno.EISDIR, "Is a directory", os.fspath(file))
     content = io.BytesIO(_files.read(path))
@@ -85,8 +88,8 @@ def _open(
     reader = io.BufferedReader(content)
     if "b" in mode:
         return reader
-    # With no encoding given, a file that was saved with a byte-order mark reads like any other.
-    encoding = "utf-8-sig" if encoding in (None, "locale") else encoding
+    if encoding is None or encoding == "locale" or codecs.lookup(encoding).name == "utf-8":
+        encoding = "utf-8-sig"  # A file that was saved with a byte-order mark reads like any other.
     return io.TextIOWrapper(reader, encoding, errors, newline)
 
 
@@ -98,9 +101,9 @@ def _stat(path: Any, **_: object) -> os.stat_result:
         if isinstance(path, int) or not _files.root.startswith(f"{os.fsdecode(path)}/"):
             raise
         found = ""
-    is_file = found in _files
+    is_file = found not in _files.folders
     mode = stat.S_IFREG | 0o444 if is_file else stat.S_IFDIR | 0o555
-    size = _files.size(found) if is_file else 0
+    size = _files.size(found) if found in _files else 0
     times = {f"st_{kind}time_ns": 0 for kind in "amc"}
     return os.stat_result((mode, zlib.crc32(found.encode()), 1, 1, 0, 0, size, 0, 0, 0), times)
 
@@ -111,7 +114,7 @@ def _access(path: Any, mode: int, **_: object) -> bool:
 
 def _listdir(path: Any = None) -> list[str]:
     found = _find("." if path is None else path)
-    if found in _files:
+    if found not in _files.folders:
         raise NotADirectoryError(errno.ENOTDIR, "Not a directory", os.fspath(path))
     return list(_files.folders[found])
 
@@ -127,7 +130,7 @@ class _Entry:
         return self.path
 
     def is_file(self, **_: object) -> bool:
-        return _find(self.path) in _files
+        return _find(self.path) not in _files.folders
 
     def is_dir(self, **_: object) -> bool:
         return not self.is_file()

@@ -16,6 +16,7 @@ from modhost_abi import python_sdk as python_sdk
 from .missing import explain, is_third_party
 from .scan.tree import Tree
 from .sources import PACKAGE, VENDOR, Sources, is_package
+from .stand_ins import find_stand_in
 
 
 class ModFinder:
@@ -79,6 +80,8 @@ class ModFinder:
         return self._sources.paths.get(globals.get("__name__", ""), "")
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if stand_in := find_stand_in(name, sys._getframe(1)):
+            return stand_in
         sources = self._sources
         for folder in sys.path if is_third_party(name) else ():
             if name not in sources.paths:

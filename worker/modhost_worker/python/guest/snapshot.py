@@ -16,7 +16,7 @@ from types import CodeType, ModuleType
 
 from _immortal import immortalize  # type: ignore[import-not-found]
 
-_SKIPPED = "__pycache__ _pyrepl ensurepip idlelib pydoc_data site-packages test tkinter turtledemo"
+_SKIPPED = "__pycache__ ensurepip idlelib pydoc_data site-packages test tkinter turtledemo"
 _OPEN_RUN_BYTES = 256 << 10
 _MOST_PLUGS = 1_000_000
 

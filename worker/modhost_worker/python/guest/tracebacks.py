@@ -4,7 +4,7 @@ from traceback import FrameSummary, StackSummary, TracebackException
 
 from .files import Files
 
-_GUEST_FOLDERS = "/python/_guest/", "/python/modhost_abi/", "<frozen importlib"
+_GUEST_FOLDERS = "/python/_guest/", "/0/_guest/", "/python/modhost_abi/", "<frozen importlib"
 _MOST_CHARACTERS = 12_000
 _END_FRAMES = 25  # Kept from each end of a longer stack.
 _LINE_CHARACTERS = 200
