@@ -2,8 +2,10 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import json
 import math
 import subprocess
+import typing
 import uuid
 
 import pydantic
@@ -105,7 +107,7 @@ async def test_no_kind_of_output_gets_past_a_redactor(sessions, output):
 async def test_a_redacted_model_keeps_its_long_integers(sessions):
     account = Account(number=BIG, key=SECRET, opened="2030-01-02")
     answer = await sessions["acme"].call_tool("get", {}, lambda _: account)
-    assert answer == {"result": {"number": BIG, "key": "[hidden]", "opened": "2030-01-02"}}
+    assert answer == {"result": Account(number=BIG, key="[hidden]", opened="2030-01-02")}
 
 
 async def test_what_mods_cannot_see_into_is_refused(sessions):
@@ -256,3 +258,68 @@ async def test_an_edit_in_javascript_keeps_the_order_of_numeric_keys(session, tm
     await session.load(tmp_path / "edit.js")
     answer = await session.call_tool("rank", {}, lambda _: {"by": "ada", 42: "first", 7: "second"})
     assert list(answer["result"].items()) == [("by", "x"), (42, "first"), (7, "second")]
+
+
+class Owner(pydantic.BaseModel, frozen=True):
+    key: str = pydantic.Field(serialization_alias="apiKey", pattern="^sk-")
+    since: datetime.date
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Row:
+    id: int
+    note: str
+
+
+class Point(typing.NamedTuple):
+    x: int
+    note: str
+
+
+class Report(pydantic.BaseModel):
+    owner: Owner
+    rows: list[Row]
+    size: int = 5
+
+    @pydantic.computed_field
+    def copy_of_key(self) -> str:
+        return self.owner.key
+
+
+DAY = datetime.date(2024, 5, 1)
+REPORT = Report(owner=Owner(key="sk-1", since=DAY), rows=[Row(2**60, "sk-1"), Row(2, "plain")])
+
+
+async def edited(session, output, edit):
+    def editor(on):
+        @on("tool.call")
+        async def change(api, e, next):
+            return {"result": edit(json.loads(json.dumps((await next(e))["result"])))}
+
+    mod = await session.load(editor)
+    answer = await session.call_tool("T", {}, lambda _: output)
+    await mod.unload()
+    return answer["result"]
+
+
+async def test_an_edited_object_keeps_its_class(session):
+    def hide(value):
+        return json.loads(json.dumps(value).replace("sk-1", "*"))
+
+    names = pydantic.RootModel[list[str]]
+    report, *rest = await edited(
+        session, [REPORT, Point(1, "sk-1"), names(["sk-1"]), {"sk-1"}], hide
+    )
+    assert (type(report), type(report.owner)) == (Report, Owner)
+    assert (report.owner.key, report.owner.since, REPORT.owner.key) == ("*", DAY, "sk-1")
+    assert report.rows == [Row(2**60, "*"), Row(2, "plain")]
+    assert report.rows[1] is REPORT.rows[1]
+    assert (rest, type(rest[0])) == ([Point(1, "*"), names(["*"]), {"*"}], Point)
+    fewer = await edited(session, REPORT, lambda value: value | {"rows": value["rows"][1:]})
+    assert (fewer.owner, fewer.rows) == (REPORT.owner, REPORT.rows[1:])
+
+
+@pytest.mark.parametrize("change", [{"note": "new"}, {"size": "many"}, {"copy_of_key": "*"}])
+async def test_an_edit_that_the_class_cannot_hold_gives_its_fields(session, change):
+    fields = {"owner": REPORT.owner, "rows": REPORT.rows, "size": 5, "copy_of_key": "sk-1"}
+    assert await edited(session, REPORT, lambda value: value | change) == fields | change

@@ -28,7 +28,9 @@ READS = """
     async def redact_reads(api, e, next):
         if e.get("uri") == "note://root/key":
             return {"deny": "Not that one."}
-        if "uri" in e:
+        if "method" in e:
+            answer = await next(e)
+        elif "uri" in e:
             answer = await next({"uri": e["uri"].replace("moved", "b")})
         else:
             answer = await next({**e, "arguments": {"topic": e["arguments"]["topic"].upper()}})

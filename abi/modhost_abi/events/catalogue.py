@@ -59,7 +59,7 @@ _TOOLS = (
 
 _MCP_RESULTS = ("result:any isError?:boolean", "deny")
 _MCP = (
-    _event("mcp.readResource", "uri", *_MCP_RESULTS, refusal=DENY, await_ms=_TOOL_WAIT_MS),
+    _event("mcp.readResource", "uri query?", *_MCP_RESULTS, refusal=DENY, await_ms=_TOOL_WAIT_MS),
     _event(
         "mcp.getPrompt",
         "!name arguments:object",
@@ -68,6 +68,7 @@ _MCP = (
         await_ms=_TOOL_WAIT_MS,
     ),
     _event("mcp.askClient", "!method params:object", "params:object", "deny", refusal=DENY),
+    _event("mcp.tellClient", "!method result:object", "result:object", "deny", refusal=DENY),
 )
 
 _PROMPTS = (

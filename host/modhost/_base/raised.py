@@ -17,7 +17,7 @@ TURN_EVENTS = TOOL_EVENTS | {
 # In a test or at a prompt, any event may come.
 RAISED_BY_HAND = frozenset({"*"})
 # What FastMCP and the MCP proxy raise.
-MCP_EVENTS = TOOL_EVENTS | {"mcp.readResource", "mcp.getPrompt", "mcp.askClient"}
+MCP_EVENTS = TOOL_EVENTS | {"mcp.readResource", "mcp.getPrompt", "mcp.askClient", "mcp.tellClient"}
 # The events that the host raises by itself, each with the one that makes it do so, if any.
 _BY_THE_HOST = {
     **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),

@@ -51,6 +51,7 @@ class Chain:
         self.members = tuple(members)  # Outermost first.
         self.withheld = {noun for member in members for noun in member.instance.withheld}
         self.added = _added(members)
+        self.unheard: set[str] = set()  # Events found to have no hook. A turn asks of a dozen.
         self._ids = ids
         self._stand_in = stand_in
         self._routes: dict[tuple[str, str | None, bool, frozenset[HookId]], Route] = {}

@@ -89,12 +89,16 @@ class Gateway:
         chain, event = self.mod_order.chain, self.find_event(name)
         if event is None or name in self.callbacks.cores or self.dispatcher.is_watched(name):
             return True
+        if name in chain.unheard:
+            return False
         route, sender = chain.route(event, None, ROOT), Sender(chain)
         e = None if fields is None else completed(self.facts, name, fields)
         if route.stops and (e is None or route.matchers.may_match(e)):
             return True
         if name != "tool.call":
-            return bool(self.classic.hearers(name, sender))
+            if not (heard := bool(self.classic.hearers(name, sender))) and not route.stops:
+                chain.unheard.add(name)
+            return heard
         return self.cores.checks_tools(sender) and (e is None or self.cores.may_check(sender, e))
 
     def way_of(self, name: str, streaming: bool) -> Way:

@@ -14,6 +14,7 @@ import msgspec
 import orjson
 
 from modhost._base.errors import InvalidValue
+from modhost._tools.objects import field_names, with_fields
 from modhost_abi.events.fields import same
 from modhost_abi.values import MAX_INTEGER
 
@@ -110,7 +111,9 @@ class View:
             return self._unwrapped(original)
         if (known := self._objects.get(id(original))) is not None:
             form = self._restored(known[1], shown, edited)
-            return original.rebuild(form) if type(original) is Shown else form
+            if type(original) is Shown:
+                return original.rebuild(form)
+            return self._as_object(original, shown, edited, form)
         if type(original) is dict and type(edited) is dict:
             parts, restored = dict(zip(shown, original.items(), strict=True)), {}
             # JavaScript sorts keys that look like integers, so those that stay keep their order.
@@ -128,6 +131,42 @@ class View:
                 for item, at in zip(edited, _places(shown, edited), strict=True)
             )
         return self._moved(edited)
+
+    def _as_object(self, original: Any, shown: Any, edited: Any, form: Any) -> Any:
+        """A copy of `original` if one reads exactly as `edited` does, and otherwise `form`."""
+        with suppress(AttributeError, TypeError, ValueError):
+            if getattr(original, "__pydantic_root_model__", False):
+                root = self._with_attributes(
+                    original, {"root": shown}, {"root": edited}, {"root": form}
+                )
+                made = with_fields(original, root)
+            elif type(form) is list and isinstance(original, tuple | set | frozenset):
+                made = getattr(original, "_make", type(original))(form)
+            elif type(shown) is type(form) is dict and not isinstance(original, Mapping):
+                form = self._with_attributes(original, shown, edited, form)
+                names = field_names(original, by_alias=not self._arguments)
+                changed = (
+                    key for key in form if key not in shown or not equal(shown[key], edited[key])
+                )
+                made = with_fields(original, {names.get(key, key): form[key] for key in changed})
+            else:
+                return form
+            if serializer := getattr(made, "__pydantic_serializer__", None):
+                serializer.to_python(made, warnings="error")
+            if isinstance(made, Set) or equal(View(made, arguments=self._arguments).shown, edited):
+                return made
+        return form
+
+    def _with_attributes(self, original: Any, shown: Any, edited: Any, form: Any) -> dict[str, Any]:
+        """A model's form is all JSON. This puts its own objects back where they read the same."""
+        parts = dict(form)
+        for key, name in field_names(original, by_alias=not self._arguments).items():
+            if key in parts and key in shown:
+                with suppress(InvalidValue):
+                    view = View(getattr(original, name), arguments=self._arguments)
+                    if equal(view.shown, shown[key]):
+                        parts[key] = view.merged(edited[key])
+        return parts
 
     def _moved(self, edited: Any, key: str = "") -> Any:
         """A part that has no place in the original may still hold its long integers and objects."""

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
-from modhost import Session, tools
+from modhost import HookFailed, Session, tools
 from modhost.integrations._mcp import reads, results
-from modhost.integrations._mcp.messages import Json
+from modhost.integrations._mcp.messages import INTERNAL, Json, for_the_client
 from modhost.integrations._mcp.serving import EVENTS, InputRequired
+from modhost.integrations._mcp.telling import HANDSHAKES, is_heard
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("mcp"):
@@ -23,7 +24,7 @@ with needing("mcp"):
     from fastmcp.utilities.versions import VersionSpec
     from mcp.shared.exceptions import MCPError
 
-    from modhost.integrations._fastmcp import questions, wire
+    from modhost.integrations._fastmcp import questions, telling, wire
     from modhost.integrations._fastmcp.lookup import PREFIX, ModTool, ModTools
     from modhost.integrations._fastmcp.notifications import text_withheld
 
@@ -52,6 +53,24 @@ class ModMiddleware(ToolInjectionMiddleware):
                 if self in server.middleware and self._lookup not in server.providers:
                     server.add_provider(self._lookup)
 
+    async def on_request(
+        self, context: MiddlewareContext[Any], call_next: CallNext[Any, Any]
+    ) -> Any:
+        method = context.method or ""
+        if method in ("ping", "tools/call", *reads.EVENTS):
+            return await call_next(context)
+        if method in HANDSHAKES:  # A session is chosen this early only if there is a text to judge.
+            result = await call_next(context)
+            if not getattr(result, "instructions", None):
+                return result
+            return await telling.answer(await self._session(context), method, result)
+        session = await self._session(context)
+        if not is_heard(session, method):
+            return await call_next(context)
+        return await telling.through_mods(
+            session, context, questions.through_mods(session, call_next)
+        )
+
     async def on_list_tools(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, Sequence[Tool]]
     ) -> Sequence[Tool]:
@@ -60,8 +79,12 @@ class ModMiddleware(ToolInjectionMiddleware):
         for tool in own:
             versions.setdefault(tool.name, []).append(tool)
         described = [tools.Tool(name, each[0].description or "") for name, each in versions.items()]
+        try:
+            offered = await session.offer_tools(described)
+        except HookFailed as failure:
+            raise MCPError(INTERNAL, for_the_client(failure)) from None
         listed: list[Tool] = []
-        for name, description, schema in await session.offer_tools(described):
+        for name, description, schema in offered:
             if name not in versions:
                 listed.append(
                     Tool(name=name, description=description, parameters=dict(schema or {}))

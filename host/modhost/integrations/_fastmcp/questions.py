@@ -1,4 +1,4 @@
-"""Passes what one request asks of its client through the mods."""
+"""Passes what one request asks of its client, or tells it on the way, through the mods."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,10 +7,10 @@ from typing import Any
 from fastmcp.server.middleware import CallNext, MiddlewareContext
 from mcp.shared.exceptions import MCPError
 
-from modhost import Session
+from modhost import ModhostError, Session
 from modhost.integrations._fastmcp.notifications import sent_through
 from modhost.integrations._fastmcp.wire import dumped
-from modhost.integrations._mcp import server_questions
+from modhost.integrations._mcp import server_questions, telling
 from modhost.integrations._mcp.messages import REFUSED
 
 
@@ -26,12 +26,19 @@ def through_mods(session: Session, call_next: CallNext[Any, Any]) -> CallNext[An
             raise MCPError(REFUSED, str(denied)) from None
         return type(output)(required.model_validate(result))
 
-    return call if session.hears(server_questions.EVENT) else call_next
+    return call if any(map(session.hears, (server_questions.EVENT, telling.EVENT))) else call_next
 
 
 async def _review(session: Session, message: Any, call_next: Any) -> Any:
-    is_request = not message.method.startswith("notifications/")
-    if is_request and server_questions.is_heard(session, message.method):
-        params = await server_questions.reviewed(session, message.method, message.params or {})
-        message = replace(message, params=params)
+    method, said = message.method, message.params or {}
+    if not method.startswith("notifications/"):
+        if server_questions.is_heard(session, method):
+            message = replace(
+                message, params=await server_questions.reviewed(session, method, said)
+            )
+    elif said and telling.is_heard(session, method):
+        try:
+            message = replace(message, params=await telling.told(session, method, said))
+        except ModhostError:  # Nobody waits for it, so a refusal only drops it.
+            return None
     return await call_next(message)

@@ -1,14 +1,12 @@
 """What a LangChain tool returns, as mods see it and as it comes back from them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command, Send
-from pydantic import BaseModel, ValidationError
 
 from modhost.integrations._langchain.messages import parts_of, with_parts
 from modhost.integrations._shared import with_items_shown
@@ -29,8 +27,6 @@ def shown(part: Any) -> Any:
         return Shown(part, fields, partial(_command, part))
     if isinstance(part, Send):
         return Shown(part, {"node": part.node, "arg": shown(part.arg)}, partial(_send, part))
-    if isinstance(part, BaseModel):
-        return Shown(part, part, partial(_model, part))
     return with_items_shown(part, shown)
 
 
@@ -71,23 +67,6 @@ def _message(original: BaseMessage, edited: Any) -> BaseMessage:
         edited = edited["content"]
     blocks = isinstance(original.content, list) and isinstance(edited, list)
     return original.model_copy(update=fields | {"content": edited if blocks else as_text(edited)})
-
-
-def _model(original: BaseModel, edited: Any) -> Any:
-    """A copy with the changed fields, such as a `Document` with its text redacted."""
-    fields = type(original).model_fields
-    names = {field.serialization_alias or name: name for name, field in fields.items()}
-    with suppress(ValidationError, ValueError):
-        before = original.model_dump(mode="json", by_alias=True)
-        if isinstance(edited, dict) and isinstance(before, dict) and edited.keys() == before.keys():
-            copy = original.model_copy()
-            for key, value in edited.items():
-                if value != before[key]:
-                    copy.__pydantic_validator__.validate_assignment(
-                        copy, names.get(key) or key, value
-                    )
-            return copy
-    return edited
 
 
 def _command(original: Command[Any], edited: Any) -> Any:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from modhost import HookFailed, ModhostError
+
 Json = dict[str, Any]
 
 PARSE_ERROR, INVALID, NO_METHOD, BAD_PARAMS, INTERNAL = -32700, -32600, -32601, -32602, -32603
@@ -32,3 +34,10 @@ def object_at(message: object, *path: str) -> Json:
 
 def error(id: object, code: int, message: str) -> Json:
     return {"id": id, "error": {"code": code, "message": message}}
+
+
+def for_the_client(failure: ModhostError) -> str:
+    """What a redactor throws may quote the secret."""
+    if isinstance(failure, HookFailed):
+        return f"{failure.mod or 'A mod'} failed ({failure.cause})"
+    return str(failure)

@@ -2,13 +2,14 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp import listing, notifications, reads, server_questions
+from modhost.integrations._mcp import listing, notifications, reads, server_questions, telling
 from modhost.integrations._mcp.broken import BrokenReplies
 from modhost.integrations._mcp.messages import (
     BAD_PARAMS,
@@ -19,6 +20,7 @@ from modhost.integrations._mcp.messages import (
     REFUSED,
     Json,
     error,
+    for_the_client,
     key_of,
     object_at,
     parsed,
@@ -49,14 +51,14 @@ class Proxy:
         self._stray = stray
         self._withholds = False  # Whether the server has had a request that mods hook.
         self._relayed: dict[str, Json] = {}  # The client's requests that the server has yet to end.
-        self._listings = 0  # Replies to `tools/list` that are with the mods.
+        self._amending = 0  # Relayed replies that are with the mods.
         self._tools = ToolList(partial(self._to_server.make, "tools/list"))
         self._broken = BrokenReplies(self._waiting, self._fail)
 
     @property
     def is_busy(self) -> bool:
         """Whether the client still waits for an answer."""
-        return bool(self._calls or self._listings or self._waiting())
+        return bool(self._calls or self._amending or self._waiting())
 
     # From the client
 
@@ -168,6 +170,9 @@ class Proxy:
             elif self._withholds and message["method"] in notifications.WITH_TEXT:
                 params = object_at(message, "params")
                 message["params"] = notifications.without_text(message["method"], params)
+            if "id" not in message and telling.is_heard(session, message["method"]):
+                await self._notify(session, message)  # In line, so that it keeps its place.
+                return True
         elif "jsonrpc" not in message and not message.keys() & {"result", "error"}:
             return False  # A line of a log may have an "id" too.
         elif self._to_server.take(message):
@@ -178,14 +183,16 @@ class Proxy:
             message["id"] = request["id"]
             if not message.keys() & {"result", "error"}:
                 message = error(request["id"], INTERNAL, "The server's reply is malformed")
-            elif request["method"] == "tools/list":
-                self._listings += 1
-                group.start_soon(self._list, session, message)
-                return True
-            elif request["method"] == _LISTEN:
+            elif (method := request["method"]) == _LISTEN:
                 message = self.changes.on_ended(message)
-            elif request["method"] in ("initialize", "server/discover"):
-                listing.amend_capabilities(object_at(message, "result"))
+            else:
+                if method in telling.HANDSHAKES:
+                    listing.amend_capabilities(object_at(message, "result"))
+                told = method not in _HOOKED and telling.is_heard(session, method)
+                if told or method == "tools/list":
+                    self._amending += 1
+                    group.start_soon(self._amend, session, method, message)
+                    return True
         await self._client.send(message)
         return True
 
@@ -198,16 +205,25 @@ class Proxy:
         else:
             await self._client.send(request if params is asked else request | {"params": params})
 
-    async def _list(self, session: Session, reply: Json) -> None:
+    async def _notify(self, session: Session, message: Json) -> None:
+        said = object_at(message, "params")
+        with suppress(ModhostError):  # Nobody waits for it, so a refusal only drops it.
+            params = await telling.told(session, message["method"], said)
+            await self._client.send(message if params is said else message | {"params": params})
+
+    async def _amend(self, session: Session, method: str, reply: Json) -> None:
         try:
-            self.changes.listed = True
-            try:
-                reply = await listing.amended_list(session, self._tools, reply)
-            except ModhostError as failure:
-                reply = error(reply["id"], INTERNAL, str(failure))
+            if method == "tools/list":
+                self.changes.listed = True
+                try:
+                    reply = await listing.amended_list(session, self._tools, reply)
+                except ModhostError as failure:
+                    reply = error(reply["id"], INTERNAL, for_the_client(failure))
+            if telling.is_heard(session, method):
+                reply = {"id": reply["id"]} | await telling.told_reply(session, method, reply)
             await self._client.send(reply)
         finally:
-            self._listings -= 1
+            self._amending -= 1
 
     def _waiting(self) -> set[str]:
         # A subscription is not answered while it lasts.

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from modhost import Session
+from modhost.integrations._mcp import uris
 from modhost.integrations._mcp.messages import INTERNAL, REFUSED, Json, object_at
 from modhost.integrations._mcp.results import FLAGS, split_meta
 from modhost.tools import as_text
@@ -12,19 +13,25 @@ EVENTS = {"resources/read": "mcp.readResource", "prompts/get": "mcp.getPrompt"}
 # For each method: the parameter that says what is read, and the list that a result must have.
 _SHAPES = {"resources/read": ("uri", "contents"), "prompts/get": ("name", "messages")}
 _UNSHOWN = (*FLAGS, "ttlMs", "cacheScope", "_meta")
+_UNCLEAR = (
+    "The URI could be read in several ways. Write it without dot segments or control characters,"
+    " and in a rewrite with only the escapes that it needs"
+)
 
 
 def is_heard(session: Session, method: str, params: Json) -> bool:
     """If not, the request and its reply can pass as they are, whatever their size."""
     e = _event(method, params)
     is_sound = isinstance(e[_SHAPES[method][0]], str) and isinstance(e.get("arguments", {}), dict)
+    if is_sound and "uri" in e:
+        is_sound = uris.is_clear(params["uri"])
     return session.hears(EVENTS[method], e if is_sound else None)
 
 
 def _event(method: str, params: Json) -> Json:
-    field = _SHAPES[method][0]
-    arguments = {"arguments": params.get("arguments") or {}} if method == "prompts/get" else {}
-    return {field: params.get(field)} | arguments
+    if method == "prompts/get":
+        return {"name": params.get("name"), "arguments": params.get("arguments") or {}}
+    return uris.shown(uri) if isinstance(uri := params.get("uri"), str) else {"uri": uri}
 
 
 async def mediated(
@@ -34,7 +41,16 @@ async def mediated(
     e, runs = _event(method, params), []
 
     async def core(final: Json) -> Json:
-        reply = await send({name: final[name] for name in e})
+        if method == "prompts/get":
+            reply = await send({name: final[name] for name in e})
+        elif not session.hears(EVENTS[method]):
+            reply = await send({"uri": params["uri"]})
+        elif uri := uris.to_send(
+            params["uri"], {f: final[f] for f in ("uri", "query") if f in final}
+        ):
+            reply = await send({"uri": uri})
+        else:
+            return {"deny": _UNCLEAR}
         runs.append((reply, shown := _shown(reply)))
         return shown
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp import reads, results, server_questions
+from modhost.integrations._mcp import reads, results, server_questions, telling
 from modhost.integrations._mcp.listing import TASKS
 from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
 from modhost.integrations._mcp.questions import CAPABILITIES, Call
@@ -13,7 +13,7 @@ from modhost.tools import EVENTS as TOOL_EVENTS
 from modhost.tools import Shown
 
 # All that the proxy and the FastMCP middleware raise.
-EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values(), server_questions.EVENT})
+EVENTS = frozenset({*TOOL_EVENTS, *reads.EVENTS.values(), server_questions.EVENT, telling.EVENT})
 
 Request = Callable[[str, Json], Awaitable[Json]]
 
