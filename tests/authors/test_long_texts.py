@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 import unicodedata
 
 SCRIPT = r"""
@@ -44,6 +45,11 @@ function crowds(text) {
 const TOOLS = {
   compare: (e) => differences(e.patterns, e.texts),
   crowds: (e) => crowds(e.text),
+  replace: ({ text }) => [
+    text.replace(/[^a-z]/gu, '_'),
+    text.slice(0, 101_000).replace(/(?<word>o)|/gu, '$<word>.'),
+    text.slice(0, 101_000).replace(/\w/g, (letter, at) => at % 10),
+  ],
   characters: ({ text }) => [
     [...text].length, text.split('').length, Array.from(text).join('') === text,
   ],
@@ -131,6 +137,18 @@ def test_a_megabyte_can_be_taken_apart_into_characters(modkit, write):
     modkit.load(write("m.js", SCRIPT))
     text = "plain words, é → 😀\n" * 53_000
     assert modkit.call("characters", text=text)["result"] == [len(text), len(text) + 53_000, True]
+
+
+def test_most_of_a_megabyte_can_be_replaced(modkit, write):
+    modkit.load(write("m.js", SCRIPT))
+    text = "Two words, é → 😀 ok\n" * 50_000
+    start = text.encode("utf-16-le")[:202_000].decode("utf-16-le")
+    places = (found.start() for found in re.finditer("[A-Za-z]", start.replace("😀", "..")))
+    assert modkit.call("replace", text=text)["result"] == [
+        re.sub("[^a-z]", "_", text),
+        re.sub("o|", r"\g<0>.", start),
+        re.sub("[A-Za-z]", lambda _: str(next(places) % 10), start),
+    ]
 
 
 def test_normal_forms_and_digests(modkit, write):

@@ -3,6 +3,8 @@
   "use strict";
   const LONG = 512;
   const HUGE = 400_000; // Where a string for each character would take a good part of the memory.
+  const MANY = 100_000; // Where a match for each character would.
+  const BATCH = 20_000; // Matches.
   const SPLIT_BY_SEARCHING = 16;
   const HIDDEN = { writable: true, configurable: true };
   const NativeRegExp = RegExp;
@@ -28,6 +30,36 @@
     }
     parts.push(text.slice(start));
     return parts;
+  }
+
+  // The engine collects every match, at 300 bytes each, before it replaces any. So it is shown a
+  // stand-in for the pattern, which finds only a batch of them each time.
+  function replaceInBatches(regex, text, replacement) {
+    const finder = new NativeRegExp(regex);
+    const find = directly(finder) ? exec : searchMethods.exec;
+    const parts = [];
+    let [done, end, from, left] = [0, 0, 0, 0];
+    const standIn = {
+      flags: regex.flags,
+      global: true,
+      unicode: regex.unicode,
+      lastIndex: 0,
+      exec() {
+        if (left < BATCH) from = this.lastIndex; // The engine has moved it past an empty match.
+        if (left-- === 0) return null;
+        finder.lastIndex = from;
+        const found = find.call(finder, text);
+        if (found) this.lastIndex = end = finder.lastIndex;
+        return found;
+      },
+    };
+    for (;; done = end) {
+      left = BATCH;
+      const whole = replace.call(standIn, text, replacement);
+      if (left >= 0) return parts.join("") + whole.slice(done);
+      // A slice alone would keep the whole of each batch's text alive.
+      parts.push([whole.slice(done, whole.length - text.length + end), ""].join(""));
+    }
   }
 
   // The engine makes a new string, of 40 bytes, each time that it gives a character.
@@ -71,7 +103,11 @@
       if (!isFreshSearch(this, text)) return replace.call(this, text, replacement);
       // With no match the engine would copy the text, and what is known of it would be lost.
       const regex = directly(this) ?? (this.exec(text) && this);
-      return regex ? replace.call(regex, text, replacement) : text;
+      if (!regex) return text;
+      const onlyDeletes = replacement === "" && regex !== this; // The engine then keeps no matches.
+      if (text.length < MANY || !this.global || onlyDeletes) return replace.call(regex, text, replacement);
+      this.lastIndex = 0;
+      return replaceInBatches(this, text, replacement);
     },
     [Symbol.split](text, limit) {
       const isPlain = isLong(text, SPLIT_BY_SEARCHING) && limit === undefined && isOrdinary(this);
