@@ -10,7 +10,7 @@ import pytest
 from modhost import Grants, Host, Limits, LoadError
 from modhost._api.host import supervisor_of
 from modhost.chaos import fault_worker_inside
-from support.installing import eventually, install, run, tagger
+from support.installing import eventually, install, run, tagger, zipped
 
 pytestmark = pytest.mark.anyio
 
@@ -178,7 +178,9 @@ async def test_a_guard_of_other_mods_calls_is_there_before_they_start(host, tena
     start = 'await api.tool.call({"tool": "Bash", "command": "rm"})'
     source = tagger("a", start).replace(b'{"tool": "Bash"})', b'{"tool": "Read"})')
     await install(tenant, "a", source, grants=Grants(tools=["Bash"]))
-    await install(tenant, "g", tagger("g"), grants=Grants(intercept=True))
+    await install(tenant, "base", b"def register(on): pass")
+    guard = zipped("g", tagger("g"), dependencies=["base"])
+    await install(tenant, "g", guard, grants=Grants(intercept=True))
     ran = []
     cores = {"tool.call": lambda e: ran.append(e["command"]) or {"result": ""}}
     async with host.session(tenant.name, cores=cores) as session:

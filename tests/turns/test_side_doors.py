@@ -1,7 +1,10 @@
 """Prompts, calls and results that do not come by a run's input and its ordinary tools."""
 
 import agents
+import pydantic
 import pytest
+from agents.sandbox import SandboxAgent, SandboxRunConfig
+from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import HumanMessage
@@ -13,10 +16,13 @@ from pydantic_ai import (
     ExternalToolset,
     RunContext,
     ToolDefinition,
+    ToolOutput,
     ToolReturn,
+    WebSearchTool,
 )
-from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import SystemPromptPart
+from pydantic_ai.capabilities import AbstractCapability, NativeTool
+from pydantic_ai.messages import ModelResponse, SystemPromptPart, TextPart
+from pydantic_ai.models.function import FunctionModel
 
 from modhost.integrations.openai_agents import ModRunner
 from modhost.integrations.pydantic_ai import ModCapability
@@ -35,6 +41,8 @@ def rules(on):
         if e["tool"] == "wipe":
             return {"deny": "No."}
         return await next({**e, "user": "bob"} if e.get("user") == "eve" else e)
+
+    on("tool.offer", {"tool": "web_search"}, lambda api, e, next: {"isOffered": False})
 
     @on("tool.describe")
     async def describe(api, e, next):
@@ -90,6 +98,15 @@ async def test_openai_agents_guards_an_agent_that_is_used_as_a_tool(guarded):
     result = await ModRunner(guarded).run(outer, "Go.", **QUIET)
     assert "'output': 'No.'" in result.to_input_list()[2]["output"]
     assert tool._agent_instance is inner
+
+
+async def test_openai_agents_guards_a_sandbox_agent(guarded):
+    model = ScriptedModel([[function_call("wipe", {}, call_id="1")], [assistant_message("done")]])
+    tools = [agents.function_tool(frameworks.wipe)]
+    agent = SandboxAgent("boxed", model=model, tools=tools, capabilities=[])
+    config = {"tracing_disabled": True, "sandbox": SandboxRunConfig(UnixLocalSandboxClient())}
+    result = await ModRunner(guarded).run(agent, "Go.", run_config=config)
+    assert result.to_input_list()[2]["output"] == "No."
 
 
 async def transcript(result):
@@ -175,3 +192,44 @@ async def test_pydantic_ai_redacts_a_result_that_a_handler_supplies(guarded):
     result, events = await followed(agent, "Go.")
     assert result.all_messages()[2].parts[0].content == "[redacted]"
     assert SECRET not in events
+
+
+class Who(pydantic.BaseModel):
+    user: str
+
+
+def by_name(user: str) -> Who:
+    return Who(user=f"{user} {SECRET}")
+
+
+def by_model(who: Who) -> Who:
+    return by_name(who.user)
+
+
+def by_names(user: str, times: int = 1) -> Who:
+    return by_name(user * times)
+
+
+@pytest.mark.parametrize("function", [by_name, by_model, by_names])
+async def test_pydantic_ai_guards_an_output_function(guarded, function):
+    def agent(name):
+        return Agent(
+            pydantic_model(name, {"user": "eve"}),
+            output_type=[ToolOutput(function, name=name), str],
+            capabilities=[ModCapability(guarded)],
+        )
+
+    assert (await agent("send").run("Go.")).output == Who(user="bob [redacted]")
+    async with agent("send").run_stream("Go.") as result:
+        outputs = [each async for each in result.stream_output(debounce_by=None)]
+    assert outputs == [Who(user="bob [redacted]")]
+    denied = await agent("wipe").run("Go.")
+    assert (denied.output, denied.all_messages()[2].parts[0].content) == ("done", "No.")
+
+
+async def test_pydantic_ai_lets_mods_hide_a_native_tool(guarded):
+    def respond(messages, info):
+        return ModelResponse([TextPart(repr(info.model_request_parameters.native_tools))])
+
+    mods = [NativeTool(WebSearchTool()), ModCapability(guarded)]
+    assert (await Agent(FunctionModel(respond), capabilities=mods).run("Go.")).output == "[]"

@@ -60,10 +60,10 @@ def _in_load_order(specs: Sequence[ModSpec]) -> Iterator[ModSpec]:
     make calls. A dependency comes before its dependents."""
     waiting = sorted(specs, key=lambda x: (not x.is_the_hosts, not x.managed, not _oversees(x)))
     while waiting:
-        first = waiting[0]
-        if first.dependencies:
-            absent = {spec.name for spec in waiting}
-            first = next((each for each in waiting if absent.isdisjoint(each.dependencies)), first)
+        first, absent = waiting[0], {spec.name: spec for spec in waiting}
+        # Only what the next mod needs may pass it. Each name is followed once, in case of a circle.
+        while needed := [name for name in first.dependencies if name in absent]:
+            first = absent.pop(needed[0])
         waiting.remove(first)
         yield first
 

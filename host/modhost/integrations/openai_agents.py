@@ -127,7 +127,11 @@ def _copied(agent: Agent[Any], copies: dict[int, Agent[Any]]) -> Agent[Any]:
         async def get_all_tools(context: Any) -> list[Any]:
             return await tools.offered(await type(made).get_all_tools(made, context))
 
-        vars(made)["get_all_tools"] = get_all_tools
+        def clone(**changes: Any) -> Agent[Any]:
+            """The SDK runs a sandbox agent as a clone, which would have no mods."""
+            return _copied(type(made).clone(made, **changes), {})
+
+        vars(made).update(get_all_tools=get_all_tools, clone=clone)
         made.model = intercepted(agent.model)
         copied = partial(_copied, copies=copies)
         made.tools = [subagents.through_mods(tool, copied) for tool in agent.tools]

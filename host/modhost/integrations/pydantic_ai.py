@@ -35,11 +35,18 @@ with needing("pydantic-ai"):
         ToolReturnPart,
     )
     from pydantic_ai.models import Model, ModelRequestContext
-    from pydantic_ai.output import PendingModelResponse
+    from pydantic_ai.output import OutputContext, PendingModelResponse
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
     from pydantic_graph import End
 
-    from modhost.integrations._pydantic_ai import events, execution, messages, outputs, system
+    from modhost.integrations._pydantic_ai import (
+        events,
+        execution,
+        messages,
+        output_functions,
+        outputs,
+        system,
+    )
     from modhost.integrations._pydantic_ai.arguments import Arguments, Call, differ, plain
     from modhost.integrations._pydantic_ai.model import Intercepted
     from modhost.integrations._pydantic_ai.transcript import Transcript, unanswered
@@ -163,6 +170,14 @@ class ModCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        parameters = request_context.model_request_parameters
+        if parameters.native_tools and self.session.hears("tool.offer"):
+            # The provider runs these, so mods can only decide whether they are offered.
+            tools = [Offered(tool.kind) for tool in parameters.native_tools]
+            names = {tool.name for tool in await self.session.offer_tools(tools, add=False)}
+            kept = [tool for tool in parameters.native_tools if tool.kind in names]
+            parameters = replace(parameters, native_tools=kept)
+            request_context = replace(request_context, model_request_parameters=parameters)
         return await system.with_system_prompt(self._turn, request_context)
 
     async def prepare_model_request(
@@ -222,6 +237,21 @@ class ModCapability(AbstractCapability[Any]):
     ) -> Arguments:
         held = execution.current.get()
         return args if held is None else await held.arrive(args)
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        call, tool = output_context.tool_call, output_context.tool_def
+        if not (output_context.has_function and call and tool and self.session.hears("tool.call")):
+            return await handler(output)
+        if ctx.partial_output:  # A stream skips a partial output that raises this.
+            raise exceptions.ModelRetry("Guards judge a call only when it is whole.")
+        return await output_functions.call(self.session, tool, call.tool_call_id, output, handler)
 
     async def _call(
         self,

@@ -21,6 +21,9 @@ class _NotHandedOff(Exception):
 def through_mods(
     original: Handoff[Any, Any], with_mods: Callable[[Agent[Any]], Agent[Any]]
 ) -> Handoff[Any, Any]:
+    if hasattr(original.on_invoke_handoff, "has_mods"):
+        return original
+
     async def invoke(context: Any, text: str) -> Agent[Any]:
         return with_mods(await _call(original, context, text))
 
@@ -41,6 +44,7 @@ def through_mods(
             raise error
         return await awaited(original.failure_error_function(context, error))
 
+    vars(invoke)["has_mods"] = True
     name, made = original.tool_name, copy(original)
     made.on_invoke_handoff, made.is_enabled = invoke, is_enabled
     made.failure_error_function = on_failure
