@@ -185,6 +185,8 @@ class Environment(ABC):
             return []
         if not isinstance(run := self.runs.get(message.run), HookRun):
             return []
+        if kind is not guest.ReturnMessage and len(run.e) + len(run.heard) <= large.LARGE_BYTES:
+            return []
         values: list[Any] = [run.e, run.heard]
         if kind is guest.ReturnMessage:
             values += [call.outcome for call in (run.last, run.link.last) if call is not None]

@@ -65,8 +65,9 @@ class HookTable(list[HookSpec]):
             self.faults[index], matcher = why, None
         self.append(spec)
         matched = None if spec.fields is None else (*spec.fields, *(matcher or ()))
-        views = [_view(spec, names, spec.patches) for names in (spec.fields, matched, None)]
-        results = _view(spec, spec.result_fields, False)
+        form = spec.decoded, False, spec.patches  # The guest freezes an event as it decodes it.
+        views = [_view(names, *form) for names in (spec.fields, matched, None)]
+        results = _view(spec.result_fields, spec.decoded, spec.decoded, False)
         self.hooks.append(
             ChainHook(index, matcher, spec.generator, spec.catches, (*views,), results)
         )
@@ -76,7 +77,7 @@ class HookTable(list[HookSpec]):
         self.naming_plugin |= ("plugin" in (matcher or ())) << index
 
 
-def _view(spec: HookSpec, names: tuple[str, ...] | None, with_text: bool) -> View | None:
+def _view(names: tuple[str, ...] | None, *form: bool) -> View | None:
     if names is None or len(names) > _MOST_NAMES or sum(map(len, names)) > _MOST_CHARACTERS:
         return None
-    return View(names, spec.decoded, with_text)
+    return View(names, *form)

@@ -1,10 +1,12 @@
 """Deeply read-only dicts and lists, and their decoding from JSON."""
 
 import json
+import marshal
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-Text = str | dict[str, Any]  # A value as it came: JSON, or flat fields that the host has decoded.
+# A value as it came: JSON, or fields that the host has decoded, if they are large in batches.
+Text = str | dict[str, Any] | tuple[str, list[Any]]
 _Scanner = Callable[[str, int], tuple[Any, int]]
 
 
@@ -69,9 +71,24 @@ _scan_frozen = _scanner(_freeze_dict)
 
 def decode(text: Text) -> Any:
     """Decode a plain value. The empty text is None."""
-    if isinstance(text, dict):
-        return text
-    return scan_plain(text, 0)[0] if text else None
+    if isinstance(text, str):
+        return scan_plain(text, 0)[0] if text else None
+    return text if isinstance(text, dict) else _joined(*text)
+
+
+def _joined(opening: str, pieces: list[Any]) -> Any:
+    if opening == '"':
+        return "".join(map(marshal.loads, pieces))
+    data: Any = [] if opening == "[" else {}
+    add = data.extend if opening == "[" else data.update
+    for piece in pieces:
+        if type(piece) is bytes:
+            add(marshal.loads(piece))
+        else:
+            key, item = piece
+            item = _joined(*item) if type(item) is tuple else item
+            add([item] if opening == "[" else {key: item})
+    return data
 
 
 def decode_frozen(text: str) -> Any:

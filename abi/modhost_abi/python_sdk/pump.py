@@ -157,7 +157,7 @@ class Pump:
             if type(pending) is not DirectRun:
                 self._enter(step)
             value = step[5]
-            pending._settle(value if type(value) is dict else value.decode(), step[6])
+            pending._settle(value.decode() if isinstance(value, bytes) else value, step[6])
 
     def _reject(self, step: Step) -> None:
         id, error, trace = step[4:]

@@ -3,53 +3,45 @@
 A guest decodes several times more slowly than its host, and each guest would do it again.
 """
 
+import marshal
 from itertools import count
 from typing import Any
 
 import msgspec
 import orjson
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.large import LARGE_BYTES, Sliced
+from modhost_abi.wire.parts import BATCH, CLOSE, KEY, OPEN, Parts, json_parts
 from modhost_abi.wire.records import View
 
+_MARSHAL_VERSION = 4  # It writes a repeated key once, and every Python that we run on has it.
 _MOST_MEMBERS = 64
 _CONTAINERS = frozenset({dict, list})
 _all_members = msgspec.json.Decoder(dict[str, Raw]).decode
-
-
-class _Part(Struct, gc=False):
-    """Those of an object's members that have one of `names`. A value keeps its latest."""
-
-    names: tuple[str, ...]
-    flat: dict[str, Any] | None  # Unless one of them is an array or an object.
-    text: Value | None  # Made when first needed, for one that is flat.
 
 
 def shown(value: Value, view: View | None) -> object:
     """What a hook is given for this value. A large one is whole until `narrowing` has run."""
     if view is None:
         return value
-    part: _Part | None = value.narrowed
-    if part is None or part.names != view.names:
-        if len(value) > LARGE_BYTES or type(whole := value.data) is not dict:
-            return value
-        data = {name: whole[name] for name in view.names if name in whole}
-        if _CONTAINERS.isdisjoint(map(type, data.values())):
-            part = value.narrowed = _Part(view.names, data, None)
-        else:
-            part = value.narrowed = _Part(view.names, None, encode(data))
-    given: object = part.flat
-    if given is None or not view.decoded:
-        given = part.text = part.text or encode(given)
-    return (given, value) if view.with_text else given
+    if (latest := value.narrowed) is not None and latest[0] == view:
+        part = latest[1]
+    elif len(value) > LARGE_BYTES or type(whole := value.data) is not dict:
+        return value
+    else:
+        part = {name: whole[name] for name in view.names if name in whole}
+        if not (view.nested or (view.decoded and _CONTAINERS.isdisjoint(map(type, part.values())))):
+            part = encode(part)
+        value.narrowed = view, part
+    return (part, value) if view.with_text else part
 
 
 def needs_narrowing(value: Value, view: View | None) -> bool:
     if view is None or len(value) <= LARGE_BYTES:
         return False
-    return value.narrowed is None or value.narrowed.names != view.names
+    return value.narrowed is None or value.narrowed[0] != view
 
 
 def narrowing(value: Value, view: View) -> Sliced[None]:
@@ -57,15 +49,37 @@ def narrowing(value: Value, view: View) -> Sliced[None]:
     members = members_of(Raw(value)) if value.startswith(b"{") else {}
     wanted = {name: members[name] for name in view.names if name in members}
     yield
-    if not members:
-        part = _Part(view.names, None, Value(value))
-    elif view.decoded and not any(map(is_container, wanted.values())):
-        flat = {name: orjson.loads(memoryview(each)) for name, each in wanted.items()}
-        part = _Part(view.names, flat, None)
+    part: object
+    if members and view.decoded and not any(map(is_container, wanted.values())):
+        part = {name: orjson.loads(memoryview(each)) for name, each in wanted.items()}
     else:
-        part = _Part(view.names, None, Value(msgspec.json.encode(wanted)))
-    value.narrowed = part
+        part = text = Value(msgspec.json.encode(wanted) if members else value)
+        if members and view.nested:
+            yield
+            parts = json_parts(text)
+            part = yield from _in_batches(parts, next(parts)[1][0])
+    value.narrowed = view, part
     yield
+
+
+def _in_batches(parts: Parts, kind: int) -> Sliced[tuple[str, list[Any]]]:
+    """For `frozen.decode` in a Python guest, which reads `marshal` three times faster than JSON.
+    Each piece is a marshalled batch, or the key and the like of a member that takes several."""
+    pieces: list[Any] = []
+    key = ""
+    for role, part in parts:
+        if role == CLOSE:
+            break
+        if role == KEY:
+            key += orjson.loads(part)
+        elif role == BATCH:
+            pieces.append(marshal.dumps(orjson.loads(part), _MARSHAL_VERSION))
+        else:
+            inner = (yield from _in_batches(parts, part[0])) if role == OPEN else None
+            pieces.append((key, inner or orjson.loads(part)[0]))
+            key = ""
+        yield
+    return chr(kind), pieces
 
 
 def is_container(value: Raw) -> bool:

@@ -14,9 +14,11 @@ Both raise ValueError for a text that is malformed between the parts.
 
 import re
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgpack
+import msgspec
 
 PART_BYTES = 32 << 10
 OPEN, BATCH, KEY, LONE, CLOSE = range(5)
@@ -28,6 +30,8 @@ _Pieces = Generator[tuple[int, Any], None, int]  # Returns where the string ends
 _MOST_LEVELS = 1000
 _BATCH_LEVELS = 8  # A member nested deeper than this is opened, however small.
 _MOST_MEMBERS = 4096  # Of one msgpack batch, where a member can be a single byte.
+_ROW_START = 4
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
 _CLOSERS = {ARRAY: b"]", OBJECT: b"}"}
 _TEXT = rb'"[^"\\]*+(?>(?:\\.[^"\\]*+)*)"'
 
@@ -76,10 +80,10 @@ def json_parts(text: bytes) -> Parts:
                     yield CLOSE, (position := position + 1)
                     continue
                 position = _past(b",", text, position)
-            if not (found := _members(text, position, position + PART_BYTES)):
+            if not (batch := _batch(text, position, levels[-1])):
                 break
-            yield BATCH, b"%c%b%b" % (levels[-1], found[0], closer)
-            position, after_member = found.end(), True
+            yield BATCH, batch
+            position, after_member = position + len(batch) - 2, True
         else:
             if _past_space(text, position) < len(text):
                 raise _malformed(position)
@@ -88,6 +92,18 @@ def json_parts(text: bytes) -> Parts:
         if levels[-1] == OBJECT:
             position = yield from _json_string(text, position, KEY)
             position = _past_space(text, _past(b":", text, _past_space(text, position)))
+
+
+def _batch(text: bytes, position: int, kind: int) -> bytes | None:
+    """As many whole members as fit in a part, in brackets of their own."""
+    end, template = position + PART_BYTES, b"%c%%b%b" % (kind, _CLOSERS[kind])
+    # Rows mostly begin alike, and the library checks a cut ten times faster than a regex finds one.
+    if (cut := text.rfind(b"," + text[position : position + _ROW_START], position, end)) > position:
+        with suppress(msgspec.DecodeError, RecursionError):
+            _skip(batch := template % text[position:cut])
+            return batch
+    found = _members(text, position, end)
+    return template % found[0] if found else None
 
 
 def _json_string(text: bytes, position: int, role: int) -> _Pieces:

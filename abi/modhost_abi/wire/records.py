@@ -78,6 +78,7 @@ class View(_Record, frozen=True):
 
     names: tuple[str, ...]  # The only fields that it reads.
     decoded: bool  # It takes them as a dict, if they are flat.
+    nested: bool  # It takes them so even if they are not, or if they are large in batches.
     with_text: bool  # It takes a pair: those fields, and the whole text.
 
 

@@ -55,17 +55,20 @@ class Tasks:
         another tenant, whose context variables must not leak into what it starts."""
         self._context.copy().run(action, *arguments)
 
-    def notify(self, callback: Callable[[Any], object] | None, news: object) -> None:
-        """Call the embedder back. The callback may be async, and its errors are only logged."""
-        if callback is None:
-            return
-        try:
-            result = self._context.copy().run(callback, news)
-        except Exception:
-            log.exception("callback failed", callback=repr(callback))
-        else:
-            if inspect.isawaitable(result):
-                self.spawn(lambda: result)
+    def notify(self, callback: Callable[[Any], object] | None, *news: object) -> None:
+        """Call the embedder back with each. It may be async, and its errors are only logged."""
+        if callback is not None:
+            self.detached(self._notify, callback, news)
+
+    def _notify(self, callback: Callable[[Any], Any], news: Iterable[object]) -> None:
+        for each in news:
+            try:
+                result = callback(each)
+            except Exception:
+                log.exception("callback failed", callback=repr(callback))
+            else:
+                if result is not None and inspect.isawaitable(result):
+                    self.spawn(lambda work: work, result)
 
     def from_thread(self, action: Callable[..., object], *arguments: object) -> None:
         """Have the loop call `action`, unless it has ended. This does not wait."""

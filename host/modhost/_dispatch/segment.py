@@ -312,23 +312,23 @@ class SegmentLink(Link):
         self.give_up(msgspec.structs.replace(permissions, refuses=bool(guards)), failure)
 
     def record(self, caller: Above, outcome: Outcome) -> None:
+        awaited = monotonic_ns() - self._left
         if self._cpu:
-            later = sum(self._cpu)
+            later = awaited + sum(self._cpu)
             self._entries = [
-                Entry(*label, "returned", "", cpu, (later := later - cpu), 0, "passed")
+                Entry(place, mod, tier, "returned", "", cpu, (later := later - cpu), 0, "passed")
                 if cpu
-                else Entry(*label, "returned")
-                for label, cpu in zip(self._segment.labels, self._cpu, strict=True)
+                else Entry(place, mod, tier, "returned")
+                for (place, mod, tier), cpu in zip(self._segment.labels, self._cpu, strict=True)
             ]
-        if self._entries:
-            awaited, rejected = monotonic_ns() - self._left, isinstance(outcome, Rejection)
+        else:
             for entry in self._entries:
-                if entry.cpu:  # Otherwise its guest was never entered.
-                    entry.awaited += awaited
-                    if rejected:
-                        entry.outcome = "rejected"
-            caller.trace += self._entries
-            self.dispatch.log += self._entries
+                entry.awaited += awaited if entry.cpu else 0  # Or its guest was never entered.
+        if isinstance(outcome, Rejection):
+            for entry in self._entries:
+                entry.outcome = "rejected" if entry.cpu else entry.outcome
+        caller.trace += self._entries
+        self.dispatch.log += self._entries
         Link.record(self, caller, outcome)
 
     def abort(self) -> None:

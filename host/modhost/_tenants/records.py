@@ -8,7 +8,6 @@ from typing import NamedTuple
 from modhost._base.records import Caller, Record, RecordKind
 from modhost._base.tasks import Tasks
 from modhost._dispatch.host_dispatch import HostDispatch
-from modhost._instances.instance import Instance
 from modhost._tenants.metering import TenantMeter
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
@@ -39,10 +38,13 @@ class Audit:
         self.on_record = on_record
         self.contents = contents and on_record is not None
 
-    def send(self, record: Record, e: Value | None, result: Value | None) -> None:
+    def send(self, records: list[Record], e: Value | None, result: Value | None) -> None:
         if self.contents and e:
-            record = replace(record, e=e.copy(), result=result.copy() if result else None)
-        self._tasks.notify(self.on_record, record)
+            records = [
+                replace(each, e=e.copy(), result=result.copy() if result else None)
+                for each in records
+            ]
+        self._tasks.notify(self.on_record, *records)
 
 
 class Recorder:
@@ -60,20 +62,36 @@ class Recorder:
         self._shadow = shadow
 
     def dispatched(self, dispatch: HostDispatch, e: Value, result: Value | None) -> None:
+        account, log, event = self._account, dispatch.log, dispatch.event
+        account.spend(sum([entry.cpu for entry in log]))
         dull = ("missed", "passed") if self._audit.on_record is None else ("missed",)
-        cpu, call, instances = 0, "", dict[str, Instance]()
-        for entry in dispatch.log:
-            cpu += entry.cpu
-            if entry.action not in dull or (entry.reason and entry.action != "missed"):
-                if not instances:
-                    call = call_of(dispatch.event, e, dispatch.ancestry.dispatch)
-                    instances = {each.name: each for each in dispatch.route.instances.values()}
-                if (instance := instances.get(entry.mod)) is not None:
-                    text = entry.reason and instance.reporter.hide(entry.reason)
-                    run = RunFacts(dispatch.event.name, call, entry.action, entry.cpu / 1e6)
-                    kind: RecordKind = "failure" if text else "decision"
-                    self.add(instance.caller, kind, text, run, e, result)
-        self._account.spend(cpu)
+        entries = [x for x in log if x.action not in dull or (x.reason and x.action != "missed")]
+        if not entries:
+            return
+        instances = {each.name: each for each in dispatch.route.instances.values()}
+        now, call = time.time(), call_of(event, e, dispatch.ancestry.dispatch)
+        records = []
+        for entry in entries:
+            if (instance := instances.get(entry.mod)) is not None:
+                mod = instance.caller
+                text = entry.reason and instance.reporter.hide(entry.reason)[:_TEXT_CHARACTERS]
+                record = Record(
+                    now,
+                    "failure" if text else "decision",
+                    account.tenant,
+                    self._session,
+                    mod.mod,
+                    mod.mod_id,
+                    mod.version,
+                    self._shadow,
+                    text,
+                    event.name,
+                    call,
+                    entry.action,
+                    entry.cpu / 1e6,
+                )
+                records.append(record)
+        self._keep(records, e, result)
 
     def said(self, caller: Caller, kind: str, text: str) -> None:
         if kind in _LOGGED:
@@ -94,11 +112,16 @@ class Recorder:
         name, id, version = (mod.mod, mod.mod_id, mod.version) if mod else ("", "", None)
         whose = (account.tenant, self._session, name, id, version, self._shadow)
         record = Record(time.time(), kind, *whose, text[:_TEXT_CHARACTERS], *run)
-        # Passes would crowd out all else.
-        if (kind != "decision" or run.action != "passed") and id not in self.private:
-            account.records.append(record)
+        self._keep([record], e, result)
+
+    def _keep(self, records: list[Record], e: Value | None, result: Value | None) -> None:
+        for each in records:
+            # Passes would crowd out all else.
+            is_pass = each.action == "passed" and each.kind == "decision"
+            if not is_pass and each.mod_id not in self.private:
+                self._account.records.append(each)
         if self._audit.on_record is not None:
-            self._audit.send(record, e, result)
+            self._audit.send(records, e, result)
 
 
 def call_of(event: Event, e: Value, dispatch: int) -> str:

@@ -41,7 +41,7 @@ class Artifact(msgspec.Struct, array_like=True):
     globals: list[str] | None  # As `state.expose` gives them.
 
 
-def _packed(value: Value) -> Raw:
+def _packed(value: Value) -> Any:
     if value.packed is None:
         value.packed = Raw(msgpack.encode(value.data if value else None))
     return value.packed

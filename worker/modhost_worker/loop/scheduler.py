@@ -18,6 +18,7 @@ _HEAD_START_NS = 2 * SLICE_NS  # The most that a tenant gains by having been qui
 _FRESH_NS_PER_SLOW_SLICE = 4 * SLICE_NS
 _FRAMES_PER_CREDIT = 64
 _BYTES_PER_FRAME = 16 << 10  # A larger one counts as several.
+_FRAMES_PER_REQUEST = 3  # The supervisor may have to start a task for it.
 _CREDITS = 3
 
 
@@ -97,7 +98,8 @@ class TenantQueue:
         return not any(self.urgent or monotonic_ns() > end for _ in steps)
 
     def send(self, frame: frames.Frame) -> None:
-        self._frames += 1 + self._send(frame, self.name) // _BYTES_PER_FRAME
+        weight = _FRAMES_PER_REQUEST if type(frame) is frames.Request else 1
+        self._frames += weight + self._send(frame, self.name) // _BYTES_PER_FRAME
         if self._frames >= _FRAMES_PER_CREDIT:
             self._frames = 0
             self.credits -= 1

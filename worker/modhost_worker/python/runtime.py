@@ -24,7 +24,8 @@ _TICK_NS = 1_000
 # As laid out in mailbox.wat. The first is in words.
 _MAILBOX, _INBOX, _INBOX_END = slice(4, 8), 32, 32 << 10
 _SLOW_COPY_BYTES = 1 << 20  # Copying this much in is a slice of its own.
-_MARSHAL_VERSION = 2  # Later ones look for repeated objects, which costs more than it saves.
+# Version 4 of `marshal` looks for repeated objects. That pays for a result, but not for an event.
+_FOR_START, _FOR_OTHERS = 2, 4
 
 
 class _Clock:
@@ -131,7 +132,7 @@ class _PythonSandbox:
         pass
 
     def begin(self, step: Step) -> bytes | None:
-        data, mailbox = marshal.dumps(step, _MARSHAL_VERSION), self._mailbox
+        data, mailbox = marshal.dumps(step, _FOR_OTHERS if step[0] else _FOR_START), self._mailbox
         mailbox[1] = size = len(data)
         if size <= _INBOX_END - _INBOX:
             mailbox[0] = _INBOX
