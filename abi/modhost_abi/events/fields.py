@@ -41,12 +41,9 @@ _ITEM_TYPES: dict[str, type] = {"string[]": str, "object[]": dict}
 def check_types(expected: Shape, data: dict[str, Any]) -> None:
     """Check the fields that are there. A null in an optional field reads as its absence."""
     for name, kind in expected.types.items():
-        if name not in data:
+        if name not in data or _KINDS.get(type(value := data[name])) == kind:
             continue
-        value = data[name]
-        if _KINDS.get(type(value)) == kind or (value is None and name not in expected.required):
-            continue
-        if not fits(kind, value):
+        if (value is not None or name in expected.required) and not fits(kind, value):
             raise InvalidShape(f"{name} must be {_in_words(kind)}, not {describe(value)}")
 
 

@@ -15,6 +15,7 @@ from modhost_abi.wire.frames import BrokenStream, Frame
 RECORD_BYTES = 128 << 10
 _FIRST_BYTES = 8 << 10
 _WHOLE, _PIECE, _LAST_PIECE = 1, 2, 3
+_MALFORMED = ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError
 _HEADER = Struct(">BI")
 _HEADER_BYTES = _HEADER.size
 
@@ -105,47 +106,42 @@ class Inbox:
 
     def feed(self, data: bytes | memoryview) -> list[Any]:
         """The frames that `data` completes, with every field checked against its type."""
-        if self._rest:
-            data = memoryview(self._rest + data)
+        try:
+            length = self.largest = len(data) - _HEADER_BYTES
+            if 0 < length <= RECORD_BYTES and not (self._rest or self._owed):
+                if _HEADER.unpack_from(data) == (_WHOLE, length):  # Most often, it is one frame.
+                    return [self._decode(data[_HEADER_BYTES:])]
+            return self._split(memoryview(self._rest + data) if self._rest else data)
+        except _MALFORMED as error:
+            raise BrokenStream(f"a malformed frame: {error!r:.200}") from None
+
+    def _split(self, data: bytes | memoryview) -> list[Any]:
         frames, position, end = [], 0, len(data)
         self.largest = 0
-        try:
-            if _HEADER_BYTES < end <= RECORD_BYTES and not self._owed:  # Most often, one frame.
-                if _HEADER.unpack_from(data) == (_WHOLE, end - _HEADER_BYTES):
-                    self._rest, self.largest = b"", end
-                    return [self._decode(data[_HEADER_BYTES:])]
-            while position < end:
-                if self._owed:
-                    self._pieces += (piece := data[position : position + self._owed])
-                    position += len(piece)
-                    self._owed -= len(piece)
-                    if self._is_last and not self._owed:
-                        whole, self._pieces = self._pieces, bytearray()
-                        self.largest = max(self.largest, len(whole))
-                        frames.append(self._decode(whole))
-                    continue
-                if not _WHOLE <= data[position] <= _LAST_PIECE:
-                    raise ValueError("no record starts like that")
-                if (start := position + _HEADER_BYTES) > end:
-                    break
-                marker, length = _HEADER.unpack_from(data, position)
-                if not 0 < length <= RECORD_BYTES or len(self._pieces) > self._max_frame_bytes:
-                    raise ValueError("it is too long")
-                if marker != _WHOLE:
-                    position, self._owed, self._is_last = start, length, marker == _LAST_PIECE
-                elif start + length > end:
-                    break
-                else:
-                    frames.append(self._decode(data[start : (position := start + length)]))
-                    if length > self.largest:
-                        self.largest = length
-        except (
-            ValueError,
-            TypeError,
-            OverflowError,
-            RecursionError,
-            msgspec.MsgspecError,
-        ) as error:
-            raise BrokenStream(f"a malformed frame: {error!r:.200}") from None
+        while position < end:
+            if self._owed:
+                self._pieces += (piece := data[position : position + self._owed])
+                position += len(piece)
+                self._owed -= len(piece)
+                if self._is_last and not self._owed:
+                    whole, self._pieces = self._pieces, bytearray()
+                    self.largest = max(self.largest, len(whole))
+                    frames.append(self._decode(whole))
+                continue
+            if not _WHOLE <= data[position] <= _LAST_PIECE:
+                raise ValueError("no record starts like that")
+            if (start := position + _HEADER_BYTES) > end:
+                break
+            marker, length = _HEADER.unpack_from(data, position)
+            if not 0 < length <= RECORD_BYTES or len(self._pieces) > self._max_frame_bytes:
+                raise ValueError("it is too long")
+            if marker != _WHOLE:
+                position, self._owed, self._is_last = start, length, marker == _LAST_PIECE
+            elif start + length > end:
+                break
+            else:
+                frames.append(self._decode(data[start : (position := start + length)]))
+                if length > self.largest:
+                    self.largest = length
         self._rest = bytes(data[position:]) if position < end else b""
         return frames

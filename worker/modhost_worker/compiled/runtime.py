@@ -92,7 +92,16 @@ class _CompiledSandbox:
         process = self._process
         self._wasi.enter(process)
         try:
-            reply = self._resume() if step is None else self._begin(step)
+            if step is None:
+                reply = self._resume()
+            elif step[0] == LOAD or len(data := _pack_step(step)) > self._capacity:
+                self._run = step[1]
+                self._work = self._load(step) if step[0] == LOAD else self._deliver(data)
+                reply = self._resume()
+            else:
+                self._run = step[1]
+                self._memory.write(self._input, data)
+                reply = self._reply(self._step.begin(len(data)))
         except Trapped as trap:
             raise self._explained(trap) from None
         if process.output is None or reply is None:
@@ -109,23 +118,9 @@ class _CompiledSandbox:
             trap = Trapped(f"{trap}, with {size:,} bytes in use of Limits.memory_bytes ({limit:,})")
         return self._process.output.explain(trap) if self._process.output else trap
 
-    def _begin(self, step: Step) -> bytes | None:
-        self._run = step[1]
-        if step[0] == LOAD:
-            self._work = self._load(step)
-            return self._resume()
-        data = _pack_step(step)
-        if len(data) > self._capacity:
-            self._work = self._deliver(data)
-            return self._resume()
-        self._memory.write(self._input, data)
-        span = self._step.begin(len(data))
-        return None if span is None else self._reply(span)
-
     def _resume(self) -> bytes | None:
         if self._work is None:
-            span = self._step.resume()
-            return None if span is None else self._reply(span)
+            return self._reply(self._step.resume())
         try:
             return next(self._work)
         except StopIteration as finished:
@@ -139,7 +134,9 @@ class _CompiledSandbox:
         self._step.close()
         self._store.close()
 
-    def _reply(self, span: int) -> bytes:
+    def _reply(self, span: int | None) -> bytes | None:
+        if span is None:
+            return None
         size = span & 0xFFFF_FFFF
         if size > self._max_reply:
             raise bindings.oversized(size, self._max_reply)

@@ -134,20 +134,21 @@ class Scheduler:
             used, _, tenant = heapq.heappushpop(
                 self.line, (tenant.used_ns, next(self._order), tenant)
             )
-        began = self.stopwatch.at(now)
+        began = now - self.stopwatch.off_cpu
         fresh, ledger = tenant.fresh, self._ledger
-        is_slow = tenant.urgent or (
-            tenant.slow and (not fresh or tenant.fresh_ns > _FRESH_NS_PER_SLOW_SLICE)
-        )
-        queue, end = (tenant.urgent or tenant.slow) if is_slow else fresh, now + SLICE_NS
+        slow = tenant.urgent
+        if not slow and (not fresh or tenant.fresh_ns > _FRESH_NS_PER_SLOW_SLICE):
+            slow = tenant.slow
+        is_slow = bool(slow)
+        work = (slow or fresh).popleft()
         while True:
-            work = queue.popleft()
             ledger[frames.RUNNING] = work.number
             work.work()
             if is_slow or not fresh or tenant.urgent or tenant.credits <= 0:
                 break
-            if monotonic_ns() > end:
+            if monotonic_ns() > now + SLICE_NS:
                 break
+            work = fresh.popleft()
         ledger[frames.RUNNING] = 0
         flush()
         spent = max(0, self.stopwatch.read() - began)

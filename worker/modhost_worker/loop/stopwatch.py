@@ -11,26 +11,22 @@ class Stopwatch:
     too short to have been interrupted used exactly its wall time. A longer one is charged its
     wall time less whatever the thread has spent off the processor since the last reading."""
 
-    __slots__ = ("_off_cpu",)
+    __slots__ = ("off_cpu",)
 
     def __init__(self) -> None:
-        self._off_cpu = 0
+        self.off_cpu = 0  # The monotonic clock less the CPU clock, at the last reading.
 
     def read(self) -> int:
         """The CPU clock. Read it whenever the thread may have been off the processor."""
         cpu = thread_time_ns()
-        self._off_cpu = monotonic_ns() - cpu
+        self.off_cpu = monotonic_ns() - cpu
         return cpu
-
-    def at(self, now: int) -> int:
-        """The CPU clock at this monotonic time, if the thread has run since the last reading."""
-        return now - self._off_cpu
 
     def cpu_since(self, began: int) -> int:
         """`began` is on the monotonic clock."""
         wall = monotonic_ns() - began
         if wall < UNINTERRUPTED_NS:
             return wall
-        before = self._off_cpu
+        before = self.off_cpu
         self.read()
-        return max(0, wall - (self._off_cpu - before))
+        return max(0, wall - (self.off_cpu - before))

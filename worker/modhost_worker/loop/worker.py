@@ -88,8 +88,7 @@ class WorkerLoop:
         ticker.start()
         while True:
             readable = self._poller.poll(0) if line or not outbox.is_empty else self._wait(ticker)
-            began = monotonic_ns()
-            cpu = stopwatch.at(began)
+            began, off_cpu = monotonic_ns(), stopwatch.off_cpu
             if readable and not self._read():
                 return
             if began >= alarms.due:
@@ -104,8 +103,9 @@ class WorkerLoop:
                     self.send(ping, tenant.name)
                 tenant.pings = []
             self._memory.note(tenant)
-            span = monotonic_ns() - began
-            if span > _STALL_NS and (stall := span - (stopwatch.read() - cpu)) > _STALL_NS:
+            if monotonic_ns() > began + _STALL_NS:
+                stopwatch.read()
+            if (stall := stopwatch.off_cpu - off_cpu) > _STALL_NS:
                 alarms.forgive(stall)
 
     def send(self, frame: frames.Frame, tenant: str | None = None) -> int:
