@@ -254,6 +254,36 @@ def test_other_calls_of_next_are_left_alone(body):
     assert "tail" not in compact(mod(body))
 
 
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [
+        ("async ($, e, next) => e.a?.b ? 1 : next(e)", " (/*plan 1 a*/"),
+        (
+            "async ($, e, next) => { const { a, b: c } = e; return await next(e) }",
+            " (/*plan 1 a,b*/",
+        ),
+        ("async ($, e, next) => { await f(e.a); return next(e) }", "async (/*plan 1 a*/"),
+        (
+            "async ($, e, next) => { for await (const a of b); return next(e) }",
+            "async (/*plan 1 */",
+        ),
+        ("($, { a }, next) => next.signal", "(/*plan 0 a*/"),
+        ("($, { a, ...rest }) => 1", "(/*plan 0 ?*/"),
+        ("($, ...rest) => 1", "(/*plan 0 ?*/"),
+        ("($, e, next) => next({ ...e })", "(/*plan 1 ?*/"),
+        ("($, e, next) => next.to(e, 'core')", "(/*plan 0 ?*/"),
+        ("($, e) => e[name]", "(/*plan 0 ?*/"),
+        ("($, e) => e.hasOwnProperty('a')", "(/*plan 0 ?*/"),
+        ("($, e) => ({ e })", "(/*plan 0 ?*/"),
+        ("($, e) => { let all; return ({ a: all } = e) }", "(/*plan 0 ?*/"),
+    ],
+)
+def test_a_hook_is_planned_only_as_far_as_its_source_proves(hook, expected):
+    text = compact(mod(f"on('a.b', {hook})"))
+    assert expected in text
+    assert ("async" in text) == ("async" in expected)
+
+
 def test_dropping_await_keeps_the_lines_and_the_statement():
     text = "export const register = on => { on('a.b', async ($, e, n) => { return await\nn(e) }) }"
     assert "return (\nn.tail(e))" in prepare({"a.js": text}).files["a.js"]

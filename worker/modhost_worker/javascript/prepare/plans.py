@@ -39,10 +39,10 @@ def plan_hooks(flow: Flow, resolver: Resolver) -> None:
 
 
 def _waits(module: Module) -> dict[Node, list[Node]]:
-    """Whatever may await, by function. A loop or a `using` may, in ways that the tree hides."""
+    """Whatever may await, by function. A loop may, in a way that the tree hides."""
     found: dict[Node, list[Node]] = {}
     for node in module.nodes:
-        if node.kind in ("await_expression", "for_in_statement", "using_declaration"):
+        if node.kind in ("await_expression", "for_in_statement"):
             found.setdefault(node.function, []).append(node)
     return found
 
