@@ -266,3 +266,29 @@ async def test_a_tenants_matchers_are_bounded_and_their_room_comes_back(write):
         await two.load(write("empty.py", "def register(on): pass"))  # The worker has caught up.
         await three.load(mod, options={"list": "c"})
         assert await call(three, f"c-{7:015}") == {"deny": "listed"}
+
+
+async def test_calls_past_the_running_ones_wait_in_order_unless_given_up(write):
+    source = hook(
+        """
+        calls = [api.shop.wait({"n": n}) for n in range(10)]
+        calls.pop(7).close()
+        return {"result": await asyncio.gather(*calls)}
+        """,
+        "import asyncio",
+    )
+    started, running, most = [], 0, 0
+
+    async def wait(caller, e):
+        nonlocal running, most
+        started.append(e["n"])
+        most = max(most, running := running + 1)
+        await anyio.sleep(0.05)
+        running -= 1
+        return e["n"]
+
+    async with Host(store="sqlite://", limits=Limits(running_calls=3)) as host:
+        session = host.session("acme", provide={"shop.wait": wait})
+        await session.load(write("many.py", source), grants=Grants(calls=["shop"]))
+        assert await call(session) == {"result": [0, 1, 2, 3, 4, 5, 6, 8, 9]}
+    assert (sorted(started[:3]), sorted(started), most) == ([0, 1, 2], [*range(7), 8, 9], 3)

@@ -1,6 +1,5 @@
 """Serves one instance's `$` calls. Each is an event, whose bottom is the capability."""
 
-import math
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -16,12 +15,12 @@ from modhost._base.shares import Allowance
 from modhost._base.slices import copied, decoded
 from modhost._base.text import printable
 from modhost._calls.backlog import LARGE_BYTES, Backlog
+from modhost._calls.call_tasks import CallTasks
 from modhost._calls.checks import KEPT_VALUES, CallChecker, Checked, NoSuchMethod
 from modhost._calls.once import MadeOnce
 from modhost._calls.timers import Timers
 from modhost._capabilities.capability import Answerer, ApiCall, Capability, Context, Delay
 from modhost._capabilities.table import answerer_for, resolution
-from modhost._dispatch.dispatcher import above
 from modhost._dispatch.host_dispatch import Emit, Findings, Rejected, public
 from modhost._dispatch.mod_order import Hold
 from modhost._dispatch.tracer import EndCall, Tracer
@@ -29,7 +28,7 @@ from modhost_abi.events.calls import CALLS
 from modhost_abi.events.event import Event
 from modhost_abi.values import NOTHING, InvalidShape, Value, encode
 from modhost_abi.wire import frames, large
-from modhost_abi.wire.records import ABORTED, Ancestry, Outcome, Rejection
+from modhost_abi.wire.records import ABORTED, Outcome, Rejection
 
 FindAnswerer = Callable[[Capability, Context, ApiCall, Event], Answerer]
 
@@ -38,18 +37,16 @@ _TRACEBACK_BYTES = 4096  # What one takes of the mod's allowance for output.
 # What a pending call holds besides its arguments.
 _TIMER_BYTES = 512
 _TASK_BYTES = 4096
-_CANCELLED_PER_TURN = 16  # Thousands of tasks that end at once would hold up the loop.
 
 
 class _Pending:
-    __slots__ = ("demand", "end_span", "id", "name", "queues", "scope", "size")
+    __slots__ = ("demand", "end_span", "id", "name", "queues", "size")
 
     def __init__(self, request: frames.Request) -> None:
         self.id = request.id  # 0 if no answer is wanted.
         self.name = request.name
         self.size = 0
         self.queues = False
-        self.scope: anyio.CancelScope | None = None  # Of its task, if it needs one.
         self.demand: anyio.Event | None = None  # Set when a stream's reader wants more.
         self.end_span: EndCall | None = None
 
@@ -64,6 +61,7 @@ class Calls:
         "_once",
         "_pending",
         "_replaced",
+        "_tasks",
         "_timers",
         "_tracer",
         "_unanswered",
@@ -89,6 +87,7 @@ class Calls:
             "one mod's half of Limits.tenant_pending_bytes", half, context.share.pending
         )
         self._pending: dict[int, _Pending] = {}
+        self._tasks: CallTasks | None = None
         self._timers: Timers | None = None
         self._unanswered = 0  # Counts down, to give keys to the calls that want no answer.
         self._replaced = False
@@ -126,8 +125,9 @@ class Calls:
             self._timers = self._timers or Timers(tasks)
             self._timers.add(key, work, partial(self._finish, key, NOTHING))
         else:
-            pending.scope = anyio.CancelScope()
-            tasks.spawn(self._work, key, pending, request.ancestry.depth + 1, work)
+            if self._tasks is None:
+                self._tasks = CallTasks(tasks, self._context.limits.running_calls, self._finish)
+            self._tasks.add(key, request.ancestry, work)
 
     def pull(self, id: int) -> None:
         if (pending := self._pending.get(id)) and pending.demand:
@@ -136,20 +136,18 @@ class Calls:
     def cancel(self, id: int) -> None:
         if pending := self._pending.pop(id, None):
             self._end(pending, rejected=False)
-            if pending.scope is not None:
-                pending.scope.cancel()
-            elif self._timers is not None:
-                self._timers.cancel(id)
+            for waits in (self._tasks, self._timers):
+                if waits is not None:
+                    waits.cancel(id)
 
     def close(self) -> None:
         pending, self._pending = self._pending, {}
         for each in pending.values():
             self._end(each, rejected=False)
-        if self._timers is not None:
-            self._timers.clear()
-        scopes = [each.scope for each in pending.values() if each.scope is not None]
-        if _cancel_some(scopes):
-            self._context.callbacks.tasks.spawn(_cancel_the_rest, scopes)
+        for waits in (self._tasks, self._timers):
+            if waits is not None:
+                waits.clear()
+        self._tasks = None  # It refers back to this.
         self._context.held.take(-self._context.held.used)
 
     def stop_intervals(self) -> None:
@@ -217,25 +215,6 @@ class Calls:
         self._allowance.take(size - pending.size)
         pending.size = size
 
-    async def _work(
-        self, key: int, pending: _Pending, depth: int, work: Awaitable[Value | None]
-    ) -> None:
-        above.set(Ancestry(depth=depth))
-        assert pending.scope is not None
-        outcome: Outcome
-        with pending.scope:
-            try:
-                outcome = await work or NOTHING
-            except BaseException as error:
-                if isinstance(error, Exception) and self._pending.get(key) is not pending:
-                    return  # It failed after it had been given up.
-                # A provider's own KeyboardInterrupt or CancelledError ends only its call.
-                if anyio.current_effective_deadline() == -math.inf or _is_closing(error):
-                    raise
-                outcome = self._rejection(pending.name, error)
-            if self._pending.get(key) is pending:
-                self._finish(key, outcome)
-
     async def _raise(self, id: int, checked: Checked) -> Value | None:
         context, (call, event, capability, e) = self._context, checked
         if event.name == "tool.call":
@@ -259,8 +238,12 @@ class Calls:
             instance.send(frames.Feed(instance.number, id, chunk))
         await demand.wait()
 
-    def _finish(self, key: int, outcome: Outcome) -> None:
-        self._settle(self._pending.pop(key), outcome)
+    def _finish(self, key: int, outcome: Value | BaseException) -> None:
+        pending = self._pending.pop(key)
+        self._settle(
+            pending,
+            outcome if isinstance(outcome, Value) else self._rejection(pending.name, outcome),
+        )
 
     def _end(self, pending: _Pending, *, rejected: bool) -> None:
         self._hold(pending, 0)
@@ -316,27 +299,9 @@ class Calls:
             log.error("call failed", **where, error=printable(reporter.hide(text)))
 
 
-def _cancel_some(scopes: list[anyio.CancelScope]) -> bool:
-    """Returns whether any are left. The newest go first, so none that waits in line gets to run."""
-    for _ in range(min(len(scopes), _CANCELLED_PER_TURN)):
-        scopes.pop().cancel()
-    return bool(scopes)
-
-
-async def _cancel_the_rest(scopes: list[anyio.CancelScope]) -> None:
-    while _cancel_some(scopes):
-        await anyio.lowlevel.checkpoint()
-
-
 def _has_text(e: object) -> bool:
     """Whether a large value in it is still JSON text, which no matcher can be tested on."""
     return isinstance(e, dict) and orjson.Fragment in map(type, e.values())
-
-
-def _is_closing(error: BaseException) -> bool:
-    """Whether this coroutine itself is being closed. A provider's GeneratorExit has its frames."""
-    stack = error.__traceback__
-    return type(error) is GeneratorExit and (stack is None or stack.tb_next is None)
 
 
 async def _bottom(

@@ -18,7 +18,7 @@ _HEAD_START_NS = 2 * SLICE_NS  # The most that a tenant gains by having been qui
 _FRESH_NS_PER_SLOW_SLICE = 4 * SLICE_NS
 _FRAMES_PER_CREDIT = 64
 _BYTES_PER_FRAME = 16 << 10  # A larger one counts as several.
-_FRAMES_PER_REQUEST = 3  # The supervisor may have to start a task for it.
+_FRAMES_PER_REQUEST = 6  # The supervisor may have to start a task for it.
 _CREDITS = 3
 
 
