@@ -1,5 +1,6 @@
 """`python -m benchmarks.conversations`: what a session for each conversation costs."""
 
+import gc
 import importlib.util
 import itertools
 import os
@@ -210,7 +211,8 @@ async def _many_open(bench: Bench) -> Finding:
                 tally = await session.dispatch("command.run", {"command": "tally", "args": ""})
                 work.expect(tally, {"text": "1 in all: Bash 1"})
         del sessions
-        await anyio.sleep(bench.seconds * 25)
+        await anyio.sleep(0 if bench.quick else 1.5 * host.limits.idle_ms / 1000)
+        gc.collect()  # Until then, Python's free lists keep its arenas from the system.
         left = _held_bytes(host)
     beside = f"{count:,} opened in {duration(seconds)}; {megabytes(left)} once all are closed"
     data = {"conversations": count, "peak_bytes": peak, "left_bytes": left, "seconds": seconds}

@@ -9,7 +9,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 _SHOWN_BY_DEFAULT = frozenset({"warning", "error", "exception", "critical"})
@@ -20,9 +20,17 @@ class _Log:
         # Nobody can have configured structlog without importing it.
         structlog = sys.modules.get("structlog")
         if structlog and hasattr(structlog, "is_configured") and structlog.is_configured():
+            if level == "info" and structlog.get_config()["wrapper_class"] in _above_info():
+                return _drop  # Every load logs, and a logger is slow to make.
             write: Callable[..., Any] = getattr(structlog.get_logger("modhost"), level)
             return write
         return partial(_print, level) if level in _SHOWN_BY_DEFAULT else _drop
+
+
+@cache
+def _above_info() -> set[type]:
+    make = sys.modules["structlog"].make_filtering_bound_logger
+    return {make(level) for level in (30, 40, 50)}  # `logging.WARNING` and up.
 
 
 def _drop(event: str = "", /, **fields: object) -> None:

@@ -25,6 +25,7 @@ from modhost._dispatch.gateway import Into, refusal_without
 from modhost._instances.instance import Instance
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.blame import SupervisedWorker
+from modhost._lifecycle.entrance import Entrance
 from modhost._lifecycle.integration import Integration
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.loading import InstanceLoader
@@ -38,21 +39,6 @@ from modhost_abi.wire.records import USER, Failure
 OnStatus = Callable[["SessionState", LoadedMod, str, float | None], None]
 
 _DISPATCHES_PER_TURN = 256  # Unmatched ones never wait, and must not keep the loop to themselves.
-
-
-class Entrance:
-    """Whether a host takes dispatches, and from where. All its sessions share one."""
-
-    __slots__ = ("check_cancelled", "draining", "pid", "thread", "unmatched")
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.thread = threading.get_ident()
-        self.draining = False
-        self.unmatched = 0
-        # anyio's own function would look up the backend each time.
-        backend = anyio.lowlevel.current_token().backend_class
-        self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled
 
 
 class Updater(Protocol):

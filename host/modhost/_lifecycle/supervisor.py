@@ -9,8 +9,9 @@ import anyio.lowlevel
 from modhost._base.errors import StartError
 from modhost._base.shares import Pools, Share
 from modhost._lifecycle.blame import SupervisedWorker
+from modhost._lifecycle.entrance import Entrance
 from modhost._lifecycle.parts import REAL, Services, SessionSettings, Substitutes
-from modhost._lifecycle.session import Entrance, OnStatus, SessionState
+from modhost._lifecycle.session import OnStatus, SessionState
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.launcher import Launcher
 
