@@ -142,7 +142,11 @@ class FileCalls(NoticedCalls):
                 return await self._raise_for_test(request.id, EVENTS[name], argument)
             if verb == "settle" or not file.settling.is_quiet:
                 await file.settling.settle()
-            return encode(file.screen.epoch)
+            epoch = encode(file.screen.epoch)
+            if verb != "redraw":
+                return epoch
+            tree = await self._raise_for_test(request.id, EVENTS["ui.render"], argument)
+            return Value(b"[%b,%b]" % (epoch, tree))
         return NOTHING
 
     async def _raise_for_test(self, id: int, event: Event, e: Value) -> Value:

@@ -1,6 +1,6 @@
 """Runs each test file, and each test in it, in turn."""
 
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import anyio
 
@@ -30,9 +30,10 @@ TEST_LIMITS = Limits(
     message_bytes=32 << 20,
     source_bytes=64 << 20,
 )
-# Making sure that nothing is left to run is slow across two processes, and is not the test's doing.
-# That time is added to its timeout, up to this many times over.
+# Carrying events between two processes, and making sure that nothing is left to run, is not the
+# test's doing. That time is added to its timeout, up to this many times over.
 _MOST_FORGIVEN = 3
+_LEAST_FORGIVEN_SECONDS = 0.001  # Looking at the clock takes time too.
 _GRACE_SECONDS = 1  # For a test that is out of time to end. After that its sandbox is replaced.
 
 
@@ -118,10 +119,15 @@ class _FileRun:
 
 
 async def _in_time(session: TestSession, index: int, timeout_ms: float) -> Outcome | None:
+    cpu = thread_time()
+
+    def spent() -> float:
+        return session.settling.seconds + thread_time() - cpu
+
     async def keep_time() -> None:
         seconds, forgiven = timeout_ms / 1000, 0.0
         await anyio.sleep(seconds)
-        while (more := min(session.settling.seconds, _MOST_FORGIVEN * seconds) - forgiven) > 0:
+        while (more := min(spent(), _MOST_FORGIVEN * seconds) - forgiven) > _LEAST_FORGIVEN_SECONDS:
             forgiven += more
             await anyio.sleep(more)
         session.overdue.set()

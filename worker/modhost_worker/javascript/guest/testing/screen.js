@@ -25,13 +25,20 @@ class Drawing {
   /** The tree, drawn again if it has gone stale or `props` are given. */
   async tree(props) {
     if (!this.isLive) throw new Error(`the ${this.e.component} drawing was unmounted`);
-    const epoch = await this.#trial.epoch();
     if (props) this.e = { ...this.e, props };
-    if (props || epoch !== this.#epoch) {
+    else {
+      const epoch = await this.#trial.epoch();
+      if (epoch === this.#epoch) return this.#latest;
       this.#epoch = epoch;
-      this.#latest = this.#trial.raise("ui.render", this.e);
     }
+    this.#latest = props ? this.#redraw() : this.#trial.raise("ui.render", this.e);
     return this.#latest;
+  }
+
+  async #redraw() {
+    const [epoch, tree] = await this.#trial.redraw(this.e);
+    this.#epoch = epoch;
+    return tree;
   }
 
   isAt({ surface, component, requestId }) {

@@ -68,6 +68,12 @@ export class Trial {
     return this.request("epoch", null);
   }
 
+  /** `epoch` and then a `ui.render`, in one trip to the host. */
+  redraw(e) {
+    this.begin();
+    return this.request("redraw", e);
+  }
+
   end() {
     this.#isOver = true;
   }
