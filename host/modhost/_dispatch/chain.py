@@ -244,4 +244,4 @@ def _parts(
         why = f"{origin.name} made this call from beneath one of the hook's own"
         yield RefusingHooks(hearer.with_only(absent), Failure(member.name, "reentry", why))
     if hearer.selection.hooks & ~absent:
-        yield hearer.with_only(~absent)
+        yield hearer.with_only(~absent) if absent else hearer
