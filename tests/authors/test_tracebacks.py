@@ -43,7 +43,8 @@ export function register(on) {
 }
 """
 PARSER = (
-    "// A library.\n\nexport function parse(text: string) {\n  throw new TypeError('inner')\n}\n"
+    f"globalThis.wide = '{'é→😀' * 20}'\n"
+    "\nexport function parse(text: string) {\n  throw new TypeError('inner')\n}\n"
 )
 
 
@@ -64,7 +65,9 @@ def test_a_python_failure_has_its_frames_and_its_cause(modkit, write_mod, tmp_pa
     assert "JSONDecodeError" not in for_model and "lib.py" not in for_model
 
 
-@pytest.mark.parametrize("flags", [None, ["--sourcemap"], ["--sourcemap=inline", "--minify"]])
+@pytest.mark.parametrize(
+    "flags", [None, ["--sourcemap"], ["--sourcemap=inline", "--minify", "--charset=utf8"]]
+)
 def test_a_script_failure_names_the_authors_lines(modkit, write_mod, flags):
     folder = write_mod("m.ts", SCRIPT, {"hooks/lib.ts": PARSER})
     if flags:

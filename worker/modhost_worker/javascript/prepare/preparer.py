@@ -35,8 +35,12 @@ class Preparer:
         scan = Scan(problems=loader.problems)
         if not source.test and source.entry in modules:
             _scan(scan, modules, source.entry)
-        scripts = [path for path in modules if path in source.files]
-        maps = {path: found for path in scripts if (found := origins(path, source.files))}
+        scripts = [module for path, module in modules.items() if path in source.files]
+        maps = {
+            module.file.path: found
+            for module in scripts
+            if (found := origins(module.file, module.edits, source.files))
+        }
         relocate([*scan.hooks, *scan.problems], maps)
         _tidy(scan := source.declared.over(scan))
         return Prepared(

@@ -3,13 +3,16 @@
 import base64
 import posixpath
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import accumulate
 from urllib.parse import unquote
 
 import msgspec
 
 from modhost_abi.wire.scan import Problem, ScannedHook
+from modhost_worker.javascript.prepare.syntax import Edit, File
 
 _COMMENT = re.compile(rb"^//[#@] sourceMappingURL=(\S+)\s*\Z", re.MULTILINE)
 _DIGITS = {
@@ -27,9 +30,10 @@ class _Map(msgspec.Struct, rename="camel"):
     source_root: str | None = None
 
 
-def origins(path: str, files: Mapping[str, bytes]) -> str | None:
+def origins(file: File, edits: list[Edit], files: Mapping[str, bytes]) -> str | None:
     """JSON for the guest: `sources`, and for each of the file's `lines` a flat list of column,
     source and line. None if there is no usable map, which leaves tracebacks to name the bundle."""
+    path = file.path
     if not (comment := _COMMENT.search(files[path])):
         return None
     url, folder = comment[1].decode(errors="replace"), posixpath.dirname(path)
@@ -43,6 +47,8 @@ def origins(path: str, files: Mapping[str, bytes]) -> str | None:
         lines = list(_lines(found.mappings))
     except (LookupError, ValueError, RecursionError, msgspec.DecodeError):
         return None
+    if file.code == files[path]:
+        _move_columns(lines, file.code, edits)
     root = posixpath.join(folder, found.source_root or "")[:200]
     sources = [posixpath.normpath(posixpath.join(root, each or "?")) for each in found.sources]
     return msgspec.json.encode({"sources": sources, "lines": lines}).decode()
@@ -56,6 +62,23 @@ def relocate(findings: Iterable[ScannedHook | Problem], maps: Mapping[str, str])
             with suppress(IndexError, ValueError):  # The map leaves this line out.
                 _, source, line = found["lines"][finding.line - 1][:3]
                 finding.file, finding.line = found["sources"][source][:200], line
+
+
+def _move_columns(lines: list[list[int]], code: bytes, edits: list[Edit]) -> None:
+    """A map counts UTF-16 units of the text as written, and QuickJS bytes of the edited one."""
+    edits = sorted(edits)
+    ends = [edit.end for edit in edits]
+    growth = [0, *accumulate(len(text) - (end - start) for start, end, text in edits)]
+    start = 0
+    for places, line in zip(lines, code.split(b"\n"), strict=False):
+        units, unit, at = line.decode().encode("utf-16-le"), 0, start
+        before = start + growth[bisect_left(ends, start)]
+        for index in range(0, len(places), 3):
+            if places[index] > unit:
+                passed, unit = units[2 * unit : 2 * places[index]], places[index]
+                at += len(passed.decode("utf-16-le", "replace").encode())
+            places[index] = at + growth[bisect_right(ends, at)] - before
+        start += len(line) + 1
 
 
 def _lines(mappings: str) -> Iterator[list[int]]:
