@@ -44,10 +44,9 @@ def _balanced(levels: int, plain: bytes = rb'[^"\[\]{}]*+') -> bytes:
 _MEMBER = _balanced(_BATCH_LEVELS, rb'[^"\[\]{},]*+') + rb"(?=[,\]}])"
 _members = re.compile(rb"%b(?:,%b)*" % (_MEMBER, _MEMBER)).match
 _scalar = re.compile(rb"[-+.\w]{1,400}").match
-# These two match the empty text, and so never fail.
-_characters: Any = re.compile(
-    rb'[^"\\]*+(?>(?:\\(?:[^u]|u[dD][89abAB]..\\u....|u(?![dD][89abAB])....)[^"\\]*+)*)'
-).match
+_high_surrogate = re.compile(rb"\\u[dD][89abAB]").match
+_ESCAPE_BYTES = 6
+# It matches the empty text, and so never fails.
 _space: Any = re.compile(rb"[ \t\r\n]*").match
 
 
@@ -110,16 +109,30 @@ def _json_string(text: bytes, position: int, role: int) -> _Pieces:
     position = _past(b'"', text, position)
     while True:
         end = _character_start(text, min(len(text), position + PART_BYTES))
-        if text.find(b"\\", position, end) >= 0:
-            end = _characters(text, position, end).end()
-        elif (quote := text.find(b'"', position, end)) >= 0:
+        quote = text.find(b'"', position, end)
+        if quote >= 0 and not text.startswith(b"\\", quote - 1):
             end = quote
+        else:
+            end = position + _whole_characters(text[position:end])
         yield role, b'"%b"' % text[position:end]
         if text.startswith(b'"', end):
             return end + 1
         if end <= position:
             raise _malformed(position)
         position = end
+
+
+def _whole_characters(piece: bytes) -> int:
+    """Where a string ends in this piece of it, or else the last place between two escapes."""
+    if b"\\" not in piece:
+        return len(piece)
+    piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    if (end := piece.find(b'"')) >= 0:
+        return end
+    if (end := piece.rfind(b"\\", -_ESCAPE_BYTES)) < 0:
+        return len(piece)
+    before = max(0, end - _ESCAPE_BYTES)
+    return before if _high_surrogate(piece, before) else end
 
 
 def _past_space(text: bytes, position: int) -> int:
