@@ -78,6 +78,8 @@ def test_the_other_commands_write_their_reports(tmp_path):
     assert versions["traced"]["times"] > 0
     wide = report(tmp_path, "wide", "benchmarks.wide", "--match", "passing python hooks")
     assert [point["size"] for point in wide["points"]] == [1, 25]
+    proxied = report(tmp_path, "wide", "benchmarks.wide", "--match", "MCP server with")
+    assert all(point["median"] > 0 for point in proxied["points"])
 
 
 @pytest.mark.parametrize(("command", "denied"), [("ls", 0), ("rm", 1)])
