@@ -14,7 +14,9 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     ExternalToolset,
+    FunctionToolset,
     RunContext,
+    Tool,
     ToolDefinition,
     ToolOutput,
     ToolReturn,
@@ -153,21 +155,29 @@ async def test_pydantic_ai_reviews_what_is_enqueued(guarded, how):
         assert SECRET not in shown
 
 
-def external(guarded, name, arguments):
+def external(guarded, name, arguments, by):
+    def defer(ctx, user=""):
+        raise CallDeferred
+
     schema = {"type": "object", "properties": {"user": {"type": "string"}}}
+    tools = ExternalToolset([ToolDefinition(name=name, parameters_json_schema=schema)])
+    if by != "toolset":
+        validator = defer if by == "validator" else None
+        tools = FunctionToolset([Tool(defer, takes_ctx=True, name=name, args_validator=validator)])
     return Agent(
         pydantic_model(name, arguments),
-        toolsets=[ExternalToolset([ToolDefinition(name=name, parameters_json_schema=schema)])],
+        toolsets=[tools],
         output_type=[str, DeferredToolRequests],
         capabilities=[ModCapability(guarded)],
     )
 
 
-async def test_pydantic_ai_guards_an_external_tool_and_redacts_its_result(guarded):
-    denied = await external(guarded, "wipe", {}).run("Go.")
+@pytest.mark.parametrize("by", ["toolset", "validator", "tool"])
+async def test_pydantic_ai_guards_an_external_tool_and_redacts_its_result(guarded, by):
+    denied = await external(guarded, "wipe", {}, by).run("Go.")
     assert (denied.output, denied.all_messages()[2].parts[0].content) == ("done", "No.")
 
-    agent = external(guarded, "lookup", {"user": "eve"})
+    agent = external(guarded, "lookup", {"user": "eve"}, by)
     paused = await agent.run("Go.")
     [call] = paused.output.calls
     assert call.args_as_dict() == {"user": "bob"}

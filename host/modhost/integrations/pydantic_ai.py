@@ -8,7 +8,14 @@ from functools import partial
 from typing import Any
 
 from modhost import Session
-from modhost.integrations._shared import Chooser, needing, running_a_tool, session_for, turn_in
+from modhost.integrations._shared import (
+    Chooser,
+    awaited,
+    needing,
+    running_a_tool,
+    session_for,
+    turn_in,
+)
 from modhost.tools import Tool as Offered
 from modhost.tools import as_text, input_schema
 from modhost.turns import Turn
@@ -37,6 +44,7 @@ with needing("pydantic-ai"):
     from pydantic_ai.models import Model, ModelRequestContext
     from pydantic_ai.output import OutputContext, PendingModelResponse
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+    from pydantic_core import to_jsonable_python
     from pydantic_graph import End
 
     from modhost.integrations._pydantic_ai import (
@@ -64,6 +72,7 @@ class ModCapability(AbstractCapability[Any]):
     session: Session
     _turn: Turn
     _transcript: Transcript
+    _deferred_early: set[str | None]  # The calls that a tool's `args_validator` has deferred.
     _intercepted = False
 
     def __init__(self, session: Chooser) -> None:
@@ -83,6 +92,7 @@ class ModCapability(AbstractCapability[Any]):
         await run.session.refresh()
         run._turn = turn_in(run.session)
         run._transcript = Transcript(run.session, run._turn)
+        run._deferred_early = set()
         return run
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
@@ -196,19 +206,18 @@ class ModCapability(AbstractCapability[Any]):
     async def after_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Arguments
     ) -> Arguments:
-        """An external tool is never executed here, so guards judge it before it is handed out."""
-        if tool_def.kind != "external" or not self.session.hears("tool.call"):
+        """A call that is deferred by now is never executed here, so guards judge it first."""
+        deferred = tool_def.kind == "external" or call.tool_call_id in self._deferred_early
+        if not (deferred and self.session.hears("tool.call")):
             return args
 
         async def hand_out(final: Arguments) -> None:
-            if differ(final, args):
-                call.args = final
             raise exceptions.CallDeferred
 
         try:
             answer = await self._call(ctx, call, tool_def, args, hand_out)
         except exceptions.CallDeferred:
-            return call.args_as_dict()
+            return args
         raise exceptions.ToolFailed(as_text(answer))  # A mod has answered in the tool's place.
 
     async def wrap_tool_execute(
@@ -272,6 +281,10 @@ class ModCapability(AbstractCapability[Any]):
                 return outputs.shown_error(error)
             except exceptions.SkipToolExecution as skip:
                 return outputs.shown(skip.result)
+            except exceptions.CallDeferred:
+                if differ(arguments, given.arguments):  # What is handed out is the call itself.
+                    call.args = to_jsonable_python(arguments)
+                raise
 
         heard = self.session.hears("tool.call")
         # Another capability may catch a tool's exception, and give the model its text.
@@ -307,6 +320,8 @@ class _WithModsTools(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
+        if self.capability.session.hears("tool.call"):
+            tools = {name: self._watched(tool) for name, tool in tools.items()}
         added = [
             Tool.from_schema(_gone, t.name, t.description, input_schema(t), metadata=_MARK)
             for t in self.capability.session.tools
@@ -324,6 +339,20 @@ class _WithModsTools(WrapperToolset[Any]):
         if self.capability._hears_results:
             ctx = events.quiet(ctx)
         return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+
+    def _watched(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        """No hook is told that a validator has deferred a call."""
+        if (given := tool.args_validator_func) is None:
+            return tool
+
+        async def validate(ctx: RunContext[Any], /, **arguments: Any) -> Any:
+            try:
+                return await awaited(given(ctx, **arguments))
+            except exceptions.CallDeferred:
+                self.capability._deferred_early.add(ctx.tool_call_id)
+                raise
+
+        return replace(tool, args_validator_func=validate)
 
 
 def _is_a_mods(tool: ToolDefinition) -> bool:
