@@ -31,6 +31,12 @@ def _text(kilobytes: float) -> str:
     return (page * (size // len(page) + 1))[-size:]
 
 
+def _note(kilobytes: float) -> str:
+    """With numbers, none of them a phone's."""
+    line = "line 1234: the user said value = 42, and moved on to /usr/lib/x →\n"
+    return line * max(1, int(kilobytes * 1_000) // len(line))
+
+
 def _query(columns: float) -> str:
     return f"select {', '.join(f'a{n} + 1' for n in range(int(columns)))} from t where b > 2"
 
@@ -41,7 +47,7 @@ _MODS: dict[str, tuple[str, str, tuple[float, ...], Callable[[float], Json]]] = 
     "policy": ("PyYAML", "call", (1,), lambda _: {"tool": "Bash", "command": "ls"}),
     "notes": ("jinja2", "paths", (2, 2_000), lambda n: {"tool": "Write", "paths": ["a"] * int(n)}),
     "schema": ("jsonschema", "call", (1,), lambda _: {"tool": "Pay", "amount": 5}),
-    "phones": ("phonenumbers", "KB", (0.1, 10), lambda n: {"tool": "Send", "text": _text(n)}),
+    "phones": ("phonenumbers", "KB", (0.1, 10), lambda n: {"tool": "Send", "text": _note(n)}),
     "hours-py": ("zoneinfo", "call", (1,), lambda _: {"tool": "Deploy"}),
     "hours-ts": ("Intl time zones", "call", (1,), lambda _: {"tool": "Deploy"}),
     "scrubber": ("a JavaScript redactor", "KB", (1, 100, 1_000), lambda _: {"tool": "Read"}),

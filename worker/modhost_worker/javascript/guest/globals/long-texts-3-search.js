@@ -10,6 +10,7 @@
   const LONG = 512; // Looking up a plan, or looking for a pattern's literals.
   const READING = 4000; // Reading a pattern.
   const BUILDING = 10_000; // Making an automaton.
+  const INDEXED = 10_000; // In a shorter text, an automaton is quicker than looking for literals.
   const MOST_CREDIT = 1000;
   const SHORT_SEARCHES = 50; // One in this many looks up its plan, in case its pattern lives on.
   const MOST_PLANS = 1000;
@@ -46,7 +47,7 @@
       regex: defineProperty(regex, "exec", { value: exec }),
       isGlobal: regex.global,
       isDense,
-      searched: 0, // Characters, by the engine.
+      searched: 0, // What it has cost so far, in characters.
       credit: 0,
       // These are undefined until the engine has cost as much as finding them out does.
       required: undefined,
@@ -89,7 +90,10 @@
   function searchWhole(plan, text) {
     const address = kernels.addressOf(text);
     const isKnown = missed?.address === address;
-    if (isKnown && plan.required && !mayMeet((missed.trigrams ??= kernels.trigrams(text)), plan.required)) return null;
+    if (isKnown && plan.required && !mayMeet((missed.trigrams ??= kernels.trigrams(text)), plan.required)) {
+      plan.searched += LONG;
+      if (plan.searched < BUILDING || text.length >= INDEXED) return null;
+    }
     const found = search(plan, text, 0);
     if (!found && !isKnown) {
       // It is let go when the step's jobs run, so that an idle mod keeps no result alive.
@@ -151,8 +155,8 @@
       if (plan === undefined && (text.length >= LONG || ++shortSearches % SHORT_SEARCHES === 0)) plan = planOf(this);
       if (!plan) return exec.call(this, text);
       text = flat(text);
-      // A mod that goes line by line spends its time on this test.
-      if (plan.automaton && text.length < LONG && this.lastIndex === 0 && scan(text, plan.automaton, 0) < 0) return null;
+      // A mod that goes line by line, or gets short results, spends its time on this test.
+      if (plan.automaton && text.length < INDEXED && this.lastIndex === 0 && scan(text, plan.automaton, 0) < 0) return null;
       return searchByPlan(this, plan, text);
     },
     compile(source, flags) {
