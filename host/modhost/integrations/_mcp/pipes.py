@@ -21,7 +21,7 @@ class Peer:
         self._ignored = (BrokenPipeError,) if may_close else ()
         self._reading = reading
         self._writing = writing
-        self._turn = anyio.Lock()
+        self._turn = anyio.Lock(fast_acquire=True)
         self._unsent = memoryview(b"")
 
     async def lines(self) -> AsyncIterator[bytes]:
@@ -52,8 +52,9 @@ class Peer:
                 await self._flush()
 
     async def _flush(self) -> None:
+        """A descriptor that is ready takes `PIPE_BUF` bytes without blocking."""
         while self._unsent:
-            with suppress(PermissionError):
+            if not select.select([], [self._writing], [], 0)[1]:
                 await anyio.wait_writable(self._writing)
             written = os.write(self._writing, self._unsent[: select.PIPE_BUF])
             self._unsent = self._unsent[written:]
