@@ -1,13 +1,15 @@
 """An open session ends up as a new one would, and nothing but a saved change alters it."""
 
 import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 
 import anyio
 import pytest
 
-from modhost import Grants, Host, Limits, LoadError
+from modhost import Grants, Host, Limits, LoadError, blocking
 from modhost._api.host import supervisor_of
 from modhost.chaos import fault_worker_inside
 from support.installing import eventually, install, run, tagger, zipped
@@ -281,3 +283,17 @@ async def test_uploads_that_kill_the_worker_stop_uploads_and_not_the_active_vers
                 await fault_worker_inside(await eventually(starting))
         await upload("three times")
         assert await run(host.session("acme")) == "a"
+
+
+async def test_a_host_whose_loop_stood_still_first_looks_for_changes(tmp_path):
+    def install_elsewhere():
+        with blocking.Host(store=tmp_path / "store.db") as other:
+            guard = b'def register(on): on("tool.call", lambda api, e, next: {"deny": "No."})'
+            other.tenant("acme").install(guard, filename="guard.py", id="guard")
+        time.sleep(2)
+
+    async with Host(store=tmp_path / "store.db") as host, host.session("acme") as session:
+        assert await session.call_tool("Bash", {}, lambda _: "ran") == {"result": "ran"}
+        with ThreadPoolExecutor() as thread:
+            thread.submit(install_elsewhere).result()
+        assert await session.call_tool("Bash", {}, lambda _: "ran") == {"deny": "No."}

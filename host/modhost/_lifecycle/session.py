@@ -5,6 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from inspect import isawaitable
+from time import monotonic
 from types import CoroutineType
 from typing import Any, Protocol
 
@@ -132,8 +133,9 @@ class SessionState:
         tenant.dispatches += 1
         try:
             await entrance.check_cancelled()
-            if self.is_behind and (failure := await self.update(name == "session.end")):
-                if name != "session.end":
+            if self.is_behind or monotonic() > entrance.fresh_until:
+                failure = await self.update(name == "session.end")
+                if failure and name != "session.end":
                     return refusal_without(gateway.event_to_raise(name, into is not None), failure)
             whole = completed(gateway.facts, name, fields)
             if self._reviving is not None or not self._process.alive:
@@ -186,7 +188,7 @@ class SessionState:
         """False only if no hook, and no core of the session's, can run for this event."""
         if self.closed or self.is_behind or self._reviving is not None or not self._process.alive:
             return True
-        return self._gateway.hears(name, fields)
+        return monotonic() > self._entrance.fresh_until or self._gateway.hears(name, fields)
 
     async def catch_up(self) -> None:
         """Return once the worker has run all that this tenant has sent it so far."""
@@ -197,6 +199,7 @@ class SessionState:
     async def update(self, is_ending: bool = False) -> Failure | None:
         """Take on the standing mods as they are now. Returns why one is missing, if one is."""
         failure = None
+        await self._entrance.wait_for_news()
         if self.is_behind and self.updater is not None:
             # A `session.start` may wait for a person, or for the provider that is dispatching.
             limits, hurried = self.services.limits, is_ending or above.get().depth

@@ -1,8 +1,10 @@
 """One host's tenants, and how it hears of what other hosts change."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
+from time import monotonic
 
 import anyio
 
@@ -19,8 +21,8 @@ from modhost._tenants.sealing import Sealer
 from modhost._tenants.setups import HostMod, Setup, SetupMaker
 
 _POLL_SECONDS = 0.5
-# With the pause before a poll, this is under the two seconds that a change may take.
-_OVERDUE_SECONDS = 1.25
+_PROMISED_SECONDS = 2  # That a change may take to reach another host.
+_OVERDUE_SECONDS = 1.25  # With the pause before a poll, it is under that.
 _QUEUE = "\0changes"  # No tenant's, so that a look for changes waits behind no other work.
 _SWEEP_SECONDS = 60
 # Tenants with no open session are remembered, since their next conversation is likely soon.
@@ -129,14 +131,21 @@ class Registry:
                 self.supervisor.services.tasks.spawn(changed_mods.update_newest)
 
     async def _keep_polling(self) -> None:
-        while True:
-            await anyio.sleep(_POLL_SECONDS)
-            async with anyio.create_task_group() as group:
+        entrance, began = self.supervisor.entrance, monotonic()
+        try:
+            while True:
                 if self._refuses_when_cut_off:
-                    group.start_soon(self._distrust_when_overdue)
-                await self._poll_until_answered()
-                group.cancel_scope.cancel()
-            self._is_cut_off = False
+                    entrance.fresh_until = began + _PROMISED_SECONDS
+                await anyio.sleep(max(0, began + _POLL_SECONDS - monotonic()))
+                began = monotonic()
+                async with anyio.create_task_group() as group:
+                    if self._refuses_when_cut_off:
+                        group.start_soon(self._distrust_when_overdue)
+                    await self._poll_until_answered()
+                    group.cancel_scope.cancel()
+                self._is_cut_off = False
+        finally:
+            entrance.fresh_until = math.inf
 
     async def _poll_until_answered(self) -> None:
         for attempt in count():
@@ -153,7 +162,7 @@ class Registry:
         """Any tenant may have gained a guard meanwhile. So each has to read its document before
         its sessions go on, and they refuse if it cannot."""
         await anyio.sleep(_OVERDUE_SECONDS)
-        self._is_cut_off = True
+        self._is_cut_off, self.supervisor.entrance.fresh_until = True, math.inf
         while True:
             for mods in self._known.values():
                 if mods.is_current or not mods.has_document:
