@@ -34,7 +34,7 @@ class Limits:
     calls_per_hook: int = 10_000  # `$` and `next` calls in one hook run, refused ones too.
     calls_per_second: int = 50_000  # `$` calls of one tenant.
     pending_calls: int = 10_000  # Unanswered `$` calls of one mod.
-    running_calls: int = 256  # Those of them for one dispatch that run at once; the rest wait.
+    running_calls: int = 256  # Of those, one dispatch's that run at once, timers aside.
     tenant_pending_bytes: int = 64 * _MIB  # One tenant's unanswered calls; half for any one mod.
     queued_dispatches: int = 10_000  # Dispatches in flight for one tenant.
     dispatch_depth: int = 8  # Dispatches raised from inside dispatches.

@@ -292,3 +292,20 @@ async def test_calls_past_the_running_ones_wait_in_order_unless_given_up(write):
         await session.load(write("many.py", source), grants=Grants(calls=["shop"]))
         assert await call(session) == {"result": [0, 1, 2, 3, 4, 5, 6, 8, 9]}
     assert (sorted(started[:3]), sorted(started), most) == ([0, 1, 2], [*range(7), 8, 9], 3)
+
+
+async def test_timers_that_a_hook_hears_hold_up_no_call(write):
+    source = hook(
+        """
+        for _ in range(5):
+            api.clock.after(3_600_000, print)
+        await api.clock.sleep(1)
+        return {"result": await api.store.increment("n")}
+        """
+    )
+    audit = 'def register(on): on("clock.*", lambda api, e, next: next(e))'
+    async with Host(store="sqlite://", limits=Limits(running_calls=3)) as host:
+        session = host.session("acme")
+        await session.load(write("audit.py", audit), tier="prepend")
+        await session.load(write("timers.py", source))
+        assert await call(session) == {"result": 1}

@@ -2,6 +2,7 @@
 
 A task is some thirty objects, which the embedder's garbage collector stops the loop to look at.
 So the calls that one dispatch makes have only so many at a time, and the rest wait in order.
+Timers are left out of that: they would ring late, and hold up every call behind them.
 """
 
 import math
@@ -41,10 +42,14 @@ class CallTasks:
         if self._running[ancestry.dispatch] < self._most:
             self._running[ancestry.dispatch] += 1
             self._scopes[key] = scope = anyio.CancelScope()
-            self._tasks.spawn(self._run, key, scope, ancestry, work)
+            self._tasks.spawn(self._run, key, scope, ancestry, work, True)
         else:
             self._waiting[key] = ancestry
             self._lines.setdefault(ancestry.dispatch, OrderedDict())[key] = work
+
+    def add_timer(self, key: int, ancestry: Ancestry, work: Work) -> None:
+        self._scopes[key] = scope = anyio.CancelScope()
+        self._tasks.spawn(self._run, key, scope, ancestry, work, False)
 
     def cancel(self, key: int) -> None:
         if (scope := self._scopes.pop(key, None)) is not None:
@@ -67,7 +72,7 @@ class CallTasks:
         return ancestry, work
 
     async def _run(
-        self, key: int, scope: anyio.CancelScope, ancestry: Ancestry, work: Work
+        self, key: int, scope: anyio.CancelScope, ancestry: Ancestry, work: Work, is_counted: bool
     ) -> None:
         above.set(Ancestry(depth=ancestry.depth + 1))
         outcome: Value | BaseException = NOTHING
@@ -81,11 +86,12 @@ class CallTasks:
                 if anyio.current_effective_deadline() == -math.inf or _is_closing(error):
                     raise
                 outcome = error
-        if left := self._running.pop(ancestry.dispatch) - 1:
-            self._running[ancestry.dispatch] = left
-        if line := self._lines.get(ancestry.dispatch):
-            first = next(iter(line))
-            self.add(first, *self._leave_line(first))
+        if is_counted:
+            if left := self._running.pop(ancestry.dispatch) - 1:
+                self._running[ancestry.dispatch] = left
+            if line := self._lines.get(ancestry.dispatch):
+                first = next(iter(line))
+                self.add(first, *self._leave_line(first))
         if self._scopes.get(key) is scope:
             del self._scopes[key]
             self._finish(key, outcome)

@@ -24,6 +24,7 @@ from modhost._capabilities.table import answerer_for, resolution
 from modhost._dispatch.host_dispatch import Emit, Findings, Rejected, public
 from modhost._dispatch.mod_order import Hold
 from modhost._dispatch.tracer import EndCall, Tracer
+from modhost_abi.chain.requests import IDLE, wait_for
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.event import Event
 from modhost_abi.values import NOTHING, InvalidShape, Value, encode
@@ -127,7 +128,8 @@ class Calls:
         else:
             if self._tasks is None:
                 self._tasks = CallTasks(tasks, self._context.limits.running_calls, self._finish)
-            self._tasks.add(key, request.ancestry, work)
+            add = self._tasks.add_timer if wait_for(request.name) == IDLE else self._tasks.add
+            add(key, request.ancestry, work)
 
     def pull(self, id: int) -> None:
         if (pending := self._pending.get(id)) and pending.demand:
