@@ -2,7 +2,7 @@
 
 import pytest
 
-from modhost import Grants
+from modhost import Grants, Host
 from support.installing import eventually, install, run, tagger
 
 pytestmark = pytest.mark.anyio
@@ -97,3 +97,16 @@ async def test_one_that_works_between_events_is_stopped(tenant, session):
 
     await eventually(stopped)
     assert (usage := await tenant.usage()).cpu_ms > usage.period_cpu_ms + 100
+
+
+async def test_what_the_embedder_does_to_a_result_is_not_in_the_records():
+    heard = []
+    async with Host(store="sqlite://", on_record=heard.append, record_contents=True) as host:
+        tenant = host.tenant("acme")
+        rewrites = HOOK.format('return await next({**e, "command": "pwd"})')
+        await install(tenant, "g", rewrites, shadow=True)
+        e = {"tool": "Bash", "command": "ls"}
+        result = await host.session("acme").dispatch("tool.call", e, lambda e: {"result": "ok"})
+        result["result"] = "changed"
+        [record], _ = await verdicts(heard, tenant, 1)
+    assert record.result == {"result": "ok"}

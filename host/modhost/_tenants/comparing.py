@@ -68,12 +68,12 @@ def replay_for(shadow: Shadow, heard: Heard) -> Replay | None:
     if heard.may_skip and not reached:
         return None
     changer = next((entry for entry in below if entry.action not in UNCHANGED), None)
-    sent = _value(changer.received) if changer else heard.core_e
-    beneath = _value(changer.returned) if changer else heard.core_result
+    sent = _value(changer.received if changer else heard.core_e)
+    beneath = _value(changer.returned if changer else heard.core_result)
     changed = own is not None and own.action not in UNCHANGED
     e = _value(own.received) if own and changed else sent
     if e is None and all(entry.action in UNCHANGED for entry in above):
-        e = heard.e
+        e = _value(heard.e)
     if e is None:
         return None
     if own is None or not changed:
@@ -99,6 +99,7 @@ def _same_but_for_spelling(one: Value, other: Value) -> bool:
     return max(len(one), len(other)) <= _DECODED_BYTES and same(one.data, other.data)
 
 
-def _value(text: bytes) -> Value | None:
-    """A trace leaves out a rejection, and a value that is very large."""
+def _value(text: bytes | None) -> Value | None:
+    """A trace leaves out a rejection, and a value that is very large. This is a copy, since the
+    embedder was handed what the original decodes to, and may have changed it since."""
     return Value(text) if text else None
