@@ -279,7 +279,9 @@ class SegmentLink(Link):
     def lose(self) -> None:
         """An event that reached a worker only after its death waits for the next one."""
         process, sent_at = self._segment.process, self.sent_at
-        unseen = sent_at is None or not (process.hung or process.has_read(sent_at))
+        # `sent_at` may lie past the event, in other tenants' frames. An answer settles it.
+        answered = self._left or self.last is not None
+        unseen = sent_at is None or not (answered or process.hung or process.has_read(sent_at))
         if not (unseen and self.dispatch.resend(self, self.fail, process)):
             self.fail()
 
