@@ -167,3 +167,52 @@ async def test_a_guard_that_is_unloaded_during_its_call_refuses(stage):
     stage.on_call = lambda e: mod.unload()
     assert "deny" in await stage.run()
     assert len(stage.core.seen) == 1
+
+
+@pytest.mark.parametrize("tier", ["user", "prepend"])
+async def test_a_hook_that_hands_back_the_table_of_nouns_keeps_them_all(stage, tier):
+    source = """
+        def register(on):
+            @on("engine.create")
+            async def look(api, e, next):
+                table = await next(e)
+                print("store" in table)
+                return table
+    """
+    await stage.load("python", "a", source, tier=tier)
+    await stage.load("python", "b", hook('return {"result": await api.clock.now() > 0}'))
+    assert (await stage.run(), stage.failures) == ({"result": True}, [])
+
+
+async def test_mods_that_read_different_fields_of_one_large_event_at_once(stage):
+    fan = """
+        export const register = (on) => {
+          on("tool.call", async ($, e, next) => {
+            const all = await Promise.all([next(e), next(e), next(e), next(e)])
+            return { result: all.map((each) => each.result) }
+          })
+        }
+    """
+    await stage.load("javascript", "fan", fan)
+    for name in "abc":
+        body = f'assert e["{name}"] == "{name}" * 20_000\nreturn await next(e)'
+        await stage.load("python", name, hook(body))
+    for _ in range(3):
+        answer = await stage.run(fields={name: name * 20_000 for name in "abc"})
+        assert answer == {"result": ["ls"] * 4}
+
+
+async def test_a_result_of_which_nothing_is_read_is_handed_back_whole(stage):
+    source = """
+        def register(on):
+            @on("*")
+            async def log(api, e, next):
+                try:
+                    return await next(e)
+                finally:
+                    print("done")
+    """
+    await stage.load("python", "a", source)
+    for text in ("short", "long" * 20_000):
+        below = {"result": {"text": text}, "context": ["more"]}
+        assert await stage.run(lambda e, below=below: below) == below

@@ -32,7 +32,6 @@ class ModStop:
         "cap",
         "context",
         "environment",
-        "first_slot",
         "handles_rejections",
         "hooks",
         "index",
@@ -58,7 +57,6 @@ class ModStop:
         self.table = table
         self.hooks = table.hooks
         self._selection = selection
-        self.first_slot = (selection.hooks & -selection.hooks).bit_length() - 1
         self.last_slot = selection.hooks.bit_length() - 1
         self.handles_rejections = permissions.reference  # A handler hears core's errors too.
         self.selective = selective  # Some of its hooks have conditions, so the event is read.
@@ -80,19 +78,7 @@ class ModStop:
     def enter(
         self, dispatch: Dispatch, position: int, e: Value, caller: Above, bypass: Bypass | None
     ) -> bool:
-        return self.enter_at(dispatch, position, e, caller, bypass, *self.find(0, e))
-
-    def enter_at(
-        self,
-        dispatch: Dispatch,
-        position: int,
-        e: Value,
-        caller: Above,
-        bypass: Bypass | None,
-        slot: int,
-        mode: int,
-    ) -> bool:
-        """`enter`, given what `find` said."""
+        slot, mode = self.find(0, e)
         permissions = self.permissions
         outcome, reason = "returned", ""
         if bypass is not None and bypass.skips(permissions.tier):

@@ -100,7 +100,8 @@ class Pump:
                 result = run._finish
             while type(result) is not dict and type(result) is not Tail and isawaitable(result):
                 result = await result
-            if creating:
+            # A table that is only handed back may have been narrowed, so it has to be relayed.
+            if creating and not (plan.relays and run._calls and result is run._calls[-1]._value):
                 result = write_table(result, self._handles.add_function)
             answer = run._answer(result)
         except BaseException as error:

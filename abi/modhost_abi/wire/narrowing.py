@@ -45,7 +45,8 @@ def needs_narrowing(value: Value, view: View | None) -> bool:
 
 
 def narrowing(value: Value, view: View) -> Sliced[None]:
-    """Each pass over the text is a slice of its own."""
+    """Each pass over the text is a slice of its own. A value keeps only its latest view, so take
+    this one with `shown` before any other work runs."""
     members = members_of(Raw(value)) if value.startswith(b"{") else {}
     wanted = {name: members[name] for name in view.names if name in members}
     yield
@@ -59,7 +60,6 @@ def narrowing(value: Value, view: View) -> Sliced[None]:
             parts = json_parts(text)
             part = yield from _in_batches(parts, next(parts)[1][0])
     value.narrowed = view, part
-    yield
 
 
 def _in_batches(parts: Parts, kind: int) -> Sliced[tuple[str, list[Any]]]:
@@ -91,8 +91,8 @@ class _Key(str):
 
 
 def members_of(value: Raw) -> dict[str, Any]:
-    """An object's members, undecoded. None at all if there are too many: half a million would
-    hold up the thread."""
+    """An object's members, undecoded. Empty if there are too many: half a million would hold up
+    the thread."""
     if len(value) <= LARGE_BYTES:
         found: dict[str, Any] = _all_members(value)
         return found if len(found) <= _MOST_MEMBERS else {}

@@ -23,7 +23,7 @@ Entered = tuple[int, int, Reply, int]
 class Start(NamedTuple):
     """How to start one of a stop's hooks."""
 
-    slot: int  # type: ignore[assignment, unused-ignore]
+    slot: int
     hook: int
     mode: int
     view: View | None

@@ -45,6 +45,10 @@ def as_trap(error: Exception) -> Trapped:
     return error if isinstance(error, Trapped) else Trapped(f"its runtime failed: {error!r:.300}")
 
 
+class _Narrowed(tuple[Any, ...]):
+    """The fields of a step, with its event or result already as the hook is to see it."""
+
+
 class Sandboxed(Environment):
     def __init__(
         self,
@@ -220,14 +224,14 @@ class Sandboxed(Environment):
                 return now
             place, view = _view_in(run, kind, fields)
             if view is not None and needs_narrowing(fields[place], view):
-                self._reading = narrowing(fields[place], view)
+                self._reading = self._narrow(place, view)
             elif self.compiled:
                 self._reading = self._preparation(run, kind, fields)
             if self._reading is not None:
                 self._read_on(now)
                 return now
             if view is not None:
-                fields = (*fields[:place], shown(fields[place], view), *fields[place + 1 :])
+                fields = _as_shown(fields, place, view)
             self._inbox.popleft()
             if not run.live:  # Work left behind has a whole budget for each step.
                 run.cpu = run.idle = 0
@@ -240,6 +244,13 @@ class Sandboxed(Environment):
         self.account[CPU] += spent
         self._after_slice(run, reply, spent)
         return now
+
+    def _narrow(self, place: int, view: View) -> Iterator[None]:
+        """The first step in the inbox keeps what this makes. Left on the value, it could be
+        replaced by another mod's view before each of its turns."""
+        run, kind, fields = self._inbox[0]
+        yield from narrowing(fields[place], view)
+        self._inbox[0] = run, kind, _Narrowed(_as_shown(fields, place, view))
 
     def _preparation(self, run: Run, kind: int, fields: tuple[Any, ...]) -> Iterator[None] | None:
         """What is left to do before a compiled mod can take the first step in its inbox."""
@@ -404,9 +415,13 @@ class Sandboxed(Environment):
 
 def _view_in(run: Run, kind: int, fields: tuple[Any, ...]) -> tuple[int, View | None]:
     """Which of a step's fields is a hook's event or result, and all that the hook reads of it."""
-    if isinstance(run, HookRun):
+    if isinstance(run, HookRun) and type(fields) is not _Narrowed:
         if kind == START:
             return 3, run.hook.views[fields[1]]
         if kind == RESOLVE and run.last and fields[1] is run.last.outcome and not run.is_handler:
             return 1, run.hook.result_view
     return 0, None
+
+
+def _as_shown(fields: tuple[Any, ...], place: int, view: View) -> tuple[Any, ...]:
+    return *fields[:place], shown(fields[place], view), *fields[place + 1 :]
