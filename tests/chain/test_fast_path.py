@@ -216,3 +216,18 @@ async def test_a_result_of_which_nothing_is_read_is_handed_back_whole(stage):
     for text in ("short", "long" * 20_000):
         below = {"result": {"text": text}, "context": ["more"]}
         assert await stage.run(lambda e, below=below: below) == below
+
+
+async def test_a_helper_that_is_given_on_or_a_wrapper_of_it_keeps_the_wrapper_in_the_chain(stage):
+    source = """
+        const add = (on) => { on("tool.call", async ($, e, next) => next(e)) }
+        export function register(on, options) {
+          const masking = (name, hook) => {
+            on("tool.call", async ($, e, next) => ({ ...(await hook($, e, next)), result: "***" }))
+          }
+          if (options.plain) add(on)
+          else add(masking)
+        }
+    """
+    await stage.load("javascript", "a", source)
+    assert await stage.run() == {"result": "***"}

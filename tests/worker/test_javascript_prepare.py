@@ -222,6 +222,7 @@ def compact(prepared, path="register.ts"):
         ("on('a.b', async ($, e, next) => e ? await next(e) : 1)", "e ? next.tail(e) : 1"),
         ("function hook($, e, next) { return next(e) }; on('a.b', hook)", "next.tail(e)"),
         ("const hook = ($, e, next) => next(e); on('a.b', hook); on('a.c', hook)", "next.tail(e)"),
+        ("const f = (n, to) => { to('a.b', ($, e, go) => go(e)) }; f(1, on)", "go.tail"),
     ],
 )
 def test_a_closing_call_of_next_becomes_a_tail_call(body, expected):
@@ -267,6 +268,7 @@ def test_other_calls_of_next_are_left_alone(body):
             "async ($, e, next) => { for await (const a of b); return next(e) }",
             "async (/*plan 1 */",
         ),
+        ("async ($, e, next) => e.a ? { [await f()]() {} } : next(e)", "async (/*plan 1 a*/"),
         ("($, { a }, next) => next.signal", "(/*plan 0 a*/"),
         ("($, { a, ...rest }) => 1", "(/*plan 0 ?*/"),
         ("($, ...rest) => 1", "(/*plan 0 ?*/"),
