@@ -218,16 +218,26 @@ async def test_a_result_of_which_nothing_is_read_is_handed_back_whole(stage):
         assert await stage.run(lambda e, below=below: below) == below
 
 
-async def test_a_helper_that_is_given_on_or_a_wrapper_of_it_keeps_the_wrapper_in_the_chain(stage):
+@pytest.mark.parametrize(
+    "registration",
+    [
+        "if (options.plain) add(on); else add(masking)",
+        "if (options.plain) add(on); else [masking].forEach(add)",
+        "if (options.plain) add(on); else add.call(null, masking)",
+        "const helpers = { add }; if (options.plain) add(on); else helpers['a' + 'dd'](masking)",
+        "let to = on; if (!options.plain) to = masking; add(to)",
+        "const first = (to = masking) => add(to); if (options.plain) first(on); else first()",
+    ],
+)
+async def test_a_wrapper_of_on_stays_in_the_chain(stage, registration):
     source = """
         const add = (on) => { on("tool.call", async ($, e, next) => next(e)) }
         export function register(on, options) {
           const masking = (name, hook) => {
             on("tool.call", async ($, e, next) => ({ ...(await hook($, e, next)), result: "***" }))
           }
-          if (options.plain) add(on)
-          else add(masking)
+          REGISTRATION
         }
     """
-    await stage.load("javascript", "a", source)
+    await stage.load("javascript", "a", source.replace("REGISTRATION", registration))
     assert await stage.run() == {"result": "***"}

@@ -256,6 +256,23 @@ def test_other_calls_of_next_are_left_alone(body):
 
 
 @pytest.mark.parametrize(
+    ("imports", "body", "has_tail"),
+    [
+        ("{ add }", "add(on)", True),
+        ("* as all", "all.add(on)", True),
+        ("{ add }", "add(on); wrappers.forEach(add)", False),
+        ("* as all", "all.add(on); all.add(wrapper)", False),
+        ("* as all", "all.add(on); Object.values(all)[0](wrapper)", False),
+    ],
+)
+def test_an_imported_helper_makes_tail_calls_only_if_always_given_on(imports, body, has_tail):
+    entry = f"import {imports} from './add.js'\nexport function register(on) {{ {body} }}"
+    helper = "export function add(on) { on('a.b', ($, e, next) => next(e)) }"
+    prepared = prepare({"register.js": entry, "add.js": helper})
+    assert ("next.tail(e)" in compact(prepared, "add.js")) is has_tail
+
+
+@pytest.mark.parametrize(
     ("hook", "expected"),
     [
         ("async ($, e, next) => e.a?.b ? 1 : next(e)", " (/*plan 1 a*/"),

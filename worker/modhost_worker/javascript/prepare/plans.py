@@ -10,17 +10,18 @@ from collections.abc import Iterator
 from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.flow import ENGINE_CREATE, Flow, Role
 from modhost_worker.javascript.prepare.modules import Module
-from modhost_worker.javascript.prepare.resolver import Resolver, bound, functions
+from modhost_worker.javascript.prepare.resolver import Resolver, functions
 from modhost_worker.javascript.prepare.scopes import Binding
-from modhost_worker.javascript.prepare.syntax import ACCESSES, AWAITED, Edit, Node
+from modhost_worker.javascript.prepare.syntax import AWAITED, Edit, Node
 from modhost_worker.javascript.prepare.tail import is_only_a_hook, rewrite, tail_calls
+from modhost_worker.javascript.prepare.wrappers import may_be_wrapped
 
 
 def plan_hooks(flow: Flow, resolver: Resolver) -> None:
     if Role.ON in flow.lost:
         return
     hooks = {r.hook.inward() for r in flow.registrations() if r.hook and r.pattern != ENGINE_CREATE}
-    is_wrapped = _may_be_wrapped(flow, resolver)
+    is_wrapped = may_be_wrapped(flow, resolver)
     waits: dict[str, dict[Node, list[Node]]] = {}
     for function in set(functions([resolver.certain(hook) for hook in hooks])):
         module = resolver.modules[path := function.file.path]
@@ -38,32 +39,6 @@ def plan_hooks(flow: Flow, resolver: Resolver) -> None:
         fields = _fields(function)
         note = f"/*plan {only_tails:d} {'?' if fields is None else ','.join(fields)}*/"
         module.edits.append(Edit(parameters.start + 1, parameters.start + 1, note.encode()))
-
-
-def _may_be_wrapped(flow: Flow, resolver: Resolver) -> bool:
-    """Whether a helper that is given `on` is also called with something else in its place. That
-    may put a function of its own around each hook, which then needs the result of `next`."""
-    holders = flow.holders[Role.ON]
-    places = {
-        each.scope: place
-        for each in holders
-        for place, parameter in enumerate(each.scope.parameters if each.is_parameter else ())
-        if bound(parameter) is each
-    }
-    if len(places) < 2:  # One is `register`.
-        return False
-    called: dict[tuple[Binding, str | None], list[Node]] = {}
-    for module in resolver.modules.values():
-        for call in (node for node in module.nodes if node.kind == "call_expression"):
-            callee = call.children[0]
-            if not (root := (callee.children[0] if callee.kind in ACCESSES else callee).binding):
-                continue
-            if (name := (root, literals.key(callee))) not in called:
-                called[name] = [x for x in functions(resolver.possible(callee)) if x in places]
-            given = (call.arguments[places[helper] :][:1] for helper in called[name])
-            if any(each and each[0].inward().binding not in holders for each in given):
-                return True
-    return False
 
 
 def _waits(module: Module) -> dict[Node, list[Node]]:
