@@ -10,9 +10,9 @@ from modhost_abi.events.patterns import selects
 from modhost_abi.values import Value, encode
 from modhost_abi.wire import large
 from modhost_abi.wire.guest import HookSpec
-from modhost_abi.wire.records import ChainHook, View
+from modhost_abi.wire.records import ChainHook, Excerpt
 
-_MOST_NAMES, _MOST_CHARACTERS = 16, 1024  # Of a view.
+_MOST_NAMES, _MOST_CHARACTERS = 16, 1024  # Of an excerpt.
 
 
 class HookTable(list[HookSpec]):
@@ -66,10 +66,10 @@ class HookTable(list[HookSpec]):
         self.append(spec)
         matched = None if spec.fields is None else (*spec.fields, *(matcher or ()))
         form = spec.decoded, False, spec.patches  # The guest freezes an event as it decodes it.
-        views = [_view(names, *form) for names in (spec.fields, matched, None)]
-        results = _view(spec.result_fields, spec.decoded, spec.decoded, False)
+        excerpts = [_excerpt(names, *form) for names in (spec.fields, matched, None)]
+        results = _excerpt(spec.result_fields, spec.decoded, spec.decoded, False)
         self.hooks.append(
-            ChainHook(index, matcher, spec.generator, spec.catches, (*views,), results)
+            ChainHook(index, matcher, spec.generator, spec.catches, (*excerpts,), results)
         )
         self.matchers.add(matcher)
         self._by_pattern[spec.pattern] = self._by_pattern.get(spec.pattern, 0) | 1 << index
@@ -77,7 +77,7 @@ class HookTable(list[HookSpec]):
         self.naming_plugin |= ("plugin" in (matcher or ())) << index
 
 
-def _view(names: tuple[str, ...] | None, *form: bool) -> View | None:
+def _excerpt(names: tuple[str, ...] | None, *form: bool) -> Excerpt | None:
     if names is None or len(names) > _MOST_NAMES or sum(map(len, names)) > _MOST_CHARACTERS:
         return None
-    return View(names, *form)
+    return Excerpt(names, *form)

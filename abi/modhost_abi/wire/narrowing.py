@@ -14,7 +14,7 @@ from msgspec import Raw
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.large import LARGE_BYTES, Sliced
 from modhost_abi.wire.parts import BATCH, CLOSE, KEY, OPEN, Parts, json_parts
-from modhost_abi.wire.records import View
+from modhost_abi.wire.records import Excerpt
 
 _MARSHAL_VERSION = 4  # It writes a repeated key once, and every Python that we run on has it.
 _MOST_MEMBERS = 64
@@ -22,44 +22,46 @@ _CONTAINERS = frozenset({dict, list})
 _all_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-def shown(value: Value, view: View | None) -> object:
+def shown(value: Value, excerpt: Excerpt | None) -> object:
     """What a hook is given for this value. A large one is whole until `narrowing` has run."""
-    if view is None:
+    if excerpt is None:
         return value
-    if (latest := value.narrowed) is not None and latest[0] == view:
+    if (latest := value.narrowed) is not None and latest[0] == excerpt:
         part = latest[1]
     elif len(value) > LARGE_BYTES or type(whole := value.data) is not dict:
         return value
     else:
-        part = {name: whole[name] for name in view.names if name in whole}
-        if not (view.nested or (view.decoded and _CONTAINERS.isdisjoint(map(type, part.values())))):
+        part = {name: whole[name] for name in excerpt.names if name in whole}
+        if not (
+            excerpt.nested or (excerpt.decoded and _CONTAINERS.isdisjoint(map(type, part.values())))
+        ):
             part = encode(part)
-        value.narrowed = view, part
-    return (part, value) if view.with_text else part
+        value.narrowed = excerpt, part
+    return (part, value) if excerpt.with_text else part
 
 
-def needs_narrowing(value: Value, view: View | None) -> bool:
-    if view is None or len(value) <= LARGE_BYTES:
+def needs_narrowing(value: Value, excerpt: Excerpt | None) -> bool:
+    if excerpt is None or len(value) <= LARGE_BYTES:
         return False
-    return value.narrowed is None or value.narrowed[0] != view
+    return value.narrowed is None or value.narrowed[0] != excerpt
 
 
-def narrowing(value: Value, view: View) -> Sliced[None]:
-    """Each pass over the text is a slice of its own. A value keeps only its latest view, so take
+def narrowing(value: Value, excerpt: Excerpt) -> Sliced[None]:
+    """Each pass over the text is a slice of its own. A value keeps only its latest excerpt, so take
     this one with `shown` before any other work runs."""
     members = members_of(Raw(value)) if value.startswith(b"{") else {}
-    wanted = {name: members[name] for name in view.names if name in members}
+    wanted = {name: members[name] for name in excerpt.names if name in members}
     yield
     part: object
-    if members and view.decoded and not any(map(is_container, wanted.values())):
+    if members and excerpt.decoded and not any(map(is_container, wanted.values())):
         part = {name: orjson.loads(memoryview(each)) for name, each in wanted.items()}
     else:
         part = text = Value(msgspec.json.encode(wanted) if members else value)
-        if members and view.nested:
+        if members and excerpt.nested:
             yield
             parts = json_parts(text)
             part = yield from _in_batches(parts, next(parts)[1][0])
-    value.narrowed = view, part
+    value.narrowed = excerpt, part
 
 
 def _in_batches(parts: Parts, kind: int) -> Sliced[tuple[str, list[Any]]]:

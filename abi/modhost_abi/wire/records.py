@@ -73,7 +73,7 @@ class Permissions(_Record, frozen=True):
     commands: tuple[str, ...] = ()
 
 
-class View(_Record, frozen=True):
+class Excerpt(_Record, frozen=True):
     """What a hook needs of an event or a result. See `narrowing.py`."""
 
     names: tuple[str, ...]  # The only fields that it reads.
@@ -87,8 +87,8 @@ class ChainHook(_Record, frozen=True):
     matcher: dict[str, Any] | None
     generator: bool
     catches: bool
-    views: tuple[View | None, ...]  # Of the event, by the mode of START. None is the whole.
-    result_view: View | None
+    excerpts: tuple[Excerpt | None, ...]  # Of the event, by the mode of START. None is the whole.
+    result_excerpt: Excerpt | None
 
 
 class Ancestry(_Record, frozen=True):

@@ -15,7 +15,7 @@ _MOST_DRAWN = 10_000
 _FIRST_PRUNE_BYTES = 64 << 10
 
 
-class Cell(NamedTuple):
+class Versioned(NamedTuple):
     value: Value
     version: int
     written: int  # The moment, as a count of the session's writes.
@@ -33,12 +33,12 @@ class State:
     def __init__(self, quota: int, held: Allowance) -> None:
         self._quota = quota  # Of each mod.
         self._held = held
-        self._cells: dict[Address, Cell] = {}
+        self._cells: dict[Address, Versioned] = {}
         self._bytes: dict[str, int] = {}
         self._floor = 0  # The highest version forgotten. No write may seem to be an older one.
         self._moment = 0
         self._snapshots: WeakSet[StateView] | None = None
-        self._older: dict[Address, list[Cell]] = {}  # Replaced cells that a snapshot may read.
+        self._older: dict[Address, list[Versioned]] = {}  # Replaced cells that a snapshot may read.
         self._older_bytes = 0
         self._prune_at = _FIRST_PRUNE_BYTES
         self._drawn: set[tuple[str, str]] = set()  # What some drawing has read.
@@ -52,7 +52,7 @@ class State:
     def catch_up(self, snapshot: StateView) -> None:
         snapshot.moment, snapshot.own = self._moment, {}
 
-    def read(self, address: Address, snapshot: StateView | None = None) -> Cell | None:
+    def read(self, address: Address, snapshot: StateView | None = None) -> Versioned | None:
         cell = self._cells.get(address)
         if cell is None or snapshot is None:
             return cell
@@ -81,7 +81,7 @@ class State:
         self._bytes[owner] = size
         self._moment += 1
         version = (old.version if old else self._floor) + 1
-        self._cells[address] = Cell(value, version, self._moment)
+        self._cells[address] = Versioned(value, version, self._moment)
         if snapshot is not None:
             snapshot.own[address] = self._moment
         return version
@@ -105,7 +105,7 @@ class State:
         """Drop the replaced cells that no snapshot sees. Doubling keeps the cost linear."""
         snapshots = list(self._snapshots or ())
         moments = sorted(m for each in snapshots for m in (each.moment, *each.own.values()))
-        older: dict[Address, list[Cell]] = {}
+        older: dict[Address, list[Versioned]] = {}
         for address, cells in self._older.items():
             if (newest := self._cells.get(address)) is not None:
                 for cell, later in zip(cells, (*cells[1:], newest), strict=True):

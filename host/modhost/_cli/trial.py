@@ -20,13 +20,13 @@ _CERTAIN = ("ImportError", "ModuleNotFoundError", "out of memory")
 _LEFT_TO_THE_EMBEDDER = "nobody declares or provides it"
 
 
-class Fault(NamedTuple):
+class Finding(NamedTuple):
     text: str
     traceback: str
     is_error: bool  # Otherwise a real load may get past it.
 
 
-async def try_loading(host: Host, package: Package, found: Inspection) -> Fault | None:
+async def try_loading(host: Host, package: Package, found: Inspection) -> Finding | None:
     options = {
         key: _stand_in(option)
         for key, option in package.manifest.user_config.items()
@@ -35,7 +35,7 @@ async def try_loading(host: Host, package: Package, found: Inspection) -> Fault 
     fault = await _load(host, _alone(package), found, options)
     if fault and options and not any(word in fault.text for word in _CERTAIN):
         text = f"with stand-ins for {', '.join(options)}: {fault.text}"
-        return Fault(text, fault.traceback, is_error=False)
+        return Finding(text, fault.traceback, is_error=False)
     return fault
 
 
@@ -57,7 +57,7 @@ def _stand_in(option: Option) -> object:
 
 async def _load(
     host: Host, package: Package, found: Inspection, options: dict[str, Any]
-) -> Fault | None:
+) -> Finding | None:
     notices: list[Notice] = []
     async with host.session(TENANT, on_notice=notices.append) as session:
         try:
@@ -72,9 +72,9 @@ async def _load(
             if _LEFT_TO_THE_EMBEDDER in str(error):
                 return None
             text = str(error).removeprefix(f"{package.name}: hooks module did not load: ")
-            return Fault(f"it does not load: {text}", error.traceback, is_error=True)
+            return Finding(f"it does not load: {text}", error.traceback, is_error=True)
         if mod.status != "loaded":
-            return Fault("it crashed in session.start", "", is_error=True)
+            return Finding("it crashed in session.start", "", is_error=True)
     if any(call.partition(".")[0] not in NOUNS for call in found.calls):
         return None  # Its start may need a method that the embedder or another mod adds.
     for notice in notices:
@@ -82,5 +82,5 @@ async def _load(
             # A call that is rejected here may well be granted and answered in earnest.
             if not notice.text.startswith("threw HooksError") or "$.tool.register" in notice.text:
                 text = f"its session.start failed: {notice.text}"
-                return Fault(text, notice.details.get("traceback", ""), is_error=found.guard)
+                return Finding(text, notice.details.get("traceback", ""), is_error=found.guard)
     return None

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from modhost._dispatch.hearer import Hearer, RefusingHooks
 from modhost._dispatch.member import Member
 from modhost._dispatch.route import HookId, Route
-from modhost._dispatch.segment import Hearer, RefusingHooks, Segment
+from modhost._dispatch.segment import Segment
 from modhost._instances.instance import Instance
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Stop

@@ -19,7 +19,7 @@ with needing("langchain"):
 
     from modhost.integrations._langchain import turns
     from modhost.integrations._langchain.calls import call_tool
-    from modhost.integrations._langchain.model import Intercepted, Step
+    from modhost.integrations._langchain.model import Intercepted, ModelCall
 
 __all__ = ["ModMiddleware"]
 
@@ -27,7 +27,7 @@ __all__ = ["ModMiddleware"]
 class ModMiddleware(AgentMiddleware[Any, Any]):
     """`session` is a session, or a function from the run's `runtime` to its tenant's session."""
 
-    state_schema = turns.State
+    state_schema = turns.TurnState
 
     def __init__(self, session: Chooser) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
         session = await session_for(self._chooser, request.runtime)
         turn, request = await turns.prepared(request, session)
         if turn.hears_steps:
-            with _intercepted(request, Step(turn, ensure_config(), None)) as request:
+            with _intercepted(request, ModelCall(turn, ensure_config(), None)) as request:
                 return await handler(request)
         await turns.note_step(turn, response := await handler(request))
         return response
@@ -91,7 +91,7 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
 
         turn, request, heard = blocking.on_loop(session, prepare)
         if heard:
-            with _intercepted(request, Step(turn, ensure_config(), on_loop)) as request:
+            with _intercepted(request, ModelCall(turn, ensure_config(), on_loop)) as request:
                 return handler(request)
         response = handler(request)
         on_loop(lambda _: turns.note_step(turn, response))
@@ -102,7 +102,7 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
 
 
 @contextmanager
-def _intercepted(request: ModelRequest[Any], step: Step) -> Iterator[ModelRequest[Any]]:
+def _intercepted(request: ModelRequest[Any], step: ModelCall) -> Iterator[ModelRequest[Any]]:
     """Whatever else calls a model meanwhile has no followers, and its reply is not taken."""
     model: Any = Intercepted(request.model, step)
     token = var_child_runnable_config.set(step.unseen)

@@ -26,7 +26,7 @@ with needing("openai-agents"):
     from modhost.integrations._openai_agents.follow_ups import FollowUps
     from modhost.integrations._openai_agents.memory import Reviewed
     from modhost.integrations._openai_agents.model import Provider, intercepted
-    from modhost.integrations._openai_agents.runs import Run, current
+    from modhost.integrations._openai_agents.runs import AgentRun, current
 
 __all__ = ["ModRunner", "with_mods"]
 
@@ -75,7 +75,7 @@ class ModRunner:
         vars(result)["stream_events"] = stream_events
         return result
 
-    async def _begin(self, input: _Input, settings: dict[str, Any]) -> tuple[Run, RunConfig]:
+    async def _begin(self, input: _Input, settings: dict[str, Any]) -> tuple[AgentRun, RunConfig]:
         """Takes `run_config` out of `settings`, and puts the mods on the others."""
         context = settings.get("context")
         if context is None and isinstance(input, RunState) and input._context is not None:
@@ -97,16 +97,16 @@ class ModRunner:
             settings["session"] = Reviewed(settings["session"], turn)
         if turn.hears_stop:
             settings["hooks"] = FollowUps(turn, config, settings)
-        return Run(session, turn, {}), config
+        return AgentRun(session, turn, {}), config
 
 
 @asynccontextmanager
-async def _running(run: Run, config: RunConfig) -> AsyncIterator[None]:
+async def _running(run: AgentRun, config: RunConfig) -> AsyncIterator[None]:
     async with aclosing(config.model_provider), run.turn:
         yield
 
 
-async def _submitted(run: Run, input: _Input) -> _Input:
+async def _submitted(run: AgentRun, input: _Input) -> _Input:
     return input if isinstance(input, RunState) else await items.submitted(run.turn, input)
 
 

@@ -55,7 +55,7 @@ with needing("pydantic-ai"):
         outputs,
         system,
     )
-    from modhost.integrations._pydantic_ai.arguments import Arguments, Call, differ, plain
+    from modhost.integrations._pydantic_ai.arguments import Arguments, ValidatedCall, differ, plain
     from modhost.integrations._pydantic_ai.model import Intercepted
     from modhost.integrations._pydantic_ai.transcript import Transcript, unanswered
 
@@ -271,7 +271,7 @@ class ModCapability(AbstractCapability[Any]):
         handler: Callable[[Arguments], Awaitable[Any]],
         changed: bool = False,
     ) -> Any:
-        given = Call(call, tool_def, args, changed)
+        given = ValidatedCall(call, tool_def, args, changed)
 
         async def run(arguments: Arguments) -> Any:
             try:

@@ -15,7 +15,7 @@ from modhost_abi.values import Value
 from modhost_abi.wire.guest import MSGPACK, HooksMessage, HookSpec, Step, ThrowMessage
 from modhost_abi.wire.kinds import LOAD
 from modhost_abi.wire.large import Sliced
-from modhost_worker.compiled.wasi import Process, Wasi
+from modhost_worker.compiled.wasi import Wasi, WasiState
 from modhost_worker.wasm import bindings
 from modhost_worker.wasm.bindings import CoreCall, GuestMemory
 from modhost_worker.wasm.engine import MAX_TABLE_ELEMENTS, MAX_TABLES, max_reply_bytes, new_store
@@ -29,7 +29,7 @@ _TABLES_BYTES = MAX_TABLES * MAX_TABLE_ELEMENTS * 8
 _NO_MESSAGES = msgpack.encode([])
 
 _Slices = Generator[None, None, Any]  # Yields each time that the guest is preempted.
-_Saved = tuple[bytes, int, int, Process]
+_Saved = tuple[bytes, int, int, WasiState]
 
 
 class Artifact(msgspec.Struct, array_like=True):
@@ -69,7 +69,7 @@ class _CompiledSandbox:
         self._step = CoreCall(store, export(STEP))
         self._reserve = CoreCall(store, export(RESERVE))
         self._wasi = code.wasi
-        self._process = Process()
+        self._process = WasiState()
         self._run = 0  # The one that the current step serves.
         self._max_reply = code.max_reply
         self._input = self._capacity = 0

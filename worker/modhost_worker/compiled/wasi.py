@@ -36,7 +36,7 @@ _FDSTAT = struct.pack("<B7xQ8x", _CHARACTER_DEVICE, _READ_AND_WRITE_RIGHTS)
 _FILESTAT = struct.pack("<16xB47x", _CHARACTER_DEVICE)
 
 
-class Process:
+class WasiState:
     """All that WASI remembers of one sandbox."""
 
     __slots__ = ("calls", "draws", "output", "skipped_ns")
@@ -58,11 +58,11 @@ class Wasi:
     def __init__(self, engine: wasmtime.Engine) -> None:
         self.linker = CoreLinker(engine)
         self._end_slice = engine.increment_epoch
-        self._process = Process()
+        self._process = WasiState()
         for name, (signature, function) in _FUNCTIONS.items():
             self.linker.define_raw(WASI_P1, name, signature, partial(self._call, function))
 
-    def enter(self, process: Process) -> None:
+    def enter(self, process: WasiState) -> None:
         """Call this before each slice."""
         self._process = process
         process.calls = 0
@@ -79,52 +79,52 @@ class Wasi:
         return function(process, caller, *arguments)
 
 
-def _clock_time_get(process: Process, caller: int, clock: int, _precision: int, out: int) -> int:
+def _clock_time_get(process: WasiState, caller: int, clock: int, _precision: int, out: int) -> int:
     if clock not in (_REALTIME, _MONOTONIC):
         return _EINVAL
     caller_memory(caller).write(out, _U64.pack(process.now(clock)))
     return _OK
 
 
-def _clock_res_get(process: Process, caller: int, clock: int, out: int) -> int:
+def _clock_res_get(process: WasiState, caller: int, clock: int, out: int) -> int:
     if clock not in (_REALTIME, _MONOTONIC):
         return _EINVAL
     caller_memory(caller).write(out, _U64.pack(_RESOLUTION_NS))
     return _OK
 
 
-def _random_get(process: Process, caller: int, out: int, count: int) -> int:
+def _random_get(process: WasiState, caller: int, out: int, count: int) -> int:
     process.draws += 1
     caller_memory(caller).write(out, random_bytes(count))
     return _OK
 
 
-def _no_strings(process: Process, caller: int, count_out: int, size_out: int) -> int:
+def _no_strings(process: WasiState, caller: int, count_out: int, size_out: int) -> int:
     memory = caller_memory(caller)
     memory.write(count_out, _U32.pack(0))
     memory.write(size_out, _U32.pack(0))
     return _OK
 
 
-def _describe_stream(description: bytes, process: Process, caller: int, fd: int, out: int) -> int:
+def _describe_stream(description: bytes, process: WasiState, caller: int, fd: int, out: int) -> int:
     if fd > STDERR:
         return _EBADF
     caller_memory(caller).write(out, description)
     return _OK
 
 
-def _fd_close(process: Process, caller: int, fd: int) -> int:
+def _fd_close(process: WasiState, caller: int, fd: int) -> int:
     return _EBADF if fd > STDERR else _OK
 
 
-def _fd_read(process: Process, caller: int, fd: int, _buffers: int, _count: int, out: int) -> int:
+def _fd_read(process: WasiState, caller: int, fd: int, _buffers: int, _count: int, out: int) -> int:
     if fd != _STDIN:
         return _EBADF
     caller_memory(caller).write(out, _U32.pack(0))
     return _OK
 
 
-def _fd_write(process: Process, caller: int, fd: int, buffers: int, count: int, out: int) -> int:
+def _fd_write(process: WasiState, caller: int, fd: int, buffers: int, count: int, out: int) -> int:
     if fd not in (STDOUT, STDERR):
         return _EBADF
     memory = caller_memory(caller)
@@ -143,7 +143,7 @@ def _fd_write(process: Process, caller: int, fd: int, buffers: int, count: int, 
 
 
 def _poll_oneoff(
-    process: Process, caller: int, subscriptions: int, events_out: int, count: int, count_out: int
+    process: WasiState, caller: int, subscriptions: int, events_out: int, count: int, count_out: int
 ) -> int:
     """Nothing can reach a guest in the middle of a step, so a sleep only moves its clock on."""
     if not 0 < count <= _MOST_ITEMS:
@@ -168,7 +168,7 @@ def _poll_oneoff(
     return _OK
 
 
-def _proc_exit(process: Process, caller: int, status: int) -> int:
+def _proc_exit(process: WasiState, caller: int, status: int) -> int:
     raise Trapped(f"it exited with status {status}")
 
 

@@ -225,16 +225,24 @@ class LightRun:
         environment = stop.environment
         if type(value) is not Value or environment.busy or environment.sandbox is None:
             return self.promote()
-        view = None if self.is_calling else stop.hooks[self._slot].result_view
+        excerpt = None if self.is_calling else stop.hooks[self._slot].result_excerpt
         if len(value) > LARGE_BYTES and (
-            needs_narrowing(value, view) or (environment.compiled and is_pending(value))
+            needs_narrowing(value, excerpt) or (environment.compiled and is_pending(value))
         ):
             return self.promote()
         self._book(began)
         id, self._wait_id, self._outcome, self.is_calling = self._wait_id, 0, None, False
         del environment.light_waits[id]
         reply = environment.enter(
-            (RESOLVE, self._id, began // 1000, self._cpu // 1000, id, shown(value, view), NOTHING)
+            (
+                RESOLVE,
+                self._id,
+                began // 1000,
+                self._cpu // 1000,
+                id,
+                shown(value, excerpt),
+                NOTHING,
+            )
         )
         now = monotonic_ns()
         if (spent := now - began) > UNINTERRUPTED_NS:

@@ -12,7 +12,7 @@ from modhost_abi.wire.guest import PASSED
 from modhost_abi.wire.kinds import RUN, START
 from modhost_abi.wire.large import LARGE_BYTES
 from modhost_abi.wire.narrowing import needs_narrowing, shown
-from modhost_abi.wire.records import View
+from modhost_abi.wire.records import Excerpt
 from modhost_worker.loop.sandboxed import Reply, Sandboxed, as_trap
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
 
@@ -26,7 +26,7 @@ class Start(NamedTuple):
     slot: int
     hook: int
     mode: int
-    view: View | None
+    excerpt: Excerpt | None
     budget: int  # 0 if the stop has more to do after a tail call.
 
 
@@ -53,7 +53,7 @@ class SandboxedStop(ModStop):
             return None
         hook = self.hooks[slot]
         leaves = not (hook.catches and self.handles_rejections) and self.is_last(slot, e)
-        start = Start(slot, hook.index, mode, hook.views[mode], self.budget * leaves)
+        start = Start(slot, hook.index, mode, hook.excerpts[mode], self.budget * leaves)
         if not self.selective:
             self.start = start
         return start
@@ -66,7 +66,7 @@ def pass_down(
     It halts at a stop that needs more, at a step that did more, or when the clock passes `end`."""
     passed: list[int] = []
     given: object = e
-    given_view, is_large, now = None, len(e) > LARGE_BYTES, monotonic_ns()
+    given_excerpt, is_large, now = None, len(e) > LARGE_BYTES, monotonic_ns()
     for stop in stops[position:]:
         environment, start = stop.environment, stop.start
         if now > end or (is_large and stop.must_read(e)):
@@ -83,11 +83,11 @@ def pass_down(
                 break
         if environment.busy or (sandbox := environment.sandbox) is None:
             break
-        slot, hook, mode, view, budget = start
-        if view != given_view:
-            if is_large and needs_narrowing(e, view):
+        slot, hook, mode, excerpt, budget = start
+        if excerpt != given_excerpt:
+            if is_large and needs_narrowing(e, excerpt):
                 break
-            given, given_view = shown(e, view), view
+            given, given_excerpt = shown(e, excerpt), excerpt
         run = environment.last_run_id = environment.last_run_id + 1
         environment.ledger[RUNNING] = environment.number
         try:  # `Sandboxed.enter`, less one call.

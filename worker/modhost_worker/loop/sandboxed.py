@@ -25,7 +25,7 @@ from modhost_abi.wire.guest import (
 )
 from modhost_abi.wire.kinds import LOAD, RESOLVE, RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.wire.narrowing import narrowing, needs_narrowing, shown
-from modhost_abi.wire.records import Failure, FailureCause, Rejection, View
+from modhost_abi.wire.records import Excerpt, Failure, FailureCause, Rejection
 from modhost_worker.loop.alarms import Alarm
 from modhost_worker.loop.deadlines import Deadlines, Light
 from modhost_worker.loop.loading import FIRST_RUN
@@ -222,16 +222,16 @@ class Sandboxed(Environment):
                 assert self.guest_state is not None
                 self.guest_state.wake(kind)
                 return now
-            place, view = _view_in(run, kind, fields)
-            if view is not None and needs_narrowing(fields[place], view):
-                self._reading = self._narrow(place, view)
+            place, excerpt = _excerpt_in(run, kind, fields)
+            if excerpt is not None and needs_narrowing(fields[place], excerpt):
+                self._reading = self._narrow(place, excerpt)
             elif self.compiled:
                 self._reading = self._preparation(run, kind, fields)
             if self._reading is not None:
                 self._read_on(now)
                 return now
-            if view is not None:
-                fields = _as_shown(fields, place, view)
+            if excerpt is not None:
+                fields = _as_shown(fields, place, excerpt)
             self._inbox.popleft()
             if not run.live:  # Work left behind has a whole budget for each step.
                 run.cpu = run.idle = 0
@@ -245,12 +245,12 @@ class Sandboxed(Environment):
         self._after_slice(run, reply, spent)
         return now
 
-    def _narrow(self, place: int, view: View) -> Iterator[None]:
+    def _narrow(self, place: int, excerpt: Excerpt) -> Iterator[None]:
         """The first step in the inbox keeps what this makes. Left on the value, it could be
-        replaced by another mod's view before each of its turns."""
+        replaced by another mod's excerpt before each of its turns."""
         run, kind, fields = self._inbox[0]
-        yield from narrowing(fields[place], view)
-        self._inbox[0] = run, kind, _Narrowed(_as_shown(fields, place, view))
+        yield from narrowing(fields[place], excerpt)
+        self._inbox[0] = run, kind, _Narrowed(_as_shown(fields, place, excerpt))
 
     def _preparation(self, run: Run, kind: int, fields: tuple[Any, ...]) -> Iterator[None] | None:
         """What is left to do before a compiled mod can take the first step in its inbox."""
@@ -413,15 +413,15 @@ class Sandboxed(Environment):
                     self.start(run, mode, context)
 
 
-def _view_in(run: Run, kind: int, fields: tuple[Any, ...]) -> tuple[int, View | None]:
+def _excerpt_in(run: Run, kind: int, fields: tuple[Any, ...]) -> tuple[int, Excerpt | None]:
     """Which of a step's fields is a hook's event or result, and all that the hook reads of it."""
     if isinstance(run, HookRun) and type(fields) is not _Narrowed:
         if kind == START:
-            return 3, run.hook.views[fields[1]]
+            return 3, run.hook.excerpts[fields[1]]
         if kind == RESOLVE and run.last and fields[1] is run.last.outcome and not run.is_handler:
-            return 1, run.hook.result_view
+            return 1, run.hook.result_excerpt
     return 0, None
 
 
-def _as_shown(fields: tuple[Any, ...], place: int, view: View) -> tuple[Any, ...]:
-    return *fields[:place], shown(fields[place], view), *fields[place + 1 :]
+def _as_shown(fields: tuple[Any, ...], place: int, excerpt: Excerpt) -> tuple[Any, ...]:
+    return *fields[:place], shown(fields[place], excerpt), *fields[place + 1 :]

@@ -24,7 +24,7 @@ from modhost.turns import Turn
 OnLoop = Callable[[Callable[[Here], Awaitable[Any]]], Any]
 
 
-class Step:
+class ModelCall:
     """One request to the model. `config` is the node's, whose callbacks follow the run."""
 
     def __init__(self, turn: Turn, config: RunnableConfig, on_loop: OnLoop | None) -> None:
@@ -78,7 +78,7 @@ class Step:
 class Intercepted:
     """Passes for `model`, of whose class the agent asks what structured output it has."""
 
-    def __init__(self, model: Any, step: Step) -> None:
+    def __init__(self, model: Any, step: ModelCall) -> None:
         self._model = model
         self._step = step
 

@@ -24,7 +24,7 @@ from modhost.tools import Tool
 from modhost.turns import PromptDropped, Turn
 
 
-class State(AgentState[Any]):
+class TurnState(AgentState[Any]):
     mod_turn: NotRequired[Annotated[str, PrivateStateAttr]]
 
 

@@ -26,8 +26,8 @@ from modhost.integrations._mcp.messages import (
     parsed,
 )
 from modhost.integrations._mcp.pipes import Peer
-from modhost.integrations._mcp.questions import Call, Questions
-from modhost.integrations._mcp.requests import Requests
+from modhost.integrations._mcp.questions import Questions, ServedRequest
+from modhost.integrations._mcp.requests import OwnRequests
 from modhost.integrations._mcp.serving import reply_to
 from modhost.integrations._mcp.tool_list import ToolList
 from modhost.tools import folded
@@ -43,8 +43,8 @@ class Proxy:
 
     def __init__(self, client: Peer, server: Peer, stray: Callable[[str], None]) -> None:
         self.changes = listing.Changes(client)
-        self._calls: list[Call] = []
-        self._to_client, self._to_server = Requests(client), Requests(server)
+        self._calls: list[ServedRequest] = []
+        self._to_client, self._to_server = OwnRequests(client), OwnRequests(server)
         self.questions = Questions(client, self._calls, self._to_client.make)
         self._client = client
         self._server = server
@@ -105,7 +105,7 @@ class Proxy:
             elif not self.questions.resume(message):
                 # A log line names no request, and may follow its reply, so this is never undone.
                 self._withholds |= method != "tools/call" or session.hears("tool.call")
-                self._calls.append(call := Call(message["id"], method, params))
+                self._calls.append(call := ServedRequest(message["id"], method, params))
                 group.start_soon(self._serve, session, call)
             return
         if is_request:
@@ -117,7 +117,7 @@ class Proxy:
                 self.changes.subscribe(message)
         await self._server.send(message)
 
-    async def _serve(self, session: Session, call: Call) -> None:
+    async def _serve(self, session: Session, call: ServedRequest) -> None:
         try:
             with call.scope:
                 try:

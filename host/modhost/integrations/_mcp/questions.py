@@ -14,7 +14,7 @@ CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _ABANDONED_SECONDS = 20 * 60
 
 
-class Call:
+class ServedRequest:
     """A request that the mods are serving. From protocol 2026-07-28 on, a question is sent as its
     answer, and the client makes the request again, under a new id, with its reply."""
 
@@ -30,7 +30,10 @@ class Call:
 
 class Questions:
     def __init__(
-        self, client: Peer, calls: list[Call], request: Callable[[str, Json], Awaitable[Json]]
+        self,
+        client: Peer,
+        calls: list[ServedRequest],
+        request: Callable[[str, Json], Awaitable[Json]],
     ) -> None:
         self.capabilities: Json = {}  # From the handshake, in the protocols that have one.
         self._client = client
@@ -59,7 +62,7 @@ class Questions:
             resume(request)
         return resume is not None
 
-    async def _ask_through(self, call: Call, question: Question) -> object:
+    async def _ask_through(self, call: ServedRequest, question: Question) -> object:
         state, resumed = f"modhost-{os.urandom(16).hex()}", anyio.Event()
         replies: Json = {}
 

@@ -11,7 +11,7 @@ from modhost.integrations._mcp.pipes import Peer
 _PREFIX = "modhost-"
 
 
-class Requests:
+class OwnRequests:
     """Ids count up from a random place, far above those of the other side and within 32 bits.
     None is used twice, so a late reply can never pass for that of another request."""
 

@@ -7,7 +7,7 @@ from modhost import ModhostError, Session
 from modhost.integrations._mcp import reads, results, server_questions, telling
 from modhost.integrations._mcp.listing import TASKS
 from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
-from modhost.integrations._mcp.questions import CAPABILITIES, Call
+from modhost.integrations._mcp.questions import CAPABILITIES, ServedRequest
 from modhost.integrations._mcp.tool_list import ToolList
 from modhost.tools import EVENTS as TOOL_EVENTS
 from modhost.tools import Shown
@@ -22,7 +22,9 @@ class InputRequired(Exception):
     """The server asks the client something, and the client will make the request again."""
 
 
-async def reply_to(session: Session, call: Call, tools: ToolList, request: Request) -> Json:
+async def reply_to(
+    session: Session, call: ServedRequest, tools: ToolList, request: Request
+) -> Json:
     params = _in_the_foreground(call.params)
 
     async def send(fields: Json) -> Json:

@@ -9,16 +9,16 @@ from modhost import Session
 from modhost.turns import Turn
 
 
-class Run(NamedTuple):
+class AgentRun(NamedTuple):
     session: Session
     turn: Turn
     handoffs: dict[int, str]  # By the `id()` of each that is offered, as the mods describe it.
 
 
-current: ContextVar[Run] = ContextVar("modhost_run")
+current: ContextVar[AgentRun] = ContextVar("modhost_run")
 
 
-def this_run() -> Run:
+def this_run() -> AgentRun:
     if (run := current.get(None)) is None:
         raise UserError("This agent has mods, so it must be run by ModRunner")
     return run

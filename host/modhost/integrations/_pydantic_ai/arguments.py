@@ -14,7 +14,7 @@ Arguments = dict[str, Any]
 _COERCIONS = ("bool_type", "int_type", "float_type")
 
 
-class Call:
+class ValidatedCall:
     """`changed` says that another capability has changed the validated arguments."""
 
     def __init__(

@@ -17,7 +17,7 @@ from modhost._instances.instance import CallServer, Instance
 from modhost._lifecycle.parts import SessionParts
 from modhost.testing._script import bottoms
 from modhost.testing._script.records import FileDeclaration
-from modhost.testing._script.screen import Screen, render
+from modhost.testing._script.screen import Drawings, render
 from modhost.testing._script.settling import Settling
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event
@@ -33,7 +33,7 @@ class RunningFile(Protocol):
     """What a test file's requests act on."""
 
     parts: SessionParts
-    screen: Screen
+    screen: Drawings
     settling: Settling
     declaration: FileDeclaration
     load_error: LoadError | None

@@ -28,7 +28,7 @@ _COMPONENTS = """Pane AbovePrompt AbovePromptList UserMessage AssistantMessage T
 _Fields = dict[str, Any]
 
 
-class Screen:
+class Drawings:
     """It redraws nothing by itself. The test does, before it reads, if `epoch` has moved."""
 
     def __init__(self, ids: Iterator[int]) -> None:
@@ -52,7 +52,7 @@ class Screen:
         return self._rows[1]
 
 
-async def render(parts: SessionParts, screen: Screen, e: _Fields) -> Value:
+async def render(parts: SessionParts, screen: Drawings, e: _Fields) -> Value:
     check_tree(_HOST_DRAWING, str(e.get("surface")))
     if e.get("component") == "AbovePrompt":
         tree = await _band(parts, screen, e)
@@ -61,7 +61,7 @@ async def render(parts: SessionParts, screen: Screen, e: _Fields) -> Value:
     return encode(parts.drawings.keep(e, tree))
 
 
-async def _band(parts: SessionParts, screen: Screen, e: _Fields) -> Any:
+async def _band(parts: SessionParts, screen: Drawings, e: _Fields) -> Any:
     """Each mod is asked for a row of its own, and hooks on `AbovePromptList` arrange the rows."""
     chain = screen.chain_for_rows(parts.mod_order.chain)
     members = chain.members

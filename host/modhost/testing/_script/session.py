@@ -22,7 +22,7 @@ from modhost._lifecycle.supervisor import Supervisor
 from modhost.testing._script import bottoms
 from modhost.testing._script.calls import FileCalls, NoticedCalls
 from modhost.testing._script.records import TEST_MOD, FileDeclaration
-from modhost.testing._script.screen import Screen, announce_tables
+from modhost.testing._script.screen import Drawings, announce_tables
 from modhost.testing._script.settling import Settling
 from modhost.testing._script.stages import PipelineStop
 from modhost_abi.chain.hook_table import HookTable
@@ -47,7 +47,7 @@ class TestSession:
     ) -> None:
         self.services = services = supervisor.services
         self.tenant, supervised = supervisor.place("test", None)
-        self.screen = Screen(services.ids)
+        self.screen = Drawings(services.ids)
         substitutes = Substitutes(
             find_answerer=bottoms.answerer_as_in_a_host if strict else bottoms.answerer_for_test,
             space_for=lambda spec: services.store.space("test", f"{spec.id}-{self._test_number}"),

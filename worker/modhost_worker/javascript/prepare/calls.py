@@ -19,7 +19,7 @@ _LIBRARY_CALLS = {"read": ["state.get"], "update": ["state.get", "state.set"]}
 _MAX_ATOMS = 200  # Followed from one call.
 
 
-class Calls:
+class CallScan:
     """Fills the parts of a `Scan` that concern `$`."""
 
     def __init__(self, scan: Scan, flow: Flow, resolver: Resolver) -> None:

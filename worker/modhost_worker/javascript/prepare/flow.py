@@ -29,7 +29,7 @@ class Role(Enum):
 
 
 @dataclass(frozen=True)
-class Registration:
+class OnCall:
     """One call of `on`."""
 
     call: Node
@@ -95,7 +95,7 @@ class Flow:
             for names in module.scopes.declared.values():
                 yield from (binding for binding in names.values() if binding.is_parameter)
 
-    def registrations(self) -> Iterator[Registration]:
+    def registrations(self) -> Iterator[OnCall]:
         """In the order written, with a helper's at the place where the helper is called."""
         pending: list[Binding | Node] = [*reversed(self.holders[Role.ON])]
         seen = set()
@@ -106,7 +106,7 @@ class Flow:
             if isinstance(item, Binding):
                 pending += reversed(item.references)
             elif call := item.called():
-                yield Registration(call)
+                yield OnCall(call)
             else:
                 pending += reversed(self._handed_to[item])
 
@@ -124,13 +124,13 @@ class Flow:
 
     def _follow(self, role: Role, reference: Node) -> None:
         if role is Role.ON and (call := reference.called()):
-            self._register(Registration(call))
+            self._register(OnCall(call))
         elif role is Role.TABLE_NEXT and (call := table_call(reference)):
             self._follow_table(call)
         elif not (reference.called() or reference.accessed()):
             self._hand_on(role, reference)
 
-    def _register(self, registration: Registration) -> None:
+    def _register(self, registration: OnCall) -> None:
         roles = [(0, Role.API), (2, Role.NEXT)]
         if handlers := registration.catch:
             for handler in handlers.arguments[:1]:

@@ -7,7 +7,7 @@ from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.flow import (
     ENGINE_CREATE,
     Flow,
-    Registration,
+    OnCall,
     Role,
     method_call,
 )
@@ -60,7 +60,7 @@ def _is_nothing(result: Node) -> bool:
     return node.kind in ("undefined", "null") or node.operator == "void"
 
 
-def _faults(registration: Registration) -> Iterator[Problem]:
+def _faults(registration: OnCall) -> Iterator[Problem]:
     call, catch = registration.call, registration.catch
     if registration.pattern is None:
         yield call.problem(
@@ -97,7 +97,7 @@ def _repeats(flow: Flow, resolver: Resolver) -> Iterator[Problem]:
         return
     exits = resolver.scopes(on.scope).exits[on.scope]
     seen = set()
-    for registration in (Registration(c) for r in on.references if (c := r.called())):
+    for registration in (OnCall(c) for r in on.references if (c := r.called())):
         call, pattern = registration.call, registration.pattern
         statement = (registration.catch or call).parent
         if exits and exits[0].start < call.start:

@@ -6,7 +6,7 @@ import wasmtime
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import Prepared, Problem, Scan, Source
-from modhost_worker.javascript.prepare.calls import Calls
+from modhost_worker.javascript.prepare.calls import CallScan
 from modhost_worker.javascript.prepare.exports import Export
 from modhost_worker.javascript.prepare.flow import Flow, Role
 from modhost_worker.javascript.prepare.hooks import collect_hooks
@@ -61,7 +61,7 @@ def _scan(scan: Scan, modules: dict[str, Module], entry: str) -> None:
         return
     flow = Flow(resolver, register, lost=set() if is_whole else set(Role))
     collect_hooks(scan, flow, resolver)
-    Calls(scan, flow, resolver).collect()
+    CallScan(scan, flow, resolver).collect()
     plan_hooks(flow, resolver)
 
 
