@@ -233,17 +233,10 @@ class LightRun:
         self._book(began)
         id, self._wait_id, self._outcome, self.is_calling = self._wait_id, 0, None, False
         del environment.light_waits[id]
-        reply = environment.enter(
-            (
-                RESOLVE,
-                self._id,
-                began // 1000,
-                self._cpu // 1000,
-                id,
-                shown(value, excerpt),
-                NOTHING,
-            )
-        )
+        given = shown(value, excerpt)
+        step = RESOLVE, self._id, began // 1000, self._cpu // 1000, id, given, NOTHING
+        if (reply := environment.enter(step)) is None:
+            reply = environment.after_early_tick(began)
         now = monotonic_ns()
         if (spent := now - began) > UNINTERRUPTED_NS:
             spent = environment.tenant.stopwatch.cpu_since(began)

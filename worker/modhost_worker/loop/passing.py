@@ -96,6 +96,8 @@ def pass_down(
             )
         except Exception as error:
             reply = as_trap(error)
+        if reply is None:
+            reply = environment.after_early_tick(now)
         began, now = now, monotonic_ns()
         if (spent := now - began) > UNINTERRUPTED_NS:
             spent = environment.tenant.stopwatch.cpu_since(began)

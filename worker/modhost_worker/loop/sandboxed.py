@@ -177,6 +177,11 @@ class Sandboxed(Environment):
         except Exception as error:
             return as_trap(error)
 
+    def after_early_tick(self, began: int) -> Reply:
+        """A tick may fall in a step that has only just begun. Left there, the step would hold up
+        every event behind it and send each down the general path, so it goes on at once."""
+        return self.enter(None) if monotonic_ns() < began + SLICE_NS // 4 else None
+
     def take_over(self, run: Run, reply: Reply, spent: int) -> None:
         """Go on with a step whose first slice `light.py` ran, and which was no simple one."""
         run.steps += 1
