@@ -174,17 +174,17 @@ _RESIDENT = (*SANDBOXES, "node", "pluggy")  # A process per hook loads nothing a
 _beside_pluggy = partial(Row, factor=0.5, against=("pluggy",), peers=("pluggy",))
 
 ROWS = (
-    Row("one", "1 Python hook", partial(_dispatch, 1, "tail", "python"), 2),
+    Row("one", "1 Python hook", partial(_dispatch, 1, "tail", "python"), 3),
     Row("tail", "25 Python hooks", partial(_dispatch, 25, "tail", "python"), 8),
-    Row("result", "25 that also read the result", partial(_dispatch, 25, "result", "python"), 4),
-    Row("js", "25 JavaScript hooks", partial(_dispatch, 25, "tail", "javascript"), 5),
+    Row("result", "25 that also read the result", partial(_dispatch, 25, "result", "python"), 3),
+    Row("js", "25 JavaScript hooks", partial(_dispatch, 25, "tail", "javascript"), 6),
     Row("chain-timing", "25 JavaScript hooks under modhost test", _test_kit, 5, peers=SANDBOXES),
-    Row("compiled", "25 compiled hooks", partial(_dispatch, 25, "tail", "compiled"), 1, ("node",)),
+    Row("compiled", "25 compiled hooks", partial(_dispatch, 25, "tail", "compiled"), 16),
     Row("store", "One store.get, added cost", _store_get),
     _beside_pluggy("other-event", "25 mods hook another event", partial(_unmatched, "other-event")),
     _beside_pluggy("other-tool", "25 mods match another tool", partial(_unmatched, "other-tool")),
     Row("load", "Loading one more Python mod", _load, 2, ("eryx",), peers=_RESIDENT),
     Row("memory", "Private memory of one more", _memory, most=2e6, unit="bytes", peers=_RESIDENT),
-    Row("throughput", "100 at once through 5 hooks", _throughput, 4, unit="per second"),
+    Row("throughput", "100 at once through 5 hooks", _throughput, 6, unit="per second"),
     Row("start", "Warm start to the first answer", _warm_start, 1, ("eryx",)),
 )  # fmt: skip

@@ -33,7 +33,7 @@ class Value(bytes):
     # The forms that runtimes take, kept here by the first mod to need each.
     packed: Any = None  # msgpack, for compiled mods.
     outline: Any = None  # For JavaScript.
-    narrowed: Any = None  # The latest view of it, and what that gave; see `wire/narrowing.py`.
+    narrowed: Any = None  # The latest excerpt of it, and what that gave; see `wire/narrowing.py`.
 
     @property
     def data(self) -> Any:
