@@ -21,6 +21,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 import click
@@ -35,6 +36,7 @@ from modhost._cli.timing import Summary, latencies, throughput
 F = TypeVar("F", bound=Callable[..., Any])
 ROOT = Path(__file__).parents[1]
 Sampler = Callable[[], Awaitable[list[float]]]  # Takes one round's samples.
+Rounds = list[list[float]]
 
 quick_option = click.option("--quick", is_flag=True, help="Only check that everything works.")
 out_option = click.option(
@@ -61,7 +63,7 @@ class Bench:
 
     @property
     def rounds(self) -> int:
-        return 2 if self.quick else 10
+        return 2 if self.quick else 30
 
     @property
     def seconds(self) -> float:
@@ -101,17 +103,30 @@ class Bench:
         return sample
 
     async def interleave(self, samplers: Mapping[str, Sampler]) -> dict[str, Summary]:
+        taken = await self.in_rounds(samplers)
+        return {name: pooled(rounds) for name, rounds in taken.items()}
+
+    async def in_rounds(self, samplers: Mapping[str, Sampler]) -> dict[str, Rounds]:
         """Take turns, in an order that rotates, so that a machine's drift hits all alike.
         An extra first round warms everything up and does not count."""
         names = list(samplers)
-        samples: dict[str, list[float]] = {name: [] for name in names}
+        samples: dict[str, Rounds] = {name: [] for name in names}
         gc.collect()
         for round in range(self.rounds + 1):
             for turn in range(len(names)):
                 name = names[(round + turn) % len(names)]
-                taken = await samplers[name]()
-                samples[name] += taken if round else []
-        return {name: Summary.of(taken) for name, taken in samples.items()}
+                samples[name].append(await samplers[name]())
+        return {name: rounds[1:] for name, rounds in samples.items()}
+
+
+def pooled(rounds: Rounds) -> Summary:
+    return Summary.of([sample for samples in rounds for sample in samples])
+
+
+def paired_ratio(above: Rounds, below: Rounds) -> float:
+    """The median of each round's ratio. A shared machine can halve its speed for seconds at a
+    time, and a pooled median then falls on either side by chance."""
+    return median(median(one) / median(other) for one, other in zip(above, below, strict=True))
 
 
 @contextmanager

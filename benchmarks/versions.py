@@ -219,9 +219,9 @@ async def _measure(bench: Bench, row: Row) -> Json:
             name: await stack.enter_async_context(release.in_child(own, bench, row.setup, *given))
             for name, (own, given) in contestants.items()
         }
-        found = await bench.interleave(samplers)
-    times = found["other"].median / found["now"].median
-    return {name: asdict(each) for name, each in found.items()} | {"times": times}
+        found = await bench.in_rounds(samplers)
+    times = harness.paired_ratio(found["other"], found["now"])
+    return {name: asdict(harness.pooled(each)) for name, each in found.items()} | {"times": times}
 
 
 @click.command()
