@@ -20,7 +20,7 @@ class Limits:
     handler_ms: float = 1_000  # The same for a `.catch` handler.
     hang_ms: float = 5_000  # A worker silent for this long is killed.
     compile_ms: float = 60_000  # Parsing or compiling one mod in the helper process.
-    idle_ms: float = 10_000  # An environment that has run nothing for this long has been parked.
+    idle_ms: float = 30_000  # An environment that has run nothing for this long has been parked.
 
     # Memory and environments
     memory_bytes: int = 64 * _MIB  # Memory of one environment, beyond its interpreter's image.

@@ -21,7 +21,7 @@ from modhost_worker.wasm.snapshots import Snapshot
 _OWN_BYTES = 4096  # The worker's objects for one environment.
 _SMALL_BYTES = 48 << 10  # Evicting a parked guest of this size would not help.
 _MOST_WAITING = 16  # Closed environments that let their tenant's steps go first.
-_FIRST_PATIENCE = 64  # The longest patience is this many times the first.
+_FIRST_PATIENCE = 192  # The longest patience is this many times the first.
 
 
 class GuestOwner(Protocol):
@@ -141,7 +141,7 @@ class GuestState(Chores):
         if origin.code.parkable:
             longest = self._longest_patience_ns
             parked = monotonic_ns() - self._parked_ns
-            again = self._parked_ns and parked < longest
+            again = self._parked_ns and parked < 2 * longest  # That is `idle_ms`.
             self._patience_ns = max(longest // _FIRST_PATIENCE, 2 * parked if again else 0)
             self._review_later()
 
