@@ -227,6 +227,8 @@ async def test_a_result_of_which_nothing_is_read_is_handed_back_whole(stage):
         "const helpers = { add }; if (options.plain) add(on); else helpers['a' + 'dd'](masking)",
         "let to = on; if (!options.plain) to = masking; add(to)",
         "const first = (to = masking) => add(to); if (options.plain) first(on); else first()",
+        "const f = () => function own(to) { add(to) }; options.plain ? f()(on) : f()(masking)",
+        "let f; const all = [f = (to) => add(to)]; options.plain ? f(on) : all[0](masking)",
     ],
 )
 async def test_a_wrapper_of_on_stays_in_the_chain(stage, registration):

@@ -26,14 +26,21 @@ def may_be_wrapped(flow: Flow, resolver: Resolver) -> bool:
             places.setdefault(holder.scope, []).extend(
                 place for place, parameter in parameters if bound(parameter) is holder
             )
-    register = next(iter(places), None)
-    if any(not _names(function) for function in places if function is not register):
+    if not all(map(_is_declared, places)):
         return True
     uses = [(use, function) for function in places for use in _local_uses(function)]
     return any(
         function is None or not _is_given_on(use, places[function], holders)
         for use, function in [*uses, *_imported_uses(places, resolver)]
     )
+
+
+def _is_declared(function: Node) -> bool:
+    """Any other function is a value from the start, and may be called from anywhere."""
+    holder, name = function.outward().parent, function.stored_in()
+    if holder.kind == "variable_declarator":
+        return bool(name and name.binding)
+    return function.kind == "function_declaration" or holder.kind == "export_statement"
 
 
 def _names(function: Node) -> list[Binding]:
