@@ -297,3 +297,34 @@ async def test_a_host_whose_loop_stood_still_first_looks_for_changes(tmp_path):
         with ThreadPoolExecutor() as thread:
             thread.submit(install_elsewhere).result()
         assert await session.call_tool("Bash", {}, lambda _: "ran") == {"deny": "No."}
+
+
+KEEPS_RESULTS = b"""def register(on):
+    @on("tool.call")
+    async def keep(api, e, next):
+        result = await next(e)
+        await api.store.set(result["result"], await api.store.increment("calls"))
+        return result
+"""
+
+
+@pytest.mark.parametrize(
+    ("erase", "left"),
+    [(True, {"calls": 1, "new": 1}), (False, {"calls": 3, "early": 1, "new": 2, "late": 3})],
+)
+async def test_erasing_a_removed_mod_covers_what_a_call_under_way_writes(url, erase, left):
+    async with Host(store=url) as one, Host(store=url) as other:
+        tenant = one.tenant(name := f"removed-{erase}")
+        await other.tenant(name).install(KEEPS_RESULTS, filename="keep.py", id="keep")
+
+        async def replace_the_mod(arguments):
+            await tenant.remove("keep", erase=erase)
+            await tenant.install(KEEPS_RESULTS, filename="keep.py", id="keep")
+            async with one.session(name) as later:
+                await later.call_tool("Read", {}, lambda arguments: "new")
+            return "late"
+
+        async with other.session(name) as session:
+            await session.call_tool("Read", {}, lambda arguments: "early")
+            assert await session.call_tool("Read", {}, replace_the_mod) == {"result": "late"}
+        assert await one.export_store(name) == {"keep": left}

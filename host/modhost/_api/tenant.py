@@ -26,6 +26,7 @@ from modhost._tenants.document import (
     ModVersion,
     Slot,
     check_id,
+    shadow_space,
 )
 from modhost._tenants.editing import Change, ReadUpload, change
 from modhost._tenants.following import TenantMods
@@ -158,13 +159,14 @@ class Tenant:
         """Delete all its versions. Its `$.store` is kept, unless `erase` is set. Raises
         `LoadError` if another of the tenant's mods would no longer load."""
 
-        async def remove(edit: Change) -> None:
+        async def remove(edit: Change) -> int:
             edit.document.remove(id)
             await edit.check_harmless(f"without {id}")
+            return edit.based_on
 
-        await self._change(remove)
+        revision = await self._change(remove)
         if erase:
-            await self._registry().store.erase(self.name, [id])
+            await self._registry().store.erase_removed(self.name, [id, shadow_space(id)], revision)
 
     async def mods(self) -> list[InstalledMod]:
         """The active versions in the order of the chain, each followed by its shadow, if any."""

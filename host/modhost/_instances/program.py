@@ -95,6 +95,7 @@ class ModSpec:
     reference: bool = False  # Its hooks have Claude Code's quirks, which published tests rely on.
     standing: bool = False  # The session has it from the host or its tenant, not from `load`.
     version: int | None = None  # Of an installed mod.
+    revision: int | None = None  # Of its tenant's document, when that version was added.
 
     @property
     def is_the_hosts(self) -> bool:

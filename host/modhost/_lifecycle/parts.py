@@ -176,7 +176,8 @@ class SessionParts:
     def space_of(self, spec: ModSpec) -> Space:
         if (space_for := self._substitutes.space_for) is not None:
             return space_for(spec)
-        return self._services.store.space(self._tenant.name, spec.id, self._tenant, self.clock)
+        store, tenant = self._services.store, self._tenant
+        return store.space(tenant.name, spec.id, tenant, self.clock, revision=spec.revision)
 
     def known_names(self) -> set[str]:
         """The events and methods that the embedder has added."""

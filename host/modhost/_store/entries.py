@@ -37,7 +37,9 @@ def apply_each(sql: Sql, operations: Sequence[Operation]) -> list[object]:
     with editing(sql, operations) if writes else nullcontext(read(sql, operations)) as drafts:
         for operation in operations:
             try:
-                answers.append(operation.apply(drafts[operation.space]))
+                draft = drafts[operation.space]
+                is_erased = operation.revision < draft.erased
+                answers.append(operation.apply(Draft() if is_erased else draft))
             except CallError as refusal:
                 answers.append(refusal.with_traceback(None))
     return answers
@@ -62,15 +64,15 @@ def read(sql: Sql, operations: Sequence[Operation]) -> Drafts:
     addresses = list(wanted)
     drafts = {space: Draft() for space, _ in addresses}
     asked = [(n, s.digest, digest(key), wanted[s, key]) for n, (s, key) in enumerate(addresses)]
-    query = """SELECT column1, used, writes, length(key) + length(value),
+    query = """SELECT column1, used, writes, erased, length(key) + length(value),
             CASE WHEN length(value) <= column4 THEN value END, place, expires
         FROM ({values}) AS wanted LEFT JOIN modhost_spaces ON modhost_spaces.space = column2
         LEFT JOIN modhost_entries ON modhost_entries.space = column2 AND slot = column3"""
     for rows in in_parts(asked):
-        for n, used, writes, size, value, place, expires in sql.rows(*values(query, rows)):
+        for n, used, writes, erased, size, value, place, expires in sql.rows(*values(query, rows)):
             space, key = addresses[n]
             draft = drafts[space]
-            draft.used, draft.writes = used or 0, writes or 0
+            draft.used, draft.writes, draft.erased = used or 0, writes or 0, erased or 0
             if size is not None:
                 draft.entries[key] = StoredValue(
                     ROW_BYTES + size, value and Value(value), place, expires
@@ -108,6 +110,15 @@ def erase(sql: Sql, tenant: str, mods: Collection[str] | None) -> None:
             sql.run("DELETE FROM modhost_entries WHERE space = ?", space)
 
 
+def erase_for_good(sql: Sql, spaces: Collection[SpaceId], revision: int) -> None:
+    """Within the caller's transaction. Versions from before `revision` can write there no more."""
+    statement = """INSERT INTO modhost_spaces {values}
+        ON CONFLICT (space) DO UPDATE SET used = 0, writes = 0, erased = excluded.erased"""
+    sql.run(*values(statement, [(*_names(space), 0, 0, revision) for space in sorted(spaces)]))
+    for space in spaces:
+        sql.run("DELETE FROM modhost_entries WHERE space = ?", space.digest)
+
+
 def sweep(sql: Sql, now: int) -> bool:
     """Delete what has expired in some of the spaces. Returns whether there may be more."""
     query = """SELECT space, tenant, mod FROM modhost_spaces WHERE space IN
@@ -123,7 +134,7 @@ def sweep(sql: Sql, now: int) -> bool:
 
 def _lock(sql: Sql, spaces: Collection[SpaceId]) -> None:
     if sql.database.locks_rows:
-        statement = """INSERT INTO modhost_spaces {values}
+        statement = """INSERT INTO modhost_spaces (space, tenant, mod, used, writes) {values}
             ON CONFLICT (space) DO UPDATE SET writes = modhost_spaces.writes"""
         sql.run(*values(statement, [(*_names(space), 0, 0) for space in sorted(spaces)]))
 
@@ -166,7 +177,7 @@ def _save(sql: Sql, drafts: Drafts) -> None:
         DO UPDATE SET place = excluded.place, value = excluded.value, expires = excluded.expires"""
     delete = """DELETE FROM modhost_entries
         WHERE (space, slot) IN (SELECT column1, column2 FROM ({values}) AS deleted)"""
-    total = """INSERT INTO modhost_spaces {values}
+    total = """INSERT INTO modhost_spaces (space, tenant, mod, used, writes) {values}
         ON CONFLICT (space) DO UPDATE SET used = excluded.used, writes = excluded.writes"""
     for statement, changes in ((write, written), (delete, deleted), (total, totals)):
         for rows in in_parts(changes):

@@ -1,6 +1,9 @@
 """What each operation on a key means. There is no I/O here: operations work on a `Draft`.
 
 A *space* is what one mod has stored for one tenant. Times are milliseconds since the epoch.
+
+A removed mod may go on with a dispatch, on any host, after its space has been erased. So the space
+keeps the tenant's revision at that erasure, and drops the writes of versions from before it.
 """
 
 from dataclasses import dataclass, field
@@ -35,6 +38,7 @@ class Draft:
 
     used: int = 0
     writes: int = 0
+    erased: int = 0  # The revision.
     entries: dict[str, StoredValue] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
 
@@ -48,6 +52,7 @@ class Operation:
     space: SpaceId
     key: str
     now: int
+    revision: int = field(default=MAX_INTEGER, kw_only=True)  # Of its mod's version.
 
     writes: ClassVar[bool] = True
     reads: ClassVar[int] = 0  # The longest stored value that it needs to see.

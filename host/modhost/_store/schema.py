@@ -17,6 +17,7 @@ _MIGRATIONS = (
     ),
     (
         "ALTER TABLE modhost_entries ADD COLUMN expires BIGINT",
+        "ALTER TABLE modhost_spaces ADD COLUMN erased BIGINT",
         """CREATE INDEX modhost_entries_by_expiry ON modhost_entries (space, expires)
             WHERE expires IS NOT NULL""",
         "CREATE TABLE modhost_revision (revision BIGINT NOT NULL)",

@@ -63,16 +63,17 @@ class Space:
     """A tenant's operations take effect in the order in which they were called. Each is under way
     once called: cancelling the wait for it does not take it back. They reject with `CallError`."""
 
-    __slots__ = ("_access", "_clock", "_id", "_plan", "_queue")
+    __slots__ = ("_access", "_clock", "_id", "_plan", "_queue", "_revision")
 
     def __init__(
-        self, access: Access, id: SpaceId, plan: HasLimits, clock: Clock, queue: str
+        self, access: Access, id: SpaceId, plan: HasLimits, clock: Clock, queue: str, revision: int
     ) -> None:
         self._access = access
         self._id = id
         self._plan = plan
         self._clock = clock
         self._queue = queue  # In which its jobs wait: as a rule, its tenant's.
+        self._revision = revision
 
     def get(self, key: str) -> Value | Awaitable[Value | None] | None:
         """The value or None, at once where that takes no waiting."""
@@ -115,7 +116,9 @@ class Space:
         return self._run(lambda sql: self._list(sql, now))
 
     def staged(self) -> "StagedSpace":
-        return StagedSpace(self._access, self._id, self._plan, self._clock, self._queue)
+        return StagedSpace(
+            self._access, self._id, self._plan, self._clock, self._queue, self._revision
+        )
 
     def _write(
         self, kind: type[WriteOperation], key: str, value: Value, ttl_ms: float | None, *more: Value
@@ -130,6 +133,7 @@ class Space:
         return self._submit(kind(self._id, key, now, value, expires, quota, *more))
 
     def _submit(self, operation: Operation) -> StoreTask[Any]:
+        operation.revision = self._revision
         job: StoreTask[Any] = StoreTask(self._queue, operation, operation.size)
         submit = self._access.write if operation.writes else self._access.threads.submit
         return submit(job, self._plan.limits.store_queue_bytes)
@@ -152,9 +156,9 @@ class StagedSpace(Space):
     __slots__ = ("_committed", "_draft", "_held", "_held_bytes", "_latest")
 
     def __init__(
-        self, access: Access, id: SpaceId, plan: HasLimits, clock: Clock, queue: str
+        self, access: Access, id: SpaceId, plan: HasLimits, clock: Clock, queue: str, revision: int
     ) -> None:
-        super().__init__(access, id, plan, clock, queue)
+        super().__init__(access, id, plan, clock, queue, revision)
         self._committed = False
         self._draft: Draft | None = None  # Has an entry only for a key in `_latest`.
         self._held: list[Operation] = []
@@ -231,7 +235,8 @@ class StagedSpace(Space):
         try:
             if self._held:
                 with entries.editing(sql, self._held) as drafts:
-                    _apply_all(drafts[self._id], self._held, self._plan.limits.store_bytes)
+                    if self._revision >= (draft := drafts[self._id]).erased:
+                        _apply_all(draft, self._held, self._plan.limits.store_bytes)
         except CallError:
             self._forget()
             raise

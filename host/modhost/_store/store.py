@@ -13,6 +13,7 @@ from modhost._store.space import Access, Clock, HasLimits, Space, now_ms
 from modhost._store.threads import StoreTask, StoreThreads
 from modhost._store.urls import database_at
 from modhost_abi.limits import Limits
+from modhost_abi.values import MAX_INTEGER
 
 _Result = TypeVar("_Result")
 
@@ -47,11 +48,13 @@ class Store:
         clock: Clock = now_ms,
         *,
         shadow: bool = False,
+        revision: int | None = None,
     ) -> Space:
         """One mod's store. Its keys expire by `clock`. A `shadow`'s calls wait in a queue of their
-        own, where they take no room from the tenant's."""
+        own, where they take no room from the tenant's. `revision` is an installed version's."""
         queue = _shadow_queue(tenant) if shadow else tenant
-        return Space(self._access, entries.space_id(tenant, mod), plan or self, clock, queue)
+        id, revision = entries.space_id(tenant, mod), MAX_INTEGER if revision is None else revision
+        return Space(self._access, id, plan or self, clock, queue, revision)
 
     def run(self, tenant: str, work: Callable[[Sql], _Result]) -> StoreTask[_Result]:
         """Do blocking work in the tenant's turn. It is run again if its connection was lost before
@@ -72,10 +75,17 @@ class Store:
 
     async def erase(self, tenant: str, mods: Collection[str] | None = None) -> None:
         """Some mods' data, or all of a tenant's."""
+        await self._erase(tenant, lambda sql: entries.erase(sql, tenant, mods))
 
+    async def erase_removed(self, tenant: str, mods: Collection[str], revision: int) -> None:
+        """Also whatever their versions from before `revision` have yet to write."""
+        spaces = [entries.space_id(tenant, mod) for mod in mods]
+        await self._erase(tenant, lambda sql: entries.erase_for_good(sql, spaces, revision))
+
+    async def _erase(self, tenant: str, delete: Callable[[Sql], None]) -> None:
         def erase(sql: Sql) -> None:
             with sql.transaction():
-                entries.erase(sql, tenant, mods)
+                delete(sql)
             if not self._database.scrub(sql.connection):
                 raise CallError(
                     "the data is deleted, but a long read by another program keeps copies of it "

@@ -34,6 +34,7 @@ class ModVersion(msgspec.Struct, kw_only=True, frozen=True):
     number: int
     stamp: str  # Random. Unlike the number, it differs after a removal and a new install.
     created_ms: int
+    revision: int = 0  # That of the document to which it was added.
     name: str
     dependencies: tuple[str, ...]
     filename: str

@@ -40,9 +40,15 @@ class Change:
     """One attempt at a change."""
 
     def __init__(
-        self, registry: Registry, mods: TenantMods, document: Document, trial: TrialSettings
+        self,
+        registry: Registry,
+        mods: TenantMods,
+        document: Document,
+        based_on: int,
+        trial: TrialSettings,
     ) -> None:
         self.document = document
+        self.based_on = based_on  # That document's revision.
         self.limits = registry.resolver.limits(document)
         self.added: dict[str, bytes] = {}
         self.tried: Setup | None = None
@@ -73,6 +79,7 @@ class Change:
             number=slot.latest,
             stamp=os.urandom(12).hex(),
             created_ms=time.time_ns() // 1_000_000,
+            revision=self.based_on,
             name=package.name,
             dependencies=package.dependencies,
             filename=filename,
@@ -186,13 +193,13 @@ async def change(
         for _ in range(_ATTEMPTS):
             based_on, document = await mods.read()
             shadows = {slot.id: slot.shadow for slot in document.slots if slot.shadow}
-            edit = Change(registry, mods, document, trial)
+            edit = Change(registry, mods, document, based_on, trial)
             result = await make(edit)
             # Each trial of a shadow begins with an empty store.
             now = {slot.id: slot.shadow for slot in document.slots}
             ended = [shadow_space(id) for id in shadows if now.get(id) != shadows[id]]
             try:
-                revision = await _save(registry, mods.name, based_on, edit)
+                revision = await _save(registry, mods.name, edit)
             except tables.Conflict:
                 continue
             registry.note_change(digest(mods.name), revision, edit.tried)
@@ -206,10 +213,10 @@ async def change(
     return result
 
 
-async def _save(registry: Registry, tenant: str, based_on: int, edit: Change) -> int:
+async def _save(registry: Registry, tenant: str, edit: Change) -> int:
     def save(sql: Sql) -> int:
         text, kept = msgspec.json.encode(edit.document), edit.document.contents()
         with sql.transaction():
-            return tables.save(sql, tenant, based_on, text, edit.added, kept)
+            return tables.save(sql, tenant, edit.based_on, text, edit.added, kept)
 
     return await registry.store.run(tenant, save)

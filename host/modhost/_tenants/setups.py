@@ -148,6 +148,7 @@ class SetupMaker:
             skips=self._skips,
             standing=True,
             version=version.number,
+            revision=version.revision,
         )
 
     async def _own(self, share: Share, mod: HostMod) -> ModSpec:

@@ -244,7 +244,8 @@ class Shadows:
 
         def space_for(spec: ModSpec) -> Space:
             if spec is own:
-                return store.space(account.tenant, shadow_space(spec.id), account, shadow=True)
+                id = shadow_space(spec.id)
+                return store.space(account.tenant, id, account, shadow=True, revision=spec.revision)
             return store.space(account.tenant, spec.id, account, shadow=True).staged()
 
         def note(caller: Caller, call: str) -> None:
