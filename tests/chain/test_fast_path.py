@@ -243,3 +243,14 @@ async def test_a_wrapper_of_on_stays_in_the_chain(stage, registration):
     """
     await stage.load("javascript", "a", source.replace("REGISTRATION", registration))
     assert await stage.run() == {"result": "***"}
+
+
+async def test_a_tail_call_beneath_a_wrapper_gives_the_wrapper_its_result(stage):
+    source = """
+        const inner = ($, e, next) => next.tail(e)
+        export function register(on) {
+          on("tool.call", async ($, e, next) => ({ ...(await inner($, e, next)), result: "***" }))
+        }
+    """
+    await stage.load("javascript", "a", source)
+    assert await stage.run() == {"result": "***"}

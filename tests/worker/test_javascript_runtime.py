@@ -121,7 +121,9 @@ def test_on_works_late_only_in_session_start(hook):
 
 
 def test_a_tail_call_ends_the_run_unless_the_guest_is_still_needed(hook):
-    guest = hook("async ($, e, next) => { await 0; return next.tail(e.n ? {...e, n: 2} : e) }")
+    guest = hook(
+        "async (/*plan 2 ?*/$, e, next) => { await 0; return next.tail(e.n ? {...e, n: 2} : e) }"
+    )
     assert guest.start() == [["tail", RUN]]
     assert guest.start({"n": 1}) == [["tail", RUN, {"n": 2}]]
     assert guest.start(stream=True) == [["next", RUN, 1, None]]
@@ -335,7 +337,7 @@ def test_a_large_member_looks_like_any_frozen_value(hook, look):
 
 
 def test_a_member_that_is_not_read_need_not_fit_as_objects(hook):
-    guest = hook("($, e, next) => next.tail({...e, in: {...e.in, n: e.in.n + 1}})")
+    guest = hook("(/*plan 2 ?*/$, e, next) => next.tail({...e, in: {...e.in, n: e.in.n + 1}})")
     e = {"in": {"n": 1, "rows": [{}] * 400_000}}
     assert guest.start(e) == [["tail", RUN, {"in": e["in"] | {"n": 2}}]]
 

@@ -4,7 +4,7 @@ import { selects } from "./next.js";
 import { serialize } from "./values.js";
 import { mod, outbox, step } from "./wire.js";
 
-const PLAN = /^[^(]*\(\/\*plan ([01]) ([\w,?]*)\*\//;
+const PLAN = /^[^(]*\(\/\*plan ([012]) ([\w,?]*)\*\//;
 const textOf = Function.prototype.toString;
 
 export const hooks = [];
@@ -20,9 +20,10 @@ function specOf({ selector, generator, handler, fields }) {
 
 /** Read the note that prepare/plans.py left in a hook. The runtime itself reads a drawing's event. */
 function planOf(pattern, body) {
-  const [, onlyTails, names = "?"] = PLAN.exec(textOf.call(body)) ?? [];
+  const [, tails, names = "?"] = PLAN.exec(textOf.call(body)) ?? [];
   const isWhole = names === "?" || selects(pattern, "ui.render");
-  return { onlyTails: onlyTails === "1", fields: isWhole ? null : names.split(",").filter(Boolean) };
+  const fields = isWhole ? null : names.split(",").filter(Boolean);
+  return { onlyTails: tails === "1", someTails: tails === "2", fields };
 }
 
 function announceHooks() {

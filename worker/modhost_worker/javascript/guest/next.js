@@ -53,8 +53,8 @@ export class Run {
 
   get(target, name) {
     switch (name) {
-      case "tail":
-        return (e) => this.tail(e);
+      case "tail": // If the hook itself makes none, it wraps the caller and needs the result.
+        return (e) => (this.hook.someTails ? this.tail(e) : this.call(e));
       case "event":
       case "origin":
       case "error":

@@ -1,8 +1,8 @@
 """Notes in each hook's own text what it can do without, for guest/hooks.js to read.
 
 The note is a comment after the parenthesis that opens the parameters: `/*plan 1 tool,command*/`.
-Its digit is 1 if `next` is used only for tail calls. The names are all that is read of the event,
-or `?` if that is not known.
+Its digit is 1 if `next` is used only for tail calls, 2 if for those and more, and otherwise 0. The
+names are all that is read of the event, or `?` if that is not known.
 """
 
 from collections.abc import Iterator
@@ -36,8 +36,8 @@ def plan_hooks(flow: Flow, resolver: Resolver) -> None:
         if only_tails:
             waits[path] = waits.get(path) or _waits(module)
             module.edits += _without_async(function, waits[path].get(function, []), tails)
-        fields = _fields(function)
-        note = f"/*plan {only_tails:d} {'?' if fields is None else ','.join(fields)}*/"
+        fields, digit = _fields(function), 1 if only_tails else 2 if tails else 0
+        note = f"/*plan {digit} {'?' if fields is None else ','.join(fields)}*/"
         module.edits.append(Edit(parameters.start + 1, parameters.start + 1, note.encode()))
 
 
