@@ -71,7 +71,11 @@ async def test_it_fails_if_the_wrong_mod_is_blamed(monkeypatch, observer):
 
 async def test_it_fails_if_a_write_is_lost(monkeypatch, observer):
     space = Store.space
-    monkeypatch.setattr(Store, "space", lambda self, tenant, *rest: space(self, "lost", *rest))
+
+    def elsewhere(self, tenant, *rest, **named):
+        return space(self, "lost", *rest, **named)
+
+    monkeypatch.setattr(Store, "space", elsewhere)
     assert await broken_by(monkeypatch, observer, ("wasm", "trap")) == {"a stored write was lost"}
 
 
