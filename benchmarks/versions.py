@@ -194,6 +194,8 @@ ROWS = {
     "result": Row("25 that read the result", 2.5, hooks, (25, "result", "python")),
     "try": Row("25 with a try around next", 2.5, with_try),
     "compiled": Row("25 compiled hooks", 2, hooks, (25, "tail", "compiled")),
+    "other-tool": Row("25 mods that match another tool", 1, hooks, (25, "other-tool", "python")),
+    "other-event": Row("25 mods on another event", 1, hooks, (25, "other-event", "python")),
     "store": Row("One store.get, added cost", 2.5, store_get),
     "throughput": Row("100 at once through 5, each", 2, hooks, (5, "tail", "python", "at once")),
     "text-64k": Row("64 KB of text through 3 readers", 3, large_result, (64_000, False)),
