@@ -7,6 +7,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from typing import NamedTuple
 
 import anyio
 import psutil
@@ -20,34 +21,45 @@ from modhost.chaos._excesses import EXCESSES, Glutton
 
 _PAUSE = 0.002
 _MOST_CONTAINERS = 3 * (Limits().message_values - 100)  # In bytes, at three for each.
+_MOST_DISPATCHES = Limits().queued_dispatches
 _NEIGHBOUR = 'def register(on): on("tool.call", lambda api, e, next: next(e))'
 
-# What each row shows, its kind of excess, and a size other than that kind's largest.
+
+class _Row(NamedTuple):
+    """`size` and `at_once` take the place of those that chaos uses for this kind of excess."""
+
+    title: str
+    kind: str
+    size: int | None = None
+    at_once: int | None = None
+
+
 _ROWS = [
-    ("1,000 matchers of 80 names, 500 calls at once", "matchers", None),
-    ("Storing 8 MB of text", "large-text", None),
-    ("Storing 500,000 lists", "containers", _MOST_CONTAINERS),
-    ("Storing 8 MB of lists, which is refused", "containers", None),
-    ("Results of 500,000 lists", "large-result", _MOST_CONTAINERS),
-    ("Rewrites with 500,000 lists", "large-rewrite", _MOST_CONTAINERS),
-    ("Pending calls of 8 MB", "pending-calls", None),
-    ("5,000 small pending calls", "pending-calls", 1),
-    ("1,100 fetches that hang", "fetches", None),
-    ("2,000 dispatches that write state", "state", None),
-    ("30 loads of a zip of 3,500 files", "loads", None),
-    ("8 loads of 500 KB of TypeScript", "compiles", None),
-    ("500 sessions that end at once", "session-ends", None),
+    _Row("1,000 matchers of 80 names, 10,000 calls", "matchers", at_once=_MOST_DISPATCHES),
+    _Row("Storing 8 MB of text", "large-text"),
+    _Row("Storing 500,000 lists", "containers", _MOST_CONTAINERS),
+    _Row("Storing 8 MB of lists, which is refused", "containers"),
+    _Row("Results of 500,000 lists", "large-result", _MOST_CONTAINERS),
+    _Row("Rewrites with 500,000 lists", "large-rewrite", _MOST_CONTAINERS),
+    _Row("Pending calls of 8 MB", "pending-calls"),
+    _Row("5,000 small pending calls", "pending-calls", 1),
+    _Row("1,100 fetches that hang", "fetches"),
+    _Row("10,000 dispatches that write state", "state", at_once=_MOST_DISPATCHES),
+    _Row("30 loads of a zip of 3,500 files", "loads"),
+    _Row("8 loads of 500 KB of TypeScript", "compiles"),
+    _Row("3,000 sessions that end at once", "session-ends", at_once=3_000),
 ]
 
 
 async def beside_each_excess(bench: Bench) -> tuple[str, Json]:
     found = {}
-    for name, kind, size in _ROWS[:2] if bench.quick else _ROWS:
-        harness.progress(name)
-        most, at_once = EXCESSES[kind]
+    for row in _ROWS[1:3] if bench.quick else _ROWS:
+        harness.progress(row.title)
+        size, at_once = EXCESSES[row.kind]
+        amounts = row.size or size, row.at_once or at_once
         # A process of its own, or memory that an earlier row freed would hide this one's growth.
         with ProcessPoolExecutor(1, get_context("spawn")) as child:
-            found[name] = child.submit(_measure, kind, size or most, at_once).result()
+            found[row.title] = child.submit(_measure, row.kind, *amounts).result()
     header = ["A neighbour beside", "Median", "Worst", "Worst loop lag"]
     header += ["Worst of either, but for full collections", "The embedder grew"]
     lines = [

@@ -18,7 +18,7 @@ from modhost._base.grants import Grants
 from modhost.chaos._rogues import MODS
 
 TENANT = "glutton"
-# Each kind, with the most bytes and the most things at once that the default limits allow of it.
+# Each kind, with the most bytes that the default limits allow of it, and how many come at once.
 EXCESSES = {
     "matchers": (1_000, 500),
     "large-text": (8_000_000, 16),
