@@ -81,12 +81,14 @@ class Glutton:
 
     async def _end_together(self, sessions: int) -> int:
         await self._host.erase_store(TENANT)
-        opened = []
+        opened, saving = [], 0
         for _ in range(sessions):
             opened.append(session := self._session())
             with suppress(ModhostError):
                 await self._load(session, "localhost:1")
-        saving = sum(mod.status == "loaded" for session in opened for mod in session.mods)
+        for session in opened:
+            saving += sum(mod.status == "loaded" for mod in session.mods)
+            await anyio.sleep(0)  # Counting thousands in one turn would itself hold the loop.
         await _together(sessions, lambda: opened.pop().aclose())
         stored = await self._host.export_store(TENANT)
         return saving - int(stored.get(_GREEDY.stem, {}).get("ended", 0))
