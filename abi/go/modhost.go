@@ -16,8 +16,8 @@ package modhost
 // Object is a JSON object, as encoding/json has it.
 type Object = map[string]any
 
-// A Func is a hook or a catch handler. Its result may be an Object, a Value, or a struct with
-// `json` tags. An error or a panic fails it, and the mod stays.
+// A Func is a hook or a catch handler. Its result may be an Object, a Value, or anything else that
+// encoding/json can write. An error or a panic fails it, and the mod stays.
 type Func func(run *Run, e Value) (any, error)
 
 // Options are those that the mod was loaded with. They are not known yet in init.

@@ -2,8 +2,10 @@ package modhost
 
 import (
 	"bytes"
-	"io"
+	"encoding/json"
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -100,14 +102,17 @@ func (v Value) Text() (string, bool) {
 
 // Number gives any number, and whether it is one.
 func (v Value) Number() (float64, bool) {
-	if code := v.code(); msgpcode.IsFixedNum(code) {
+	code := v.code()
+	if msgpcode.IsFixedNum(code) {
 		return float64(int8(code)), true
 	}
-	var number float64
-	if v.IsNull() || v.Decode(&number) != nil {
+	if code < msgpcode.Float || code > msgpcode.Int64 {
 		return 0, false
 	}
-	return number, true
+	decoder := msgpack.GetDecoder()
+	defer msgpack.PutDecoder(decoder)
+	decoder.Reset(strings.NewReader(v.data))
+	return must(decoder.DecodeFloat64()), true
 }
 
 // Get gives the field of an object, then that field's field, and so on.
@@ -176,15 +181,6 @@ func (v Value) Any() any {
 	return v.IsTrue()
 }
 
-// Decode fills a struct of your own, by its `json` tags.
-func (v Value) Decode(target any) error {
-	decoder := msgpack.GetDecoder()
-	defer msgpack.PutDecoder(decoder)
-	decoder.Reset(strings.NewReader(v.encoded()))
-	decoder.SetCustomStructTag("json")
-	return decoder.Decode(target)
-}
-
 // With gives a copy of an object, with this field set. It panics if the value cannot be encoded.
 func (v Value) With(key string, value any) Value {
 	fields, isSet := []any{}, false
@@ -198,44 +194,96 @@ func (v Value) With(key string, value any) Value {
 	if !isSet {
 		fields = append(fields, key, value)
 	}
-	var out strings.Builder
-	out.Grow(len(v.data) + 256)
-	check(write(&out, func(encoder *msgpack.Encoder) error {
-		check(encoder.EncodeMapLen(len(fields) / 2))
-		return encoder.EncodeMulti(fields...)
-	}))
-	return Value{data: out.String()}
+	out := newPacker()
+	out.data.Grow(len(v.data) + 256)
+	check(out.EncodeMapLen(len(fields) / 2))
+	for _, field := range fields {
+		check(out.put(field))
+	}
+	return Value{data: out.data.String()}
 }
 
-// EncodeMsgpack lets a Value be a part of anything that the mod sends.
-func (v Value) EncodeMsgpack(encoder *msgpack.Encoder) error {
-	_, err := io.WriteString(encoder.Writer(), v.encoded())
+type packer struct {
+	*msgpack.Encoder
+	data *bytes.Buffer
+}
+
+func newPacker() packer {
+	data := new(bytes.Buffer)
+	return packer{msgpack.NewEncoder(data), data}
+}
+
+// put adds what json.Marshal would write. The cases only save it time and memory.
+func (out packer) put(value any) error {
+	switch value := value.(type) {
+	case nil:
+		return out.EncodeNil()
+	case Value:
+		if value.IsNull() {
+			return out.EncodeNil()
+		}
+		_, err := out.data.WriteString(value.data)
+		return err
+	case string:
+		return out.EncodeString(value)
+	case uint64:
+		return out.EncodeUint(value)
+	case float64:
+		if isInteger(value) {
+			return out.EncodeInt(int64(value))
+		}
+		return out.EncodeFloat64(value)
+	case []any:
+		return putItems(out, value)
+	case []Value:
+		return putItems(out, value)
+	case []Object:
+		return putItems(out, value)
+	case Object:
+		return out.putObject(value)
+	}
+	text, err := json.Marshal(value)
+	if err == nil {
+		out.data.Grow(len(text))
+		out.putJSON(text)
+	}
 	return err
 }
 
-func (v Value) encoded() string {
-	if v.data == "" {
-		return "\xc0"
+func putItems[T any](out packer, items []T) error {
+	if items == nil {
+		return out.EncodeNil()
 	}
-	return v.data
+	check(out.EncodeArrayLen(len(items)))
+	for _, item := range items {
+		if err := out.put(item); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func write(out io.Writer, content func(*msgpack.Encoder) error) error {
-	encoder := msgpack.GetEncoder()
-	defer msgpack.PutEncoder(encoder)
-	encoder.Reset(out)
-	encoder.SetCustomStructTag("json")
-	encoder.SetSortMapKeys(true)
-	encoder.UseCompactInts(true)
-	encoder.UseCompactFloats(true)
-	return content(encoder)
+func (out packer) putObject(object Object) error {
+	if object == nil {
+		return out.EncodeNil()
+	}
+	check(out.EncodeMapLen(len(object)))
+	for _, key := range slices.Sorted(maps.Keys(object)) {
+		check(out.EncodeString(key))
+		if err := out.put(object[key]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func encode(message ...any) ([]byte, error) {
-	var out bytes.Buffer
-	err := write(&out, func(encoder *msgpack.Encoder) error { return encoder.Encode(message) })
-	return out.Bytes(), err
+func encodeOne(value any) ([]byte, error) {
+	out := newPacker()
+	err := out.put(value)
+	return out.data.Bytes(), err
 }
+
+func encode(message ...any) ([]byte, error) { return encodeOne(message) }
 
 func check(err error) {
 	if err != nil {

@@ -160,6 +160,34 @@ async def test_go_hooks_can_hold_a_lock_across_calls(session, built, lang):
     assert (results.count({"result": "paid"}), results.count({"deny": "Over the cap."})) == (5, 3)
 
 
+@pytest.mark.parametrize("lang", ["go"])
+async def test_go_types_mean_what_they_do_to_encoding_json(mod, call):
+    order = {
+        "count": 5.0,
+        "due": "2030-01-02T03:04:05Z",
+        "scan": "aGk=",
+        "names": {"7": "é"},
+        "more": [{"count": -1}, None],
+        "extra": {'"a,': [1e300, 0.5, 1e18, 2**53 - 1, True, False, None, {}, [[]], ":]}"]},
+        "Note": '<a\\">\n\0😀\\',
+    }
+    assert await call("Order", **order) == {"result": order, "context": ['{"7":"é"}']}
+
+
+@pytest.mark.parametrize("lang", ["go"])
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [
+        ({"count": 2**32 + 5}, "4294967301"),
+        ({"note": "unread"}, "json tag"),
+        ({"count": 500, "COUNT": 1}, "only in case"),
+        ({"more": [{"count": 500, "Count": 1}]}, "only in case"),
+    ],
+)
+async def test_go_never_decodes_another_value_than_the_tool_gets(mod, call, order, words):
+    assert words in (await call("Order", **order))["failure"]["message"]
+
+
 async def test_go_is_held_to_its_manifest(session, built, call, tmp_path):
     manifest = shutil.copytree(built("go")[1], tmp_path / "mod") / ".claude-plugin/plugin.json"
     manifest.write_text(json.dumps({"name": "go", "modhost": {"events": ["tool.call"]}}))

@@ -23,6 +23,7 @@ func init() {
 	modhost.On("tool.call", modhost.Object{"tool": "Refund"}, refund).Catch(failed)
 	modhost.On("tool.call", modhost.Object{"tool": []string{"Read", "Write"}}, mark)
 	modhost.On("tool.call", modhost.Object{"tool": "Query"}, inspect)
+	modhost.On("tool.call", modhost.Object{"tool": "Order"}, order)
 }
 
 func guard(run *modhost.Run, e modhost.Value) (any, error) {
@@ -86,6 +87,28 @@ func inspect(run *modhost.Run, e modhost.Value) (any, error) {
 		}
 	}
 	return result, err
+}
+
+type Line struct {
+	Count int32 `json:"count"`
+}
+
+type Order struct {
+	Line
+	Due   time.Time      `json:"due"`
+	Scan  []byte         `json:"scan"`
+	Names map[int]string `json:"names"`
+	More  []*Line        `json:"more"`
+	Extra modhost.Value  `json:"extra"`
+	Note  string
+}
+
+func order(run *modhost.Run, e modhost.Value) (any, error) {
+	var order Order
+	if err := e.Decode(&order); err != nil {
+		return nil, err
+	}
+	return modhost.Object{"result": order, "context": []string{fmt.Sprint(e.Get("names"))}}, nil
 }
 
 func mark(run *modhost.Run, e modhost.Value) (any, error) {
