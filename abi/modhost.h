@@ -221,14 +221,17 @@ MH__API mh_type mh_type_of(mh_value value) { return mh__open(value).type; }
 
 /* Each of these gives false, 0 or "" for a value of another type. */
 MH__API int mh_as_bool(mh_value value) { return value.size && *value.bytes == 0xc3; }
-MH__API int64_t mh_as_int(mh_value value) {
-    mh__head head = mh__open(value);
-    return head.type == MH_INT ? (int64_t)head.number : 0;
-}
 MH__API double mh_as_float(mh_value value) {
     mh__head head = mh__open(value);
     union { uint64_t bits; double number; } cast = {head.number};
-    return head.type == MH_FLOAT ? cast.number : (double)mh_as_int(value);
+    return head.type == MH_FLOAT ? cast.number : head.type == MH_INT ? (double)(int64_t)head.number : 0;
+}
+/* Any number, without its fraction. Reading 500.0 as 0 would take it past a check of its size. */
+MH__API int64_t mh_as_int(mh_value value) {
+    mh__head head = mh__open(value);
+    if (head.type == MH_INT) return (int64_t)head.number;
+    double number = mh_as_float(value);
+    return number >= 0x1p63 ? INT64_MAX : number <= -0x1p63 ? INT64_MIN : (int64_t)number;
 }
 MH__API mh_text mh_as_text(mh_value value) {
     mh__head head = mh__open(value);

@@ -188,6 +188,14 @@ async def test_go_never_decodes_another_value_than_the_tool_gets(mod, call, orde
     assert words in (await call("Order", **order))["failure"]["message"]
 
 
+@pytest.mark.parametrize("lang", ["c"])
+async def test_c_reads_any_number_as_an_integer(mod, call):
+    for amount in 101, 500.0, 150.5, 1e300:
+        assert await call("Refund", "paid", amount=amount) == {"deny": "Over the cap."}
+    for amount in 100, 2.5, -1e300:
+        assert await call("Refund", "paid", amount=amount) == {"result": "paid"}
+
+
 async def test_go_is_held_to_its_manifest(session, built, call, tmp_path):
     manifest = shutil.copytree(built("go")[1], tmp_path / "mod") / ".claude-plugin/plugin.json"
     manifest.write_text(json.dumps({"name": "go", "modhost": {"events": ["tool.call"]}}))

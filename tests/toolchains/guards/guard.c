@@ -1,4 +1,4 @@
-/* Refuses shell commands that use sudo, and counts the lines of what the others print. */
+/* Refuses shell commands that use sudo, counts the lines that `cat` prints, and caps refunds. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,4 +28,9 @@ MH_HOOK(guard, "tool.call", {"tool": "Bash"}) {
         mh_pass(run);
     }
     free(command);
+}
+
+MH_HOOK(refund, "tool.call", {"tool": "Refund"}) {
+    if (mh_as_int(mh_get(e, "amount")) > 100) mh_deny(run, "Over the cap.");
+    else mh_pass(run);
 }
