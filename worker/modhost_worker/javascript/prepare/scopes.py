@@ -133,9 +133,10 @@ class Scopes:
                         self.shadows[visible[name][-1]].append(binding)
                     visible[name].append(binding)
             elif node.kind in _NAMES and not node.binding and not _is_foreign(node):
-                if found := visible[node.text]:
-                    node.binding = found[-1]
-                    node.binding.references.append(node)
+                seen = (each for each in reversed(visible[node.text]) if _reaches(each, node))
+                if found := next(seen, None):
+                    node.binding = found
+                    found.references.append(node)
                 elif node.text == "arguments":
                     self._note_arguments(node.function)
 
@@ -150,6 +151,14 @@ def _opens_scope(node: Node) -> bool:
     # A function's body shares the scope of its parameters.
     is_body = node.kind == "statement_block" and node.parent.kind in FUNCTIONS
     return node.kind in _SCOPES and not is_body
+
+
+def _reaches(binding: Binding, name: Node) -> bool:
+    """A method's computed name sees none of its names, and a default none of its body's."""
+    if binding.scope.kind not in FUNCTIONS:
+        return True
+    parts = (part for part in binding.scope.children if part.field in ("parameters", "body"))
+    return not any(name.start < part.start <= binding.declaration.start for part in parts)
 
 
 def _is_foreign(name: Node) -> bool:
