@@ -48,3 +48,27 @@ def test_a_bad_import_is_explained(modkit, write, write_mod, path, words):
     write("secret.txt", "secret")
     with pytest.raises(LoadError, match=words):
         modkit.load(write_mod("reader.js", script(f"import x from '{path}'"), FILES))
+
+
+@pytest.mark.parametrize(
+    ("top", "words"),
+    [
+        ("import { deny } from '../policy.json'; deny", "only a default export"),
+        ("import x from '../policy.json' assert { type: 'json' }; x", ":1: .* write `with`"),
+        ("export { default } from '../policy.json' assert { type: 'json' }", "write `with`"),
+        ("export { Rule } from './types'", "`export type`"),
+        ("import x from './old.cjs'; x", "CommonJS"),
+        ("class A { static accessor count = 1 }", ":1: an `accessor` field"),
+        ("\nconst view = <Box>a</Box>", r":2: JSX needs .* \.tsx"),
+    ],
+)
+def test_what_other_tools_accept_is_refused_with_its_remedy(modkit, write_mod, top, words):
+    files = {"hooks/types.ts": "export type Rule = string", "hooks/old.cjs": "module.exports = 1"}
+    with pytest.raises(LoadError, match=words):
+        modkit.load(write_mod("reader.ts", script(top), FILES | files))
+
+
+def test_a_field_may_be_named_accessor(modkit, write_mod):
+    top = "class A { accessor = 1; static accessor\n other = 2 }"
+    modkit.load(write_mod("reader.js", script(top, "new A()")))
+    assert modkit.call("Read") == {"result": {"accessor": 1, "other": 2}}

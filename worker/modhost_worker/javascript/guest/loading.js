@@ -5,6 +5,8 @@ import { closeTable, on, openTable } from "./hooks.js";
 import { freezeTree, serialize } from "./values.js";
 import { mod, step } from "./wire.js";
 
+const NO_EXPORT = /^Could not find export '.*' in module '(.*)'$/;
+
 let sources; // The modules that boot.js serves.
 let imported; // The promise of the entry module.
 let openGate;
@@ -22,8 +24,16 @@ function beginImport(program, lastLine = "") {
   buildApi(calls);
   imported = import(entry).catch((error) => {
     rejections.clear(); // The engine leaves the failed module's own promise unhandled.
+    const [, path] = (error instanceof SyntaxError && NO_EXPORT.exec(error.message)) || [];
+    if (path) error.message += remedyForExport(path);
     throw error;
   });
+}
+
+function remedyForExport(path) {
+  if (/\?(json|text)$/.test(path)) return "; a data file has only a default export";
+  if (/\.[cm]?tsx?$/.test(path)) return "; if it is a type, pass it on with `export type`";
+  return path.endsWith(".cjs") ? "; use `export`, since CommonJS is not supported" : "";
 }
 
 /** Compile every module and run all but the entry. Gives the text of what `load` still needs. */

@@ -3,6 +3,7 @@
 import codecs
 import json
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -31,6 +32,9 @@ _WRITTEN_AS = {
     ".mjs": (".mts", ".d.mts"),
     ".cjs": (".cts", ".d.cts"),
 }
+# The scan's grammar knows neither, so they are told by what follows a path or a field's name.
+_ASSERTION = re.compile(rb"[ \t]*assert[ \t]*\{")
+_ACCESSOR = re.compile(rb"accessor[ \t]+[\w$#]")
 
 
 class _Refused(Exception):
@@ -145,7 +149,8 @@ class Loader:
         if specifier.partition("/")[0] not in (".", ".."):
             raise _Refused(
                 f'a mod imports only "{LIBRARY}" and its own files, by relative path; '
-                "to bundle a package, list it in package.json and run `modhost pack`"
+                'to bundle a package, list it under "dependencies" in package.json '
+                "and run `modhost pack`"
             )
         path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
         if path.partition("/")[0] == "..":
@@ -225,11 +230,16 @@ def _unicode_flags(module: Module) -> Iterator[Edit]:
 
 
 def _unsupported(module: Module) -> Iterator[Problem]:
+    code = module.file.code
     for node in module.nodes:
         if node.kind == "using_declaration" or (node.field == "kind" and "using" in node.kind):
             yield node.problem("a `using` declaration is not supported; use try and finally")
         elif node.kind == "decorator":
             yield node.problem("a decorator is not supported; call the function yourself")
+        elif node.kind == "field_definition" and _is_accessor(node):
+            yield node.problem("an `accessor` field is not supported; use a plain field")
+        elif node.field == "source" and _ASSERTION.match(code, node.end):
+            yield node.problem("an import's `assert` is not supported; write `with` in its place")
         elif node.kind == "regex" and (why := regex_fault(node.text)):
             yield node.problem(why)
         elif node.kind == "import" and node.called():
@@ -237,3 +247,8 @@ def _unsupported(module: Module) -> Iterator[Problem]:
         elif node.kind == "identifier" and not node.binding and node.text == "require":
             message = "require() does not exist in a mod; use an import declaration"
             yield Problem(module.file.path, node.line, message, warning=True)
+
+
+def _is_accessor(member: Node) -> bool:
+    name = member.get("property")
+    return bool(name and _ACCESSOR.match(member.file.code, name.start))

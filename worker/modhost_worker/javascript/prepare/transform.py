@@ -76,11 +76,21 @@ class Transform:
         try:
             return self._run(text, mode)
         except _Rejected as rejection:
-            raise self._locate(text, mode, str(rejection)) from None
+            error = self._locate(text, mode, str(rejection))
+            if mode == _TS and self._is_valid(text, _TSX):
+                error = CompileError("JSX needs a file whose name ends in .tsx", error.line)
+            raise error from None
         except Trapped:
             raise CompileError(
                 "the compiler ran out of stack or memory; flatten the most deeply nested code"
             ) from None
+
+    def _is_valid(self, text: str, mode: int) -> bool:
+        try:
+            self._run(text, mode)
+        except (_Rejected, Trapped):
+            return False
+        return True
 
     def _locate(self, text: str, mode: int, complaint: str) -> CompileError:
         """The compiler names no line, so find the shortest start of the text that it fails on."""
