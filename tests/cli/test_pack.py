@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from modhost.chaos import rogue_mod
+from support.faults import hook
 from support.node import NODE_MODULES, needs
 
 ORDERS = """\
@@ -232,18 +233,42 @@ def test_npm_dependencies_work_before_packing(cli, orders, write, monkeypatch):
     assert "npm install" in cli("test", folder).stderr
 
 
-def test_requirements_work_before_packing(cli, greeter, installer, modkit, monkeypatch):
+@pytest.fixture
+def index(tmp_path, installer, monkeypatch):
+    """The folder in which the installer looks for the wheels of the mod in `mod`."""
+    for tool in "UV", "PIP":
+        monkeypatch.setenv(f"{tool}_FIND_LINKS", str(tmp_path / "mod/wheels"))
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    return tmp_path / "mod/wheels"
+
+
+def test_requirements_work_before_packing(cli, greeter, index, modkit):
     folder = greeter("mod")
     arguments = "run", folder, "--event", "tool.call", "--input", '{"tool": "Any"}'
     assert "'--no-index', which could run code" in cli(*arguments).stderr
     (folder / "requirements.txt").write_bytes(b"\xef\xbb\xbf# Mine\r\ngreeting >=2, <3  # Why\r\n")
-    for tool in "UV", "PIP":
-        monkeypatch.setenv(f"{tool}_FIND_LINKS", str(folder / "wheels"))
-    monkeypatch.setenv("UV_OFFLINE", "1")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
     assert json.loads(cli(*arguments).stdout) == {"result": ["Hello", "Zoë", "2.5"]}
     modkit.load(folder)
     assert modkit.call("Any") == {"result": ["Hello", "Zoë", "2.5"]}
+
+
+@pytest.mark.parametrize(
+    ("entry", "top", "other"),
+    [
+        ("register.py", "import os.path as p, words", "README.md"),
+        ("register.py", "\ufeffimport words", "README.md"),
+        ("register.py", "import words", "words/list.txt"),
+        ("register.py", "import words", "vendor/other/words.py"),
+        ("words.py", "import words", "README.md"),
+    ],
+)
+def test_each_import_of_a_requirement_is_seen(make, index, modkit, entry, top, other):
+    code = hook("return {'result': words.FIRST}", top).lstrip()
+    folder = make("mod", entry, {f"hooks/{entry}": code, other: "", "requirements.txt": "words"})
+    wheel(index, "words", {"words.py": "FIRST = 'a'"})
+    modkit.load(folder)
+    assert modkit.call("Any") == {"result": "a"}
 
 
 def test_packages_that_it_does_not_import_are_not_installed(make, modkit):

@@ -1,6 +1,7 @@
 """A copy of a mod with its dependencies, for trying it out before it is packed."""
 
 import atexit
+import codecs
 import functools
 import hashlib
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,7 +23,10 @@ from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry
 from modhost._packages.trees import Folder
 from modhost_abi.limits import Limits
 
-_PYTHON_IMPORT = re.compile(rb"^[ \t]*(?:import (\w+)|from (\w+)[\w.]* import\b)", re.MULTILINE)
+_PYTHON_IMPORT = re.compile(
+    rb"^[ \t]*(?:import[ \t]+(\w[\w., \t]*)|from[ \t]+(\w+)[\w.]*[ \t]+import\b)", re.MULTILINE
+)
+_FIRST_NAME = re.compile(rb"(?:^|,)[ \t]*(\w+)")
 _SCRIPT_IMPORT = re.compile(rb"""\b(?:from|import|require)[\s(]*["']((?:@[^/"']+/)?[^/"']+)""")
 _TYPE_IMPORT = re.compile(rb"""\bimport type\b[^"']*["']""")
 
@@ -54,21 +59,35 @@ def _lacks_dependencies(tree: Folder) -> bool:
     try:
         entry, paths = find_entry(tree), tree.sizes()
 
-        def texts(suffixes: str | tuple[str, ...]) -> Iterable[bytes]:
+        def texts(suffixes: str | tuple[str, ...]) -> dict[str, bytes]:
             own = (path for path in paths if not path.startswith(python.VENDOR))
             code = (path for path in own if path.endswith(suffixes) and not is_for_the_author(path))
-            return (tree.read(path, "zip_bytes") for path in code)
+            return {path: tree.read(path, "zip_bytes") for path in code}
 
         if entry.endswith(".py") and python.REQUIREMENTS in paths:
-            found = (each for text in texts(".py") for each in _PYTHON_IMPORT.findall(text))
-            present = {part.removesuffix(".py") for path in paths for part in path.split("/")}
-            present |= {"modhost", *sys.stdlib_module_names}
-            return any((plain or origin).decode() not in present for plain, origin in found)
+            return _lacks_a_module(texts(".py"), paths)
         if entry.endswith(SCRIPT_SUFFIXES) and javascript.PACKAGE in paths:
             listed = javascript.dependencies(tree.read(javascript.PACKAGE, "file_bytes"))
-            code = (_TYPE_IMPORT.sub(b"", text) for text in texts(SCRIPT_SUFFIXES))
+            code = (_TYPE_IMPORT.sub(b"", text) for text in texts(SCRIPT_SUFFIXES).values())
             imported = {name for text in code for name in _SCRIPT_IMPORT.findall(text)}
             return any(name.encode() in imported for name in listed)
     except LoadError:
         pass  # Loading it says what is wrong.
+    return False
+
+
+def _lacks_a_module(code: dict[str, bytes], paths: Iterable[str]) -> bool:
+    """A folder of data, a part of a vendored package or the importer may have a library's name."""
+    vendored = (path.split("/")[1] for path in paths if path.startswith(python.VENDOR))
+    libraries = {"modhost", *sys.stdlib_module_names, *(n.removesuffix(".py") for n in vendored)}
+    owners = defaultdict(set)
+    for path in code:
+        for name in path.removesuffix(".py").split("/"):
+            owners[name].add(path)
+    for path, text in code.items():
+        for plain, origin in _PYTHON_IMPORT.findall(text.removeprefix(codecs.BOM_UTF8)):
+            for name in map(bytes.decode, _FIRST_NAME.findall(plain or origin)):
+                is_itself = owners[name] == {path} and f"/{path}".endswith(f"/{name}.py")
+                if name not in libraries and (is_itself or not owners[name]):
+                    return True
     return False
