@@ -51,9 +51,12 @@ def test_a_mod_may_use_only_what_it_declares(modkit, write_mod, entry, source):
         {"result": 1},
         {"result": "a"},
     ]
-    for call in ("store.set", "k", 2), ("env.get", "B"):
-        with modkit.expect_failure():
-            assert "deny" in use(modkit, *call)
+    # A script's `$` has no other methods, so its call never leaves the sandbox.
+    why = 'add "store.set" to its "calls"' if entry == "m.py" else "not a function"
+    with modkit.expect_failure(why):
+        assert "deny" in use(modkit, "store.set", "k", 2)
+    with modkit.expect_failure():
+        assert "deny" in use(modkit, "env.get", "B")
     assert modkit.stored(mod) == {"k": 1}
 
 

@@ -74,6 +74,9 @@ class CallChecker:
         if not (name in CALLS or name in chain.added or provided):
             raise NoSuchMethod(f"$.{name} is not a function")
         if context.scan is not None and name not in context.scan.calls:
+            source = instance.spec.program.package.source
+            if source.language == "wasm" or source.declared.calls is not None:
+                raise CallError(f'the mod does not declare it; add "{name}" to its "calls"')
             raise CallError("the scan did not list this call; write it out as $.noun.method(...)")
         own = name in instance.methods and chain.added.get(name, instance) is instance
         if not context.grants.allows_call(name) and (not own or provided):
