@@ -212,12 +212,38 @@ def test_a_bundle_is_made_compact_to_fit_and_must_pass_its_tests(cli, orders, tm
 
 
 @needs("zod", "esbuild")
+@pytest.mark.parametrize("name", ["denied.txt", "dénié list.conf"])
+def test_a_bundle_reads_a_text_however_it_was_saved(cli, orders, tmp_path, modkit, name):
+    folder = orders("mod")
+    (folder / name).write_bytes(b"\xef\xbb\xbf2\r\n3\r\n")
+    attribute = "" if name.endswith(".txt") else "with { type: 'text' }"
+    (folder / "hooks/total.ts").write_text(
+        f"import text from '../{name}' {attribute}\nexport const total = () => text.split('\\n')"
+    )
+    assert cli("pack", folder).returncode == 0
+    modkit.load(tmp_path / "mine-1.0.zip")
+    stored = modkit.stub("store.set", {"value": None})
+    modkit.call("Order", sku="a", count=2)
+    assert [each["value"] for each in stored] == [["2", "3", ""]]
+
+
+@needs("zod", "esbuild")
+def test_a_fault_in_package_json_is_named_only_where_it_matters(cli, orders, write):
+    folder = orders("mod")
+    write("mod/package.json", '{"dependencies": {"zod": "^4",}}')
+    done = cli("test", folder)
+    assert (done.returncode, "package.json: line 1" in done.stdout + done.stderr) == (1, True)
+    write("mod/hooks/register.ts", "import './total'\nexport const register = () => {}")
+    assert cli("run", folder, stdin=b"").returncode == 0
+
+
+@needs("zod", "esbuild")
 def test_a_package_that_needs_node_is_named(cli, orders, write):
     folder = orders("mod")
     write("mod/hooks/total.ts", "export { readFileSync as total } from 'node:fs'")
     done = cli("pack", folder)
     assert done.returncode == 1
-    assert "hooks/total.ts:1" in done.stderr
+    assert "total.ts:1" in done.stderr
 
 
 @needs("zod", "esbuild")

@@ -53,9 +53,9 @@ def gather(folder: Path, limits: Limits, *, with_tests: bool, trusted: bool) -> 
         files[HOOKS] = orjson.dumps(parse_object(HOOKS, own[HOOKS]) | modules)
         with javascript.installed(folder, own, may_install=trusted) as place:
             esbuild = javascript.find_esbuild(place if trusted else None)
-            files |= javascript.bundled(esbuild, place, entry, bundle, limits)
+            files |= javascript.bundled(esbuild, place, entry, bundle, files, limits)
             for path in [path for path in tests if path.endswith(_SCRIPT_TESTS)]:
-                tests |= javascript.bundled(esbuild, place, path, path, limits)
+                tests |= javascript.bundled(esbuild, place, path, path, own, limits)
     return Contents(manifest, files, tests)
 
 

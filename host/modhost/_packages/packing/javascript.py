@@ -6,15 +6,14 @@ import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import orjson
 
 from modhost._base.errors import LoadError
 from modhost._packages.manifest import parse_object
 from modhost._packages.packing.tools import Files, run, write
+from modhost._packages.reading import SCRIPT_SUFFIXES
 from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import TEXT_SUFFIXES
 
@@ -27,6 +26,7 @@ _ESBUILD_FLAGS = (
     '--define:process.env.NODE_ENV="production"',
     *("--define:global=globalThis", "--define:self=globalThis"),
     *("--external:claude-code", "--external:modhost"),
+    "--supported:import-attributes=true",
     *("--jsx-factory=h", "--jsx-fragment=Fragment"),
     *(f"--loader:{suffix}=text" for suffix in TEXT_SUFFIXES),
     *("--sourcemap=inline", "--sources-content=false"),
@@ -61,20 +61,26 @@ def installed(folder: Path, files: Files, *, may_install: bool) -> Iterator[Path
         yield Path(scratch)
 
 
-def bundled(esbuild: str, folder: Path, entry: str, out: str, limits: Limits) -> Files:
-    """The script `out`, which holds `entry` and all that it imports, and its source map."""
-    command = [esbuild, f"./{entry}", *_ESBUILD_FLAGS]
+def bundled(
+    esbuild: str, folder: Path, entry: str, out: str, beside: Iterable[str], limits: Limits
+) -> Files:
+    """The script `out`, which holds `entry` and the code that it imports, and its source map.
+
+    `out` lies in the folder of `entry`, and `beside` are the files that the mod will have too.
+    """
+    start, name = posixpath.split(entry)
+    # The mod's own texts stay imports, since esbuild would keep line ends that a host does not.
+    texts = (path for path in beside if not path.endswith((*SCRIPT_SUFFIXES, ".json")))
+    externals = (f"--external:./{posixpath.relpath(path, start or '.')}" for path in texts)
+    command = [esbuild, f"./{name}", *_ESBUILD_FLAGS, *sorted(externals)]
     for flags in ((), _COMPACT_FLAGS):
-        output = run([*command, *flags], folder, f"bundle {entry}")
+        # The paths that esbuild writes start where it runs.
+        output = run([*command, *flags], folder / start, f"bundle {entry}")
         code, _, address = output.rpartition(_MAP_COMMENT)
         code += _MAP_COMMENT + f"{posixpath.basename(out)}.map\n".encode()
         if len(code) <= limits.file_bytes:
             break
-    source_map = orjson.loads(base64.b64decode(address.partition(b",")[2]))
-    # esbuild's paths start at the mod's folder, and a map's at its own.
-    up = "../" * out.count("/")
-    source_map["sources"] = [up + source for source in source_map["sources"]]
-    return {out: code, f"{out}.map": orjson.dumps(source_map)}
+    return {out: code, f"{out}.map": base64.b64decode(address.partition(b",")[2])}
 
 
 def _module_folders(folder: Path) -> list[Path]:

@@ -29,6 +29,7 @@ _PYTHON_IMPORT = re.compile(
 _FIRST_NAME = re.compile(rb"(?:^|,)[ \t]*(\w+)")
 _SCRIPT_IMPORT = re.compile(rb"""\b(?:from|import|require)[\s(]*["']((?:@[^/"']+/)?[^/"']+)""")
 _TYPE_IMPORT = re.compile(rb"""\bimport type\b[^"']*["']""")
+_NO_PACKAGES = {b".", b"..", b"claude-code", b"modhost"}
 
 
 def staged(path: str, limits: Limits, *, with_tests: bool = False) -> str:
@@ -58,22 +59,28 @@ def _lacks_dependencies(tree: Folder) -> bool:
     """Many a mod lists packages only for its tools, and must not wait for those."""
     try:
         entry, paths = find_entry(tree), tree.sizes()
-
-        def texts(suffixes: str | tuple[str, ...]) -> dict[str, bytes]:
-            own = (path for path in paths if not path.startswith(python.VENDOR))
-            code = (path for path in own if path.endswith(suffixes) and not is_for_the_author(path))
-            return {path: tree.read(path, "zip_bytes") for path in code}
-
-        if entry.endswith(".py") and python.REQUIREMENTS in paths:
-            return _lacks_a_module(texts(".py"), paths)
-        if entry.endswith(SCRIPT_SUFFIXES) and javascript.PACKAGE in paths:
-            listed = javascript.dependencies(tree.read(javascript.PACKAGE, "file_bytes"))
-            code = (_TYPE_IMPORT.sub(b"", text) for text in texts(SCRIPT_SUFFIXES).values())
-            imported = {name for text in code for name in _SCRIPT_IMPORT.findall(text)}
-            return any(name.encode() in imported for name in listed)
+        is_python = entry.endswith(".py") and python.REQUIREMENTS in paths
+        if not is_python and not (entry.endswith(SCRIPT_SUFFIXES) and javascript.PACKAGE in paths):
+            return False
+        code = {
+            path: tree.read(path, "zip_bytes")
+            for path in paths
+            if path.endswith(".py" if is_python else SCRIPT_SUFFIXES)
+            and not path.startswith(python.VENDOR)
+            and not is_for_the_author(path)
+        }
     except LoadError:
-        pass  # Loading it says what is wrong.
-    return False
+        return False  # Loading it says what is wrong.
+    return _lacks_a_module(code, paths) if is_python else _lacks_a_package(code, tree)
+
+
+def _lacks_a_package(code: dict[str, bytes], tree: Folder) -> bool:
+    texts = (_TYPE_IMPORT.sub(b"", text) for text in code.values())
+    imported = {name for text in texts for name in _SCRIPT_IMPORT.findall(text)} - _NO_PACKAGES
+    if not imported:
+        return False  # A host never reads package.json, so a fault in it does not matter.
+    listed = javascript.dependencies(tree.read(javascript.PACKAGE, "file_bytes"))
+    return any(name.encode() in imported for name in listed)
 
 
 def _lacks_a_module(code: dict[str, bytes], paths: Iterable[str]) -> bool:
