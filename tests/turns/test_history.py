@@ -89,3 +89,31 @@ async def test_langchain_guards_a_prompt_of_any_class_and_one_added_mid_run(sess
     await agent.aupdate_state(thread, {"messages": "two 1234"})
     await agent.ainvoke(None, thread)
     assert sent(model) == ["one [pin]\n\nMonday.", "two [pin]"]
+
+
+async def test_a_text_block_is_a_prompt_wherever_it_lies(session, heard):
+    result = {"type": "tool_result", "tool_use_id": "1", "content": "Done."}
+    history = [{"role": "user", "content": [result, {"type": "text", "text": "It is 1234"}]}]
+    async with session.turn(history=history) as turn:
+        assert await turn.submit([{"type": "text", "text": "1234"}]) == ["[pin]", "Monday."]
+        with pytest.raises(PromptDropped):
+            await turn.submit([{"type": "text", "text": "my card"}])
+    assert history[0]["content"] == [result, {"type": "text", "text": "It is [pin]"}]
+
+
+async def test_a_text_block_that_no_mod_changes_keeps_its_fields(session):
+    history, block = [], {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    async with session.turn(history=history) as turn:
+        await turn.submit([block])
+    assert history == [{"role": "user", "content": [block]}]
+
+
+@pytest.mark.parametrize("kind", ["text", "input_text"])
+async def test_guards_read_a_text_block_of_either_api(session, model, heard, kind):
+    prompt = [{"role": "user", "content": [{"type": kind, "text": "my card"}]}]
+    with pytest.raises(PromptDropped):
+        await frameworks.langchain_agent(session, model.url).ainvoke({"messages": prompt})
+    with pytest.raises(PromptDropped):
+        agent = frameworks.openai_agent(model.url)
+        await ModRunner(session).run(agent, prompt, run_config={"tracing_disabled": True})
+    assert model.requests == []

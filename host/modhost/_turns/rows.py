@@ -4,7 +4,7 @@ A part of a row is a text, or any other object, such as an image. Mods see only 
 there, and may drop or move it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from modhost._tools.views import View
@@ -67,9 +67,23 @@ def is_prompt(row: Mapping[str, Any]) -> bool:
     return row["role"] == "user" and "tool_result" not in kinds
 
 
-def prompt_parts(row: Mapping[str, Any]) -> list[Any]:
-    blocks = _listed(row["content"])
-    return [b["text"] if isinstance(b, dict) and b.get("type") == "text" else b for b in blocks]
+def given_parts(content: str | Sequence[Any]) -> list[Any]:
+    """A text block is its text. As any other object, it would pass the guards unread."""
+    if isinstance(content, Mapping | bytes) or not isinstance(content, Iterable):
+        raise TypeError(f"Give a text or a list of texts and files, not {type(content).__name__}")
+    parts: Iterable[Any] = [content] if isinstance(content, str) else content
+    return [part["text"] if _is_a("text", part) else part for part in parts]
+
+
+def results_and_prompt(row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """A person's words may follow the tools' results in one row."""
+    parts = given_parts(_listed(row["content"]))
+    results = [part for part in parts if _is_a("tool_result", part)]
+    return results, [part for part in parts if not _is_a("tool_result", part)]
+
+
+def _is_a(kind: str, block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") == kind
 
 
 def _listed(content: Any) -> list[Any]:

@@ -100,7 +100,7 @@ class Turn:
         `prompt` is a text, or a list of texts and of other objects, such as images. So is what
         comes back, which ends with the mods' context. `origin` is a person's by default.
         """
-        parts = given = [prompt] if isinstance(prompt, str) else list(prompt)
+        parts = given = rows.given_parts(prompt)
         if (heard := self.hears_prompts) and not callable(self._history):
             await self._review_rows(self._history)
         text = _text_of(parts)
@@ -116,7 +116,8 @@ class Turn:
         parts = await self._append_prompt(parts, origin)
         if heard:
             self._judged.add(given, parts)
-        self._keep("user", rows.blocks_of(parts))
+        as_given = parts == given and isinstance(prompt, list)  # Its blocks may have more fields.
+        self._keep("user", rows.blocks_of(prompt if as_given else parts))
         return parts
 
     @property
@@ -130,7 +131,7 @@ class Turn:
         One that this session's mods have judged comes back as they left it. Any other passes them
         now, and starts no turn. `submit` does this for a `history` that is a list.
         """
-        parts = given = [prompt] if isinstance(prompt, str) else list(prompt)
+        parts = given = rows.given_parts(prompt)
         if not self.hears_prompts:
             return parts
         if (known := self._judged.outcome(given)) is not None:
@@ -195,7 +196,7 @@ class Turn:
         self, id: str, content: str | Sequence[Any], *, is_error: bool = False
     ) -> list[Any]:
         """Append the row that answers a tool call. `content` is like a prompt."""
-        parts = [content] if isinstance(content, str) else list(content)
+        parts = rows.given_parts(content)
         inner = rows.blocks_of(parts)
         block = {"type": "tool_result", "tool_use_id": id, "content": inner, "is_error": is_error}
         if (edited := await self._append("tool-result", "user", [block], "sdk")) is not None:
@@ -271,10 +272,10 @@ class Turn:
 
     async def _review_rows(self, history: list[rows.Row]) -> None:
         for place, row in enumerate(history):
-            if rows.is_prompt(row):
-                said = rows.prompt_parts(row)
-                if (parts := await self.review(said)) != said:
-                    history[place] = row | {"content": rows.blocks_of(parts)}
+            if row["role"] == "user":
+                results, said = rows.results_and_prompt(row)
+                if said and (parts := await self.review(said)) != said:
+                    history[place] = row | {"content": rows.blocks_of([*results, *parts])}
 
     async def _append_prompt(self, parts: list[Any], origin: str) -> list[Any]:
         blocks = rows.blocks_of(parts)

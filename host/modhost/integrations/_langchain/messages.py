@@ -17,6 +17,7 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call
 from modhost.integrations._steps import Chunk, Parts, tokens
 from modhost.turns import Reply
 
+_TEXTS = ("text", "input_text")  # The second is OpenAI's, which LangChain passes on.
 _PROSE = {"text": "text", "refusal": "text", "thinking": "thinking", "reasoning": "thinking"}
 _ASIDES = {"refusal": "text", "reasoning_content": "thinking", "reasoning": "thinking"}
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call", "input_json_delta")
@@ -36,7 +37,7 @@ def is_prompt(message: BaseMessage) -> bool:
 
 def parts_of(message: BaseMessage) -> list[Any]:
     blocks = [message.content] if isinstance(message.content, str) else message.content
-    return [b["text"] if isinstance(b, dict) and b.get("type") == "text" else b for b in blocks]
+    return [b["text"] if isinstance(b, dict) and b.get("type") in _TEXTS else b for b in blocks]
 
 
 def with_parts(message: BaseMessage, parts: list[Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from modhost.turns import Turn
 
-_TEXTS = ("input_text", "output_text")
+_TEXTS = ("input_text", "output_text", "text")
 
 
 def parts_of(content: Any) -> list[Any]:
