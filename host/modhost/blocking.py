@@ -374,7 +374,7 @@ class Turn:
         return blocked.wait(self._turn.step, source.run, into and partial(blocked.lend, into))
 
     def append_result(
-        self, id: str, content: str | Sequence[Any], *, is_error: bool = False
+        self, id: str, content: str | Sequence[Any] | Mapping[str, Any], *, is_error: bool = False
     ) -> list[Any]:
         return self._bridge.call(partial(self._turn.append_result, id, content, is_error=is_error))
 

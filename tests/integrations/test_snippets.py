@@ -66,10 +66,11 @@ async def test_a_whole_turn(sessions):
         return await emit({"kind": "input", "json": '{"name": "Ada"}'})
 
     async def run(name, arguments):
-        return (await sessions["acme"].call_tool(name, arguments))["result"]
+        return await sessions["acme"].call_tool(name, arguments)
 
-    answer = snippet("session.turn")["answer"]
-    assert await answer(sessions["acme"], [], "go", request, [], run, None) == "Hello, Ada"
+    answer, shown = snippet("session.turn")["answer"], []
+    assert await answer(sessions["acme"], [], "go", request, [], run, shown.append) == "Hello, Ada"
+    assert shown[-1]["text"] == "Hello, Ada"
 
 
 async def test_fastmcp(sessions):

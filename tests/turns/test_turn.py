@@ -158,3 +158,15 @@ def test_a_blocking_turn():
             assert (turn.submit("Hi"), turn.system("Be brief.")) == (["Hi"], "Be brief.")
             reply = turn.step(lambda e, emit: emit({"kind": "text", "text": "hi"}), shown.append)
     assert (reply.text, shown[0]["text"], len(history)) == ("HI", "HI", 2)
+
+
+async def test_a_result_may_be_the_answer_of_call_tool(session):
+    history = []
+    async with session.turn(history=history) as turn:
+        assert await turn.append_result("1", {"deny": "No."}) == ["No."]
+        answer = {"result": {"rows": 2}, "context": ["Stale."]}
+        assert await turn.append_result("2", answer) == ['{"rows": 2}', "Stale."]
+        for other in ({"rows": 2}, b"ab", None):
+            with pytest.raises(TypeError, match="Give a"):
+                await turn.append_result("3", other)
+    assert [row["content"][0]["is_error"] for row in history] == [True, False]

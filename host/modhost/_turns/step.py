@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 from modhost._base.errors import LimitExceeded
+from modhost._base.tasks import awaited
 from modhost._tools.views import View
 from modhost._turns.reply import Chunk, Reply
 
@@ -73,7 +74,7 @@ class Step:
 
     async def _show(self, chunk: Chunk) -> None:
         if self._reply.add(chunk) and self._into is not None:
-            await self._into(chunk)
+            await awaited(self._into(chunk))
 
     async def _show_within_limit(self, chunk: Chunk) -> None:
         await self._show(chunk)

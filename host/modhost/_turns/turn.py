@@ -10,6 +10,7 @@ import anyio
 
 from modhost._base.errors import HookFailed, ModhostError
 from modhost._tools.failures import reworded
+from modhost._tools.text import as_text
 from modhost._tools.views import View
 from modhost._turns import rows
 from modhost._turns.conversation import TOKENS, Conversation, History
@@ -193,9 +194,13 @@ class Turn:
         self._count(usage)
 
     async def append_result(
-        self, id: str, content: str | Sequence[Any], *, is_error: bool = False
+        self, id: str, content: str | Sequence[Any] | Mapping[str, Any], *, is_error: bool = False
     ) -> list[Any]:
-        """Append the row that answers a tool call. `content` is like a prompt."""
+        """Append the row that answers a tool call. `content` is like a prompt, or is the answer of
+        `Session.call_tool`."""
+        if isinstance(content, Mapping):
+            is_error = is_error or "deny" in content or bool(content.get("isError"))
+            content = _said_by(content)
         parts = rows.given_parts(content)
         inner = rows.blocks_of(parts)
         block = {"type": "tool_result", "tool_use_id": id, "content": inner, "is_error": is_error}
@@ -356,6 +361,12 @@ class Turn:
 
 def _text_of(parts: Sequence[Any]) -> str:
     return "\n".join(part for part in parts if isinstance(part, str))
+
+
+def _said_by(answer: Mapping[str, Any]) -> list[str]:
+    if not answer.keys() & {"deny", "result"}:
+        raise TypeError('Give a tool\'s own dict as call_tool does, in {"result": ...}')
+    return [as_text(answer.get("deny", answer.get("result"))), *(answer.get("context") or ())]
 
 
 def _content(reply: Reply) -> list[Any]:
