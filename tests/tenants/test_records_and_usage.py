@@ -1,3 +1,5 @@
+import sys
+
 import anyio
 import pytest
 
@@ -121,4 +123,22 @@ async def test_a_plan_reaches_into_the_sandboxes_of_open_sessions(tenant, sessio
     await tenant.set_limits(**limit)
     assert (await run(session))["failure"]["mod"] == "g"
     await tenant.set_limits(**dict.fromkeys(limit))
+    assert await run(session) == "g"
+
+
+async def test_a_plan_may_keep_more_records_than_the_host_does():
+    async with Host(store="sqlite://", limits=Limits(kept_records=2)) as host:
+        await (tenant := host.tenant("acme")).set_limits(kept_records=20)
+        await install(tenant, "g", tagger("g"))
+        async with host.session("acme") as session:
+            for _ in range(20):
+                await run(session, "rm")
+        assert [each.action for each in await tenant.records()] == ["refused"] * 20
+
+
+async def test_a_limit_that_no_worker_could_be_sent_is_refused(tenant, session):
+    with pytest.raises(ValueError, match="store_bytes can be at most"):
+        await tenant.set_limits(store_bytes=10**20)
+    await tenant.set_limits(store_bytes=sys.maxsize, kept_records=sys.maxsize)
+    await install(tenant, "g", tagger("g"))
     assert await run(session) == "g"

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
@@ -195,6 +196,10 @@ class Tenant:
                 f"those are {', '.join(PLAN_LIMITS)}"
             )
 
+        for name, value in limits.items():
+            if isinstance(value, int) and value > sys.maxsize:  # No worker could be sent it.
+                raise ValueError(f"Limits.{name} can be at most {sys.maxsize:,}")
+
         async def revise(edit: Change) -> None:
             merged = edit.document.limits | limits
             edit.document.limits = {key: each for key, each in merged.items() if each is not None}
@@ -209,7 +214,7 @@ class Tenant:
         limits = await self.limits()
         with self._mods() as mods:
             account = mods.account
-            account.limits = limits
+            account.set_limits(limits)
             await self._registry().metering.settle(account)
             cpu, awaited, idle = (microseconds / 1000 for microseconds in account.saved[:3])
             return TenantUsage(cpu, awaited, idle, account.period_cpu_ms)

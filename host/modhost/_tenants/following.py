@@ -106,7 +106,7 @@ class TenantMods:
         try:
             revision, document = await self.read() if self.has_document else (0, Document())
             setup = await self._resolver.resolve(self.share, document, self.latest, {})
-            self.account.limits = setup.limits
+            self.account.set_limits(setup.limits)
             if self.has_document:
                 await self._metering.refresh(self.account)
         except ModhostError as error:

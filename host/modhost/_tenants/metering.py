@@ -37,6 +37,11 @@ class TenantMeter:
         self.on_quota: Callable[[], None] | None = None  # Called when that changes.
         self._left_ns = limits.cpu_quota_ms * 1e6
 
+    def set_limits(self, limits: Limits) -> None:
+        self.limits = limits
+        if self.records.maxlen != limits.kept_records:
+            self.records = deque(self.records, limits.kept_records)
+
     @property
     def has_news(self) -> bool:
         return any(self.unsaved) or bool(self.records)
