@@ -222,3 +222,20 @@ async def test_a_guard_that_nothing_would_ask_is_pointed_out(tenant):
         tenant, "a", tagger("a").replace(b'"tool.call", {"tool": "Bash"}', b'"agent.spawn"')
     )
     assert ["agent.spawn" in warning for warning in mod.warnings] == [True]
+
+
+async def test_the_listed_mods_can_be_ordered_after_a_lone_shadow_has_ended(tenant, session):
+    await install(tenant, "tried", tagger("t"), shadow=True)
+    await tenant.shadow("tried", None)
+    for id in "ab":
+        await install(tenant, id, tagger(id))
+    await tenant.order(mod.id for mod in reversed(await tenant.mods()))
+    assert await run(session) == "ba"
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"options": [1]}, {"grants": {}}, {"filename": Path("a.py")}, {"sample": "0.5"}]
+)
+async def test_an_argument_of_the_wrong_type_is_named(tenant, wrong):
+    with pytest.raises((TypeError, ValueError), match=f"^{min(wrong)} "):
+        await install(tenant, "a", tagger("a"), **wrong)

@@ -98,6 +98,7 @@ class Tenant:
         """
         check_id(id)
         _check_sample(sample)
+        _check_settings(options, grants)
         if tier is not None:
             check_choice("tier", tier, Tier)
         services = self._registry().supervisor.services
@@ -119,6 +120,7 @@ class Tenant:
     ) -> InstalledMod:
         """Make a new version of the active code, with other options or grants. `options` replace
         all the old ones, except that a sensitive one stays unless it is given, or set to None."""
+        _check_settings(options, grants)
 
         async def add(edit: Change) -> InstalledMod:
             slot = edit.document.installed(id)
@@ -147,7 +149,7 @@ class Tenant:
         await self._change(choose)
 
     async def order(self, ids: Iterable[str]) -> None:
-        """Give every installed id, outermost first. Tiers and dependencies still come first."""
+        """Give the ids of `mods()`, outermost first. Tiers and dependencies still come first."""
         listed = list(ids)
 
         async def reorder(edit: Change) -> None:
@@ -301,6 +303,8 @@ async def _promote(edit: Change, slot: Slot, number: int, sample: float | None) 
 def _reader(
     source: bytes | str | os.PathLike[str], filename: str | None, plugin: str | None, limits: Limits
 ) -> Callable[[], Upload]:
+    if not isinstance(filename, str | None):
+        raise TypeError(f"filename must be text, not {type(filename).__name__}")
     if isinstance(source, bytes | bytearray | memoryview):
         if plugin is not None:
             raise ValueError("plugin= needs a marketplace's folder, not bytes")
@@ -332,8 +336,15 @@ def _describe(slot: Slot, version: ModVersion) -> InstalledMod:
     )
 
 
+def _check_settings(options: object, grants: object) -> None:
+    if not isinstance(options, Mapping | None):
+        raise TypeError(f"options must be a dict, not {type(options).__name__}")
+    if not isinstance(grants, Grants | None):
+        raise TypeError(f"grants must be a modhost.Grants, not {type(grants).__name__}")
+
+
 def _check_sample(sample: float) -> None:
-    if not 0 < sample <= 1:
+    if not isinstance(sample, int | float) or not 0 < sample <= 1:
         raise ValueError(f"sample is a share of the events, above 0 and at most 1, not {sample!r}")
 
 

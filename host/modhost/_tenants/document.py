@@ -118,9 +118,11 @@ class Document(msgspec.Struct):
                     raise LoadError(f"{other.id} depends on {id}; remove that first")
 
     def order(self, ids: list[str]) -> None:
-        if sorted(ids) != (every := sorted(slot.id for slot in self.slots)):
+        """An id whose only shadow has ended is in no listing, so it may be left out."""
+        every = sorted(s.id for s in self.slots if s.active or s.shadow or s.id in ids)
+        if sorted(ids, key=str) != every:
             raise LoadError(f"the order must name each installed id once: {', '.join(every)}")
-        self.slots.sort(key=lambda slot: ids.index(slot.id))
+        self.slots.sort(key=lambda slot: ids.index(slot.id) if slot.id in ids else len(ids))
 
     def contents(self) -> dict[str, int]:
         """The size of each upload that some version needs."""
