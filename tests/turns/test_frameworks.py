@@ -10,7 +10,10 @@ import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_model_call
+from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
 from langchain_core.messages import AIMessage
+from langchain_core.tools import StructuredTool
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from openai.types.responses import ResponseCustomToolCall
 from pydantic_ai import Agent
@@ -22,7 +25,7 @@ from modhost.integrations.openai_agents import ModRunner, with_mods
 from modhost.integrations.pydantic_ai import ModCapability
 from modhost.turns import PromptDropped
 from support import frameworks
-from support.model_server import ANSWER, SECRET
+from support.model_server import ANSWER, SECRET, USAGE
 from support.scripted import ChatModel, langchain_model, pydantic_model
 
 pytestmark = pytest.mark.anyio
@@ -128,6 +131,56 @@ async def test_langchain_completes_a_turn_once_when_a_tool_raises(session, block
         with pytest.raises(ZeroDivisionError):
             await run(raising, saver=saver)
     assert reasons[2:] == ["error", "error"]
+
+
+class Follower(BaseCallbackHandler):
+    def __init__(self):
+        self.models, self.tokens, self.facts, self.outputs = [], [], [], []
+
+    def on_chat_model_start(self, serialized, messages, *, invocation_params, tags, **rest):
+        self.models.append((invocation_params.get("model"), "mine" in tags))
+
+    def on_llm_new_token(self, token, **rest):
+        self.tokens.append(token)
+
+    def on_llm_end(self, response, **rest):
+        self.facts.append(response.llm_output)
+
+    def on_tool_end(self, output, **rest):
+        self.outputs.append(output.content)
+
+
+def chat_model(model, **settings):
+    return ChatOpenAI(model="small", base_url=model.url, api_key="none", **settings)
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+async def test_langchain_tells_a_models_and_a_tools_own_callbacks_what_mods_left(
+    guarded, model, fallback
+):
+    follower = Follower()
+    chat = chat_model(model, streaming=True, callbacks=[follower], tags=["mine"])
+    tool = StructuredTool.from_function(frameworks.lookup, callbacks=[follower])
+    chat = chat.with_fallbacks([chat]) if fallback else chat
+    await create_agent(chat, [tool], middleware=[ModMiddleware(guarded)]).ainvoke(
+        {"messages": "go"}
+    )
+    assert "".join(follower.tokens) == "Looking." + ANSWER.replace(SECRET, "[redacted]")
+    assert (follower.outputs, follower.models) == (["ada has [redacted]"], [("small", True)] * 2)
+
+
+@pytest.mark.parametrize("how", ["ainvoke", "astream", "stream", "v3"])
+async def test_langchain_counts_each_reply_once(guarded, model, how):
+    with get_usage_metadata_callback() as counter:
+        await frameworks.langchain(guarded, model.url, "go", how)
+    assert counter.usage_metadata["small"]["total_tokens"] == 2 * USAGE["total_tokens"]
+
+
+async def test_langchain_tells_callbacks_which_model_answered(guarded, model):
+    agent, follower = frameworks.langchain_agent(guarded, model.url), Follower()
+    await agent.ainvoke({"messages": "go"}, {"callbacks": [follower]})
+    assert follower.models[0] == ("small", False)
+    assert follower.facts[0]["token_usage"]["total_tokens"] == USAGE["total_tokens"]
 
 
 async def test_pydantic_ai_streams_text_and_takes_a_prompt_from_the_history(guarded, model):

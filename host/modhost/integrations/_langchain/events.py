@@ -18,16 +18,12 @@ from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackManager, 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
-from langchain_core.tracers import BaseTracer
+
+from modhost.integrations._langchain.followers import streams, traces, without_own
 
 Here = Callable[..., Awaitable[Any]]
 _SUBGRAPH_STREAM = "__pregel_stream"  # A graph that a tool runs writes its events to this.
 _RUNTIME = "__pregel_runtime"  # `get_stream_writer()` takes its writer from this.
-
-
-def streams(handler: object) -> bool:
-    """Whether a callback feeds `stream`, `astream_events` or `astream_log`."""
-    return hasattr(handler, "tap_output_aiter")
 
 
 class ToolEvents:
@@ -47,9 +43,11 @@ class ToolEvents:
         if (tool := request.tool) is None or self._config is None:
             return request
         manager = self._config.get("callbacks")
-        if self._run is None and isinstance(manager, BaseCallbackManager):
-            if followers := [each for each in manager.handlers if not traces(each)]:
-                self._run = await self._start(tool, request, self._config, followers)
+        manager = manager if isinstance(manager, BaseCallbackManager) else CallbackManager([])
+        followers = [each for each in manager.handlers if not traces(each)]
+        tool = without_own(tool, followers)
+        if self._run is None and followers:
+            self._run = await self._start(tool, request, manager, followers)
         unseen = tool.model_copy()
         vars(unseen).update(
             invoke=partial(self._invoke, tool), ainvoke=partial(self._ainvoke, tool)
@@ -71,12 +69,12 @@ class ToolEvents:
         await (callback(news) if self._here is None else self._here(callback, news))
 
     async def _start(
-        self, tool: BaseTool, request: ToolCallRequest, config: RunnableConfig, followers: list[Any]
+        self, tool: BaseTool, request: ToolCallRequest, manager: Any, followers: list[Any]
     ) -> Any:
-        manager: Any = config["callbacks"]
+        config = request.runtime.config
         kind = AsyncCallbackManager if self._here is None else CallbackManager
         announcer = kind(
-            followers,
+            list({id(each): each for each in followers}.values()),
             parent_run_id=manager.parent_run_id,
             tags=[*manager.tags, *(tool.tags or ())],
             metadata=manager.metadata | config.get("metadata", {}) | (tool.metadata or {}),
@@ -114,10 +112,6 @@ class ToolEvents:
         self._runs += 1
         config["run_id"] = self._id if self._runs == 1 else uuid4()
         return config
-
-
-def traces(handler: object) -> bool:
-    return isinstance(handler, BaseTracer) and not streams(handler)
 
 
 def _quiet(config: RunnableConfig) -> RunnableConfig:

@@ -15,8 +15,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import RunnableConfig
 
 from modhost import ModhostError
-from modhost.integrations._langchain import messages
-from modhost.integrations._langchain.events import Here, traces
+from modhost.integrations._langchain import followers, messages
+from modhost.integrations._langchain.events import Here
 from modhost.integrations._steps import Chunk, Emit, Parts, pulled
 from modhost.turns import Turn
 
@@ -96,14 +96,25 @@ class Intercepted:
         return Intercepted(self._model.bind(**settings), self._step)
 
     def invoke(self, prompt: list[Any]) -> AIMessage:
-        return self._kept(self._relay().invoke(prompt, self._step.followed))
+        with followers.ambient() as found:
+            return self._kept(self._relay(found).invoke(prompt, self._step.followed))
 
     async def ainvoke(self, prompt: list[Any]) -> AIMessage:
-        return self._kept(await self._relay().ainvoke(prompt, self._step.followed))
+        with followers.ambient() as found:
+            return self._kept(await self._relay(found).ainvoke(prompt, self._step.followed))
 
-    def _relay(self) -> "_Relay":
-        name = type(getattr(self._model, "bound", self._model)).__name__
-        return _Relay(model=self._model, step=self._step, name=name, cache=False)
+    def _relay(self, callbacks: list[Any]) -> "_Relay":
+        """It takes over the model's followers, and the settings that are meant for them."""
+        model = followers.without_own(self._model, callbacks)
+        name = type(getattr(model, "bound", model)).__name__
+        settings = {
+            setting: value
+            for setting in ("tags", "metadata", "streaming")
+            if (value := getattr(model, setting, None))
+        }
+        return _Relay(
+            model=model, step=self._step, name=name, cache=False, callbacks=callbacks, **settings
+        )
 
     def _kept(self, shown: AIMessage) -> AIMessage:
         """Followers know the message by the id that they were shown."""
@@ -117,6 +128,7 @@ class _Relay(BaseChatModel):
 
     model: Any
     step: Any
+    streaming: bool = False
 
     @property
     def _llm_type(self) -> str:
@@ -125,6 +137,11 @@ class _Relay(BaseChatModel):
     def _get_ls_params(self, *given: Any, **settings: Any) -> Any:
         """Followers tell models apart by this metadata."""
         return self.model._get_ls_params() if hasattr(self.model, "_get_ls_params") else {}
+
+    def _get_invocation_params(self, *given: Any, **settings: Any) -> Any:
+        if not hasattr(self.model, "_get_invocation_params"):
+            return super()._get_invocation_params(*given, **settings)
+        return self.model._get_invocation_params(**getattr(self.model, "kwargs", {}))
 
     def _generate(self, messages: list[Any], *rest: Any, **settings: Any) -> ChatResult:
         step = self.step
@@ -157,7 +174,9 @@ class _Relay(BaseChatModel):
 
 
 def _result(message: AIMessage) -> ChatResult:
-    return ChatResult(generations=[ChatGeneration(message=message)])
+    """Followers read the model's name and its token counts from `llm_output`."""
+    facts = dict(message.response_metadata)
+    return ChatResult(generations=[ChatGeneration(message=message)], llm_output=facts)
 
 
 def _shown(chunk: Chunk) -> list[ChatGenerationChunk]:
@@ -210,6 +229,6 @@ def _split(config: RunnableConfig) -> tuple[RunnableConfig, RunnableConfig]:
     if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
         for half, tracing in zip(halves, (False, True), strict=True):
             half["callbacks"] = kept = manager.copy()
-            kept.handlers = [each for each in kept.handlers if traces(each) == tracing]
+            kept.handlers = [each for each in kept.handlers if followers.traces(each) == tracing]
             kept.inheritable_handlers = [h for h in kept.inheritable_handlers if h in kept.handlers]
     return halves
