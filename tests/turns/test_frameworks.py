@@ -270,6 +270,45 @@ async def test_openai_agents_guards_a_call_that_resumes_after_approval(guarded, 
     assert result.to_input_list()[2]["output"] == "ada has [redacted]"
 
 
+@pytest.mark.parametrize("text", ['{"name":"é","price":1.10}', '{"name": ', "[1]"])
+async def test_openai_agents_gives_a_tool_the_models_own_text_if_no_mod_hears(session, text):
+    async def echo(context, given):
+        return given
+
+    tool = agents.FunctionTool("echo", "Echo.", {}, echo, strict_json_schema=False)
+    call = function_call("echo", {}, call_id="1").model_copy(update={"arguments": text})
+    agent = agents.Agent(
+        "helper", model=ScriptedModel([[call], [assistant_message("done")]]), tools=[tool]
+    )
+    result = await ModRunner(session).run(starting_agent=agent, input="go", **QUIET)
+    assert result.new_items[1].output == text
+
+
+@pytest.mark.parametrize("mode", ["immediate", "after_turn"])
+async def test_openai_agents_completes_a_cancelled_stream_as_aborted(session, model, mode):
+    reasons, cancelled = [], anyio.Event()
+
+    def watcher(on):
+        @on("tool.call")
+        async def wait(api, e, next):
+            await cancelled.wait()
+            return await next(e)
+
+        @on("turn.complete")
+        async def complete(api, e, next):
+            reasons.append(e["reason"])
+            return await next(e)
+
+    await session.load(watcher)
+    agent = frameworks.openai_agent(model.url)
+    result = await ModRunner(session).run_streamed(agent, "go", **QUIET)
+    async for event in result.stream_events():
+        if event.type == "raw_response_event":
+            result.cancel(mode)
+            cancelled.set()
+    assert reasons == ["aborted"]
+
+
 async def test_openai_agents_refuses_a_tool_whose_calls_mods_would_not_see(guarded):
     agent = agents.Agent("helper", model=ScriptedModel([]), tools=[agents.LocalShellTool(print)])
     with pytest.raises(agents.UserError, match="function tool"):

@@ -42,20 +42,21 @@ class ModRunner:
     def __init__(self, session: Chooser) -> None:
         self._chooser = session
 
-    async def run(self, agent: Agent[Any], input: _Input, **settings: Any) -> RunResult:
+    async def run(self, starting_agent: Agent[Any], input: _Input, **settings: Any) -> RunResult:
         run, config = await self._begin(input, settings)
         async with _running(run, config):
             input = await _submitted(run, input)
             token = current.set(run)
             try:
-                result = await Runner.run(with_mods(agent), input, run_config=config, **settings)
+                agent = with_mods(starting_agent)
+                result = await Runner.run(agent, input, run_config=config, **settings)
             finally:
                 current.reset(token)
             run.turn.update(history=lambda: items.rows(result.to_input_list()))
             return result
 
     async def run_streamed(
-        self, agent: Agent[Any], input: _Input, **settings: Any
+        self, starting_agent: Agent[Any], input: _Input, **settings: Any
     ) -> RunResultStreaming:
         """Unlike `Runner`'s, this is awaited, since the prompt passes the mods first."""
         run, config = await self._begin(input, settings)
@@ -63,7 +64,7 @@ class ModRunner:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(_running(run, config))
             start = partial(Runner.run_streamed, run_config=config, **settings)
-            result = context.run(start, with_mods(agent), await _submitted(run, input))
+            result = context.run(start, with_mods(starting_agent), await _submitted(run, input))
             events, ending = result.stream_events, stack.pop_all()
 
         async def stream_events() -> AsyncIterator[Any]:
@@ -71,6 +72,9 @@ class ModRunner:
                 async for event in stream:
                     yield event
                 run.turn.update(history=lambda: items.rows(result.to_input_list()))
+                # After `cancel()` the stream ends as if nothing had happened.
+                if result._cancel_mode != "none" and result.final_output is None:
+                    await run.turn.complete(reason="aborted")
 
         vars(result)["stream_events"] = stream_events
         return result

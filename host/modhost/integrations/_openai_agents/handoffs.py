@@ -63,15 +63,18 @@ def described(handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
 
 async def _call(handoff: Handoff[Any, Any], context: Any, text: str) -> Agent[Any]:
     session = this_run().session
-    if (arguments := parsed(text)) is None:
+    heard = session.hears("tool.call")
+    if (arguments := parsed(text, heard)) is None:
         raise _NotHandedOff(f"{handoff.tool_name} was not called: its input must be a JSON object")
     targets: list[Agent[Any]] = []
 
     async def run(final: dict[str, Any]) -> str:
-        targets.append(await handoff.on_invoke_handoff(context, json.dumps(final)))
+        targets.append(
+            await handoff.on_invoke_handoff(context, json.dumps(final) if heard else text)
+        )
         return handoff.get_transfer_message(targets[-1])
 
-    schema = handoff.input_json_schema if session.hears("tool.call") else None
+    schema = handoff.input_json_schema if heard else None
     answer = await session.call_tool(
         handoff.tool_name, arguments, run, schema=schema, signals=(AgentsException,)
     )

@@ -78,17 +78,17 @@ def _through_mods(tool: Any, description: str) -> Any:
 async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text: str) -> Any:
     session, turn, _ = this_run()
     function = isinstance(tool, FunctionTool)
-    if (arguments := parsed(text) if function else {"input": text}) is None:
+    heard = session.hears("tool.call")
+    if (arguments := parsed(text, heard) if function else {"input": text}) is None:
         return f"{tool.name} was not called: its input must be a JSON object"
 
     async def run(final: dict[str, Any]) -> Any:
-        given = json.dumps(final) if function else final["input"]
+        given = text if not heard else json.dumps(final) if function else final["input"]
         with running_a_tool():
             output = await awaited(tool.on_invoke_tool(context, given))
         as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
         return output if as_json or not heard else _shown(output, str)
 
-    heard = session.hears("tool.call")
     try:
         answer = await session.call_tool(
             tool.name,
@@ -122,7 +122,10 @@ async def _gone(context: ToolContext[Any], text: str) -> str:
     return "The mod that served this tool is no longer loaded."
 
 
-def parsed(text: str) -> dict[str, Any] | None:
+def parsed(text: str, heard: bool) -> dict[str, Any] | None:
+    """A text that no mod hears of is left for the SDK to read, or to reject in its own way."""
+    if not heard:
+        return {}
     try:
         value = json.loads(text or "{}")
     except (ValueError, RecursionError):
