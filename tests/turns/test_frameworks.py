@@ -1,6 +1,7 @@
 """What is particular to each framework's turn."""
 
 import json
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import agents
@@ -16,8 +17,11 @@ from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from openai.types.responses import ResponseCustomToolCall
-from pydantic_ai import Agent
-from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai import Agent, capture_run_messages
+from pydantic_ai.exceptions import ContentFilterError
+from pydantic_ai.messages import ModelRequest, ModelResponse, ThinkingPart, UserPromptPart
+from pydantic_ai.models import CompletedStreamedResponse
+from pydantic_ai.models.function import FunctionModel
 
 from modhost import ModhostError
 from modhost.integrations.langchain import ModMiddleware
@@ -191,6 +195,31 @@ async def test_pydantic_ai_streams_text_and_takes_a_prompt_from_the_history(guar
         pieces = [piece async for piece in result.stream_text(delta=True, debounce_by=None)]
     assert "".join(pieces) == await result.get_output() == ANSWER.replace(SECRET, "[redacted]")
     assert (len(pieces) > 2, result.usage.output_tokens) == (True, 7)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_pydantic_ai_redacts_a_refusal_and_raw_reasoning(guarded, streamed):
+    def thought(text):
+        return ThinkingPart("", id="1", provider_name="p", provider_details={"raw_content": [text]})
+
+    def refusal():
+        parts, details = [thought("Hm."), thought(SECRET)], {"refusal": f"Not {SECRET}"}
+        return ModelResponse(parts, finish_reason="content_filter", provider_details=details)
+
+    class Refusing(FunctionModel):
+        @asynccontextmanager
+        async def request_stream(self, messages, settings, parameters, context=None):
+            yield CompletedStreamedResponse(refusal(), model_request_parameters=parameters)
+
+    async def follow(ctx, stream):
+        events.extend([event async for event in stream])
+
+    agent = Agent(Refusing(lambda *_: refusal()), capabilities=[ModCapability(guarded)])
+    events = []
+    with capture_run_messages() as history, pytest.raises(ContentFilterError, match="redacted"):
+        await agent.run("go", event_stream_handler=follow if streamed else None)
+    assert history[-1].parts == [thought("Hm.")]
+    assert SECRET not in repr(history) and "Not" not in repr(events)
 
 
 async def test_a_mod_cannot_take_the_name_of_the_agents_tool(session):

@@ -63,6 +63,11 @@ class Parts:
         reason = _STOP_REASONS.get(reason or "", "tool_use" if calls else "end_turn")
         await self._emit({"kind": "stop", "stopReason": reason, "usage": usage})
 
+    def key_of(self, kind: str, index: int) -> Hashable:
+        """None for a block that a mod wrote itself."""
+        found = (key for (_, key), b in self._blocks.items() if (b.kind, b.index) == (kind, index))
+        return next(found, None)
+
     def edited(self, reply: Reply, kind: str, key: Hashable) -> Block | None:
         """None if mods dropped the part."""
         block = self._blocks.get((kind, key))

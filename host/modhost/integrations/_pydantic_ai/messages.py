@@ -16,8 +16,10 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from modhost.integrations._steps import Parts, tokens
+from modhost.integrations._steps import Chunk, Parts, tokens
 from modhost.turns import Reply
+
+_WHOLE = -1  # The place of the response itself, beside those of its parts.
 
 
 def prompt_parts(part: UserPromptPart) -> list[Any]:
@@ -71,10 +73,29 @@ def reading(part: ModelResponsePart) -> tuple[str, str, tuple[str, str]] | None:
     return None
 
 
+def _asides(holder: Any) -> list[str]:
+    """The texts that a response or a part keeps in its details: a refusal, or raw reasoning."""
+    details = holder.provider_details or {}
+    return [text for text in (details.get("refusal"), *(details.get("raw_content") or ())) if text]
+
+
+def _said_aside(holder: Any, parts: Parts, reply: Reply, kind: str, place: int) -> list[str]:
+    return [parts.text(reply, kind, (place, at)) for at in range(len(_asides(holder)))]
+
+
+def is_aside(parts: Parts, chunk: Chunk) -> bool:
+    """Such a text is no part of its own, so no stream carries it."""
+    return isinstance(parts.key_of(chunk["kind"], chunk.get("index", 0)), tuple)
+
+
 async def emit_rest(parts: Parts, response: ModelResponse) -> None:
     for place, part in enumerate(response.parts):
         if found := reading(part):
             await parts.whole(found[0], place, *found[1:])
+        for at, text in enumerate(_asides(part) if isinstance(part, ThinkingPart) else ()):
+            await parts.whole("thinking", (place, at), text)
+    for at, text in enumerate(_asides(response)):
+        await parts.whole("text", (_WHOLE, at), text)
     await parts.stop(response.finish_reason, usage_of(response))
 
 
@@ -88,9 +109,12 @@ def rebuilt(original: ModelResponse, parts: Parts, reply: Reply) -> ModelRespons
         else ToolCallPart(block.name, block.text, block.id)
         for block in parts.added(reply)
     ]
-    if kept == list(original.parts):
+    refusal = _said_aside(original, parts, reply, "text", _WHOLE)
+    if kept == list(original.parts) and refusal == _asides(original):
         return original
     details = {k: v for k, v in (original.provider_details or {}).items() if k != "logprobs"}
+    if refusal:
+        details["refusal"] = refusal[0]
     return replace(original, parts=kept, provider_details=details or None)
 
 
@@ -104,7 +128,8 @@ def _edited(part: Any, place: int, parts: Parts, reply: Reply) -> Any:
         if (block.text, (block.id, block.name)) == (old, call):
             return part
         return replace(part, tool_name=block.name, args=block.text, tool_call_id=block.id)
-    if (text := parts.text(reply, kind, place)) == old:
+    text = parts.text(reply, kind, place)
+    if text == old and _said_aside(part, parts, reply, kind, place) == _asides(part):
         return part
     # A signature, citations and details vouch for the old text, or quote it.
     return type(part)(text) if text else None

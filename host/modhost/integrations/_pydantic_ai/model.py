@@ -121,6 +121,8 @@ class _Stream(StreamedResponse):
     def _events(self, chunk: Chunk) -> list[ModelResponseStreamEvent]:
         manager, kind = self._parts_manager, chunk["kind"]
         key = ("tool" if kind == "input" else kind, chunk.get("index"))
+        if convert.is_aside(self.parts, chunk):
+            return []
         if kind == "text":
             return [*manager.handle_text_delta(vendor_part_id=key, content=chunk["text"])]
         if kind == "thinking":
