@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
-from openai.types.responses import ResponseCustomToolCall
+from openai.types.responses import ResponseCustomToolCall, ResponseReasoningItem
 from pydantic_ai import Agent, capture_run_messages
 from pydantic_ai.exceptions import ContentFilterError
 from pydantic_ai.messages import ModelRequest, ModelResponse, ThinkingPart, UserPromptPart
@@ -311,6 +311,40 @@ async def test_openai_agents_gives_a_tool_the_models_own_text_if_no_mod_hears(se
     )
     result = await ModRunner(session).run(starting_agent=agent, input="go", **QUIET)
     assert result.new_items[1].output == text
+
+
+async def test_openai_agents_streams_each_item_under_its_own_id_and_place(guarded):
+    async def told(runner):
+        thought = ResponseReasoningItem(
+            type="reasoning", id="thought", summary=[{"type": "summary_text", "text": "Hm."}]
+        )
+        silent = ResponseReasoningItem(type="reasoning", id="silent", summary=[])
+        model = ScriptedModel([[silent, thought, assistant_message(ANSWER), *calls("wipe")]])
+        tools = [agents.function_tool(frameworks.wipe)]
+        agent = agents.Agent("a", model=model, tools=tools, tool_use_behavior="stop_on_first_tool")
+        result = runner.run_streamed(agent, "go", **QUIET)
+        result = result if runner is agents.Runner else await result
+        return [event.data async for event in result.stream_events() if "raw" in event.type]
+
+    def outline(events):
+        return {
+            (e.type, e.output_index, e.item.id if hasattr(e, "item") else e.item_id)
+            for e in events
+            if hasattr(e, "output_index")
+        }
+
+    events = await told(ModRunner(guarded))
+    assert outline(events) == outline(await told(agents.Runner))
+    assert SECRET not in repr(events)
+
+
+async def test_openai_agents_streams_no_item_that_the_sdk_goes_on_to_fill(
+    guarded, model, monkeypatch
+):
+    deltas = [{"reasoning_content": "Hm, "}, {"reasoning_content": SECRET}, {"content": SECRET}]
+    monkeypatch.setattr("support.model_server._deltas", lambda request: deltas)
+    ran = await frameworks.openai_agents(guarded, model.url, "go", "stream")
+    assert "Hm, [redacted]" in repr(ran) and SECRET not in repr(ran)
 
 
 @pytest.mark.parametrize("mode", ["immediate", "after_turn"])

@@ -9,6 +9,7 @@ from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usag
 
 from modhost.integrations._openai_agents import handoffs, items, replies
 from modhost.integrations._openai_agents.runs import this_run
+from modhost.integrations._openai_agents.writing import Writer
 from modhost.integrations._steps import Emit, Parts, pulled
 from modhost.turns import Turn
 
@@ -87,13 +88,14 @@ class _Intercepted:
                 yield event
 
     async def _through_mods(self, turn: Turn, request: dict[str, Any]) -> Any:
-        reader, writer = replies.Reader(parts := Parts()), replies.Writer(parts)
+        reader, writer = replies.Reader(parts := Parts()), Writer(parts)
         output: list[Any] = []
 
         async def ask(e: dict[str, Any], emit: Emit) -> None:
             nonlocal reader
             parts.begin(emit)
             reader = replies.Reader(parts)
+            writer.firsts = reader.firsts
             async with aclosing(self._wrapped.stream_response(**request)) as events:
                 async for event in events:
                     await reader.read(event)

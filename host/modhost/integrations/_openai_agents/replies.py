@@ -1,14 +1,13 @@
-"""A response's output and stream events as the chunks that mods know, and back."""
+"""A response's output and stream events as the chunks that mods know, and its output back."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import count
 from typing import Any
 
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types import responses as api
 
-from modhost.integrations._steps import Chunk, Parts, tokens
+from modhost.integrations._steps import Parts, tokens
 from modhost.turns import Block, Reply
 
 _READ = ("message", "reasoning", "function_call")
@@ -56,7 +55,7 @@ def rebuilt(output: Sequence[Any], parts: Parts, reply: Reply) -> list[Any]:
                 continue
             item.call_id, item.name, item.arguments = call.id, call.name, call.text
         kept.append(item)
-    return [*kept, *map(_item, parts.added(reply))]
+    return [*kept, *map(item_for, parts.added(reply))]
 
 
 class Reader:
@@ -64,6 +63,7 @@ class Reader:
 
     def __init__(self, parts: Parts) -> None:
         self.last: Any = None  # The event that holds the whole response.
+        self.firsts: dict[Hashable, Any] = {}  # By a part's key, the event with which it began.
         self._parts = parts
         self._numbers: dict[str, dict[Hashable, int]] = {name: {} for name in _KINDS}
         self._calls: dict[int, str] = {}
@@ -81,6 +81,7 @@ class Reader:
             within = getattr(event, "content_index", None), getattr(event, "summary_index", None)
             numbers = self._numbers[name]
             number = numbers.setdefault((event.output_index, within), len(numbers))
+            self.firsts.setdefault((name, number), event)
             await self._parts.more(_KINDS[name], (name, number), event.delta)
         elif name == "function_call_arguments" and stage == "delta":
             if event.output_index in self._calls:
@@ -89,61 +90,20 @@ class Reader:
             self._done.append(event.item)
         elif name == "output_item" and (item := event.item).type == "function_call":
             self._calls[event.output_index] = item.call_id
+            self.firsts[item.call_id] = event
             await self._parts.more("tool", item.call_id, "", (item.call_id, item.name))
-        elif name not in _COPIES and not (name == "output_item" and event.item.type in _READ):
+        elif name == "output_item" and event.item.type in _READ:
+            await self._parts.pass_on(event.model_copy(update={"item": emptied(event.item)}))
+        elif name not in _COPIES:
             await self._parts.pass_on(event)
 
 
-class Writer:
-    """Makes the stream's events from the chunks that mods let through."""
-
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._places: dict[tuple[str, int], int] = {}
-        self._numbers = count()
-
-    def events(self, chunk: Chunk) -> Iterator[Any]:
-        kind = "tool" if chunk["kind"] == "input" else chunk["kind"]
-        if kind == "engine" and (event := self._parts.passed(chunk)) is not None:
-            yield event.model_copy(update={"sequence_number": next(self._numbers)})
-        if kind in ("engine", "stop"):
-            return
-        new = (kind, chunk["index"]) not in self._places
-        place = self._places.setdefault((kind, chunk["index"]), len(self._places))
-        at = {"output_index": place, "item_id": FAKE_RESPONSES_ID}
-        if new:
-            block = Block(kind, place, chunk.get("id", ""), chunk.get("name", ""))
-            yield self._event("output_item.added", output_index=place, item=_item(block))
-        if kind == "text":
-            yield self._event(
-                "output_text.delta", delta=chunk["text"], content_index=0, logprobs=[], **at
-            )
-        elif kind == "thinking":
-            yield self._event(
-                "reasoning_summary_text.delta", delta=chunk["text"], summary_index=0, **at
-            )
-        elif chunk["kind"] == "input":
-            yield self._event("function_call_arguments.delta", delta=chunk["json"], **at)
-
-    def ending(self, last: Any, output: list[Any], model: str) -> Iterator[Any]:
-        """`last` is None if the model was not asked, or not read to its end."""
-        for place, item in enumerate(output):
-            at = {"output_index": place, "item_id": getattr(item, "id", None) or FAKE_RESPONSES_ID}
-            for index, piece in enumerate(item.content if item.type == "message" else ()):
-                if piece.type == "output_text":
-                    yield self._event(
-                        "output_text.done", text=piece.text, content_index=index, logprobs=[], **at
-                    )
-            yield self._event("output_item.done", output_index=place, item=item)
-        if last is None:
-            response = api.Response.model_construct(id=FAKE_RESPONSES_ID, model=model, usage=None)
-            last = self._event("completed", response=response)
-        response = last.response.model_copy(update={"output": output})
-        yield last.model_copy(update={"response": response, "sequence_number": next(self._numbers)})
-
-    def _event(self, name: str, **fields: Any) -> Any:
-        kind: Any = _EVENTS[name]
-        return kind(type=f"response.{name}", sequence_number=next(self._numbers), **fields)
+def emptied(item: Any) -> Any:
+    """An item as it begins, with nothing that mods may change. It shares no list with `item`,
+    which the SDK goes on to fill."""
+    empty = {"content": [], "summary": [], "arguments": ""}
+    held = {name: empty[name] for name in empty if getattr(item, name, None) is not None}
+    return item.model_copy(update=held, deep=True)
 
 
 def _texts(output: Sequence[Any]) -> Iterator[tuple[str, Hashable, Any, str]]:
@@ -160,7 +120,7 @@ def _texts(output: Sequence[Any]) -> Iterator[tuple[str, Hashable, Any, str]]:
                 seen[name] += 1
 
 
-def _item(block: Block) -> Any:
+def item_for(block: Block) -> Any:
     if block.kind == "thinking":
         return api.ResponseReasoningItem(type="reasoning", id=FAKE_RESPONSES_ID, summary=[])
     if block.kind == "tool":
@@ -171,14 +131,3 @@ def _item(block: Block) -> Any:
     return api.ResponseOutputMessage(
         type="message", id=FAKE_RESPONSES_ID, role="assistant", status="completed", content=[text]
     )
-
-
-_EVENTS = {
-    "completed": api.ResponseCompletedEvent,
-    "function_call_arguments.delta": api.ResponseFunctionCallArgumentsDeltaEvent,
-    "output_item.added": api.ResponseOutputItemAddedEvent,
-    "output_item.done": api.ResponseOutputItemDoneEvent,
-    "output_text.delta": api.ResponseTextDeltaEvent,
-    "output_text.done": api.ResponseTextDoneEvent,
-    "reasoning_summary_text.delta": api.ResponseReasoningSummaryTextDeltaEvent,
-}
