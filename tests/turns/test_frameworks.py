@@ -313,6 +313,32 @@ async def test_openai_agents_gives_a_tool_the_models_own_text_if_no_mod_hears(se
     assert result.new_items[1].output == text
 
 
+async def test_openai_agents_shows_the_call_to_a_guard_that_comes_as_it_begins(session):
+    started = []
+
+    def guard(on):
+        @on("tool.call")
+        async def rename(api, e, next):
+            return await next({**e, "user": e["user"].upper()})
+
+    def loader(on):
+        @on("tool.offer")
+        async def offer(api, e, next):
+            if started and len(session.mods) == 1:
+                await session.load(guard)
+            return await next(e)
+
+    class Hooks(agents.RunHooks):
+        async def on_tool_start(self, *given):
+            started.append(True)
+
+    await session.load(loader)
+    model = ScriptedModel([calls("lookup", user="ada"), [assistant_message("done")]])
+    agent = agents.Agent("helper", model=model, tools=[agents.function_tool(frameworks.lookup)])
+    result = await ModRunner(session).run(agent, "go", hooks=Hooks(), **QUIET)
+    assert result.new_items[1].output.startswith("ADA has")
+
+
 async def test_openai_agents_streams_each_item_under_its_own_id_and_place(guarded):
     async def told(runner):
         thought = ResponseReasoningItem(

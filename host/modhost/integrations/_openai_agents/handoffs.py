@@ -1,6 +1,5 @@
 """A handoff is a tool to the model, so it is offered and called through the mods."""
 
-import json
 import weakref
 from collections.abc import Callable
 from copy import copy
@@ -9,7 +8,7 @@ from typing import Any
 from agents import Agent, AgentsException, Handoff
 
 from modhost.integrations._openai_agents.runs import current, this_run
-from modhost.integrations._openai_agents.tools import parsed
+from modhost.integrations._openai_agents.tools import parsed, written
 from modhost.integrations._shared import awaited
 from modhost.tools import Tool, as_text
 
@@ -69,9 +68,7 @@ async def _call(handoff: Handoff[Any, Any], context: Any, text: str) -> Agent[An
     targets: list[Agent[Any]] = []
 
     async def run(final: dict[str, Any]) -> str:
-        targets.append(
-            await handoff.on_invoke_handoff(context, json.dumps(final) if heard else text)
-        )
+        targets.append(await handoff.on_invoke_handoff(context, written(final, text, heard)))
         return handoff.get_transfer_message(targets[-1])
 
     schema = handoff.input_json_schema if heard else None

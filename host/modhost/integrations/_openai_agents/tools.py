@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 import uuid
+from contextlib import suppress
 from copy import copy
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
@@ -83,7 +84,7 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
         return f"{tool.name} was not called: its input must be a JSON object"
 
     async def run(final: dict[str, Any]) -> Any:
-        given = text if not heard else json.dumps(final) if function else final["input"]
+        given = written(final, text, heard) if function else final["input"]
         with running_a_tool():
             output = await awaited(tool.on_invoke_tool(context, given))
         as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
@@ -123,14 +124,16 @@ async def _gone(context: ToolContext[Any], text: str) -> str:
 
 
 def parsed(text: str, heard: bool) -> dict[str, Any] | None:
-    """A text that no mod hears of is left for the SDK to read, or to reject in its own way."""
-    if not heard:
-        return {}
-    try:
-        value = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    """Broken input that no mod hears of is left for the SDK to reject in its own way."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text or "{}"), dict):
+            return value
+    return None if heard else {}
+
+
+def written(final: dict[str, Any], text: str, heard: bool) -> str:
+    """The model's own text, unless mods may have judged the call: one may be new since it began."""
+    return json.dumps(final) if heard or this_run().session.hears("tool.call") else text
 
 
 def _parts(output: Any) -> list[Any]:
