@@ -222,6 +222,18 @@ async def test_pydantic_ai_redacts_a_refusal_and_raw_reasoning(guarded, streamed
     assert SECRET not in repr(history) and "Not" not in repr(events)
 
 
+async def test_pydantic_ai_sends_edited_reasoning_back_as_reasoning(guarded, model, monkeypatch):
+    deltas = [{"reasoning_content": SECRET}, {"content": "Yes."}]
+    monkeypatch.setattr("support.model_server._deltas", lambda request: deltas)
+    agent, history = frameworks.pydantic_agent(guarded, model.url), None
+    for _ in range(2):
+        async with agent.run_stream("go", message_history=history) as result:
+            await result.get_output()
+        history = result.all_messages()
+    said = model.requests[1]["messages"][2]
+    assert (said["content"], said.get("reasoning_content")) == ("Yes.", "[redacted]")
+
+
 async def test_a_mod_cannot_take_the_name_of_the_agents_tool(session):
     def github(on):
         @on("session.start")

@@ -19,6 +19,8 @@ from pydantic_ai.messages import (
 from modhost.integrations._steps import Chunk, Parts, tokens
 from modhost.turns import Reply
 
+# As ids, these name the field in which a chat API wants its reasoning back, not a stored item.
+_REASONING_FIELDS = ("reasoning", "reasoning_content")
 _WHOLE = -1  # The place of the response itself, beside those of its parts.
 
 
@@ -131,5 +133,7 @@ def _edited(part: Any, place: int, parts: Parts, reply: Reply) -> Any:
     text = parts.text(reply, kind, place)
     if text == old and _said_aside(part, parts, reply, kind, place) == _asides(part):
         return part
+    if text and part.id in _REASONING_FIELDS:
+        return type(part)(text, id=part.id, provider_name=part.provider_name)
     # A signature, citations and details vouch for the old text, or quote it.
     return type(part)(text) if text else None
