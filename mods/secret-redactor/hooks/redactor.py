@@ -1,7 +1,8 @@
 """Hides keys, tokens and passwords in prompts, results, MCP messages and the model's replies.
 
-It knows secrets by their form or by their name, so it misses one that has neither. If it fails,
-the host withholds the whole result.
+It knows secrets by their form or by their name, so it misses one that has neither. It leaves the
+arguments of tool calls alone, since a tool may need them. If it fails, the host withholds the whole
+result.
 """
 
 import re
