@@ -163,6 +163,20 @@ async def test_a_mod_answers_in_the_models_place(session, run, model):
     assert ((await run("Hello")).answer, model.requests) == ("From the cache.", [])
 
 
+async def test_a_text_that_a_mod_adds_joins_the_answer(session, run):
+    def register(on):
+        @on("turn.step")
+        async def footer(api, e, next):
+            async for chunk in next(e):
+                if chunk["kind"] == "stop":
+                    yield {"kind": "text", "index": 9, "text": " No warranty."}
+                yield chunk
+
+    await session.load(register, name="footer")
+    answer = (await run("Hello")).answer
+    assert answer.startswith(ANSWER) and answer.endswith(" No warranty.")
+
+
 async def test_dropping_its_chunk_cancels_a_call(session, run, model):
     def register(on):
         @on("turn.step")

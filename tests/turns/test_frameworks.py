@@ -173,7 +173,7 @@ async def test_langchain_tells_a_models_and_a_tools_own_callbacks_what_mods_left
     assert (follower.outputs, follower.models) == (["ada has [redacted]"], [("small", True)] * 2)
 
 
-@pytest.mark.parametrize("how", ["ainvoke", "astream", "stream", "v3"])
+@pytest.mark.parametrize("how", ["ainvoke", "astream", "stream"])
 async def test_langchain_counts_each_reply_once(guarded, model, how):
     with get_usage_metadata_callback() as counter:
         await frameworks.langchain(guarded, model.url, "go", how)

@@ -55,7 +55,13 @@ def rebuilt(output: Sequence[Any], parts: Parts, reply: Reply) -> list[Any]:
                 continue
             item.call_id, item.name, item.arguments = call.id, call.name, call.text
         kept.append(item)
-    return [*kept, *map(item_for, parts.added(reply))]
+    for item in map(item_for, parts.added(reply)):
+        messages = [each for each in kept if each.type == item.type == "message"]
+        if messages:  # The run's output is the text of the last message alone.
+            messages[-1].content = [*(messages[-1].content or ()), *item.content]
+        else:
+            kept.append(item)
+    return kept
 
 
 class Reader:

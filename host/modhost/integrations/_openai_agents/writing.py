@@ -53,6 +53,8 @@ class Writer:
         """`last` is None if the model was not asked, or not read to its end."""
         for item in output:
             yield from self._end(item)
+        for item in [each for each in self._open.values() if each.type == "message"]:
+            yield from self._end(emptied(item))  # Its text has joined a later message.
         if last is None:
             response = api.Response.model_construct(id=FAKE_RESPONSES_ID, model=model, usage=None)
             last = self._event("completed", response=response)
@@ -70,7 +72,10 @@ class Writer:
     def _begin(self, block: Block) -> Iterator[Any]:
         key = (block.kind, block.index)
         first = self.firsts.get(source := self._parts.key_of(*key))
-        if (place := self._place(first.output_index if first else key)) not in self._open:
+        messages = [place for place, item in self._open.items() if item.type == "message"]
+        if block.kind == "text" and messages and not first:  # As `rebuilt` has it.
+            place = messages[-1]
+        elif (place := self._place(first.output_index if first else key)) not in self._open:
             item = emptied(item_for(block))
             if first:
                 item.id = first.item.id if block.kind == "tool" else first.item_id
@@ -81,7 +86,8 @@ class Writer:
             return
         name = source[0] if isinstance(source, tuple) else _USUAL[block.kind]
         around, part, field = _TEXTS[name]
-        at[_index(name)] = getattr(first, _index(name), 0)
+        earlier = sum(each["output_index"] == place for _, each in self._blocks.values())
+        at[_index(name)] = getattr(first, _index(name), earlier)
         self._blocks[key] = name, at
         empty: dict[str, Any] = {"type": part, field: ""}
         if part == "output_text":
