@@ -1,6 +1,7 @@
 """Every limit, in one frozen value."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -88,6 +89,8 @@ class Limits:
             if type(amount) not in (int, field.type) or not 0 < amount < math.inf:
                 kind = "whole number" if whole else "finite number"
                 raise ValueError(f"Limits.{field.name} must be a positive {kind}, not {amount!r}")
+            if type(amount) is int and amount > sys.maxsize:  # No worker could be sent it.
+                raise ValueError(f"Limits.{field.name} can be at most {sys.maxsize:,}")
         if self.message_depth > _DEEPEST:
             raise ValueError(f"Limits.message_depth can be at most {_DEEPEST}")
 

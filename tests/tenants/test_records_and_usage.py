@@ -139,6 +139,8 @@ async def test_a_plan_may_keep_more_records_than_the_host_does():
 async def test_a_limit_that_no_worker_could_be_sent_is_refused(tenant, session):
     with pytest.raises(ValueError, match="store_bytes can be at most"):
         await tenant.set_limits(store_bytes=10**20)
+    with pytest.raises(ValueError, match="hook_ms can be at most"):
+        Limits(hook_ms=10**20)
     await tenant.set_limits(store_bytes=sys.maxsize, kept_records=sys.maxsize)
     await install(tenant, "g", tagger("g"))
     assert await run(session) == "g"

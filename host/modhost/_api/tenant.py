@@ -2,7 +2,6 @@
 
 import base64
 import os
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
@@ -197,10 +196,6 @@ class Tenant:
                 f"{fixed[0]} is not a limit that can differ by tenant; "
                 f"those are {', '.join(PLAN_LIMITS)}"
             )
-
-        for name, value in limits.items():
-            if isinstance(value, int) and value > sys.maxsize:  # No worker could be sent it.
-                raise ValueError(f"Limits.{name} can be at most {sys.maxsize:,}")
 
         async def revise(edit: Change) -> None:
             merged = edit.document.limits | limits
