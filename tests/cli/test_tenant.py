@@ -5,6 +5,8 @@ def test_a_tenants_mods_are_managed_in_the_store(cli, samples):
     def tenant(command, *arguments):
         return cli("tenant", command, "acme", *arguments, "--store", "store.db")
 
+    mistyped = tenant("erase", "--yes")
+    assert (mistyped.returncode, "there is no store at" in mistyped.stderr) == (2, True)
     assert tenant("install", samples / "rate-limit", "--id", "cap", "--option", "limit=5").stdout
     assert "version 2" in tenant("configure", "cap", "--option", "tools=7").stdout
     refused = tenant("activate", "cap", "3")

@@ -15,6 +15,7 @@ from modhost._base.grants import Grants
 from modhost._cli.common import as_json, option_value, read_grants, say, split_options
 from modhost._packages import Package, read_package
 from modhost._packages.marketplace import find_plugin
+from modhost._store.urls import missing_file
 from modhost_abi.limits import Limits
 
 _Options = list[tuple[str, str, str]]
@@ -35,6 +36,8 @@ def _read_context(_: click.Context, __: click.Parameter, text: str | None) -> di
 def _on_tenant(work: Callable[..., Awaitable[None]]) -> click.Command:
     """Makes a subcommand whose first argument is the tenant."""
 
+    name = work.__name__.strip("_")
+
     @functools.wraps(work)
     def run(
         tenant: str, store: str | None, policy: tuple[str, ...], key: Any, context: Any, **rest: Any
@@ -43,6 +46,9 @@ def _on_tenant(work: Callable[..., Awaitable[None]]) -> click.Command:
             async with Host(store=store, mods=policy, secret_key=key) as host:
                 await work(host.tenant(tenant, context=context), **rest)
 
+        # With a mistyped path, `erase` would succeed and delete nothing.
+        if name != "install" and store and (path := missing_file(store)):
+            raise click.UsageError(f"there is no store at {path}; only `install` makes one")
         try:
             anyio.run(with_host)
         except ValueError as error:
@@ -67,7 +73,7 @@ def _on_tenant(work: Callable[..., Awaitable[None]]) -> click.Command:
             help="The hosts' key for sensitive options.",
         ),
     ]
-    return command.command(work.__name__.strip("_"), params=shared)(run)
+    return command.command(name, params=shared)(run)
 
 
 def _settings(work: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:

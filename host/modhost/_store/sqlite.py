@@ -17,18 +17,18 @@ class SQLite:
     error: type[Exception] = sqlite3.Error
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self.path = path
         # In memory there is no disk and no other process to wait for.
         self.threads = 1 if path else 0
 
     def connect(self) -> Connection:
-        if self._path is None:
+        if self.path is None:
             return sqlite3.connect(":memory:", isolation_level=None)
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Only a new file is opened here: closing a database's file drops this process's locks.
         with suppress(FileExistsError):
-            self._path.touch(mode=0o600, exist_ok=False)
-        connection = sqlite3.connect(self._path, timeout=LOCK_SECONDS, isolation_level=None)
+            self.path.touch(mode=0o600, exist_ok=False)
+        connection = sqlite3.connect(self.path, timeout=LOCK_SECONDS, isolation_level=None)
         try:
             _use_write_ahead_log(connection)
             # A commit reaches the kernel before it is acknowledged, so it outlives the process.
@@ -40,9 +40,9 @@ class SQLite:
         return connection
 
     def reader(self) -> Connection | None:
-        if self._path is None:
+        if self.path is None:
             return None
-        return sqlite3.connect(self._path, timeout=0, isolation_level=None)
+        return sqlite3.connect(self.path, timeout=0, isolation_level=None)
 
     @contextmanager
     def migrating(self, sql: Sql) -> Iterator[None]:
@@ -63,8 +63,8 @@ class SQLite:
 
     def explain(self, error: Exception) -> str:
         if isinstance(error, OSError):
-            return f"{self._path}: {error}; set MODHOST_HOME to a writable folder, or name a store"
-        return f"{self._path}: {error}"
+            return f"{self.path}: {error}; set MODHOST_HOME to a writable folder, or name a store"
+        return f"{self.path}: {error}"
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

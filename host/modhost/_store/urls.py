@@ -10,6 +10,12 @@ from modhost._store.postgresql import PostgreSQL
 from modhost._store.sqlite import SQLite
 
 
+def missing_file(url: str | None) -> Path | None:
+    """The SQLite file that opening this store would create."""
+    path = database.path if isinstance(database := database_at(url), SQLite) else None
+    return path if path and not path.exists() else None
+
+
 def database_at(url: str | os.PathLike[str] | None) -> Database:
     if url is None:
         return SQLite(_home() / "store.sqlite3")
