@@ -11,7 +11,11 @@ import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_model_call
-from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
+from langchain_core.callbacks import (
+    BaseCallbackHandler,
+    UsageMetadataCallbackHandler,
+    get_usage_metadata_callback,
+)
 from langchain_core.messages import AIMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
@@ -171,6 +175,21 @@ async def test_langchain_tells_a_models_and_a_tools_own_callbacks_what_mods_left
     )
     assert "".join(follower.tokens) == "Looking." + ANSWER.replace(SECRET, "[redacted]")
     assert (follower.outputs, follower.models) == (["ada has [redacted]"], [("small", True)] * 2)
+
+
+async def test_langchain_tells_callbacks_only_the_usage_of_a_tools_own_model(guarded, model):
+    async def lookup(user: str) -> str:
+        """Ask another model."""
+        asked = [{"role": "tool", "content": user, "tool_call_id": "1"}]
+        return (await chat_model(model, streaming=True, stream_usage=True).ainvoke(asked)).text
+
+    follower, counter = Follower(), UsageMetadataCallbackHandler()
+    tool = StructuredTool.from_function(coroutine=lookup)
+    agent = create_agent(chat_model(model), [tool], middleware=[ModMiddleware(guarded)])
+    await agent.ainvoke({"messages": "go"}, {"callbacks": [follower, counter]})
+    assert follower.outputs == [ANSWER.replace(SECRET, "[redacted]")]
+    assert SECRET not in "".join(follower.tokens)
+    assert counter.usage_metadata["small"]["total_tokens"] == 3 * USAGE["total_tokens"]
 
 
 @pytest.mark.parametrize("how", ["ainvoke", "astream", "stream"])

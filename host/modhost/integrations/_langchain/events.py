@@ -14,12 +14,17 @@ from typing import Any
 from uuid import uuid4
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackManager, CallbackManager
+from langchain_core.callbacks import (
+    AsyncCallbackManager,
+    BaseCallbackManager,
+    CallbackManager,
+    UsageMetadataCallbackHandler,
+)
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 
-from modhost.integrations._langchain.followers import streams, traces, without_own
+from modhost.integrations._langchain.followers import traces, without_own
 
 Here = Callable[..., Awaitable[Any]]
 _SUBGRAPH_STREAM = "__pregel_stream"  # A graph that a tool runs writes its events to this.
@@ -115,12 +120,14 @@ class ToolEvents:
 
 
 def _quiet(config: RunnableConfig) -> RunnableConfig:
-    """What a tool runs on the way to its output, such as a chain, would stream that output too."""
+    """What a tool runs on the way to its output, such as a chain, would tell of that output too.
+    LangChain's own counter of tokens keeps no text, and would otherwise miss a tool's models."""
     config = config.copy()
     if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
         config["callbacks"] = quiet = manager.copy()
-        for handler in filter(streams, {*manager.handlers, *manager.inheritable_handlers}):
-            quiet.remove_handler(handler)
+        for handler in (*manager.handlers, *manager.inheritable_handlers):
+            if not traces(handler) and type(handler) is not UsageMetadataCallbackHandler:
+                quiet.remove_handler(handler)
     settings = config.get("configurable", {})
     config["configurable"] = {key: settings[key] for key in settings if key != _SUBGRAPH_STREAM}
     if runtime := settings.get(_RUNTIME):

@@ -13,13 +13,9 @@ from langchain_core.tracers import BaseTracer
 from langchain_core.tracers.context import _configure_hooks
 
 
-def streams(handler: object) -> bool:
-    """Whether a callback feeds `stream`, `astream_events` or `astream_log`."""
-    return hasattr(handler, "tap_output_aiter")
-
-
 def traces(handler: object) -> bool:
-    return isinstance(handler, BaseTracer) and not streams(handler)
+    """The callbacks that feed `astream_events` and `astream_log` may be tracers by their class."""
+    return isinstance(handler, BaseTracer) and not hasattr(handler, "tap_output_aiter")
 
 
 def without_own(runnable: Any, found: list[Any]) -> Any:
