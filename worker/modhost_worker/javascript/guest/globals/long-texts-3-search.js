@@ -3,7 +3,7 @@
 // Every other method of a pattern is written on `exec`.
 (function (host) {
   "use strict";
-  const { readPattern, requiredBy, automatonOf, kernels } = host;
+  const { readPattern, requiredBy, automatonOf, kernels, mended } = host;
   // Costs, as the number of characters that the engine searches in the same time.
   const SHORT = 16; // Calling an automaton.
   const TRYING = 50; // Trying a place that it found.
@@ -31,7 +31,7 @@
   // pattern's own properties say.
   function planOf(regex) {
     if (getPrototypeOf(regex) !== NativeRegExp.prototype) return null;
-    const copy = new NativeRegExp(regex);
+    const copy = new NativeRegExp(mended(regex));
     const key = `${copy.flags}/${copy.source}`;
     if (!plans.has(key)) {
       if (plans.size >= MOST_PLANS) plans.clear();
@@ -141,6 +141,13 @@
     return found;
   }
 
+  function searchAs(copy, regex, text) {
+    copy.lastIndex = regex.lastIndex;
+    const found = host.searchMethods.exec.call(copy, text);
+    if (copy.global || copy.sticky) regex.lastIndex = copy.lastIndex;
+    return found;
+  }
+
   // For a pattern that matches all the time, a copy that goes straight to the engine.
   host.directly = function (regex) {
     const plan = plansByObject.get(regex) ?? planOf(regex);
@@ -149,6 +156,10 @@
 
   host.searchMethods = {
     exec(text) {
+      if (this.unicode) {
+        const copy = mended(this);
+        if (copy !== this) return searchAs(copy, this, text);
+      }
       if (typeof text !== "string" || text.length < SHORT) return exec.call(this, text);
       if (this === crowded) return exec.call(this, text) ?? (crowded = null);
       let plan = plansByObject.get(this);

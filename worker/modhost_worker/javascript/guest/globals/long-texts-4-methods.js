@@ -8,7 +8,7 @@
   const SPLIT_BY_SEARCHING = 16;
   const HIDDEN = { writable: true, configurable: true };
   const NativeRegExp = RegExp;
-  const { directly, searchMethods } = host;
+  const { directly, mended, searchMethods } = host;
   const { exec, [Symbol.match]: match, [Symbol.replace]: replace, [Symbol.split]: split } = RegExp.prototype;
   const { normalize, split: splitText, [Symbol.iterator]: characters } = String.prototype;
   const { getPrototypeOf } = Object;
@@ -19,7 +19,7 @@
 
   // The engine tries a sticky copy at each place in turn. A global one finds the same separators.
   function splitAt(regex, text) {
-    const finder = new NativeRegExp(regex.source, `${regex.flags.replace(/[gy]/g, "")}g`);
+    const finder = new NativeRegExp(mended(regex).source, `${regex.flags.replace(/[gy]/g, "")}g`);
     const find = isLong(text) && !directly(finder) ? searchMethods.exec : exec;
     const parts = [];
     let start = 0;
@@ -35,7 +35,7 @@
   // The engine collects every match, at 300 bytes each, before it replaces any. So it is shown a
   // stand-in for the pattern, which finds only a batch of them each time.
   function replaceInBatches(regex, text, replacement) {
-    const finder = new NativeRegExp(regex);
+    const finder = new NativeRegExp(mended(regex));
     const find = directly(finder) ? exec : searchMethods.exec;
     const parts = [];
     let [done, end, from, left] = [0, 0, 0, 0];
