@@ -33,3 +33,8 @@ def test_sets_fold_their_case_under_the_flags_i_and_u(results):
     assert results(uses, ["Pass_Key, Risk " * count for count in counts]) == [
         ["PassKeyRisk" * count, 3 * count + 1, "Risk", 0, r"[\W]", [True, 1]] for count in counts
     ]
+
+
+def test_the_last_match_is_not_silently_undefined(results):
+    for error in results("/rm (.*)/.test('rm /') && RegExp[x]", ["$1", "$&", "lastMatch"]):
+        assert "read the result of exec or match" in error

@@ -48,7 +48,19 @@ export function furnish(files, runKernel) {
 
   for (const name of MISSING) delete globalThis[name];
   forbidCodeFromStrings();
+  refuseLastMatch();
   defuseProtoSetter();
+}
+
+/** The engine keeps no last match. Left undefined, `RegExp.$1` would pass for a harmless text. */
+function refuseLastMatch() {
+  const names = "$1 $2 $3 $4 $5 $6 $7 $8 $9 $_ $& $+ $` $' input lastMatch lastParen leftContext rightContext";
+  for (const name of names.split(" ")) {
+    const get = () => {
+      throw new TypeError(`RegExp.${name} is not available here; read the result of exec or match`);
+    };
+    Object.defineProperty(RegExp, name, { get, configurable: true });
+  }
 }
 
 function forbidCodeFromStrings() {
