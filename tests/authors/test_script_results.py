@@ -38,3 +38,25 @@ def test_sets_fold_their_case_under_the_flags_i_and_u(results):
 def test_the_last_match_is_not_silently_undefined(results):
     for error in results("/rm (.*)/.test('rm /') && RegExp[x]", ["$1", "$&", "lastMatch"]):
         assert "read the result of exec or match" in error
+
+
+DATES = {
+    "2024-03-09 10:05:06-0530": "2024-03-09T15:35:06.000Z",
+    "2024-03-09 10:05:06.123456-05": "2024-03-09T15:05:06.123Z",
+    "2024-03-09 10:05+02:00": "2024-03-09T08:05:00.000Z",
+    "2024-03-09 10:05Z": "2024-03-09T10:05:00.000Z",
+    "2024-03-09t10:05:06z": "2024-03-09T10:05:06.000Z",
+    "2024-03-09T10:05:06.123456789012+01:00": "2024-03-09T09:05:06.123Z",
+    "2024-03-09T24:00": "2024-03-10T00:00:00.000Z",
+    "0001-01-01T00:00:00Z": "0001-01-01T00:00:00.000Z",
+    "2024-03": "2024-03-01T00:00:00.000Z",
+    "3/9/24, 12:05:06\u202fAM": "2024-03-09T00:05:06.000Z",
+    "Sat, 09 Mar 2024 10:05:06 EST": "2024-03-09T15:05:06.000Z",
+    "Sat Mar 09 2024 10:05:06 GMT+0100 (Central European Time)": "2024-03-09T09:05:06.000Z",
+    **dict.fromkeys(["2024-00-10", "2024-01-00", "2024-03-09T25:00", "31/12/2024", "never", ""]),
+}
+
+
+def test_dates_are_read_from_text(results):
+    read = results("[new Date(x), new Date(Date.parse(x)), new (class extends Date {})(x)]", DATES)
+    assert dict(zip(DATES, read, strict=True)) == {text: [iso] * 3 for text, iso in DATES.items()}
