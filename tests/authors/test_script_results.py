@@ -60,3 +60,24 @@ DATES = {
 def test_dates_are_read_from_text(results):
     read = results("[new Date(x), new Date(Date.parse(x)), new (class extends Date {})(x)]", DATES)
     assert dict(zip(DATES, read, strict=True)) == {text: [iso] * 3 for text, iso in DATES.items()}
+
+
+INVALID = "TypeError: Invalid URL"
+ADDRESSES = {
+    "https://acce\u1e9e.test": "https://access.test/",
+    "https://a\u03a3": "https://xn--a-0mb/",
+    "https://faß.test": "https://xn--fa-hia.test/",
+    "https://e\xad\u0301.test": "https://xn--9ca.test/",
+    "https://\uff21\u3002b\U0001bca0.test": "https://a.b.test/",
+    "https://a\u2024b.test": INVALID,
+    "https://\u2488test": INVALID,
+    "file:///C|/../Windows": "file:///C:/Windows",
+    "file://C|/Windows": "file:///C:/Windows",
+    "/Windows": "file:///D:/Windows",
+    "C|/Windows": "file:///C:/Windows",
+}
+
+
+def test_hosts_and_drives_have_one_spelling(results):
+    found = results("new URL(x, 'file:///D:/work/').href", ADDRESSES)
+    assert dict(zip(ADDRESSES, found, strict=True)) == ADDRESSES

@@ -5,6 +5,8 @@
   const PORTS = new Map([
     ["http", "80"], ["https", "443"], ["ws", "80"], ["wss", "443"], ["ftp", "21"], ["file", ""],
   ]);
+  const IGNORED = /[\xad\u200b\u2060\u2064\ufeff\u{1bca0}-\u{1bca3}]|\u034f|\p{Variation_Selector}/u;
+  const DRIVE = /^\/?[a-z][:|](?:\/|$)/i;
   const escaper = (also) => {
     const unsafe = new RegExp(`[^\\x20-\\x7e]|[${also}]`, "gu");
     const ascii = (c) => `%${c.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`;
@@ -85,6 +87,17 @@
     return `xn--${output}`;
   }
 
+  // Case is folded, which lowering alone does not do, and with no regard to a letter's neighbours.
+  function mapped(character) {
+    if ("ßςı".includes(character)) return character;
+    if ("。．｡".includes(character)) return ".";
+    if (IGNORED.test(character)) return "";
+    const plain = character.normalize("NFKC");
+    if (/[.。]/.test(plain)) invalid();
+    if (/\p{Script=Cherokee}/u.test(plain)) return plain.toUpperCase();
+    return Array.from(plain, (c) => (c === "ı" ? c : c.toLowerCase().toUpperCase().toLowerCase())).join("");
+  }
+
   function parseDomain(text) {
     let name;
     try {
@@ -92,8 +105,7 @@
     } catch {
       invalid();
     }
-    name = name.normalize("NFKC").toLowerCase().replaceAll("。", ".");
-    name = name.replace(/[\xad\u200b\u2060\u2064\ufeff]|\u034f|\p{Variation_Selector}/gu, "");
+    name = name.replace(/[^\0-\x7f]/gu, mapped).replace(/[A-Z]+/g, (run) => run.toLowerCase()).normalize();
     if (!name || /[\p{C}\p{Z}#%/:<>?@[\\\]^|\ufffd]/u.test(name)) invalid();
     const labels = name.replace(/\.$/, "").split(".");
     if (/^(?:\d+|0x[\da-f]*)$/.test(labels.at(-1))) return parseIPv4(labels);
@@ -136,7 +148,8 @@
       const dots = part.replace(/%2e/gi, ".");
       const atDrive = scheme === "file" && segments.length === 1 && /^[a-z]:$/i.test(segments[0]);
       if (dots === ".." && !atDrive) segments.pop();
-      if (dots !== "." && dots !== "..") segments.push(escapePath(part));
+      if (scheme === "file" && !segments.length && DRIVE.test(part)) segments.push(`${part[0]}:`);
+      else if (dots !== "." && dots !== "..") segments.push(escapePath(part));
       else if (i === parts.length - 1) segments.push("");
     }
     return `/${segments.join("/")}`;
@@ -153,7 +166,7 @@
   function locate(scheme, rest, base) {
     const url = { scheme, username: "", password: "", hostname: null, port: "", query: null };
     const isWeb = Boolean(PORTS.get(scheme));
-    const hasDrive = scheme === "file" && /^\/\/[a-z]:(?:\/|$)/i.test(rest);
+    const hasDrive = scheme === "file" && rest.startsWith("//") && DRIVE.test(rest.slice(1));
     if (!hasDrive && (rest.startsWith("//") || (isWeb && !base))) {
       const [authority, path] = cut(rest.replace(isWeb ? /^\/*/ : /^\/\//, ""), "/");
       const parsed = parsePath(path === null ? "" : `/${path}`, scheme);
@@ -161,7 +174,9 @@
     }
     if (base && !rest) return { ...base };
     if (base && !hasDrive) {
-      const folder = rest.startsWith("/") ? "" : base.path.slice(0, base.path.lastIndexOf("/") + 1);
+      let folder = rest.startsWith("/") ? "" : base.path.slice(0, base.path.lastIndexOf("/") + 1);
+      if (scheme === "file" && DRIVE.test(rest)) folder = "";
+      else if (scheme === "file" && rest.startsWith("/") && DRIVE.test(base.path)) folder = base.path.slice(0, 3);
       return { ...base, path: parsePath(folder + rest, scheme), query: null };
     }
     if (scheme !== "file") {
