@@ -81,3 +81,11 @@ ADDRESSES = {
 def test_hosts_and_drives_have_one_spelling(results):
     found = results("new URL(x, 'file:///D:/work/').href", ADDRESSES)
     assert dict(zip(ADDRESSES, found, strict=True)) == ADDRESSES
+
+
+def test_a_comparison_sees_through_variants_of_letters(results):
+    compare = (
+        "['base', 'variant'].map((sensitivity) => x.localeCompare('file', 'en', {sensitivity}))"
+    )
+    cases = ["\uff46ile", "\ufb01le", "fi\u200ble", "fi\xadl\0e", "fi le"]
+    assert results(compare, cases) == [[0, 1], [0, 1], [0, 0], [0, 0], [-1, -1]]

@@ -6,6 +6,7 @@
   // Dictionary order for the ASCII that sorts before digits. Its ranks stay below "0".
   const SYMBOLS = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$";
   const SPELLED = { ß: "ss", æ: "ae", œ: "oe", ø: "o", đ: "d", ð: "d", ł: "l", ħ: "h" };
+  const UNSEEN = /(?![\t-\r\x85])[\p{Cc}\p{Default_Ignorable_Code_Point}]/gu;
   const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307";
   const MOST_KEPT_CHARS = 300_000;
 
@@ -16,7 +17,7 @@
     return SPELLED[character] ?? (/[\p{P}\p{S}\p{Z}]/u.test(character) ? `/${character}` : character);
   }
 
-  const letters = (text) => text.toLowerCase().replace(/[^a-z\d]/gu, rank);
+  const letters = (text) => text.toLowerCase().replaceAll("ς", "σ").replace(/[^a-z\d]/gu, rank);
   const byLength = (digits) => `0${String.fromCharCode(digits.length)}${digits}`;
   const accents = (text) => text.toLowerCase().replace(/[^]/gu, (character) => {
     if (ACCENTS.includes(character)) return String.fromCharCode(2 + ACCENTS.indexOf(character));
@@ -49,10 +50,13 @@
       let key = this.#keys.get(written);
       if (key) return key;
       const { ignorePunctuation, numeric } = this.#options;
-      let text = written.normalize("NFD");
+      const whole = written.replace(UNSEEN, "").normalize("NFD");
+      let text = whole.normalize("NFKD");
+      // A wide letter, a ligature or a final sigma is the least of differences.
+      const variant = text === whole && !text.includes("ς") ? "" : whole;
       if (ignorePunctuation) text = text.replace(/[\p{P}\s]/gu, "");
       if (numeric) text = text.replace(/(?<!\d)0+(?=\d)/g, "");
-      key = { text, letters: numeric ? letters(text).replace(/\d+/g, byLength) : letters(text) };
+      key = { text, letters: numeric ? letters(text).replace(/\d+/g, byLength) : letters(text), variant };
       // They are let go when the step's jobs run, so that an idle mod keeps none.
       if (!this.#keptChars) Promise.resolve().then(() => this.#forget());
       if ((this.#keptChars += 20 + written.length) <= MOST_KEPT_CHARS) this.#keys.set(written, key);
@@ -66,14 +70,14 @@
 
     #compare(first, second) {
       let result = order(first.letters, second.letters);
-      if (result || first.text === second.text) return result;
+      if (result || (first.text === second.text && first.variant === second.variant)) return result;
       const { sensitivity, caseFirst } = this.#options;
       const [a, b] = [first.text, second.text];
       if (sensitivity === "accent" || sensitivity === "variant") result = order(accents(a), accents(b));
       if (sensitivity === "case" || sensitivity === "variant") {
         result ||= caseFirst === "upper" ? order(cases(b), cases(a)) : order(cases(a), cases(b));
       }
-      return result;
+      return sensitivity === "variant" ? result || order(first.variant, second.variant) : result;
     }
   }
 
