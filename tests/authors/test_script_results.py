@@ -89,3 +89,27 @@ def test_a_comparison_sees_through_variants_of_letters(results):
     )
     cases = ["\uff46ile", "\ufb01le", "fi\u200ble", "fi\xadl\0e", "fi le"]
     assert results(compare, cases) == [[0, 1], [0, 1], [0, 0], [0, 0], [-1, -1]]
+
+
+def test_no_option_of_a_format_is_ignored(results):
+    served = {
+        "4/26/1970 AD": ["Date", 1e10, {"era": "short"}],
+        "1200 Before Christ": ["Date", -1e14, {"era": "long", "year": "numeric"}],
+        "RWF\xa02": ["Number", 1.5, {"style": "currency", "currency": "RWF"}],
+        "LYD\xa01.500": ["Number", 1.5, {"style": "currency", "currency": "LYD"}],
+    }
+    refused = [
+        ["Date", 0, {"calendar": "buddhist"}],
+        ["Date", 0, {"numberingSystem": "arab"}],
+        ["Date", 0, {"dayPeriod": "long"}],
+        ["Number", 0, {"numberingSystem": "arab"}],
+        ["Number", 0, {"roundingIncrement": 5}],
+        ["Number", 0, {"roundingPriority": "lessPrecision"}],
+    ]
+    show = (
+        "new (x[0] === 'Date' ? Intl.DateTimeFormat : Intl.NumberFormat)('en', x[2]).format(x[1])"
+    )
+    shown = results(show, [*served.values(), *refused])
+    assert shown[: len(served)] == list(served)
+    for error, (_, _, options) in zip(shown[len(served) :], refused, strict=True):
+        assert error.startswith(f"RangeError: The option {next(iter(options))}")

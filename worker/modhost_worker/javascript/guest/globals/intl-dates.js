@@ -5,10 +5,11 @@
 
   const MONTHS = "January February March April May June July August September October November December".split(" ");
   const WEEKDAYS = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday".split(" ");
+  const ERAS = { long: ["Before Christ", "Anno Domini"], short: ["BC", "AD"], narrow: ["B", "A"] };
   const NUMERIC = ["numeric", "2-digit"];
   const NAMED = ["long", "short", "narrow"];
   const FIELDS = {
-    weekday: NAMED, year: NUMERIC, month: [...NUMERIC, ...NAMED], day: NUMERIC,
+    weekday: NAMED, era: NAMED, year: NUMERIC, month: [...NUMERIC, ...NAMED], day: NUMERIC,
     hour: NUMERIC, minute: NUMERIC, second: NUMERIC, fractionalSecondDigits: [1, 2, 3],
     timeZoneName: ["short", "long", "shortOffset", "longOffset", "shortGeneric", "longGeneric"],
   };
@@ -82,8 +83,10 @@
     const pads = convention.pads && !isNamed && convention.order.filter((name) => fields[name]).length > 1;
     const number = (name, value, padded) =>
       fields[name] && (padded || fields[name] === "2-digit" ? two(value) : `${value}`);
+    const year = date.getUTCFullYear();
+    const era = fields.era && ERAS[fields.era][year > 0 ? 1 : 0];
     const text = {
-      year: number("year", date.getUTCFullYear()),
+      year: number("year", year > 0 ? year : 1 - year),
       month: isNamed ? named(MONTHS[date.getUTCMonth()], fields.month) : number("month", date.getUTCMonth() + 1, pads),
       day: number("day", date.getUTCDate(), pads),
     };
@@ -92,7 +95,8 @@
     const order = (isNamed ? (convention.dayFirst ? GB : US) : convention).order.filter((name) => text[name]);
     const between = (name) =>
       !isNamed ? convention.slash : name === "year" && text.day && !convention.dayFirst ? ", " : " ";
-    return partsOf(weekday, ...order.map((name, i) => [i ? between(name) : afterWeekday, name, text[name]]));
+    const items = order.map((name, i) => [i ? between(name) : afterWeekday, name, text[name]]);
+    return partsOf(weekday, ...items, [" ", "era", era]);
   }
 
   function timeParts(date, fields, convention) {
@@ -116,7 +120,7 @@
     ));
     const [dateStyle, timeStyle] = ["dateStyle", "timeStyle"].map((name) => choice(given, name, Object.keys(DATE_STYLES)));
     if (!dateStyle && !timeStyle) {
-      return Object.keys(fields).some((name) => name !== "timeZoneName") ? fields : { ...DATE, ...fields };
+      return Object.keys(fields).some((name) => name !== "timeZoneName" && name !== "era") ? fields : { ...DATE, ...fields };
     }
     const [clash] = Object.keys(fields);
     if (clash) throw new TypeError(`The option ${clash} cannot be used with dateStyle or timeStyle`);
@@ -135,7 +139,11 @@
     #zone;
 
     constructor(locales, given = {}) {
-      const hasWords = given.weekday || NAMED.includes(given.month) || (given.dateStyle ?? "short") !== "short";
+      choice(given, "calendar", ["gregory", "iso8601"]);
+      choice(given, "numberingSystem", ["latn"]);
+      if (given.dayPeriod !== undefined) throw new RangeError("The option dayPeriod is not available here; use hour12");
+      const hasWords =
+        given.weekday || given.era || NAMED.includes(given.month) || (given.dateStyle ?? "short") !== "short";
       const tag = locale(locales, (each) => !hasWords && ["sv", "sv-SE"].includes(each));
       this.#zone = zone(given.timeZone === undefined ? "UTC" : given.timeZone);
       const timeZone = this.#zone.name;

@@ -18,8 +18,9 @@
     "en-GB": { USD: "US$", JPY: "JP¥" },
     "en-CA": { USD: "US$", JPY: "JP¥", CAD: "$" },
   };
-  const minorDigits = (currency) =>
-    /JPY|KRW|VND|CLP|ISK|PYG|UGX|XAF|XOF/.test(currency) ? 0 : /BHD|JOD|KWD|OMR|TND/.test(currency) ? 3 : 2;
+  const WHOLE = "AFN ALL BIF CLP COP DJF GNF HUF IDR IQD IRR ISK JPY KMF KPW KRW LAK LBP MGA MMK PKR PYG RWF SLL "
+    + "SOS SYP UGX VND VUV XAF XOF XPF YER";
+  const minorDigits = (currency) => (WHOLE.includes(currency) ? 0 : /BHD|JOD|KWD|LYD|OMR|TND/.test(currency) ? 3 : 2);
 
   // What follows the number: narrow, short, and short in the plural if that differs.
   const UNITS = {
@@ -215,9 +216,10 @@
       const style = styleOptions(given);
       const notation = choice(given, "notation", ["standard", "scientific", "engineering", "compact"], "standard");
       const compact = notation === "compact";
+      choice(given, "roundingPriority", ["auto"]);
       this.#options = {
         locale: locale(locales),
-        numberingSystem: "latn",
+        numberingSystem: choice(given, "numberingSystem", ["latn"], "latn"),
         ...style,
         minimumIntegerDigits: count(given, "minimumIntegerDigits", 1, 21) ?? 1,
         ...digitOptions(given, style, compact),
@@ -225,6 +227,7 @@
         notation,
         compactDisplay: compact ? choice(given, "compactDisplay", ["short", "long"], "short") : undefined,
         signDisplay: choice(given, "signDisplay", ["auto", "never", "always", "exceptZero", "negative"], "auto"),
+        roundingIncrement: choice(given, "roundingIncrement", [1], 1),
         roundingMode: choice(given, "roundingMode", MODES, "halfExpand"),
         trailingZeroDisplay: choice(given, "trailingZeroDisplay", ["auto", "stripIfInteger"], "auto"),
       };
