@@ -21,6 +21,8 @@ async def hold_back(
     async for chunk in chunks:
         kind = chunk.get("kind")
         prose = kind in ("text", "thinking")
+        if prose and not chunk["text"]:  # It is no sign that the block in hand has ended.
+            continue
         another = prose and (kind, chunk.get("index")) != (block.get("kind"), block.get("index"))
         if another or kind in ("tool", "stop"):
             if held:

@@ -14,6 +14,7 @@ export async function* holdBack(chunks, rewrite, size = 100) {
   for await (const chunk of chunks) {
     const { kind, index } = chunk;
     const isProse = kind === "text" || kind === "thinking";
+    if (isProse && !chunk.text) continue; // It is no sign that the block in hand has ended.
     const isAnother = isProse && (kind !== block.kind || index !== block.index);
     if (isAnother || kind === "tool" || kind === "stop") {
       if (held) yield { ...block, text: rewrite(held) };
