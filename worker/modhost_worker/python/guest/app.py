@@ -38,12 +38,14 @@ def _prepare() -> object:
     # Imported only now, so that their code is not strewn among what compiling left behind.
     from . import filesystem
     from .confine import confine
+    from .formats import mend_strftime
     from .importer import install_modhost
     from .port import Guest
     from .seeding import seed_on_first_use
     from .warm import warm_up
 
     seed_on_first_use()  # Before any module takes one of its functions by name.
+    mend_strftime()
     for name in _BINDINGS.split() + _COMMON.split():
         importlib.import_module(name)
     install_zones(zones)
