@@ -25,6 +25,7 @@ READS = {
     "open('policy.txt', encoding='utf8').readline()": "nö\n",
     "pkgutil.get_data('lib', '.list').decode()": "hidden",
     "open('policy.txt', 'rb').read(3).hex()": "efbbbf",
+    "[open('policy.txt', mode).mode for mode in ('r', 'rb')]": ["r", "rb"],
     "open(f'{api.plugin.root}/hooks/beside.txt').readlines()": ["beside"],
     "open(os.path.join(os.path.dirname(__file__), 'beside.txt')).read()": "beside",
     "(Path(__file__).resolve().parent / 'beside.txt').read_text()": "beside",

@@ -84,13 +84,15 @@ def _open(
     if path not in _files:
         raise IsADirectoryError(errno.EISDIR, "Is a directory", os.fspath(file))
     content = io.BytesIO(_files.read(path))
-    content.name = os.fspath(file)
+    vars(content).update(name=os.fspath(file), mode="rb")
     reader = io.BufferedReader(content)
     if "b" in mode:
         return reader
     if encoding is None or encoding == "locale" or codecs.lookup(encoding).name == "utf-8":
         encoding = "utf-8-sig"  # A file that was saved with a byte-order mark reads like any other.
-    return io.TextIOWrapper(reader, encoding, errors, newline)
+    text = io.TextIOWrapper(reader, encoding, errors, newline)
+    vars(text)["mode"] = mode
+    return text
 
 
 def _stat(path: Any, **_: object) -> os.stat_result:
