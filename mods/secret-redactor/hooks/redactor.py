@@ -13,6 +13,7 @@ HIDDEN = "[redacted]"
 
 _NAME = r"(?:password|passwd|secret|token|(?:api|access|private|secret)[_-]?key)"
 _SECRET_FIELD = re.compile(rf"{_NAME}$|^authorization$", re.IGNORECASE)
+_START = r"(?<!(?<!\\)\w)"  # Of a word, which in JSON text may follow an escape such as \n.
 
 # Each pattern starts at a fixed word, and then either consumes what it scans or scans a bounded
 # stretch, so the time is linear in the text. Group 1 is kept.
@@ -21,10 +22,10 @@ _SECRETS = [
     for pattern in (
         r"()-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
         r"(?s:.*?)(?:-----END [A-Z ]+-----|\Z)",
-        r"()\b(?:AKIA|ASIA)[0-9A-Z]{16}\b",
-        r"()\b(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|AIza)[\w-]{20,}",
-        r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
-        r"(?i)(\bbearer |\bauthorization: basic )[\w.~+/=-]{16,}",
+        rf"(){_START}(?:AKIA|ASIA)[0-9A-Z]{{16}}\b",
+        rf"(){_START}(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|AIza)[\w-]{{20,}}",
+        r"()(?<!(?<!\\)[\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
+        rf"(?i){_START}(bearer |authorization: basic )[\w.~+/=-]{{16,}}",
         r"(://[^\s:/@]{0,100}+:)[^\s/@]{1,200}+(?=@)",
         # A quoted value, or an unquoted one as .env files and query strings write it.
         rf"""(?i)({_NAME}["']?[ \t]{{0,8}}[=:][ \t]{{0,8}}(["']))(?:\\.|(?!\2)[^\n])+""",

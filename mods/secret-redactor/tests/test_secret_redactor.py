@@ -12,6 +12,7 @@ def read(modkit, result):
     [
         ("id {} in use", "AKIA" + "A" * 16),
         ("({})", "ghp_" + "a" * 36),
+        ('"keys:\\n{}"', "ghp_" + "a" * 36),
         ("jwt {}", "eyJ" + "a" * 20 + "." + "b" * 20 + ".sig"),
         ("Authorization: Bearer {}", "a" * 24),
         ("postgres://shop:{}@db/shop", "hunter2"),
