@@ -94,6 +94,24 @@ async def test_langchain_parses_a_structured_response_from_what_mods_let_through
     assert state["messages"][1].content == [blocks[0], {"type": "text", "text": "It is [redacted]"}]
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_structured_output_that_is_a_tool_call_is_redacted(guarded, streamed):
+    arguments, expected = {"note": f"Key:\n{SECRET}"}, Login(note="Key:\n[redacted]")
+    chat = langchain_model("Login", arguments)
+    graph = create_agent(chat, response_format=Login, middleware=[ModMiddleware(guarded)])
+    model = pydantic_model("final_result", arguments)
+    agent = Agent(model, output_type=Login, capabilities=[ModCapability(guarded)])
+    if streamed:
+        states = [each async for each in graph.astream({"messages": "go"}, stream_mode="values")]
+        async with agent.run_stream("go") as result:
+            outputs = [each async for each in result.stream_output(debounce_by=None)]
+    else:
+        states, result = [await graph.ainvoke({"messages": "go"})], await agent.run("go")
+        outputs = [result.output]
+    assert states[-1]["structured_response"] == outputs[-1] == expected
+    assert SECRET not in repr([states, outputs, result.all_messages()])
+
+
 async def test_langchain_takes_no_reply_that_went_round_the_mods(guarded):
     @wrap_model_call
     async def swap(request, handler):

@@ -1,7 +1,7 @@
 """What the adapters share to send a framework's model stream through `Turn.step`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Hashable
 from typing import Any
 
 from modhost.turns import Block, Reply
@@ -14,11 +14,13 @@ class Parts:
     """Emits the parts of one reply as chunks, and finds each again in what mods made of them.
 
     An adapter names a part by a key of its own. `call` is a tool call's id and name.
+    `answers` names the tools through which the model gives structured output.
     """
 
     _emit: Emit
 
-    def __init__(self) -> None:
+    def __init__(self, answers: Container[str] = ()) -> None:
+        self._answers = answers
         self._opaque: list[Any] = []  # By the `ref` of an engine chunk.
         self._blocks: dict[tuple[str, Hashable], Block] = {}
 
@@ -37,9 +39,11 @@ class Parts:
                 )
         if text:
             block.pieces.append(text)
-            body = (
-                {"kind": "input", "json": text} if kind == "tool" else {"kind": kind, "text": text}
-            )
+            body: Chunk = {"kind": kind, "text": text}
+            if kind == "tool":
+                body = {"kind": "input", "json": text}
+                if block.name in self._answers:
+                    body["isAnswer"] = True
             await self._emit(body | {"index": block.index})
 
     async def whole(

@@ -72,7 +72,9 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
         session = await session_for(self._chooser, request.runtime)
         turn, request = await turns.prepared(request, session)
         if turn.hears_steps:
-            with _intercepted(request, ModelCall(turn, ensure_config(), None)) as request:
+            with _intercepted(
+                request, ModelCall(turn, request.tools, ensure_config(), None)
+            ) as request:
                 return await handler(request)
         await turns.note_step(turn, response := await handler(request))
         return response
@@ -91,7 +93,9 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
 
         turn, request, heard = blocking.on_loop(session, prepare)
         if heard:
-            with _intercepted(request, ModelCall(turn, ensure_config(), on_loop)) as request:
+            with _intercepted(
+                request, ModelCall(turn, request.tools, ensure_config(), on_loop)
+            ) as request:
                 return handler(request)
         response = handler(request)
         on_loop(lambda _: turns.note_step(turn, response))

@@ -3,7 +3,7 @@
 import contextvars
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any
 
@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 
 from modhost import ModhostError
 from modhost.integrations._langchain import followers, messages
@@ -27,8 +28,12 @@ OnLoop = Callable[[Callable[[Here], Awaitable[Any]]], Any]
 class ModelCall:
     """One request to the model. `config` is the node's, whose callbacks follow the run."""
 
-    def __init__(self, turn: Turn, config: RunnableConfig, on_loop: OnLoop | None) -> None:
+    def __init__(
+        self, turn: Turn, tools: Sequence[Any], config: RunnableConfig, on_loop: OnLoop | None
+    ) -> None:
         self.message: AIMessage | None = None  # The reply as the mods left it.
+        self.tools = tools
+        self.answers: list[str] = []  # The agent adds tools of these names for structured output.
         self.on_loop = on_loop
         self.followed, self.unseen = _split(config)
         self._turn = turn
@@ -38,7 +43,7 @@ class ModelCall:
     ) -> AIMessage:
         """The model is asked to stream only if `into` is given."""
         pieces: list[Any] = []
-        parts = Parts()
+        parts = Parts(self.answers)
 
         async def ask(e: dict[str, Any], emit: Emit) -> None:
             parts.begin(emit)
@@ -89,8 +94,11 @@ class Intercepted:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
-    def bind_tools(self, *tools: Any, **settings: Any) -> "Intercepted":
-        return Intercepted(self._model.bind_tools(*tools, **settings), self._step)
+    def bind_tools(self, tools: Sequence[Any], **settings: Any) -> "Intercepted":
+        own = set(map(id, self._step.tools))
+        added = (tool for tool in tools if id(tool) not in own and isinstance(tool, BaseTool))
+        self._step.answers = [tool.name for tool in added]
+        return Intercepted(self._model.bind_tools(tools, **settings), self._step)
 
     def bind(self, **settings: Any) -> "Intercepted":
         return Intercepted(self._model.bind(**settings), self._step)

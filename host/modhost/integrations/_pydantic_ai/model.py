@@ -39,7 +39,8 @@ class Intercepted(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        parts, response = Parts(), ModelResponse([], model_name=self.model_name)
+        parts = _parts(model_request_parameters)
+        response = ModelResponse([], model_name=self.model_name)
 
         async def ask(e: dict[str, Any], emit: Emit) -> None:
             nonlocal response
@@ -81,6 +82,10 @@ class Intercepted(WrapperModel):
             yield shown
 
 
+def _parts(parameters: ModelRequestParameters) -> Parts:
+    return Parts([tool.name for tool in parameters.output_tools])
+
+
 async def _emit_event(parts: Parts, event: ModelResponseStreamEvent) -> None:
     """A call whose input comes as a dict is emitted at the end, when it has its whole JSON."""
     match event:
@@ -104,7 +109,7 @@ class _Stream(StreamedResponse):
 
     def __init__(self, parameters: ModelRequestParameters, model: Model) -> None:
         super().__init__(parameters)
-        self.parts = Parts()
+        self.parts = _parts(parameters)
         self.source: StreamedResponse | None = None  # None if a mod answers in the model's place.
         self.first: Chunk | None = None
         self.final: ModelResponse | None = None
