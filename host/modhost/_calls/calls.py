@@ -224,11 +224,18 @@ class Calls:
         answerer = self._find_answerer(capability, context, call, event)
         bottom = partial(_bottom, answerer, context, call, event)
         into = partial(self._feed, id) if event.stream else None
-        whole = e if capability.add_facts is None else await capability.add_facts(context, e)
-        raised = await decoded(encode(whole))
-        result = await context.dispatcher.raise_event(event, raised, bottom, call.sender, into)
-        if event.name == "tool.call":
-            result = await context.cores.after_tool(call.sender, raised, result)
+        dispatcher, key = context.dispatcher, object()
+        if not event.op:  # An op raises no other event, and a timer may never end.
+            dispatcher.begin(key)
+        try:
+            whole = e if capability.add_facts is None else await capability.add_facts(context, e)
+            raised = await decoded(encode(whole))
+            result = await dispatcher.raise_event(event, raised, bottom, call.sender, into)
+            if event.name == "tool.call":
+                result = await context.cores.after_tool(call.sender, raised, result)
+        finally:
+            if not event.op:
+                dispatcher.end(key)
         if capability.resolve is not None or event.op:
             await decoded(result)
         return resolution(capability, context, event, e, result)

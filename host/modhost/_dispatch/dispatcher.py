@@ -43,7 +43,7 @@ _Ahead = tuple[Ancestry, int]  # Of a dispatch that has been sent, with how it i
 class Dispatcher:
     """One session's."""
 
-    __slots__ = ("_ids", "_limits", "_tracer", "running", "watcher")
+    __slots__ = ("_ids", "_limits", "_tracer", "_under_way", "running", "watcher")
 
     def __init__(self, limits: Limits, ids: Iterator[int], tracer: Tracer | None) -> None:
         self.running: dict[int, HostDispatch] = {}
@@ -51,6 +51,16 @@ class Dispatcher:
         self._limits = limits
         self._ids = ids
         self._tracer = tracer
+        self._under_way: dict[object, anyio.Event | None] = {}
+
+    def begin(self, key: object) -> None:
+        """An event may raise others down the same chain, as `tool.call` does before and after the
+        tool. Until `end`, its mods are needed even while none of their hooks is running."""
+        self._under_way[key] = None
+
+    def end(self, key: object) -> None:
+        if (ended := self._under_way.pop(key)) is not None:
+            ended.set()
 
     def send_ahead(self, route: Route, e: Value, trace: Trace | None, name: str) -> _Ahead | None:
         """Send an event of the embedder's to its worker at once, if it is sure to go there. The
@@ -146,7 +156,8 @@ class Dispatcher:
 
     def endings(self) -> list[anyio.Event]:
         """One for each dispatch under way, set when it ends."""
-        endings = []
+        self._under_way = {key: ended or anyio.Event() for key, ended in self._under_way.items()}
+        endings = list(filter(None, self._under_way.values()))
         for dispatch in self.running.values():
             # A pending timer is a dispatch too, if a mod hooks it, and may never end.
             if not dispatch.event.name.startswith("clock."):

@@ -149,6 +149,7 @@ class Gateway:
         findings = Findings(trace)
         sender = Sender(chain, None, above.get(), findings, recovered)
         bottom = self.cores.bottom_for(event, core, sender)
+        self.dispatcher.begin(findings)
         try:
             if name == "session.end":
                 ending = Ending(self.facts, self.classic, bottom, self.ids)
@@ -163,6 +164,7 @@ class Gateway:
         except Rejected as rejected:
             raise _error(chain, event, rejected, findings) from None
         finally:
+            self.dispatcher.end(findings)
             if trace is not None:
                 trace.core_runs = findings.core_runs
         if name == "ui.render":
