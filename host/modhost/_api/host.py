@@ -61,7 +61,8 @@ _EVENT = re.compile(r"[\w-]+(\.[\w-]+)+", re.ASCII)
 
 
 class Host:
-    """Use it as `async with Host() as host`. Leaving ends every process, thread and task.
+    """Use it as `async with Host() as host`. Leaving closes the sessions that are still open, and
+    ends every process, thread and task.
 
     `store` is a `sqlite://` or `postgresql://` URL. `on_failure="skip"` lets an event go on past
     a guard that fails. `on_status` hears every change of a mod's status, and `restart` reloads
@@ -147,13 +148,18 @@ class Host:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        lifetime, self._lifetime = self._lifetime, None
-        if lifetime is None or self._running is None or self._running.entrance.pid != os.getpid():
+        lifetime, running = self._lifetime, self._running
+        if lifetime is None or running is None or running.entrance.pid != os.getpid():
+            self._lifetime = None
             return
-        if self._telemetry is not None:
-            self._telemetry.sample_all(self._running)
-        self._running.close_sessions()
-        await lifetime.close()
+        try:
+            await running.end_sessions()
+        finally:
+            self._lifetime = None
+            if self._telemetry is not None:
+                self._telemetry.sample_all(running)
+            running.close_sessions()
+            await lifetime.close()
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:

@@ -54,7 +54,7 @@ class Session:
 
     async def aclose(self) -> None:
         """Raise `session.end`, unless the embedder has, and unload every mod."""
-        await self._state.end(self._dispatch)
+        await self._state.end()
 
     @property
     def tenant(self) -> str:

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 import anyio
 import anyio.lowlevel
 
+from modhost._base.locks import wait_out
+
 
 class Lifetime:
     """A task group must be left by the task that entered it, and ends with any scope around it.
@@ -41,12 +43,7 @@ class Lifetime:
     async def close(self) -> None:
         """Return once all is cleaned up, even if the caller is cancelled meanwhile."""
         self._closing.set()
-        with anyio.CancelScope(shield=True):
-            try:
-                await self._ended.wait()
-            except anyio.get_cancelled_exc_class():  # No shield stops asyncio's `Task.cancel`.
-                await self._ended.wait()
-                raise
+        await wait_out(self._ended)
         if self._error is not None:
             raise self._error
 

@@ -8,6 +8,16 @@ import anyio.lowlevel
 _STEPS_PER_TURN = 16
 
 
+async def wait_out(event: anyio.Event) -> None:
+    """Wait for a clean-up to end, even if the caller is cancelled meanwhile."""
+    with anyio.CancelScope(shield=True):
+        try:
+            await event.wait()
+        except anyio.get_cancelled_exc_class():  # No shield stops asyncio's `Task.cancel`.
+            await event.wait()
+            raise
+
+
 class SmallLock:
     """First come, first served. It allocates nothing until a task has to wait, whereas anyio's
     takes 800 bytes. Taking it while it is free is no checkpoint."""

@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -34,6 +35,12 @@ def loop_caller() -> Callable[..., object]:
 async def awaited(result: Any) -> Any:
     """The result of a callback that may or may not be async."""
     return await result if inspect.isawaitable(result) else result
+
+
+def is_cancelled() -> bool:
+    """Whether a scope around this task is. Under asyncio, a CancelledError also comes of awaiting
+    a future that someone has cancelled, and one that left a task would cancel its whole group."""
+    return anyio.current_effective_deadline() == -math.inf
 
 
 class Tasks:

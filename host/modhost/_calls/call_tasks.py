@@ -5,7 +5,6 @@ So the calls that one dispatch makes have only so many at a time, and the rest w
 Timers are left out of that: they would ring late, and hold up every call behind them.
 """
 
-import math
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable
 from types import CoroutineType
@@ -13,7 +12,7 @@ from types import CoroutineType
 import anyio
 import anyio.lowlevel
 
-from modhost._base.tasks import Tasks
+from modhost._base.tasks import Tasks, is_cancelled
 from modhost._dispatch.dispatcher import above
 from modhost_abi.values import NOTHING, Value
 from modhost_abi.wire.records import Ancestry
@@ -83,7 +82,7 @@ class CallTasks:
                 outcome = error
             except BaseException as error:
                 # A provider's own KeyboardInterrupt or CancelledError ends only its call.
-                if anyio.current_effective_deadline() == -math.inf or _is_closing(error):
+                if is_cancelled() or _is_closing(error):
                     raise
                 outcome = error
         if is_counted:

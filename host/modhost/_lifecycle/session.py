@@ -15,8 +15,9 @@ import anyio.lowlevel
 from modhost._base.callbacks import Function
 from modhost._base.errors import FORKED, LimitExceeded, LoadError, ModhostError
 from modhost._base.grants import Grants
-from modhost._base.locks import SmallLock
+from modhost._base.locks import SmallLock, wait_out
 from modhost._base.records import Caller, Trace
+from modhost._base.tasks import is_cancelled
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.cores import unsendable
 from modhost._dispatch.defaults import completed
@@ -87,6 +88,8 @@ class SessionState:
         self._process = self.worker.process  # Its mods run there, or are coming back there.
         self._reviving: anyio.Event | None = None  # Dispatches and loads wait for it.
         self._ended = False  # `session.end` has been raised.
+        self._closing: anyio.Event | None = None  # Set once a close that raises it is over.
+        self._closer = 0  # The id of that close's task.
         tenants.arrive(tenant)
         supervised.sessions[self] = None
 
@@ -385,21 +388,47 @@ class SessionState:
 
     # The end
 
-    async def end(self, dispatch: Callable[..., Awaitable[Any]]) -> None:
-        """Raise `session.end` by `dispatch`, unless the embedder has, and close."""
+    async def end(self) -> None:
+        """Raise `session.end`, unless the embedder has, and close. Mods save their work there, so
+        it has a task of its own, which outlasts a cancellation and a respawn."""
         if self.closed or self._entrance.pid != os.getpid():
             return
-        pacer = self.tenant.ends
+        errors: list[BaseException] = []
+        if self._closing is None:
+            if not self._end_is_heard():
+                await self._end_unheard()
+                return
+            self.check_open()
+            self._closing = anyio.Event()
+            # Unlike `spawn`, this gives the event's core and its span the caller's context.
+            self.services.tasks.group.start_soon(self._raise_end, errors)
+        elif self._closer == anyio.get_current_task().id:  # The core would wait for itself.
+            return
+        await wait_out(self._closing)
+        if errors:
+            raise errors.pop()
+
+    async def _end_unheard(self) -> None:
         try:
-            if pacer.must_wait():
+            if self.tenant.ends.must_wait():
                 with anyio.CancelScope(shield=True):
-                    await pacer.wait()
-            if self._end_is_heard():
-                # Mods save their work here, so it outlasts a cancellation and a respawn.
-                with anyio.CancelScope(shield=True):
-                    async with self.tenant.share.ending():
-                        if self._end_is_heard():  # The host may have closed meanwhile.
-                            await dispatch("session.end", {}, None, None, None)
+                    await self.tenant.ends.wait()
+        finally:
+            self.close()
+
+    async def _raise_end(self, errors: list[BaseException]) -> None:
+        self._closer = anyio.get_current_task().id
+        dispatch = self.dispatch if self.services.tracer is None else self.traced_dispatch
+        try:
+            if self.tenant.ends.must_wait():
+                await self.tenant.ends.wait()
+            async with self.tenant.share.ending():
+                if self._end_is_heard():  # The host may have closed meanwhile.
+                    await dispatch("session.end", {}, None, None, None)
+        except BaseException as error:
+            if is_cancelled():  # Otherwise even a CancelledError is the core's own.
+                raise
+            errors.append(error)
         finally:
             self.close()
 
@@ -420,6 +449,8 @@ class SessionState:
             mod.unload(for_good=False)
         self.parts.close()
         self._lift(self._reviving)
+        if self._closing is not None:
+            self._closing.set()
         self._tenants.leave(self.tenant)
         updater, self.updater = self.updater, None
         if updater is not None:

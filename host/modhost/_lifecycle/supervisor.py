@@ -7,6 +7,7 @@ import anyio
 import anyio.lowlevel
 
 from modhost._base.errors import StartError
+from modhost._base.log import log
 from modhost._base.shares import Pools, Share
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._lifecycle.entrance import Entrance
@@ -97,6 +98,21 @@ class Supervisor:
                     await anyio.lowlevel.checkpoint()
         if errors:
             raise errors[0]
+
+    async def end_sessions(self) -> None:
+        """Close the embedder's sessions as it would have, so that their mods hear `session.end`."""
+
+        async def end(session: SessionState) -> None:
+            try:
+                await session.end()
+            except Exception:
+                log.exception("session.end failed", tenant=session.tenant.name)
+
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as group:
+                for session in self.sessions:
+                    if session.updater is not None:  # Not a trial's, a shadow's or a scan's.
+                        group.start_soon(end, session)
 
     def close_sessions(self) -> None:
         for session in self.sessions:
