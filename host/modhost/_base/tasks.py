@@ -1,5 +1,6 @@
 """Everything that a host runs in the background: its tasks, and threads for blocking work."""
 
+import asyncio
 import contextvars
 import inspect
 import math
@@ -38,9 +39,17 @@ async def awaited(result: Any) -> Any:
 
 
 def is_cancelled() -> bool:
-    """Whether a scope around this task is. Under asyncio, a CancelledError also comes of awaiting
-    a future that someone has cancelled, and one that left a task would cancel its whole group."""
+    """Whether a scope around this task is."""
     return anyio.current_effective_deadline() == -math.inf
+
+
+def is_stray(error: BaseException) -> bool:
+    """Whether it is a CancelledError although nobody has cancelled this task, as comes of awaiting
+    a cancelled future. If it left the task, it would cancel the task's whole group."""
+    if not isinstance(error, asyncio.CancelledError) or is_cancelled():
+        return False
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling()
 
 
 class Tasks:
@@ -71,7 +80,7 @@ class Tasks:
         for each in news:
             try:
                 result = callback(each)
-            except Exception:
+            except (Exception, asyncio.CancelledError):  # Nothing can cancel a plain call.
                 log.exception("callback failed", callback=repr(callback))
             else:
                 if result is not None and inspect.isawaitable(result):
@@ -118,7 +127,9 @@ class Tasks:
 async def _logging_errors(work: Callable[..., Awaitable[object]], *arguments: object) -> None:
     try:
         await work(*arguments)
-    except Exception:
+    except BaseException as error:
+        if not (isinstance(error, Exception) or is_stray(error)):
+            raise
         log.exception("background task failed")
 
 

@@ -11,6 +11,7 @@ import anyio.lowlevel
 
 from modhost._base.errors import CallError, InvalidValue, ModhostError
 from modhost._base.records import Trace
+from modhost._base.tasks import is_stray
 from modhost._dispatch.route import Route
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
@@ -230,11 +231,21 @@ class HostDispatch(Dispatch):
 
     async def _stream(self, top: Above, bottom: Bottom, into: Emit) -> None:
         """Each run of the bottom has a task, since a hook may read two streams at once."""
+        strays: list[BaseException] = []
+
+        async def work(job: CoreRun) -> None:
+            try:
+                await self._work_abortably(job, bottom, job.emit)
+            except BaseException as error:
+                if is_stray(error):  # The group would swallow it.
+                    strays.append(error)
+                raise
+
         try:
             async with anyio.create_task_group() as group:
                 while (news := await self._next()) is not None:
                     if isinstance(news, CoreRun):
-                        group.start_soon(self._work_abortably, news, bottom, news.emit)
+                        group.start_soon(work, news)
                     elif callable(news):
                         await news()
                     elif isinstance(news, Value):
@@ -245,6 +256,8 @@ class HostDispatch(Dispatch):
         except BaseExceptionGroup as errors:
             error = errors.exceptions[0]
             raise error from error.__cause__
+        if strays:
+            raise strays.pop()
 
     async def _work_alone(self, link: Link, bottom: Bottom) -> Value | None:
         """None if the link has answered in the bottom's place."""

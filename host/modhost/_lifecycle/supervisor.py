@@ -9,6 +9,7 @@ import anyio.lowlevel
 from modhost._base.errors import StartError
 from modhost._base.log import log
 from modhost._base.shares import Pools, Share
+from modhost._base.tasks import is_stray
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._lifecycle.entrance import Entrance
 from modhost._lifecycle.parts import REAL, Services, SessionSettings, Substitutes
@@ -105,7 +106,9 @@ class Supervisor:
         async def end(session: SessionState) -> None:
             try:
                 await session.end()
-            except Exception:
+            except BaseException as error:
+                if not (isinstance(error, Exception) or is_stray(error)):
+                    raise
                 log.exception("session.end failed", tenant=session.tenant.name)
 
         with anyio.CancelScope(shield=True):
