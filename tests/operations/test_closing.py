@@ -6,10 +6,11 @@ from contextvars import ContextVar
 import anyio
 import pytest
 
-from modhost import Grants, Host
+from modhost import Grants, Host, LoadError, ModhostError
 
 pytestmark = pytest.mark.anyio
 
+QUIET = "def register(on): pass"
 SAVER = """
 def register(on):
     @on("session.end")
@@ -106,3 +107,38 @@ async def test_the_core_of_a_close_has_the_callers_context_and_raises_to_it(host
     with pytest.raises(KeyError, match="u-17"):
         await session.aclose()
     assert mod.status == "unloaded"
+
+
+def judge_behind(gate):
+    def judge(on):
+        @on("plugin.register")
+        async def wait(api, e, next):
+            await gate.wait(None, e)
+            return await next(e)
+
+    return judge
+
+
+async def is_cut_short(work, *arguments, **settings):
+    with pytest.raises(ModhostError, match="closed") as caught:
+        await work(*arguments, **settings)
+    assert not isinstance(caught.value, LoadError)
+
+
+async def test_a_load_that_a_close_cuts_short_does_not_blame_the_mod(session, write, gate):
+    await session.load(judge_behind(gate), tier="prepend")
+    async with anyio.create_task_group() as group:
+        group.start_soon(is_cut_short, session.load, write("quiet.py", QUIET))
+        await gate.reached.wait()
+        await session.aclose()
+
+
+async def test_nor_do_installs_that_the_hosts_close_cuts_short(gate):
+    async def install(tenant, id):
+        await is_cut_short(tenant.install, QUIET.encode(), filename=f"{id}.py", id=id)
+
+    judge = {"source": judge_behind(gate), "tier": "prepend"}
+    async with anyio.create_task_group() as group, Host(mods=[judge]) as host:
+        for id in ("first", "second"):
+            group.start_soon(install, host.tenant("acme"), id)
+        await gate.reached.wait()

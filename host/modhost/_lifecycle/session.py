@@ -233,6 +233,7 @@ class SessionState:
             try:
                 await mod.load(spec)
             except LoadError:
+                self.check_open()  # A close is no fault of the mod's.
                 # A load that was asked for between a death and its discovery waits.
                 if not process.closed or process.hung or process.has_read(sent + 1):
                     raise
@@ -264,7 +265,11 @@ class SessionState:
             )
             return replace(spec, program=program)
 
-        await mod.reload(revise)
+        try:
+            await mod.reload(revise)
+        except LoadError:
+            self.check_open()
+            raise
 
     def why_no_loads(self, spec: ModSpec) -> str | None:
         if spec.program.register is not None:

@@ -6,7 +6,7 @@ from itertools import count
 import anyio
 import anyio.lowlevel
 
-from modhost._base.errors import StartError
+from modhost._base.errors import ModhostError, StartError
 from modhost._base.log import log
 from modhost._base.shares import Pools, Share
 from modhost._base.tasks import is_stray
@@ -33,6 +33,7 @@ class Supervisor:
         self._pools = Pools()
         self._keys: dict[Hashable, int] = {}
         self._arrivals = count()
+        self._closed = False
 
     @property
     def sessions(self) -> list[SessionState]:
@@ -54,6 +55,8 @@ class Supervisor:
         substitutes: Substitutes = REAL,
     ) -> SessionState:
         """The embedder hears of the status only of a real session's mods."""
+        if self._closed:
+            raise ModhostError("The host has closed")
         tenant, worker = self.place(name, key)
         on_status = self._on_status if substitutes is REAL else None
         return SessionState(
@@ -118,6 +121,7 @@ class Supervisor:
                         group.start_soon(end, session)
 
     def close_sessions(self) -> None:
+        self._closed = True
         for session in self.sessions:
             session.close()
 
