@@ -37,8 +37,12 @@ class Handler(BaseHTTPRequestHandler):
         body = json.dumps({"method": self.command, "headers": seen, "body": sent}).encode()
         if "size" in query:
             body = b"x" * int(query["size"])
+        if "hex" in query:
+            body = bytes.fromhex(query["hex"])
         self.send_response(int(query.get("status", 200)))
         self.send_header("Set-Cookie", "id=1")
+        if "charset" in query:
+            self.send_header("Content-Type", f"text/plain; charset={query['charset']}")
         if "to" in query:
             self.send_header("Location", query["to"].replace("again", self.path))
         if "gzip" in query:
@@ -179,6 +183,23 @@ async def test_redirects_drop_credentials_only_across_origins(site):
 async def test_answers_that_are_refused(site, server, query, message):
     with pytest.raises(CallError, match=message):
         await fetch(f"{site}/?{query}".replace("PORT", str(server.server_port)))
+
+
+async def test_text_is_read_in_the_charset_that_it_declares(session, probe, server):
+    address = f"127.0.0.1:{server.server_port}"
+    web = await probe(session, "http.fetch", grants=Grants(http=[address]))
+    for label, codec, text in (
+        ("ISO-8859-1", "cp1252", "café “€5”"),
+        ("windows-1251", "cp1251", "привет"),
+        ('"Shift_JIS"', "cp932", "日本語"),
+        ("utf-16", "utf-16", "café"),
+        ("ISO-8859-1", "utf-8-sig", "café"),
+        ("us-ascii", "utf-8", "café"),
+        ("hex", "utf-8", "café"),
+        ("unknown", "utf-8", "café"),
+    ):
+        url = f"http://{address}/?charset={label}&hex={text.encode(codec).hex()}"
+        assert (await web("http.fetch", url))["text"] == text
 
 
 async def test_an_answer_at_the_limit_is_read(site):

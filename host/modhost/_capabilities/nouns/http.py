@@ -4,6 +4,7 @@ Each hop is resolved here and sent to the very address that was checked, over a 
 own. httpx's transport is used without its client, which is where cookies, proxies and netrc live.
 """
 
+import codecs
 import ipaddress
 import re
 import socket
@@ -11,6 +12,7 @@ import ssl
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from encodings.aliases import aliases
 from functools import cache, partial
 from typing import Any
 
@@ -38,6 +40,31 @@ _OUR_HEADERS = ("host", "content-length", "connection", "accept-encoding")
 _CROSS_ORIGIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
 _NEXT_ADDRESS_SECONDS = 3
 _MOST_HEADERS = 256
+
+_CHARSET = re.compile(r';\s*charset="?([-\w]{1,40})', re.ASCII | re.IGNORECASE)
+_MARKS = {
+    codecs.BOM_UTF8: "utf_8",
+    codecs.BOM_UTF16_LE: "utf_16_le",
+    codecs.BOM_UTF16_BE: "utf_16_be",
+}
+# A server must not choose just any codec: some give no text, and some take quadratic time.
+_CODECS = {
+    name: name
+    for name in (
+        *("utf_16_le", "utf_16_be", "koi8_r", "koi8_u", "mac_roman", "cp866", "cp932", "cp949"),
+        *("euc_jp", "iso2022_jp", "gb18030", "big5"),
+        *(f"cp{number}" for number in range(1250, 1259)),
+        *(f"iso8859_{number}" for number in range(2, 17) if number != 12),
+    )
+} | {  # On the web, these labels stand for a larger set.
+    "latin_1": "cp1252",
+    "tis_620": "cp874",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "utf_16": "utf_16_le",
+}
 
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -117,7 +144,7 @@ class Web:
                     "ok": response.is_success,
                     # Without `items`, each name would be a search of all the others.
                     "headers": dict(response.headers.items()),
-                    "text": body.decode("utf-8-sig", "replace"),
+                    "text": _text(body, response.headers.get("content-type", "")),
                 }
             hop = _next_hop(hop, response)
         most = self._limits.http_redirects
@@ -178,6 +205,16 @@ class Web:
         if coding not in ("gzip", "deflate") or not inflater.eof or inflater.unused_data:
             raise CallError(f"the response's encoding, {coding!r:.40}, cannot be read", "network")
         return inflated
+
+
+def _text(body: bytes, content_type: str) -> str:
+    """By its byte-order mark, or else its charset, or else as UTF-8."""
+    for mark, codec in _MARKS.items():
+        if body.startswith(mark):
+            return body[len(mark) :].decode(codec, "replace")
+    found = _CHARSET.search(content_type)
+    label = found[1].lower().replace("-", "_") if found else ""
+    return body.decode(_CODECS.get(aliases.get(label, label), "utf_8"), "replace")
 
 
 def _check_host(hop: _Hop, grants: Grants) -> str:
