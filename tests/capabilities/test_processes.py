@@ -8,8 +8,8 @@ import anyio
 import psutil
 import pytest
 
-from modhost import Grants
-from support.probes import Rejected, until
+from modhost import Grants, Limits
+from support.probes import Rejected, probing_host, until
 
 pytestmark = pytest.mark.anyio
 
@@ -59,6 +59,19 @@ async def test_output_and_exit_codes(run):
     assert [line.partition("=")[0] for line in variables] == ["A", "PATH"]
     long = await run("cat", stdin="é" * 400_000)
     assert (long["stdout"], long["isStdoutTruncated"]) == ("é" * 150_000, True)
+
+
+async def test_output_is_cut_to_fit_a_message(probe):
+    limits = Limits(message_bytes=200_000, process_output_bytes=100_000)
+    async with probing_host(limits=limits) as host, host.session("acme") as session:
+        process = await probe(session, "process.run", grants=Grants(process=["sh"]))
+        lines, zeros = "yes é | head -c 150000", "head -c 50000 /dev/zero"
+        both = await process("process.run", ["sh", "-c", f"{lines}; {lines} >&2; exit 3"])
+        assert (both["exitCode"], both["stderr"][:20_000]) == (3, "é\n" * 10_000)
+        assert both["stdout"][:20_000] == "é\n" * 10_000
+        one = await process("process.run", ["sh", "-c", f"{zeros}; echo why >&2"])
+        assert (one["isStdoutTruncated"], one["stdout"][:30_000]) == (True, "\0" * 30_000)
+        assert (one["isStderrTruncated"], one["stderr"]) == (False, "why\n")
 
 
 async def test_the_folder_cannot_swap_the_program(run, tmp_path, monkeypatch):

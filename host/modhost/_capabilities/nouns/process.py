@@ -27,6 +27,7 @@ from modhost_abi.values import Value, encode
 
 _DEFAULT_MS = 30_000
 _CHUNK_BYTES = 64 << 10
+_FRAME_BYTES = 256  # Of a result, beside its output.
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _STREAMS = ("stdout", "stderr")
 # Each makes a granted program, or the interpreter on its `#!` line, run code of the mod's choice.
@@ -82,11 +83,29 @@ async def run(e: Mapping[str, Any], grants: Grants, limits: Limits, cwd: str) ->
     timeout_ms = min(init.timeout_ms or _DEFAULT_MS, limits.process_ms)
     code = await _execute(command, init.stdin, timeout_ms, keep)
     result: dict[str, Any] = {"exitCode": code if code >= 0 else 1}
-    for stream, data in kept.items():
-        truncated = len(data) > most
-        result[stream] = _decoder().decode(data[:most], final=not truncated)
-        result[f"is{stream.title()}Truncated"] = truncated
+    for stream in _STREAMS:  # So that the fields have one order.
+        result |= {stream: "", f"is{stream.title()}Truncated": False}
+    # As JSON, output takes up to six times its size. The shorter stream leaves the other its rest.
+    room = max(0, limits.message_bytes - _FRAME_BYTES)
+    share = room // 2
+    for stream, data in sorted(kept.items(), key=lambda item: len(item[1])):
+        whole = _decoder().decode(data[:most], final=len(data) <= most)
+        result[stream], size = _fitted(whole, share)
+        result[f"is{stream.title()}Truncated"] = len(data) > most or result[stream] != whole
+        share = room - size
     return result
+
+
+def _fitted(text: str, most: int) -> tuple[str, int]:
+    """The start of the text that takes at most so many bytes inside a JSON string, and how many."""
+    spelt = encode(text)[1:-1]
+    if len(spelt) <= most:
+        return text, len(spelt)
+    while True:
+        try:
+            return Value(b'"%b"' % spelt[:most]).data, most
+        except ValueError:  # The cut fell inside a character or its escape.
+            most -= 1
 
 
 async def spawn(
