@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from modhost import Grants
+from modhost import Grants, Limits
 from modhost._base import confined as _confined
-from support.probes import Rejected
+from support.probes import Rejected, probing_host
 
 pytestmark = pytest.mark.anyio
 
@@ -121,3 +121,12 @@ async def test_bad_arguments(fs):
     assert await fs.code("fs.read", "a\0") == "invalid"
     assert await fs.code("fs.read", "a", {"offset": -1}) == "invalid"
     assert await fs.code("fs.write", "a", 1) == "invalid"
+
+
+async def test_a_file_that_is_too_large_as_json_names_the_limit(probe, tmp_path):
+    (path := tmp_path / "zeros").write_bytes(bytes(3_000_000))
+    async with probing_host(limits=Limits()) as host, host.session("acme") as session:
+        files = await probe(session, "fs.read", grants=Grants(fs_read=[tmp_path]))
+        with pytest.raises(Rejected, match=r"Limits\.message_bytes") as rejection:
+            await files("fs.read", str(path))
+    assert rejection.value.code == "limit"

@@ -1,5 +1,6 @@
 """What a capability is, and what it is given."""
 
+import re
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ from modhost_abi.wire.scan import Scan
 
 Fields = dict[str, Any]
 _Shared = TypeVar("_Shared")
+_TOO_LARGE = re.compile(r"the value is [\d,]+ bytes; Limits\.message_bytes is [\d,]+")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -67,7 +69,10 @@ class Context:
         try:
             return checked(data, self.limits.message_bytes, self.limits.message_depth)
         except InvalidShape as invalid:
-            raise CallError("its value is too large, or not JSON", "invalid") from invalid
+            # Any other fault's text quotes keys, which may be the embedder's.
+            if _TOO_LARGE.fullmatch(str(invalid)):
+                raise CallError(f"as JSON, {invalid}", "limit") from None
+            raise CallError("its value is not JSON, or nests too deeply", "invalid") from invalid
 
     def per_host(self, kind: type[_Shared]) -> _Shared:
         """The host's one object of this class, made when first needed."""
