@@ -1,6 +1,8 @@
 """However a session comes to be closed, its mods hear `session.end` once, and to its end."""
 
 import asyncio
+import subprocess
+import sys
 from contextvars import ContextVar
 
 import anyio
@@ -107,6 +109,18 @@ async def test_the_core_of_a_close_has_the_callers_context_and_raises_to_it(host
     with pytest.raises(KeyError, match="u-17"):
         await session.aclose()
     assert mod.status == "unloaded"
+
+
+def test_a_host_that_closes_as_the_program_exits_still_serves_calls(write, tmp_path):
+    saver = SAVER.replace("api.gate.wait()", 'api.fs.write("saved", "yes")')
+    program = f"""
+        from modhost import Grants, blocking
+        session = blocking.Host().start().session("acme")
+        session.load({str(write("saver.py", saver))!r}, grants=Grants(fs_write=["."]))
+    """
+    command = [sys.executable, write("program.py", program)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.stderr, (tmp_path / "saved").read_text()) == ("", "yes")
 
 
 def judge_behind(gate):

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import math
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -103,7 +104,13 @@ class Tasks:
             self._blocking.discard(future)
             self.from_thread(done.set)
 
-        future = self._threads.submit(contextvars.copy_context().run, work, *arguments)
+        run = contextvars.copy_context().run
+        try:
+            future = self._threads.submit(run, work, *arguments)
+        except RuntimeError:
+            if threading.main_thread().is_alive():
+                raise
+            return run(work, *arguments)  # Python is exiting, and its pools take no more work.
         self._blocking.add(future)
         future.add_done_callback(wake)
         try:
