@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import weakref
 
 import anyio
 import pytest
@@ -96,6 +97,21 @@ async def test_a_tenant_stays_on_one_worker_and_a_death_touches_only_its_own(pat
         kept = [mod.environment == number for mod, number in zip(mods, before, strict=True)]
         assert kept == [False, True, False, True]
         assert [worker["strikes"] for worker in host.status()["workers"]] == [1, 0]
+
+
+async def test_a_worker_key_for_each_conversation_does_not_pile_up(path):
+    class Key:
+        pass
+
+    kept = weakref.WeakSet()
+    async with Host(workers=2) as host:
+        for _ in range(3_000):
+            kept.add(key := Key())
+            await host.session("acme", worker=key).aclose()
+        for _ in range(3):
+            await host.session("acme", worker=key).load(path)
+        assert sorted(worker["environments"] for worker in host.status()["workers"]) == [0, 3]
+        assert len(kept) < 1_500
 
 
 async def test_export_and_erase(host, path):

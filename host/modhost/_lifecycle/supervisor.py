@@ -17,6 +17,8 @@ from modhost._lifecycle.session import OnStatus, SessionState
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.launcher import Launcher
 
+_KEYS_IN_TURN = 1024  # Later ones go by their hash, since each conversation may bring a new one.
+
 
 class Supervisor:
     def __init__(
@@ -76,7 +78,9 @@ class Supervisor:
         if isinstance(key, int):
             index = key % workers
         elif key is not None and workers > 1:
-            index = self._keys.setdefault(key, len(self._keys) % workers)
+            if len(self._keys) < _KEYS_IN_TURN:
+                self._keys.setdefault(key, len(self._keys) % workers)
+            index = self._keys.get(key, hash((key,)) % workers)  # The tuple mixes its bits.
         if (tenant := self.tenants.find(name)) is None:
             limits, turn = self.services.limits, next(self._arrivals) % workers
             share = Share(name, limits, self.services.tasks, self._pools)
