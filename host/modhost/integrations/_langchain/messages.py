@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Hashable, Iterator, Sequence
-from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import (
@@ -14,20 +14,12 @@ from langchain_core.messages import (
 )
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
+from modhost.integrations._langchain.prose import Prose
 from modhost.integrations._steps import Chunk, Parts, tokens
 from modhost.turns import Reply
 
 _TEXTS = ("text", "input_text")  # The second is OpenAI's, which LangChain passes on.
-_PROSE = {"text": "text", "refusal": "text", "thinking": "thinking", "reasoning": "thinking"}
-_ASIDES = {"refusal": "text", "reasoning_content": "thinking", "reasoning": "thinking"}
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call", "input_json_delta")
-_PROOFS = (
-    "signature",
-    "citations",
-    "annotations",
-    "extras",
-    "logprobs",
-)  # Of the text beside them.
 _COPIES = ("tool_calls", "function_call", "parsed", "logprobs")
 
 
@@ -47,7 +39,14 @@ def with_parts(message: BaseMessage, parts: list[Any]) -> Any:
     if isinstance(message.content, str):
         return message.model_copy(update={"content": "\n\n".join(parts)})
     kept = {part: b for part, b in zip(old, message.content, strict=True) if isinstance(part, str)}
-    blocks = [kept.get(p, {"type": "text", "text": p}) if isinstance(p, str) else p for p in parts]
+    blocks: list[Any] = [
+        kept.get(p, {"type": "text", "text": p}) if isinstance(p, str) else p for p in parts
+    ]
+    # A cache mark covers all that comes before it, so an edited block's goes to the last new one.
+    new = [b for p, b in zip(parts, blocks, strict=True) if isinstance(p, str) and p not in kept]
+    for text, block in kept.items():
+        if new and text not in parts and isinstance(block, dict) and "cache_control" in block:
+            new[-1]["cache_control"] = block["cache_control"]
     return message.model_copy(update={"content": blocks})
 
 
@@ -80,8 +79,8 @@ def usage_of(message: AIMessage) -> dict[str, int] | None:
 
 async def emit_piece(parts: Parts, piece: AIMessage) -> None:
     """`piece` is a chunk of the model's stream, or its whole reply."""
-    for kind, key, holder, field in _prose(piece.content, piece.additional_kwargs):
-        await parts.more(kind, key, holder[field])
+    for each in Prose(piece).texts():
+        await parts.more(each.kind, each.key, each.value)
     for key, call, text in _calls(piece):
         await parts.more("tool", key, text, call)
 
@@ -107,14 +106,8 @@ def live(chunk: Chunk) -> AIMessageChunk | None:
 
 def rebuilt(original: AIMessage, parts: Parts, reply: Reply) -> AIMessage:
     """The model's message with the mods' edits. What they left alone is as the provider sent it."""
-    content = deepcopy(original.content)
-    whole: dict[str, Any] = {"text": content}
-    asides, changed = dict(original.additional_kwargs), False
-    for kind, key, holder, field in _prose(content, asides, whole):
-        if (text := parts.text(reply, kind, key)) != holder[field]:
-            holder[field], changed = text, True
-            for name in _PROOFS:
-                holder.pop(name, None)
+    prose = Prose(original)
+    changed = prose.edit(partial(parts.text, reply))
     calls, same_calls = [], True
     for key, call, text in _calls(original):
         if block := parts.edited(reply, "tool", key):
@@ -125,12 +118,11 @@ def rebuilt(original: AIMessage, parts: Parts, reply: Reply) -> AIMessage:
     if same_calls and not changed and not added:
         return AIMessage(**fields)
     calls += [block for block in added if block.kind == "tool"]
-    texts = [block.text for block in added if block.kind == "text"]
-    if isinstance(content, str):
-        content = "".join([whole["text"], *texts])
-    else:
-        content = [block for block in content if _is_kept(block, same_calls)]
-        content += [{"type": "text", "text": text} for text in texts]
+    # Providers write the blocks of calls anew from `tool_calls`.
+    blocks = [b for b in prose.blocks if same_calls or b.get("type") not in _CALL_BLOCKS]
+    blocks += [{"type": "text", "text": block.text} for block in added if block.kind == "text"]
+    content = "".join(b["text"] for b in blocks) if isinstance(original.content, str) else blocks
+    asides = prose.kwargs(original.additional_kwargs)
     metadata = original.response_metadata
     fields |= {
         "content": content,
@@ -148,42 +140,6 @@ def rebuilt(original: AIMessage, parts: Parts, reply: Reply) -> AIMessage:
         ],
     }
     return AIMessage(**fields)
-
-
-def _is_kept(block: Any, same_calls: bool) -> bool:
-    if not isinstance(block, dict):
-        return bool(block)
-    if block.get("type") in _CALL_BLOCKS:  # Providers write these anew from `tool_calls`.
-        return same_calls
-    if block.get("type") == "thinking":
-        return "signature" in block  # The provider takes none back that it has not signed.
-    return block.get("text") != ""
-
-
-def _prose(
-    content: Any, asides: dict[str, Any], whole: dict[str, Any] | None = None
-) -> Iterator[tuple[str, Hashable, dict[str, Any], str]]:
-    """Each text of a message: its kind, its key, and the dict and field that hold it. `whole`
-    holds a content that is one string."""
-    for name, kind in _ASIDES.items():
-        if isinstance(asides.get(name), str) and asides[name]:
-            yield kind, name, asides, name
-    if isinstance(content, str):
-        if content:
-            yield "text", "content", whole or {"text": content}, "text"
-        return
-    for place, block in enumerate(content):
-        if isinstance(block, str):
-            if not block:
-                continue
-            block = content[place] = {"type": "text", "text": block, "index": "content"}
-        key, name = block.get("index", place), str(block.get("type"))
-        if name in _PROSE and isinstance(block.get(name), str):
-            yield _PROSE[name], key, block, name
-        if name == "reasoning":
-            for at, summary in enumerate(block.get("summary") or ()):
-                if isinstance(summary.get("text"), str):
-                    yield "thinking", (key, summary.get("index", at)), summary, "text"
 
 
 def _calls(message: AIMessage) -> Iterator[tuple[Hashable, tuple[str, str], str]]:

@@ -115,7 +115,9 @@ async def _prepared(request: ModelRequest[Any], session: Session, turn: Turn) ->
     if text == old:
         return request.override(tools=tools)
     added = isinstance(system.content, list) and text.startswith(old)  # Its blocks may be cached.
-    parts = [*messages.parts_of(system), text[len(old) :]] if added else [text]
+    parts = messages.parts_of(system)
+    others = [part for part in parts if not isinstance(part, str)]
+    parts = [*parts, text[len(old) :]] if added else [text, *others]
     return request.override(
         tools=tools, system_message=messages.with_parts(system, parts) if text else None
     )
