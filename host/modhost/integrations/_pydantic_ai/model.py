@@ -66,9 +66,10 @@ class Intercepted(WrapperModel):
 
         async def ask(e: dict[str, Any], emit: Emit) -> None:
             shown.parts.begin(emit)
+            opaque: set[int] = set()
             async with self.wrapped.request_stream(*request) as shown.source:
                 async for event in shown.source:
-                    await _emit_event(shown.parts, event)
+                    await _emit_event(shown.parts, event, opaque)
             await convert.emit_rest(shown.parts, shown.source.get())
 
         async def step(into: Emit) -> None:
@@ -86,14 +87,18 @@ def _parts(parameters: ModelRequestParameters) -> Parts:
     return Parts([tool.name for tool in parameters.output_tools])
 
 
-async def _emit_event(parts: Parts, event: ModelResponseStreamEvent) -> None:
-    """A call whose input comes as a dict is emitted at the end, when it has its whole JSON."""
+async def _emit_event(parts: Parts, event: ModelResponseStreamEvent, opaque: set[int]) -> None:
+    """`opaque` collects the places of parts that mods cannot read, such as a native tool's call."""
     match event:
         case PartStartEvent(part=ToolCallPart(args=dict())):
-            pass
-        case PartStartEvent(index=index, part=part):
-            found = convert.reading(part)
-            await (parts.whole(found[0], index, *found[1:]) if found else parts.pass_on(part))
+            pass  # It is emitted at the end, when it has its whole JSON.
+        case PartStartEvent(index=index, part=part) if found := convert.reading(part):
+            await parts.whole(found[0], index, *found[1:])
+        case PartStartEvent(index=index):
+            opaque.add(index)
+            await parts.pass_on(event)
+        case PartDeltaEvent(index=index) if index in opaque:
+            await parts.pass_on(event)
         case PartDeltaEvent(index=index, delta=TextPartDelta(content_delta=text)):
             await parts.more("text", index, text)
         case PartDeltaEvent(index=index, delta=ThinkingPartDelta(content_delta=str(text))):
@@ -137,8 +142,13 @@ class _Stream(StreamedResponse):
         if kind == "tool":
             call = {"tool_name": chunk["name"], "tool_call_id": chunk["id"]}
             return [*manager.handle_tool_call_delta_events(vendor_part_id=key, **call)]
-        part = self.parts.passed(chunk) if kind == "engine" else None
-        return [] if part is None else [manager.handle_part(vendor_part_id=None, part=part)]
+        match self.parts.passed(chunk) if kind == "engine" else None:
+            case PartStartEvent(index=index, part=part):
+                return [manager.handle_part(vendor_part_id=(kind, index), part=part)]
+            case PartDeltaEvent(index=index, delta=ToolCallPartDelta(args_delta=more)):
+                key = kind, index
+                return [*manager.handle_tool_call_delta_events(vendor_part_id=key, args=more)]
+        return []
 
     def get(self) -> ModelResponse:
         so_far = super().get()
