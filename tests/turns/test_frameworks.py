@@ -422,6 +422,21 @@ async def test_openai_agents_streams_no_item_that_the_sdk_goes_on_to_fill(
     assert "Hm, [redacted]" in repr(ran) and SECRET not in repr(ran)
 
 
+@pytest.mark.parametrize("how", ["run", "stream"])
+@pytest.mark.parametrize("words", ["Nothing to hide.", SECRET])
+async def test_openai_agents_keeps_signed_thinking_only_as_it_was(
+    guarded, model, monkeypatch, how, words
+):
+    signed = {"type": "thinking", "thinking": words, "signature": "signed"}
+    thought = {"reasoning_content": words, "thinking_blocks": [signed]}
+    whole = {"role": "assistant", "content": "Done."} | thought
+    monkeypatch.setattr("support.model_server._deltas", lambda _: [thought, {"content": "Done."}])
+    monkeypatch.setattr("support.model_server._whole", lambda _: whole)
+    ran = await frameworks.openai_agents(guarded, model.url, "go", how)
+    assert SECRET not in repr(ran)
+    assert ("signed" in repr(ran.history)) == (words != SECRET)
+
+
 @pytest.mark.parametrize("mode", ["immediate", "after_turn"])
 async def test_openai_agents_completes_a_cancelled_stream_as_aborted(session, model, mode):
     reasons, cancelled = [], anyio.Event()

@@ -33,13 +33,14 @@ FORMS = {
     "raw": lambda words: block(type="reasoning", content=[{"text": words}]),
     "deepseek": lambda words: aside(reasoning_content=words),
     "older openai": lambda words: aside(reasoning={"summary": [{"index": 0, "text": words}]}),
-    "openrouter": lambda words: aside(reasoning_details=[{"text": words}]),
+    "openrouter": lambda words: aside(reasoning_content=words, reasoning_details=[{"text": words}]),
+    "litellm": lambda words: aside(reasoning_content=words, thinking_blocks=[{"thinking": words}]),
 }
 SIGNED = {
     "bedrock": block(
         type="reasoning_content", reasoning_content={"text": SECRET, "signature": "s"}
     ),
-    "openrouter": aside(reasoning_details=[{"text": SECRET, "signature": "s"}]),
+    "standard": block(type="reasoning", reasoning=SECRET, extras={"signature": "s"}),
 }
 
 

@@ -20,7 +20,12 @@ from modhost.turns import Reply
 
 _TEXTS = ("text", "input_text")  # The second is OpenAI's, which LangChain passes on.
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call", "input_json_delta")
+# The fields in which providers repeat a reply, and those in which they repeat one kind of its text.
 _COPIES = ("tool_calls", "function_call", "parsed", "logprobs")
+_QUOTES = {
+    "text": ("grounding_metadata", "provider_specific_fields"),
+    "thinking": ("reasoning_details", "thinking_blocks", "provider_specific_fields"),
+}
 
 
 def is_prompt(message: BaseMessage) -> bool:
@@ -124,10 +129,11 @@ def rebuilt(original: AIMessage, parts: Parts, reply: Reply) -> AIMessage:
     content = "".join(b["text"] for b in blocks) if isinstance(original.content, str) else blocks
     asides = prose.kwargs(original.additional_kwargs)
     metadata = original.response_metadata
+    stale = {*_COPIES, *(name for kind in changed for name in _QUOTES[kind])}
     fields |= {
         "content": content,
-        "additional_kwargs": {name: asides[name] for name in asides if name not in _COPIES},
-        "response_metadata": {name: metadata[name] for name in metadata if name not in _COPIES},
+        "additional_kwargs": {name: asides[name] for name in asides if name not in stale},
+        "response_metadata": {name: metadata[name] for name in metadata if name not in stale},
         "tool_calls": [
             tool_call(name=call.name, args=arguments, id=call.id)
             for call in calls

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 
-_THINKING = ("thinking", "reasoning", "reasoning_content", "reasoning_details")
+_THINKING = ("thinking", "reasoning", "reasoning_content")
 _WITHIN_THINKING = (*_THINKING, "summary", "content", "text")
 # These vouch for the text beside them, or quote it.
 _PROOFS = ("signature", "citations", "annotations", "extras", "logprobs")
@@ -55,13 +55,13 @@ class Prose:
             elif name in ("text", "refusal") and isinstance(block.get(name), str):
                 yield Text("text", key, block, name, block)
 
-    def edit(self, said: Callable[[str, Hashable], str]) -> bool:
-        """Give each text the value `said(kind, key)`, and return whether any has changed."""
+    def edit(self, said: Callable[[str, Hashable], str]) -> set[str]:
+        """Give each text the value `said(kind, key)`, and return the kinds that have changed."""
         self.blocks, self.asides = deepcopy((self.blocks, self.asides))
         texts: dict[tuple[str, Hashable], list[Text]] = {}
         for text in self.texts():
             texts.setdefault((text.kind, text.key), []).append(text)
-        changed, dropped = False, set()
+        changed, dropped = set(), set()
         unfinished = self.blocks[-1] if self._cut_short and self.blocks else None
         for (kind, key), pieces in texts.items():
             new = said(kind, key)
@@ -71,13 +71,15 @@ class Prose:
                 signed = any(_is_signed(piece.block) for piece in pieces)
                 if (signed and edited) or (not signed and pieces[-1].block is unfinished):
                     dropped |= {id(piece.block) for piece in pieces}
+                    changed.add(kind)
             for piece in pieces if edited else ():
-                piece.holder[piece.field], new, changed = new, "", True
+                piece.holder[piece.field], new = new, ""
+                changed.add(kind)
                 for name in _PROOFS:
                     piece.holder.pop(name, None)
         self.blocks = [b for b in self.blocks if id(b) not in dropped and b.get("text") != ""]
         self.asides = [aside for aside in self.asides if id(aside) not in dropped]
-        return changed or bool(dropped)
+        return changed
 
     def kwargs(self, original: dict[str, Any]) -> dict[str, Any]:
         """`original`, the message's `additional_kwargs`, with its texts as they now are."""

@@ -49,7 +49,9 @@ def rebuilt(output: Sequence[Any], parts: Parts, reply: Reply) -> list[Any]:
             if piece.type == "output_text":  # These quote the old text.
                 piece.annotations, piece.logprobs = [], []
     kept = []
-    for item in items:
+    for item, original in zip(items, output, strict=True):
+        if item.type == "reasoning" and item != original:
+            _drop_signed_thinking(item)
         if item.type == "function_call":
             if (call := parts.edited(reply, "tool", item.call_id)) is None:
                 continue
@@ -62,6 +64,13 @@ def rebuilt(output: Sequence[Any], parts: Parts, reply: Reply) -> list[Any]:
         else:
             kept.append(item)
     return kept
+
+
+def _drop_signed_thinking(item: Any) -> None:
+    """The SDK keeps a copy of Claude's thinking to send back, and Claude takes none that is
+    altered. So only the summary stays."""
+    if (getattr(item, "provider_data", None) or {}).pop("thinking_blocks", None):
+        item.content = item.encrypted_content = None
 
 
 class Reader:
