@@ -26,7 +26,6 @@ from modhost._base.log import log
 from modhost._base.records import Registration, Status, Tier, Trace, Usage
 from modhost._instances.program import ModSource
 from modhost._tools.offers import Tool
-from modhost._turns.conversation import History
 
 __all__ = ["Host", "Mod", "Session", "Tenant", "Turn", "on_loop"]
 
@@ -270,11 +269,9 @@ class Session:
     def panes(self) -> list[dict[str, Any]]:
         return self._bridge.read(lambda: self._session.panes)
 
-    def draw(
-        self, id: str, *, surface: str | None = None, columns: int = 80, rows: int = 24
-    ) -> dict[str, Any]:
-        draw = partial(self._session.draw, surface=surface, columns=columns, rows=rows)
-        return self._bridge.call(draw, id)
+    @_takes_what(modhost.Session.draw)
+    def draw(self, id: str, **settings: Any) -> dict[str, Any]:
+        return self._bridge.call(partial(self._session.draw, id, **settings))
 
     def close_pane(self, id: str) -> None:
         self._bridge.call(self._session.close_pane, id)
@@ -282,49 +279,19 @@ class Session:
     def will_raise(self, events: Iterable[str]) -> None:
         self._bridge.read(partial(self._session.will_raise, events))
 
-    def turn(
-        self,
-        *,
-        model: str | None = None,
-        history: History | None = None,
-        context_window: int | None = None,
-        id: str | None = None,
-        subagent: bool = False,
-    ) -> "Turn":
-        begin = partial(
-            self._session.turn,
-            model=model,
-            history=history,
-            context_window=context_window,
-            id=id,
-            subagent=subagent,
-        )
-        return Turn(self._bridge.read(begin), self._bridge)
+    @_takes_what(modhost.Session.turn)
+    def turn(self, **settings: Any) -> "Turn":
+        return Turn(self._bridge.read(partial(self._session.turn, **settings)), self._bridge)
 
     def offer_tools(self, tools: Iterable[Tool], *, add: bool = True) -> list[Tool]:
         return self._bridge.call(partial(self._session.offer_tools, add=add), list(tools))
 
+    @_takes_what(modhost.Session.call_tool)
     def call_tool(
-        self,
-        name: str,
-        arguments: Mapping[str, Any],
-        run: Callable[[dict[str, Any]], Any] | None = None,
-        *,
-        schema: Mapping[str, Any] | None = None,
-        id: str | None = None,
-        shown_errors: tuple[type[Exception], ...] = (),
-        signals: tuple[type[Exception], ...] = (),
-        trace: Trace | None = None,
+        self, name: str, arguments: Mapping[str, Any], run: _Function | None = None, **settings: Any
     ) -> dict[str, Any]:
         blocked = Blocked(self._bridge)
-        call = partial(
-            self._session.call_tool,
-            schema=schema,
-            id=id,
-            shown_errors=shown_errors,
-            signals=signals,
-            trace=trace,
-        )
+        call = partial(self._session.call_tool, **settings)
         return blocked.wait(call, name, arguments, run and partial(blocked.lend, run))
 
     def stream(
