@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import msgspec
-
 from modhost_abi.values import NOTHING, Value
 from modhost_abi.wire import guest
 from modhost_abi.wire.guest import GuestMessage, HooksMessage, ReturnMessage, Step
@@ -108,7 +106,7 @@ def _read(sandbox: Sandbox, reply: bytes) -> list[GuestMessage]:
     """No messages where they cannot be read. Whoever reads them next says what is wrong."""
     try:
         return sandbox.dialect.messages(reply) if len(reply) <= _LONGEST_REPLY_BYTES else []
-    except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError):
+    except guest.UNREADABLE:
         return []
 
 
