@@ -13,14 +13,13 @@ from modhost_worker.compiled import declaration, state, wasi
 from modhost_worker.compiled.declaration import Unfit
 from modhost_worker.compiled.runtime import INITIALIZE, RESERVE, STEP, Artifact
 from modhost_worker.wasm import binary, bindings, imports, patches
-from modhost_worker.wasm.binary import read_leb128
+from modhost_worker.wasm.binary import WASM_PAGE_BYTES, read_leb128
 from modhost_worker.wasm.engine import new_store
 from modhost_worker.wasm.sandbox import Trapped
 
-_HEADER = b"\0asm\x01\0\0\0"
-_CUSTOM_SECTION, _START_SECTION = 0, 8
+_MAGIC = b"\0asm"
+_CUSTOM_SECTION = 0
 _SECTION_NAME = b"modhost"
-_PAGE_BYTES = 1 << 16
 _MAX_SECTIONS = 4096
 _MAX_EXTERNALS = 256  # The worker looks at each import and export, and cannot be preempted then.
 _MAX_PROBLEMS = 20
@@ -61,7 +60,7 @@ def _check_format(engine: wasmtime.Engine, wasm: bytes, limits: Limits) -> None:
         raise Unfit(f"it is {len(wasm):,} bytes; Limits.wasm_bytes is {limits.wasm_bytes:,}")
     if wasm.startswith(b"\x7fELF"):
         raise Unfit("it is native or precompiled code, which is never run; give the .wasm module")
-    if not wasm.startswith(_HEADER[:4]):
+    if not wasm.startswith(_MAGIC):
         raise Unfit("it is not a binary WebAssembly module; compile it for wasm32")
     if wasm[6:8] == b"\x01\0":
         raise Unfit("it is a component; build a core module, such as for wasm32-wasip1")
@@ -71,20 +70,16 @@ def _check_format(engine: wasmtime.Engine, wasm: bytes, limits: Limits) -> None:
 def _declaration_section(wasm: bytes) -> bytes:
     """Join the `modhost` sections of a module that is known to be valid."""
     parts: list[bytes] = []
-    position = len(_HEADER)
-    for _ in range(_MAX_SECTIONS):
-        if position == len(wasm):
-            return b"\n".join(parts)
-        kind = wasm[position]
-        size, body = read_leb128(wasm, position + 1)
-        position = body + size
-        if kind == _START_SECTION:
+    for count, (kind, content) in enumerate(binary.sections(wasm), 1):
+        if kind == binary.START:
             raise Unfit(f"it has a start function; export that as {INITIALIZE} instead")
+        if count == _MAX_SECTIONS:
+            raise Unfit(f"it has {_MAX_SECTIONS:,} sections or more")
         if kind == _CUSTOM_SECTION:
-            length, name = read_leb128(wasm, body)
-            if wasm[name : name + length] == _SECTION_NAME:
-                parts.append(wasm[name + length : position])
-    raise Unfit(f"it has {_MAX_SECTIONS:,} sections or more")
+            length, name = read_leb128(content, 0)
+            if content[name : name + length] == _SECTION_NAME:
+                parts.append(content[name + length :])
+    return b"\n".join(parts)
 
 
 def _initial_memory(wasm: bytes, data: list[tuple[int, bytes]]) -> list[tuple[bytes, memoryview]]:
@@ -139,7 +134,7 @@ def _export_faults(offered: list[wasmtime.ExportType], limits: Limits) -> Iterat
     memory = types.get("memory")
     if not isinstance(memory, wasmtime.MemoryType):
         yield 'it must export its memory as "memory"'
-    elif (size := memory.limits.min * _PAGE_BYTES) > limits.memory_bytes:
+    elif (size := memory.limits.min * WASM_PAGE_BYTES) > limits.memory_bytes:
         yield f"its memory starts at {size:,} bytes; Limits.memory_bytes is {limits.memory_bytes:,}"
 
 
