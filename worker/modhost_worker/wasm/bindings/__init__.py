@@ -3,7 +3,6 @@
 from modhost_worker.wasm.bindings.calls import (
     ComponentCall,
     CoreCall,
-    Instantiation,
     configure_async,
     instantiate,
     oversized,
@@ -23,7 +22,6 @@ __all__ = [
     "CoreCall",
     "CoreLinker",
     "GuestMemory",
-    "Instantiation",
     "caller_memory",
     "configure_async",
     "deserialize",

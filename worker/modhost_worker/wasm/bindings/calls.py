@@ -53,9 +53,7 @@ class _Preemptible:
             return Trapped(capi.root_cause(fault))
 
 
-class Instantiation(_Preemptible):
-    """Instantiates a module or a component. `begin` and `resume` give None while preempted."""
-
+class _Instantiation(_Preemptible):
     def __init__(self, store: wasmtime.Store, linker: Any, code: Any) -> None:
         super().__init__(store)
         self._owners = linker, code
@@ -70,14 +68,11 @@ class Instantiation(_Preemptible):
             start = partial(capi.instantiate_component, *head, byref(self._raw))
         self._start = partial(start, self._error_out)
 
-    def begin(self) -> Any:
+    def run(self) -> Any:
         self._renew_deadline()
         self._future = self._start()
-        return self.resume()
-
-    def resume(self) -> Any:
-        if not capi.poll(self._future):
-            return None
+        while not capi.poll(self._future):
+            pass
         self.close()
         if any(self._faults):
             raise self._trapped()
@@ -86,11 +81,7 @@ class Instantiation(_Preemptible):
 
 def instantiate(store: wasmtime.Store, linker: Any, code: Any) -> Any:
     """Instantiate our own module or component, to the end, and return the `Instance`."""
-    work = Instantiation(store, linker, code)
-    instance = work.begin()
-    while instance is None:
-        instance = work.resume()
-    return instance
+    return _Instantiation(store, linker, code).run()
 
 
 class CoreCall(_Preemptible):
