@@ -15,7 +15,7 @@ from modhost_worker.loop.loading import LoadWatcher, StartWatcher, load_again, r
 from modhost_worker.loop.memory import LARGE_BYTES
 from modhost_worker.loop.templates import Template
 from modhost_worker.wasm.patches import size_of
-from modhost_worker.wasm.sandbox import Patch, Sandbox, Steps, Trapped
+from modhost_worker.wasm.sandbox import Patch, Sandbox, Steps, Trapped, as_trap
 from modhost_worker.wasm.snapshots import Snapshot
 
 _OWN_BYTES = 4096  # The worker's objects for one environment.
@@ -105,8 +105,7 @@ class GuestState(Chores):
         except Exception as error:  # Whatever it was, it happened to this guest alone.
             self.reusable = False
             if self._owner is not None:
-                failed = f"its runtime failed: {error!r:.300}"
-                self._owner.die("crash", str(error) if isinstance(error, Trapped) else failed)
+                self._owner.die("crash", str(as_trap(error)))
                 self.close()
 
     # Waking

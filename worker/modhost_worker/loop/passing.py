@@ -13,8 +13,9 @@ from modhost_abi.wire.kinds import RUN, START
 from modhost_abi.wire.large import LARGE_BYTES
 from modhost_abi.wire.narrowing import needs_narrowing, shown
 from modhost_abi.wire.records import Excerpt
-from modhost_worker.loop.sandboxed import Reply, Sandboxed, as_trap
+from modhost_worker.loop.sandboxed import Reply, Sandboxed
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
+from modhost_worker.wasm.sandbox import as_trap
 
 # A step that did more than pass the event on: its hook's slot, its run, the reply and its CPU time.
 Entered = tuple[int, int, Reply, int]

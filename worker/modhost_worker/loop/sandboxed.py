@@ -32,17 +32,12 @@ from modhost_worker.loop.loading import FIRST_RUN
 from modhost_worker.loop.parking import GuestState
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
 from modhost_worker.loop.templates import Template, WorkerParts
-from modhost_worker.wasm.sandbox import Steps, Trapped
+from modhost_worker.wasm.sandbox import Steps, Trapped, as_trap
 
 _LONGEST_TIMER_MS = 2**31
 _WAIT_BYTES = 512
 
 Reply = bytes | Trapped | None  # None: the guest was preempted.
-
-
-def as_trap(error: Exception) -> Trapped:
-    """Whatever went wrong in a sandbox, it happened to that Store alone."""
-    return error if isinstance(error, Trapped) else Trapped(f"its runtime failed: {error!r:.300}")
 
 
 class _Narrowed(tuple[Any, ...]):

@@ -21,6 +21,11 @@ class Trapped(Exception):
         self.output = output  # What it wrote in the step that it did not finish.
 
 
+def as_trap(error: Exception) -> Trapped:
+    """Whatever went wrong in a sandbox, it happened to that Store alone."""
+    return error if isinstance(error, Trapped) else Trapped(f"its runtime failed: {error!r:.300}")
+
+
 class Steps(Protocol):
     """A guest that takes steps. A step runs in slices, each ended by the engine's next tick."""
 
