@@ -155,7 +155,6 @@ class GuestState(Chores):
             if isinstance(self._start, frames.SkipStart):
                 if template.started is None:
                     raise Trapped("it was never started")
-                self._saved = template.started_saved
                 return template.started
             return template.loaded or blank
         if template.plans:
@@ -261,7 +260,6 @@ class GuestState(Chores):
         with template.alone():
             yield from self._park()
             template.started = origin.changed_by(self._changes, self._size)
-            template.started_saved = self._saved
 
     # Parking
 

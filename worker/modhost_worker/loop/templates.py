@@ -52,9 +52,8 @@ class Template(Chores):
         self.ahead: Snapshot | None = None
         self.rest_of_program = NOTHING
         self.plans: list[bytes] | None = None  # The ways of running ahead that are left to try.
-        # After a `session.start` that only registered, and what else its environment then had.
+        # After a `session.start` that only registered, and its environment's last run by then.
         self.started: Snapshot | None = None
-        self.started_saved: object = None
         self.started_run = 0
         self.busy = False  # One environment is making a snapshot, and the others wait for it.
         self._users = 1  # Its environments, and the supervisor until it drops the template.
