@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from modhost import Host
@@ -19,3 +21,17 @@ async def host():
 def model():
     with model_server() as server:
         yield server
+
+
+def no_cards(on):
+    @on("prompt.submit")
+    async def submit(api, e, next):
+        return {"drop": "No cards."} if "card" in e["text"] else await next(e)
+
+
+@pytest.fixture(scope="module")
+async def guarded(host):
+    async with host.session("guarded") as session:
+        await session.load(Path(__file__).parents[2] / "mods" / "secret-redactor")
+        await session.load(no_cards)
+        yield session
