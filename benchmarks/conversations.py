@@ -22,7 +22,7 @@ from benchmarks.harness import ROOT, Bench, Sampler, megabytes
 from benchmarks.peers import modhost
 from benchmarks.work import Json
 from modhost import Host, Limits, Session
-from modhost._cli.timing import Summary, duration
+from modhost._cli.timing import Summary, duration, latencies
 
 SAMPLES = ("call-tally", "loop-breaker", "force-push-guard", "ask-first", "secret-redactor")
 _SQL_GUARD = """\
@@ -76,11 +76,8 @@ async def _prove(session: Session) -> None:
 
 
 async def _timed(step: Callable[[], Awaitable[object]], seconds: float) -> list[float]:
-    samples, end = [], perf_counter() + seconds
-    while (start := perf_counter()) < end or not samples:
-        await step()
-        samples.append(perf_counter() - start)
-    return samples
+    """`step` checks its own answer."""
+    return await latencies(lambda _: step(), itertools.count(), lambda *_: None, seconds)
 
 
 @asynccontextmanager
