@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import os
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,6 +19,7 @@ from modhost._base.records import Tier
 from modhost._instances.program import ModSpec
 from modhost._packages import Package
 from modhost._packages.uploads import Upload, read_upload
+from modhost._store import now_ms
 from modhost._store import tenants as tables
 from modhost._store.database import Sql, digest
 from modhost._tenants.document import Document, ModVersion, Slot, shadow_space
@@ -78,7 +78,7 @@ class Change:
         version = ModVersion(
             number=slot.latest,
             stamp=os.urandom(12).hex(),
-            created_ms=time.time_ns() // 1_000_000,
+            created_ms=now_ms(),
             revision=self.based_on,
             name=package.name,
             dependencies=package.dependencies,

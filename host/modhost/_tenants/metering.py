@@ -11,7 +11,7 @@ import msgspec
 from modhost._base.errors import CallError
 from modhost._base.records import Record
 from modhost._lifecycle.tenants import TenantState
-from modhost._store import Store
+from modhost._store import Store, now_ms
 from modhost._store import tenants as tables
 from modhost._store.tenants import TimeUsed
 from modhost_abi.limits import Limits
@@ -49,7 +49,7 @@ class TenantMeter:
     @property
     def period(self) -> int:
         """When the current one began. Hosts agree on that as closely as their clocks do."""
-        now = time.time_ns() // 1_000_000
+        now = now_ms()
         return int(now - now % self.limits.cpu_quota_period_ms)
 
     @property
