@@ -26,6 +26,7 @@ from modhost_abi.limits import Limits
 from modhost_abi.wire.scan import Source
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+TEST_SUFFIXES = (".test.ts", ".test.tsx")  # What `modhost test` runs in the sandbox.
 _LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(SCRIPT_SUFFIXES, "javascript")}
 NATIVE_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
 

@@ -10,13 +10,13 @@ import orjson
 from modhost._packages.manifest import HOOKS, MANIFEST, Manifest, parse_manifest, parse_object
 from modhost._packages.packing import javascript, python
 from modhost._packages.packing.tools import Files
-from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry, is_hidden
+from modhost._packages.reading import SCRIPT_SUFFIXES, TEST_SUFFIXES, find_entry, is_hidden
 from modhost._packages.trees import Folder
 from modhost_abi.limits import Limits
 
-_SCRIPT_TESTS = (".test.ts", ".test.tsx")
 _FOR_THE_AUTHOR = (
-    *("tests/*", "test_*.py", "conftest.py", "*.test.ts", "*.test.tsx"),
+    *("tests/*", "test_*.py", "conftest.py"),
+    *(f"*{suffix}" for suffix in TEST_SUFFIXES),
     *("modhost.d.ts", "tsconfig.json", "package-lock.json"),
 )
 _NOTICES = ("README*", "LICENSE*", "NOTICE*")
@@ -54,7 +54,7 @@ def gather(folder: Path, limits: Limits, *, with_tests: bool, trusted: bool) -> 
         with javascript.installed(folder, own, may_install=trusted) as place:
             esbuild = javascript.find_esbuild(place if trusted else None)
             files |= javascript.bundled(esbuild, place, entry, bundle, files, limits)
-            for path in [path for path in tests if path.endswith(_SCRIPT_TESTS)]:
+            for path in [path for path in tests if path.endswith(TEST_SUFFIXES)]:
                 tests |= javascript.bundled(esbuild, place, path, path, own, limits)
     return Contents(manifest, files, tests)
 

@@ -9,15 +9,13 @@ from modhost._base.grants import Grants
 from modhost._instances.program import Program
 from modhost._lifecycle.supervisor import Supervisor
 from modhost._packages import Manifest, Package, inline_package
-from modhost._packages.reading import SCRIPT_SUFFIXES
+from modhost._packages.reading import SCRIPT_SUFFIXES, TEST_SUFFIXES
 from modhost._packages.trees import Folder
 from modhost.testing._script.records import TEST_MOD, InlineMod
 from modhost_abi.events.calls import CALLS
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value, encode
 from modhost_abi.wire.scan import Source
-
-_TEST_SUFFIXES = (".test.ts", ".test.tsx")
 
 
 class FileProgram(Program):
@@ -35,7 +33,7 @@ class TestPrograms:
         self._share = supervisor.place("test", None)[0].share
         self._folder = Folder(package.root, supervisor.services.limits)
         paths = sorted(path for path in self._folder.sizes() if path.endswith(SCRIPT_SUFFIXES))
-        self.test_files = [path for path in paths if path.endswith(_TEST_SUFFIXES)]
+        self.test_files = [path for path in paths if path.endswith(TEST_SUFFIXES)]
         self._scripts = dict(package.source.files)  # With the data that a test may import.
         for path in paths:
             with suppress(LoadError):  # It matters only if a test imports it.
