@@ -1,6 +1,6 @@
 """Does long work without holding up the event loop."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic_ns, sleep
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from modhost_abi.values import Value
 from modhost_abi.wire import large
 
 _Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
 
 _SLICE_NS = 2_000_000
 _THREAD_SLICE_NS = 500_000
@@ -40,6 +41,17 @@ async def in_turns(steps: large.Sliced[_Result]) -> _Result:
         if monotonic_ns() > end:
             await anyio.lowlevel.checkpoint()
             end = monotonic_ns() + _SLICE_NS
+
+
+async def in_slices(items: Iterable[_Item], action: Callable[[_Item], object]) -> None:
+    """Act on each item, and let the loop run now and then. A short list never waits."""
+
+    def steps() -> large.Sliced[None]:
+        for item in items:
+            action(item)
+            yield
+
+    await in_turns(steps())
 
 
 def sharing_the_gil(items: Iterable[_Result]) -> Iterator[_Result]:

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from time import monotonic
 from typing import Any, TypeVar
 
 import anyio
@@ -18,10 +17,8 @@ from anyio.abc import TaskGroup
 from modhost._base.log import log
 
 _Result = TypeVar("_Result")
-_Item = TypeVar("_Item")
 
 MAX_THREADS = 512
-_SLICE_SECONDS = 0.002
 
 
 def loop_caller() -> Callable[..., object]:
@@ -138,13 +135,3 @@ async def _logging_errors(work: Callable[..., Awaitable[object]], *arguments: ob
         if not (isinstance(error, Exception) or is_stray(error)):
             raise
         log.exception("background task failed")
-
-
-async def in_slices(items: Iterable[_Item], action: Callable[[_Item], object]) -> None:
-    """Act on each item, and let the loop run now and then. A short list never waits."""
-    end = monotonic() + _SLICE_SECONDS
-    for item in items:
-        action(item)
-        if monotonic() > end:
-            await anyio.lowlevel.checkpoint()
-            end = monotonic() + _SLICE_SECONDS

@@ -5,7 +5,8 @@ from typing import Any, Protocol
 import anyio
 
 from modhost._base.log import log
-from modhost._base.tasks import Tasks, in_slices
+from modhost._base.slices import in_slices
+from modhost._base.tasks import Tasks
 from modhost._process.launcher import Launcher
 from modhost._process.process import Suspect
 from modhost._process.worker import Worker

@@ -16,7 +16,7 @@ import anyio
 
 from modhost._base.errors import StartError
 from modhost._base.log import log
-from modhost._base.tasks import in_slices
+from modhost._base.slices import in_slices
 from modhost._process.child import reap
 from modhost._process.hook_tables import HookTables
 from modhost._process.intake import LIGHT_BYTES, Intake, Recipient
