@@ -199,16 +199,21 @@ class SessionState:
 
     # Loading
 
+    @property
+    def _start_patience(self) -> float:
+        """The seconds that a `session.start` is waited for, where the wait must have an end."""
+        limits = self.services.limits
+        return (2 * limits.hook_ms + limits.hang_ms) / 1000
+
     async def update(self, is_ending: bool = False) -> Failure | None:
         """Take on the standing mods as they are now. Returns why one is missing, if one is."""
         failure = None
         await self._entrance.wait_for_news()
         if self.is_behind and self.updater is not None:
             # A `session.start` may wait for a person, or for the provider that is dispatching.
-            limits, hurried = self.services.limits, is_ending or above.get().depth
-            patience = (2 * limits.hook_ms + limits.hang_ms) / 1000 if hurried else None
+            hurried = is_ending or above.get().depth
             failure = Failure("", "start", "a session.start has not ended")
-            with anyio.move_on_after(patience):
+            with anyio.move_on_after(self._start_patience if hurried else None):
                 failure = await self.updater.update()
         self.check_open()
         return failure
@@ -362,12 +367,11 @@ class SessionState:
 
     async def _revive(self, mods: list[LoadedMod], process: Process, back: anyio.Event) -> None:
         """Give each mod a fresh instance, outermost first, then let dispatches in again."""
-        limits = self.services.limits
 
         async def lift_when_overdue() -> None:
             # A `session.start` may wait for a person, or for a dispatch that waits for it.
             # Guards that are not back by then refuse until they are.
-            await anyio.sleep((2 * limits.hook_ms + limits.hang_ms) / 1000)
+            await anyio.sleep(self._start_patience)
             self._lift(back)
 
         try:
