@@ -3,7 +3,7 @@
 import pytest
 
 from modhost import Grants, Host
-from support.installing import eventually, install, run, tagger
+from support.installing import eventually, install, run, tagger, zipped
 
 pytestmark = pytest.mark.anyio
 
@@ -110,3 +110,29 @@ async def test_what_the_embedder_does_to_a_result_is_not_in_the_records():
         result["result"] = "changed"
         [record], _ = await verdicts(heard, tenant, 1)
     assert record.result == {"result": "ok"}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_it_tells_a_tenant_nothing_of_a_hosts_mod_that_it_depends_on(fails):
+    records, broken = [], []
+
+    def billing(on):
+        @on("session.start")
+        async def start(api, e, next):
+            api.ui.log("for the operator")
+            if broken:
+                raise ValueError("for the operator")
+            return await next(e)
+
+    async def heard_by_the_shadow():
+        return any(each.shadow and each.kind != "log" for each in records)
+
+    async with Host(store="sqlite://", mods=[billing], on_record=records.append) as host:
+        tenant = host.tenant("acme")
+        await install(tenant, "a", zipped("a", tagger("a"), dependencies=["billing"]), shadow=True)
+        async with host.session("acme") as session:
+            broken.extend([True] * fails)
+            await run(session)
+            await eventually(heard_by_the_shadow)
+        assert any(each.shadow and each.text == "for the operator" for each in records)
+        assert "operator" not in repr(await tenant.records())

@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 import anyio
 
-from modhost._base.errors import CallError, ModhostError
+from modhost._base.errors import CallError, LoadError, ModhostError
+from modhost._base.log import log
 from modhost._base.records import Caller, Trace, TracedLink
 from modhost._dispatch.dispatcher import Sender
 from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, Rejected
@@ -32,7 +33,7 @@ from modhost._tenants.document import shadow_space
 from modhost._tenants.inert import open_inert
 from modhost._tenants.metering import Metering, TenantMeter
 from modhost._tenants.records import Audit, Recorder, RunFacts, call_of
-from modhost._tenants.setups import Shadow
+from modhost._tenants.setups import HOSTS_FAULT, Shadow
 from modhost._tenants.tap import ShadowTap
 from modhost_abi.chain.meter import Bucket
 from modhost_abi.events.event import Event
@@ -206,11 +207,16 @@ class Shadows:
         spec, heard, recorder = hearing.shadow.spec, hearing.heard, self._recorder(hearing.session)
         if self._broken_until.get(spec, 0) > anyio.current_time():
             return
+        own = hearing.shadow.own
+        recorder.private = frozenset(each.id for each in own)
         try:
             session = await self._session(hearing, recorder)
         except ModhostError as error:
             if self._is_current(spec):
-                self._give_up(spec, recorder, str(error))
+                hosts = isinstance(error, LoadError) and any(x.name == error.mod for x in own)
+                if hosts:
+                    log.warning("shadow not loaded", tenant=self._account.tenant, reason=str(error))
+                self._give_up(spec, recorder, HOSTS_FAULT if hosts else str(error))
             return
         process = session.worker.process
         conduct, link = await _run(session, spec, heard.event, replay)
