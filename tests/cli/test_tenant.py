@@ -16,3 +16,13 @@ def test_a_tenants_mods_are_managed_in_the_store(cli, samples):
     assert json.loads(tenant("export").stdout)["mods"][1]["options"] == {"limit": 5, "tools": ["7"]}
     assert tenant("erase", "--yes").returncode == 0
     assert tenant("list").stdout == ""
+
+
+def test_an_option_keeps_the_others_of_a_mod_that_is_only_a_shadow(cli, samples):
+    def install(option):
+        arguments = samples / "rate-limit", "--id", "cap", "--shadow", "--option", option
+        return cli("tenant", "install", "acme", *arguments, "--store", "store.db")
+
+    assert [install(each).returncode for each in ("limit=5", "tools=7", "x.limit=6")] == [0, 0, 2]
+    exported = json.loads(cli("tenant", "export", "acme", "--store", "store.db").stdout)
+    assert exported["mods"][-1]["options"] == {"limit": 5, "tools": ["7"]}

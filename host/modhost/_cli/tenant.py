@@ -182,8 +182,13 @@ async def _erase(tenant: Tenant) -> None:
 
 
 async def _merged(tenant: Tenant, id: str, package: Package, options: _Options) -> dict[str, Any]:
-    active = next((each.options for each in await tenant.versions(id) if each.active), {})
-    return active | {key: option_value(package, key, text) for _, key, text in options}
+    for name, key, _ in options:
+        if name not in ("", id, package.name):
+            raise click.UsageError(f"--option {name}.{key} is for another mod than {id}")
+    versions = await tenant.versions(id)
+    current = [each for each in versions if each.active] or versions[-1:]
+    earlier = current[0].options if current else {}
+    return earlier | {key: option_value(package, key, text) for _, key, text in options}
 
 
 def _show(mod: InstalledMod) -> None:
