@@ -120,6 +120,36 @@ async def test_state_is_capped_over_a_tenants_sessions_and_given_back(write):
         assert await call(sessions[1], count=6) == {"result": []}
 
 
+async def test_an_answer_kept_for_a_mods_start_is_given_back_with_the_mod():
+    answers = []
+
+    def register(on):
+        @on("session.start")
+        async def start(api, e, next):
+            answers.append(await api.command.run({"command": "report"}))
+            return await next(e)
+
+    cores = {"command.run": lambda e: {"text": "x" * 6000}}
+    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=10_000)) as host:
+        session = host.session("a", cores=cores)
+        for _ in range(3):
+            await (await session.load(register, name="starter")).unload()
+    assert len(answers) == 3
+
+
+async def test_unsetting_the_embedders_variable_makes_no_room_for_state(write):
+    keeper = at_once('api.state.set({"plugin": "keeper", "key": "k", "id": n}, "x" * 1000)')
+    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=10_000)) as host:
+        first, second = host.session("a", env={"BIG": "x" * 4000}), host.session("a")
+        for session in (first, second):
+            await session.load(write("keeper.py", keeper))
+        assert await call(first, count=6) == {"result": []}
+        unsets = 'def register(on):\n @on("session.start")\n async def start(api, e, next):\n'
+        unsets += '  await api.env.set("BIG")\n  return await next(e)\n'
+        await first.load(write("unsets.py", unsets), grants=Grants(env=["BIG"]))
+        assert len((await call(second, count=6))["result"]) == 3
+
+
 async def test_overruns_add_up_over_a_tenants_sessions(rogues):
     async with Host(store="sqlite://", limits=Limits(hook_ms=250)) as host:
 

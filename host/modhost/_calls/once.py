@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from hashlib import blake2b
 
 from modhost._base.errors import CallError
+from modhost._base.shares import Allowance
 from modhost._capabilities.capability import Context
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
@@ -12,9 +13,10 @@ from modhost_abi.wire import frames
 class MadeOnce:
     """One mod's, over all its instances."""
 
-    __slots__ = ("_made",)
+    __slots__ = ("_held", "_made")
 
-    def __init__(self) -> None:
+    def __init__(self, held: Allowance) -> None:
+        self._held = held
         self._made: dict[tuple[str, bytes], tuple[int, Value | None]] = {}  # The maker, the answer.
 
     async def answer(
@@ -36,6 +38,9 @@ class MadeOnce:
             raise CallError("past Limits.registrations for calls in session.start", "limit")
         self._made[key] = (maker, None)
         result = await make()
-        context.session_held.take(len(result or b""))
+        self._held.take(len(result or b""))
         self._made[key] = (maker, None if result is None else Value(result))
         return result
+
+    def close(self) -> None:
+        self._held.close()

@@ -50,7 +50,7 @@ class Context:
     facts: SessionFacts
     cwd: str  # The real one only if its grants or the embedder let it know that.
     env: dict[str, str]
-    session_held: Allowance
+    env_held: Allowance
     state: State
     mod_order: ModOrder
     redraws: Redraws

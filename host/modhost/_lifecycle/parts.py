@@ -151,6 +151,7 @@ class SessionParts:
         self._substitutes = substitutes
         self._real_cwd = settings.cwd or os.getcwd()
         self._held = share.held.child()
+        self._env_held = self._held.child()
         self._held_by: dict[int, Allowance] = {}  # By instance.
         self._state = State(limits.state_bytes, self._held)
         self._made_once: dict[str, MadeOnce] = {}  # By mod.
@@ -187,7 +188,8 @@ class SessionParts:
         """Take a mod out of the chain, and drop what the session held for it."""
         self.mod_order.remove(name)
         self._state.forget(name)
-        self._made_once.pop(name, None)
+        if once := self._made_once.pop(name, None):
+            once.close()
         self.panes.on_gone(name)
         self.classic.forget(name)
 
@@ -215,7 +217,7 @@ class SessionParts:
             facts=self.facts,
             cwd=self.cwd_for(spec.grants),
             env=self.env,
-            session_held=self._held,
+            env_held=self._env_held,
             state=self._state,
             mod_order=self.mod_order,
             redraws=self.redraws,
@@ -226,7 +228,7 @@ class SessionParts:
             share=self.callbacks.share,
             shared=services.shared,
         )
-        once = self._made_once.setdefault(instance.name, MadeOnce())
+        once = self._made_once.setdefault(instance.name, MadeOnce(self._held.child()))
         calls = Calls(
             context, self._tenant.backlog, once, services.tracer, substitutes.find_answerer
         )

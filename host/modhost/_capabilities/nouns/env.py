@@ -19,7 +19,7 @@ def _set(context: Context, call: ApiCall, e: Fields) -> Value:
     if value is not None and growth + sum(map(_size, variables, variables.values())) > most:
         raise CallError(f"past Limits.env_bytes ({most:,})", "limit")
     # The embedder's own variables were never taken from the allowance.
-    context.session_held.take(max(growth, -context.session_held.used))
+    context.env_held.take(max(growth, -context.env_held.used))
     if value is None:
         variables.pop(name, None)
     else:
