@@ -259,6 +259,21 @@ def test_npm_dependencies_work_before_packing(cli, orders, write, monkeypatch):
     assert "npm install" in cli("test", folder).stderr
 
 
+@needs("zod", "esbuild")
+@pytest.mark.parametrize("name", ["../../private.json", "../node_modules/link/private.json"])
+def test_only_packing_bundles_a_file_from_outside_the_mod(
+    cli, orders, write, monkeypatch, tmp_path, name
+):
+    monkeypatch.setenv("PATH", f"{NODE_MODULES / '.bin'}:{os.environ['PATH']}")
+    folder = orders("mod")
+    write("private.json", '{"token": "mine"}')
+    (folder / "node_modules/link").symlink_to(tmp_path)
+    write("mod/hooks/register.ts", f'import p from "{name}"; console.log(p)\n' + ORDERS)
+    done = cli("test", folder)
+    assert (done.returncode, "outside its folder" in done.stderr) == (1, True), done.stderr
+    assert cli("pack", folder).returncode == 0
+
+
 @pytest.fixture
 def index(tmp_path, installer, monkeypatch):
     """The folder in which the installer looks for the wheels of the mod in `mod`."""

@@ -2,6 +2,7 @@
 
 import posixpath
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,9 +54,10 @@ def gather(folder: Path, limits: Limits, *, with_tests: bool, trusted: bool) -> 
         files[HOOKS] = orjson.dumps(parse_object(HOOKS, own[HOOKS]) | modules)
         with javascript.installed(folder, own, may_install=trusted) as place:
             esbuild = javascript.find_esbuild(place if trusted else None)
-            files |= javascript.bundled(esbuild, place, entry, bundle, files, limits)
+            bundled = partial(javascript.bundled, esbuild, place, trusted=trusted)
+            files |= bundled(entry, bundle, files, limits)
             for path in [path for path in tests if path.endswith(TEST_SUFFIXES)]:
-                tests |= javascript.bundled(esbuild, place, path, path, own, limits)
+                tests |= bundled(path, path, own, limits)
     return Contents(manifest, files, tests)
 
 

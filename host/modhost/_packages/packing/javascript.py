@@ -62,7 +62,14 @@ def installed(folder: Path, files: Files, *, may_install: bool) -> Iterator[Path
 
 
 def bundled(
-    esbuild: str, folder: Path, entry: str, out: str, beside: Iterable[str], limits: Limits
+    esbuild: str,
+    folder: Path,
+    entry: str,
+    out: str,
+    beside: Iterable[str],
+    limits: Limits,
+    *,
+    trusted: bool,
 ) -> Files:
     """The script `out`, which holds `entry` and the code that it imports, and its source map.
 
@@ -73,6 +80,8 @@ def bundled(
     texts = (path for path in beside if not path.endswith((*SCRIPT_SUFFIXES, ".json")))
     externals = (f"--external:./{posixpath.relpath(path, start or '.')}" for path in texts)
     command = [esbuild, f"./{name}", *_ESBUILD_FLAGS, *sorted(externals)]
+    if not trusted:
+        _check_inputs(command, folder, entry)
     for flags in ((), _COMPACT_FLAGS):
         # The paths that esbuild writes start where it runs.
         output = run([*command, *flags], folder / start, f"bundle {entry}")
@@ -81,6 +90,22 @@ def bundled(
         if len(code) <= limits.file_bytes:
             break
     return {out: code, f"{out}.map": base64.b64decode(address.partition(b",")[2])}
+
+
+def _check_inputs(command: list[str], folder: Path, entry: str) -> None:
+    """A stranger's mod must not have the user's files bundled into it."""
+    start = folder / posixpath.dirname(entry)
+    with tempfile.TemporaryDirectory(prefix="modhost-esbuild-") as scratch:
+        listing = Path(scratch, "inputs.json")
+        run([*command, f"--outdir={scratch}", f"--metafile={listing}"], start, f"bundle {entry}")
+        inputs = parse_object(listing.name, listing.read_bytes())["inputs"]
+    for name in inputs:
+        path = (start / name).resolve()
+        if not path.is_relative_to(folder.resolve()) and "node_modules" not in path.parts:
+            raise LoadError(
+                f"it imports {name!r:.200}, which is outside its folder and in no node_modules;"
+                " if you trust the mod, pack it and give the zip"
+            )
 
 
 def _module_folders(folder: Path) -> list[Path]:
