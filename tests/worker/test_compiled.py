@@ -231,6 +231,7 @@ BAD_MODULES = {
     "built for ABI 2": wat(declare={"abi": 2, "novelty": 1}),
     "unknown field `call`": wat(declare={"call": []}),
     "unknown field `match`": hooked(match={}),
+    "unknown field `patches`": hooked(patches=True),
     "needs an event name": hooked(pattern="!*"),
     "$regex": hooked(matcher={"a": [{"b": {"$regex": "x"}}]}),
     "integer beyond": hooked(matcher={"a": 10**23}),

@@ -8,7 +8,6 @@ import msgspec
 from modhost_abi.events import matchers, patterns
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, checked
-from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.scan import Declared, Scan, ScannedHook
 
 ABI_VERSION = 1
@@ -22,8 +21,13 @@ class _Version(msgspec.Struct):
     abi: int | None = None
 
 
-class _Hook(HookSpec, forbid_unknown_fields=True):
-    pass
+class _Hook(msgspec.Struct, forbid_unknown_fields=True):
+    """The fields of `HookSpec` that the ABI has."""
+
+    pattern: str
+    matcher: dict[str, Any] | None = None
+    generator: bool = False
+    catches: bool = False
 
 
 class Declaration(_Version, forbid_unknown_fields=True, rename="camel"):

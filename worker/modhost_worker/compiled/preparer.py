@@ -5,6 +5,7 @@ from functools import partial
 
 import msgspec
 import wasmtime
+from msgspec.structs import astuple
 
 from modhost_abi.limits import Limits
 from modhost_abi.wire.guest import HookSpec
@@ -43,7 +44,7 @@ def prepare(engine: wasmtime.Engine, source: Source, limits: Limits) -> Prepared
             _check_module(engine, module, names or [], limits)
             code = memoryview(module.serialize())
         registers = not declared.hooks and source.declared.events
-        hooks = None if registers else list[HookSpec](declared.hooks)
+        hooks = None if registers else [HookSpec(*astuple(hook)) for hook in declared.hooks]
         artifact = Artifact(hooks, code, _initial_memory(wasm, data), names)
     except Unfit as error:
         reasons = error.args[:_MAX_PROBLEMS]
