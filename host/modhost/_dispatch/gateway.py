@@ -25,7 +25,7 @@ from modhost_abi.events.catalogue import EVENTS, suggest
 from modhost_abi.events.drawings import checking
 from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
-from modhost_abi.events.shapes import refusal
+from modhost_abi.events.shapes import check_event, refusal
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, screened
 from modhost_abi.wire.large import LARGE_BYTES
@@ -127,9 +127,9 @@ class Gateway:
     def checked_event(self, event: Event, e: dict[str, Any]) -> Value:
         value = from_embedder(self.limits, e, event.name, "event")
         try:
-            check_types(event.fields, value.data)
+            check_event(event, value.data)
         except InvalidShape as invalid:
-            raise InvalidValue(f"{event.name}: {invalid}") from None
+            raise InvalidValue(str(invalid)) from None
         return value
 
     async def through_mods(
