@@ -1,7 +1,6 @@
 """The agent's loop. The prompt, each step of the model, each tool call and each stored row go
 through the tenant's mods, and the loop goes on with what comes out of them."""
 
-import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -92,15 +91,10 @@ class Agent:
             )
         except ToolError as error:
             answer = {"deny": str(error)}
-        denied = "deny" in answer
-        output = answer["deny" if denied else "result"]
-        texts = [output if isinstance(output, str) else json.dumps(output)]
-        kept = await turn.append_result(
-            call.id, [*texts, *(answer.get("context") or ())], is_error=denied
-        )
-        content = "\n".join(kept)
+        content = "\n".join(await turn.append_result(call.id, answer))
+        failed = "deny" in answer or bool(answer.get("isError"))
         await self.channel.send(
-            "tool_result", tool_use_id=call.id, content=content, is_error=denied
+            "tool_result", tool_use_id=call.id, content=content, is_error=failed
         )
 
 
