@@ -50,7 +50,7 @@ class Limits:
     message_values: int = 500_000  # Strings, numbers and so on in one value from a mod.
     message_depth: int = MAX_DEPTH  # Nesting of one value.
     file_bytes: int = _MIB  # One source or data file.
-    source_bytes: int = 8 * _MIB  # All source files of one mod. Its data gets half as much again.
+    source_bytes: int = 8 * _MIB  # All source files of one mod. Its data has half that, apart.
     wasm_bytes: int = 64 * _MIB  # One compiled mod.
     zip_bytes: int = 80 * _MIB  # One zip, packed and unpacked.
     package_files: int = 4_096  # Files in one mod's folder or zip.
