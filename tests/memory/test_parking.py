@@ -163,6 +163,23 @@ async def test_pressure_parks_mods_and_evicts_none(write, monkeypatch, short_of)
         assert len(psutil.Process(host.worker_pids[0]).memory_maps(grouped=False)) < 3000
 
 
+@pytest.mark.linux
+async def test_a_burst_of_slow_hooks_wakes_only_as_many_mods_as_fit(write):
+    mod = write("slow.py", hook('return {"result": sum(range(200_000)) > 0}'))
+    async with Host(limits=Limits(idle_ms=1e9, tenant_memory_bytes=24 << 20)) as host:
+        sessions, answers = [host.session("acme") for _ in range(200)], []
+        for session in sessions:
+            await session.load(mod)
+
+        async def ask(session):
+            answers.append(await call(session))
+
+        async with anyio.create_task_group() as group:
+            for session in sessions:
+                group.start_soon(ask, session)
+    assert answers == [{"result": True}] * 200
+
+
 async def test_a_guard_is_not_charged_for_what_passes_through_it(write):
     mod = write(
         "guard.py", hook('return {"deny": "no"} if "--force" in e["command"] else await next(e)')

@@ -25,6 +25,8 @@ LARGE_BYTES = 4 << 20  # Parking more than this takes too long to relieve anyone
 _CROWDED = 0.75  # From this share of a limit on, idle environments are parked to make room.
 _MEASURE_EVERY_BYTES = 256 << 10, 16 << 20  # At a limit, and far from any.
 _MEASURE_EVERY_BYTES_PER_GUEST = 1 << 20  # So measuring costs less than the faults did.
+_STEP_BYTES = 1 << 20  # More than an ordinary guest gains between its waking and its parking.
+_FEWEST_BUSY = 4  # So that one busy guest does not keep the rest of a full tenant asleep.
 _OWN_MAPPINGS = 4096  # Left to the worker itself, and to what it has yet to free.
 _TENANT_PINNED_MAPPINGS = 6144
 _SMALL_TENANT_MAPPINGS = 512
@@ -42,6 +44,9 @@ class Holder(Protocol):
 
     @property
     def can_park(self) -> bool: ...
+
+    @property
+    def is_busy(self) -> bool: ...
 
     def park(self) -> Sliced[None]: ...
 
@@ -166,6 +171,10 @@ class Accounts:
         ):
             if not (yield from _park_one(total)):
                 break
+        # A busy guest cannot be parked and may yet grow, so a burst wakes only as many as fit.
+        most = max(_FEWEST_BUSY, self._room(account) // _STEP_BYTES)
+        if len(account.awake) >= most and sum(each.is_busy for each in account.awake) >= most:
+            return False
         # The rest is kept for tenants that have little, so that one's busy guests stop no other.
         small = account.mappings - account.pinned < _SMALL_TENANT_MAPPINGS
         return total.mappings <= self._most_mappings * (1 if small else _CROWDED)

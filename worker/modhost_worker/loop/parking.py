@@ -301,10 +301,14 @@ class GuestState(Chores):
             self._review_later()
 
     @property
+    def is_busy(self) -> bool:
+        return self._owner is None or self.job is not None or self._owner.busy
+
+    @property
     def can_park(self) -> bool:
         """Asking clears the mark of use, so that an idle guest says yes the second time."""
         owner, origin = self._owner, self._origin
-        if owner is None or self.job is not None or owner.busy:
+        if owner is None or self.is_busy:
             return False
         used, self._seen_cpu = owner.account[CPU] != self._seen_cpu, owner.account[CPU]
         return not used and self.bytes <= LARGE_BYTES and bool(origin and origin.code.parkable)
