@@ -7,7 +7,7 @@ import pytest
 
 pytestmark = pytest.mark.anyio
 
-PATTERN = r"\b(\d ?){15}\d\b|<<[^>]*(>>|$)"
+PATTERN = r"\b(\d ?){15}\d\b|<<[^>]*(>>|>?$)"
 MODS = {
     "hide.py": f"""
         import re
@@ -63,3 +63,24 @@ async def test_no_cut_changes_the_outcome(session, write, name):
             counts.append(len(pieces))
         assert shown[-1]["kind"] == "stop"
     assert sum(counts) > 2 * len(counts)  # The text still comes as a stream.
+
+
+@pytest.mark.parametrize("name", MODS)
+async def test_no_cut_into_blocks_changes_the_outcome(session, write, name):
+    """A provider that cites its sources begins a block for each claim."""
+    await session.load(write(name, MODS[name]))
+    for seed in range(12):
+        dice = random.Random(seed)
+        whole = ", ".join(dice.choices(WORDS, k=8))
+
+        async def ask(e, emit, dice=dice, text=whole):
+            index = 0
+            while text:
+                size = dice.randint(1, dice.choice([3, 12, 80]))
+                await emit({"kind": "text", "index": index, "text": text[:size]})
+                text, index = text[size:], index + dice.randint(0, 1)
+
+        shown = []
+        async with session.turn() as turn:
+            reply = await turn.step(ask, shown.append)
+        assert reply.text == "".join(each["text"] for each in shown) == re.sub(PATTERN, "#", whole)

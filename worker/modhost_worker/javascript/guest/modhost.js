@@ -1,5 +1,7 @@
 // The `modhost` module: what this host offers beyond `claude-code`.
 
+const SEAM = 4; // The characters on each side by which the place where two blocks meet is known.
+
 /**
  * The chunks of `turn.step`, with text, thinking and structured output put through `rewrite`.
  *
@@ -8,41 +10,125 @@
  * overlapping stretches, and must have no effects.
  */
 export async function* holdBack(chunks, rewrite, size = 100) {
-  const blocks = new Map();
-  let latest;
+  const waiting = new Waiting(rewrite, size);
   for await (const chunk of chunks) {
+    if (!waiting.take(chunk)) yield chunk;
+    else for (const shown of waiting.ready(chunk.kind === "stop")) yield shown;
+  }
+  yield* waiting.ready(true);
+  return chunks.result;
+}
+
+/** The blocks and the other chunks that have yet to be shown, in their order. */
+class Waiting {
+  blocks = new Map();
+  queue = [];
+  count = 0; // The characters that have come.
+
+  constructor(rewrite, size) {
+    Object.assign(this, { rewrite, size });
+  }
+
+  /** False for a chunk that need not wait. */
+  take(chunk) {
     const { kind, index, isAnswer } = chunk;
     const field = kind === "text" || kind === "thinking" ? "text" : isAnswer && "json";
-    const key = `${kind} ${index}`;
-    if (field && !chunk[field]) continue; // It is no sign that the latest block has ended.
-    if (field && !blocks.has(key)) blocks.set(key, new Block(field, rewrite, size));
-    const block = field ? blocks.get(key) : undefined;
-    if (latest !== block && (block || kind === "tool" || kind === "stop")) {
-      const rest = latest?.release();
-      if (rest) yield rest;
-      latest = block;
+    if (field) {
+      if (!chunk[field]) return true;
+      const key = `${kind} ${index}`;
+      if (!this.blocks.has(key)) this.blocks.set(key, new Block(field, this.rewrite, this.size));
+      const block = this.blocks.get(key);
+      if (!block.isQueued) this.queue.push(block);
+      block.add(chunk, (this.count += chunk[field].length));
+      return true;
     }
-    const shown = block ? block.add(chunk) : chunk;
-    if (shown) yield shown;
+    if (this.queue.length < 2 && !["tool", "input", "stop"].includes(kind)) return false;
+    this.count += chunk.json?.length ?? 0;
+    this.queue.push(chunk);
+    return true;
   }
-  const rest = latest?.release();
-  if (rest) yield rest;
-  return chunks.result;
+
+  ready(ended) {
+    const shown = [];
+    for (; this.queue.length; this.queue.shift()) {
+      const first = this.queue[0];
+      if (!(first instanceof Block)) shown.push(first);
+      else if (this.isOver(first, ended)) shown.push(...first.release());
+      else return shown.concat(first.showStart());
+    }
+    return shown;
+  }
+
+  /** A block may go on after another, and a match may go on in the next of its kind. */
+  isOver(first, ended) {
+    const { count, size } = this;
+    while (first.held) {
+      const wanted = Math.max(size, first.held.length >> 2); // So a long match costs linear time.
+      if (!ended && count - first.grewAt < wanted) return false;
+      const later = [];
+      let found = 0;
+      for (const each of this.queue) {
+        if (!(each instanceof Block && each.mayContinue(first))) continue;
+        later.push(each);
+        if ((found += each.held.length) >= wanted) break;
+      }
+      if (!ended && found < wanted && later.some((each) => count - each.grewAt < size)) return false;
+      if (!first.takeMatchFrom(later)) break;
+    }
+    return true;
+  }
 }
 
 class Block {
   held = "";
+  grewAt = 0; // How many characters of the reply had come by then.
+  isQueued = false;
+  begun = false; // Whether any of it has been shown.
   released = ""; // What has been shown for the start of `held`.
 
   constructor(field, rewrite, size) {
-    Object.assign(this, { field, rewrite, size, due: size });
+    Object.assign(this, { field, size, due: size });
+    this.rewrite = (given) => {
+      const text = rewrite(given);
+      if (typeof text !== "string") throw new TypeError("holdBack: `rewrite` must return a string, so it cannot be async");
+      return text;
+    };
   }
 
-  add(chunk) {
-    const { rewrite, size } = this;
-    const held = (this.held += chunk[this.field]);
-    let shown;
+  add(chunk, count) {
     this.chunk = chunk;
+    this.grewAt = count;
+    this.isQueued = true;
+    this.held += chunk[this.field];
+  }
+
+  mayContinue(other) {
+    const alike = this.field === "text" && this.chunk.kind === other.chunk.kind;
+    return alike && this !== other && !this.begun && this.held !== "";
+  }
+
+  /**
+   * If a match spans the seam, the text of `later` moves here. Other blocks stay apart, since to
+   * join them could undo a match, such as one that must end a word.
+   */
+  takeMatchFrom(later) {
+    const { held, rewrite } = this;
+    const after = later.map((each) => each.held).join("");
+    if (!after) return false;
+    const whole = rewrite(held + after);
+    const seams = (text) => text.split(held.slice(-SEAM) + after.slice(0, SEAM)).length;
+    if (seams(whole) >= seams(held + after) || whole === rewrite(held) + rewrite(after)) return false;
+    this.held += after;
+    for (const each of later) {
+      each.held = "";
+      this.grewAt = Math.max(this.grewAt, each.grewAt);
+    }
+    return true;
+  }
+
+  showStart() {
+    const { held, rewrite, size } = this;
+    let shown = [];
     if (held.length > this.due) {
       const head = held.slice(0, cut(held, held.length - size));
       const rest = held.slice(head.length);
@@ -59,22 +145,23 @@ class Block {
 
   /** The text is kept, since the block may go on later with the rest of a match. */
   release() {
-    const { rewrite } = this;
-    const text = rewrite(this.held);
+    this.isQueued = false;
+    if (!this.held) return [];
+    const text = this.rewrite(this.held);
     const shown = this.unseen(text);
     this.released = text;
     return shown;
   }
 
   unseen(text) {
-    if (typeof text !== "string") throw new TypeError("holdBack: `rewrite` must return a string, so it cannot be async");
     let same = 0;
     for (const character of this.released) {
       if (!text.startsWith(character, same)) break;
       same += character.length;
     }
     this.released = same === text.length ? this.released.slice(same) : "";
-    return same < text.length ? { ...this.chunk, [this.field]: text.slice(same) } : undefined;
+    this.begun = true;
+    return same < text.length ? [{ ...this.chunk, [this.field]: text.slice(same) }] : [];
   }
 }
 
