@@ -96,6 +96,18 @@ async def test_it_is_kept_when_only_the_text_is_edited(session, form, cut):
     assert reply.additional_kwargs == plain.additional_kwargs
 
 
+@pytest.mark.parametrize("field", ["reasoning_details", "thinking_blocks"])
+async def test_a_redactor_reads_it_where_a_provider_gives_only_its_own_form(session, field, cut):
+    await session.load(REDACTOR)
+    reply, shown = await ask(session, [aside(**{field: [{"text": each}]}) for each in cut(SECRET)])
+    assert SECRET[:6] not in shown and SECRET[-9:] not in shown
+    assert reply.text == "Done."
+
+    pieces = [aside(**{field: [{"text": each}]}) for each in cut("There is nothing to hide.")]
+    (plain, _), (reply, _) = await ask(None, pieces), await ask(session, pieces, SECRET)
+    assert (reply.text, reply.additional_kwargs) == ("[redacted]", plain.additional_kwargs)
+
+
 @pytest.mark.parametrize("form", SIGNED)
 async def test_it_is_dropped_if_an_edit_breaks_its_signature(session, form):
     await session.load(REDACTOR)

@@ -14,7 +14,7 @@ from langchain_core.messages import (
 )
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
-from modhost.integrations._langchain.prose import Prose
+from modhost.integrations._langchain.prose import Prose, thinking_in
 from modhost.integrations._steps import Chunk, Parts, tokens
 from modhost.turns import Reply
 
@@ -22,9 +22,10 @@ _TEXTS = ("text", "input_text")  # The second is OpenAI's, which LangChain passe
 _CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "function_call", "input_json_delta")
 # The fields in which providers repeat a reply, and those in which they repeat one kind of its text.
 _COPIES = ("tool_calls", "function_call", "parsed", "logprobs")
+_OWN_THINKING = ("reasoning_details", "thinking_blocks")
 _QUOTES = {
     "text": ("grounding_metadata", "provider_specific_fields"),
-    "thinking": ("reasoning_details", "thinking_blocks", "provider_specific_fields"),
+    "thinking": (*_OWN_THINKING, "provider_specific_fields"),
 }
 
 
@@ -90,6 +91,24 @@ async def emit_piece(parts: Parts, piece: AIMessage) -> None:
         await parts.more("tool", key, text, call)
 
 
+async def emit_rest(parts: Parts, whole: AIMessage) -> None:
+    """What is known only once the reply is whole."""
+    if thinking := _unread_thinking(whole):
+        await parts.more("thinking", _OWN_THINKING, thinking)
+    facts = whole.response_metadata
+    await parts.stop(facts.get("stop_reason") or facts.get("finish_reason"), usage_of(whole))
+
+
+def _unread_thinking(message: AIMessage) -> str:
+    """A provider's own form of thinking is mostly a copy, but may be all that there is."""
+    places = (message.additional_kwargs, message.response_metadata)
+    found = [text for at in places for name in _OWN_THINKING if (text := thinking_in(at.get(name)))]
+    if not found:
+        return ""
+    read = "".join(each.value for each in Prose(message).texts() if each.kind == "thinking")
+    return "\n".join(text for text in dict.fromkeys(found) if text not in read)
+
+
 def live(chunk: Chunk) -> AIMessageChunk | None:
     """What followers of the stream are shown."""
     index = chunk.get("index")
@@ -113,6 +132,8 @@ def rebuilt(original: AIMessage, parts: Parts, reply: Reply) -> AIMessage:
     """The model's message with the mods' edits. What they left alone is as the provider sent it."""
     prose = Prose(original)
     changed = prose.edit(partial(parts.text, reply))
+    if parts.text(reply, "thinking", _OWN_THINKING) != _unread_thinking(original):
+        changed.add("thinking")
     calls, same_calls = [], True
     for key, call, text in _calls(original):
         if block := parts.edited(reply, "tool", key):

@@ -54,9 +54,7 @@ class ModelCall:
                     await messages.emit_piece(parts, piece)
             if len(pieces) > 1:
                 pieces[:] = [add_ai_message_chunks(*pieces)]
-            facts = pieces[0].response_metadata
-            reason = facts.get("stop_reason") or facts.get("finish_reason")
-            await parts.stop(reason, messages.usage_of(pieces[0]))
+            await messages.emit_rest(parts, pieces[0])
 
         reply = await self._turn.step(ask, into, message_count=len(prompt))
         if len(pieces) > 1:  # A hook stopped reading.

@@ -104,6 +104,15 @@ class Prose:
                     yield from self._thinking(inner, (key, field), block)
 
 
+def thinking_in(value: Any) -> str:
+    """All the thinking in a provider's own form of it."""
+    if isinstance(value, dict):
+        return thinking_in([value.get(field) for field in _WITHIN_THINKING])
+    if isinstance(value, list):
+        return "".join(map(thinking_in, value))
+    return value if isinstance(value, str) else ""
+
+
 def _is_signed(value: Any) -> bool:
     if isinstance(value, dict):
         return bool(value.get("signature")) or any(map(_is_signed, value.values()))
