@@ -190,7 +190,12 @@ async def test_pydantic_ai_guards_an_external_tool_and_redacts_its_result(guarde
 
 
 async def test_pydantic_ai_redacts_a_result_that_a_handler_supplies(guarded):
+    heard = []
+
     class Handler(AbstractCapability):
+        async def on_event(self, ctx, *, event):
+            heard.append(repr(event))
+
         async def handle_deferred_tool_calls(self, ctx, *, requests):
             return DeferredToolResults(calls={c.tool_call_id: SECRET for c in requests.calls})
 
@@ -201,7 +206,8 @@ async def test_pydantic_ai_redacts_a_result_that_a_handler_supplies(guarded):
     agent = Agent(pydantic_model("later", {}), tools=[later], capabilities=mods)
     result, events = await followed(agent, "Go.")
     assert result.all_messages()[2].parts[0].content == "[redacted]"
-    assert SECRET not in events
+    assert "[redacted]" in "".join(heard)
+    assert SECRET not in events + "".join(heard)
 
 
 class Who(pydantic.BaseModel):

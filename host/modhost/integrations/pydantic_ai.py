@@ -32,15 +32,8 @@ with needing("pydantic-ai"):
         ToolDefinition,
         exceptions,
     )
-    from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.messages import (
-        DeferredToolResultsEvent,
-        FunctionToolResultEvent,
-        ModelRequest,
-        ModelResponse,
-        ToolCallPart,
-        ToolReturnPart,
-    )
+    from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
+    from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart
     from pydantic_ai.models import Model, ModelRequestContext
     from pydantic_ai.output import OutputContext, PendingModelResponse
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
@@ -82,18 +75,14 @@ class ModCapability(AbstractCapability[Any]):
     def get_serialization_name(cls) -> None:
         """A live session cannot be written in an agent's spec."""
 
-    @property
-    def _hears_results(self) -> bool:
-        return self.session.hears("tool.call") or self.session.hears("session.append")
-
-    async def for_run(self, ctx: RunContext[Any]) -> "ModCapability":
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         run = copy(self)
         run.session = await session_for(self._chooser, ctx)
         await run.session.refresh()
         run._turn = turn_in(run.session)
         run._transcript = Transcript(run.session, run._turn)
         run._deferred_early = set()
-        return run
+        return CombinedCapability([events.FirstListener(run._transcript), run])
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
         async with self._turn:
@@ -122,21 +111,6 @@ class ModCapability(AbstractCapability[Any]):
             if self._turn.hears_stop and (parts := await self._turn.go_on()) is not None:
                 return ModelRequestNode(ModelRequest([self._transcript.prompt(parts)]))
         return result
-
-    @property
-    def has_on_event(self) -> bool:
-        """True would make every run stream. One that does still calls `on_event`."""
-        return False
-
-    def listens_to(self, event: Any) -> bool:
-        return isinstance(event, FunctionToolResultEvent | DeferredToolResultsEvent)
-
-    async def on_event(self, ctx: RunContext[Any], *, event: Any) -> None:
-        if isinstance(event, FunctionToolResultEvent) and isinstance(event.part, ToolReturnPart):
-            await self._transcript.result(event.part)
-            event.content = await self._transcript.extra(event.content)
-        elif isinstance(event, DeferredToolResultsEvent) and self._hears_results:
-            event.results = replace(event.results, calls={})  # Each follows in its own event.
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
@@ -288,7 +262,7 @@ class ModCapability(AbstractCapability[Any]):
 
         heard = self.session.hears("tool.call")
         # Another capability may catch a tool's exception, and give the model its text.
-        caught = self._hears_results and _others_have(ctx, "wrap_tool_execute")
+        caught = self._transcript.hears_results and _others_have(ctx, "wrap_tool_execute")
         try:
             answer = await self.session.call_tool(
                 call.tool_name,
@@ -336,7 +310,7 @@ class _WithModsTools(WrapperToolset[Any]):
             await _gone()
         if held := execution.current.get():
             held.check(tool_args)
-        if self.capability._hears_results:
+        if self.capability._transcript.hears_results:
             ctx = events.quiet(ctx)
         return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 

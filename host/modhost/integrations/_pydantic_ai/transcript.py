@@ -41,6 +41,10 @@ class Transcript:
         self._results: dict[str, list[Any]] = {}  # By call, the row that mods have passed.
         self._extras: list[Any] = []  # The `content` of tools' returns, which mods have passed.
 
+    @property
+    def hears_results(self) -> bool:
+        return self._session.hears("tool.call") or self._session.hears("session.append")
+
     async def submit(self, fresh: list[ModelMessage], prompt: Any) -> None:
         """`prompt` is the run's own. Any other that lies beside tool results begins no turn."""
         for request in fresh:
