@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from modhost import InvalidValue, Trace
-from modhost.tools import Shown
+from modhost.tools import Shown, Tool
 from support.tool_mods import SECRET
 
 pytestmark = pytest.mark.anyio
@@ -323,3 +323,13 @@ async def test_an_edited_object_keeps_its_class(session):
 async def test_an_edit_that_the_class_cannot_hold_gives_its_fields(session, change):
     fields = {"owner": REPORT.owner, "rows": REPORT.rows, "size": 5, "copy_of_key": "sk-1"}
     assert await edited(session, REPORT, lambda value: value | change) == fields | change
+
+
+async def test_the_schema_that_was_offered_holds_if_the_call_gives_none(session):
+    def register(on):
+        on("tool.call", {"force": True}, lambda api, e, next: {"deny": "No force."})
+
+    await session.load(register, name="guard")
+    await session.offer_tools([Tool("push", schema={"properties": {"force": {"type": "boolean"}}})])
+    assert await session.call_tool("push", {"force": "true"}, repr) == {"deny": "No force."}
+    assert await session.call_tool("push", {"force": "no"}, dict) == {"result": {"force": False}}

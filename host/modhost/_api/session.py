@@ -32,6 +32,7 @@ class Session:
         self._on_failure = on_failure
         self._bridge = bridge
         self._turns: OpenTurns | None = None
+        self._schemas: dict[str, Mapping[str, Any]] = {}  # Of the tools that have been offered.
         self._dispatch = state.dispatch if state.services.tracer is None else state.traced_dispatch
 
     async def __aenter__(self) -> Self:
@@ -210,6 +211,7 @@ class Session:
         integration, own = self._state.integration, list(tools)
         integration.declare(TOOL_EVENTS)
         integration.reserve_tools(tool.name for tool in own)
+        self._schemas |= {tool.name: tool.schema for tool in own if tool.schema is not None}
         await self.refresh()
         added = self.tools if add else ()
         return await offered(self.dispatch, self.hears, own, added, self._tool_providers())
@@ -240,10 +242,11 @@ class Session:
         the object that it was. An argument named like a field of the event, such as `tool`, is
         `input.tool` to them.
 
-        `schema` is the JSON schema of the arguments. They get its types before any mod sees them,
-        and the call is denied if they cannot. `shown_errors` are the exceptions whose text a model
-        or a client will read: mods get one as a result with `isError`, and it is then raised with
-        their edits. `signals` are a framework's control flow, which no hook may catch or retry.
+        `schema` is the JSON schema of the arguments, by default the one that `offer_tools` got.
+        They get its types before any mod sees them, and the call is denied if they cannot.
+        `shown_errors` are the exceptions whose text a model or a client will read: mods get one as
+        a result with `isError`, and it is then raised with their edits. `signals` are a
+        framework's control flow, which no hook may catch or retry.
         """
         if self._state.is_behind:
             await self._state.update()
@@ -253,6 +256,8 @@ class Session:
                 run = schema = None  # A hook is the tool, and reads what the guards above it read.
             else:
                 integration.reserve_tools([name])
+        elif schema is None:
+            schema = self._schemas.get(name)
         integration.note_tool_call()
         if integration.offers_tools and self.hears("tool.offer"):
             # A model may call a tool that it was never told of, and so may any client.
