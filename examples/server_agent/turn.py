@@ -49,10 +49,13 @@ class Agent:
                     tools = await self.session.offer_tools(TOOLS)
                     reply = await self._step(turn, rows, tools)
                     for call in reply.calls:
-                        await self._use(turn, call, tools)
+                        await self._use(turn, call)
                     whole = len(rows)
                     if not reply.calls:
-                        return await turn.complete()
+                        if not turn.hears_stop:
+                            return await turn.complete()
+                        if await turn.go_on() is None:
+                            return reply.text
                 raise TurnError(f"The model was not done after {_MOST_STEPS} steps")
         finally:
             # Tools may have run, so even a turn that fails is kept, up to its last whole step.
@@ -76,7 +79,7 @@ class Agent:
             raise TurnError("The model's reply is too long")
         return reply
 
-    async def _use(self, turn: Turn, call: Block, tools: list[Tool]) -> None:
+    async def _use(self, turn: Turn, call: Block) -> None:
         if (arguments := call.input) is None:
             raise TurnError(f"The input of {call.name:.80} is not a JSON object")
         await self.channel.send("tool_use", id=call.id, name=call.name, input=arguments)
@@ -86,7 +89,6 @@ class Agent:
                 arguments,
                 partial(self.run_tool, call.name),
                 id=call.id,
-                schema=next((tool.schema for tool in tools if tool.name == call.name), None),
                 shown_errors=(ToolError,),
             )
         except ToolError as error:

@@ -37,6 +37,12 @@ LEAVER = """
             await api.fs.write("ended.txt", "yes")
             return await next(e)
 """
+PERSISTENT = """
+    def register(on):
+        @on("classic.Stop")
+        async def persist(api, e, next):
+            return await next(e) if e["stop_hook_active"] else {"block": WORDS}
+"""
 OBSERVER = """
     def register(on):
         @on("tool.call")
@@ -138,6 +144,12 @@ def test_only_the_operator_grants(server, name, client):
     grants.unlink()
     client.install("redactor.py", OBSERVER)
     assert client.put("/mods/redactor/active", json={"version": 1}).status_code == 409
+
+
+def test_a_stop_hook_makes_the_agent_go_on(server, name, client):
+    (server.folder(name) / "grants.toml").write_text('events = ["classic.*"]')
+    client.install("persist.py", PERSISTENT.replace("WORDS", repr(writing("more.txt"))))
+    assert client.result("Hello") == "Wrote more.txt."
 
 
 def test_a_shadow_is_tried_promoted_and_rolled_back(client):
