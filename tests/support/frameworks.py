@@ -14,7 +14,7 @@ from langchain_openai import ChatOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from modhost.integrations.langchain import ModMiddleware
+from modhost.integrations.langchain import ModMiddleware, asubmit
 from modhost.integrations.openai_agents import ModRunner
 from modhost.integrations.pydantic_ai import ModCapability
 from modhost.tools import Tool, as_text
@@ -113,7 +113,8 @@ def langchain_agent(session, url, **settings):
 
 
 async def langchain(session, url, prompt, how):
-    agent, given = langchain_agent(session, url), {"messages": prompt}
+    agent = langchain_agent(session, url)
+    given = {"messages": prompt if how == "ainvoke" else [await asubmit(session, prompt)]}
     modes = {"stream_mode": ["messages", "updates", "tools", "values"]}
     if how == "ainvoke":
         messages = (await agent.ainvoke(given))["messages"]
@@ -124,7 +125,7 @@ async def langchain(session, url, prompt, how):
         said = [e["params"]["data"][0] for e in events if e["method"] == "messages"]
         pieces = [each.get("delta", {}).get("text", "") for each in said if isinstance(each, dict)]
         messages = states[-1]["messages"]
-        return Ran(messages[-1].text, messages, pieces, [states[1:], said])
+        return Ran(messages[-1].text, messages, pieces, [states, said])
     if how == "stream":
         items = await anyio.to_thread.run_sync(lambda: list(agent.stream(given, **modes)))
     else:
@@ -132,7 +133,7 @@ async def langchain(session, url, prompt, how):
     said = [data[0] for mode, data in items if mode == "messages"]
     pieces = [each.text for each in said if isinstance(each, AIMessageChunk)]
     messages = [data for mode, data in items if mode == "values"][-1]["messages"]
-    return Ran(messages[-1].text, messages, pieces, items[1:])  # The first is the caller's input.
+    return Ran(messages[-1].text, messages, pieces, items)
 
 
 def pydantic_agent(session, url, **settings):

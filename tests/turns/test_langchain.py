@@ -16,7 +16,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from modhost import ModhostError
-from modhost.integrations.langchain import ModMiddleware
+from modhost.integrations.langchain import ModMiddleware, asubmit, submit
 from modhost.turns import PromptDropped
 from support import frameworks
 from support.model_server import ANSWER, SECRET, USAGE
@@ -36,6 +36,26 @@ async def test_langchain_keeps_no_dropped_or_raw_prompt_in_a_thread(guarded, mod
     await agent.ainvoke({"messages": [{"role": "user", "content": content}]}, thread)
     prompts = [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "user"]
     assert prompts == ["one [redacted]", [{"type": "text", "text": "two [redacted]"}, image]]
+
+
+async def test_no_checkpoint_holds_a_prompt_that_was_submitted_first(guarded, model):
+    saver, thread = InMemorySaver(), {"configurable": {"thread_id": "1"}}
+    agent = frameworks.langchain_agent(guarded, model.url, checkpointer=saver)
+    await agent.ainvoke({"messages": [await asubmit(guarded, f"one {SECRET}")]}, thread)
+    with pytest.raises(PromptDropped):
+        await asubmit(guarded, "my card")
+    message = await anyio.to_thread.run_sync(submit, guarded, f"two {SECRET}")
+    await anyio.to_thread.run_sync(agent.invoke, {"messages": [message]}, thread)
+    stored = repr(list(saver.list(thread)))
+    assert "one [redacted]" in stored and "two [redacted]" in stored
+    assert SECRET not in stored and "my card" not in stored
+
+
+async def test_a_submitted_prompt_that_is_changed_passes_the_mods_again(guarded, model):
+    message = await asubmit(guarded, "Go.")
+    message.content = SECRET
+    await frameworks.langchain_agent(guarded, model.url).ainvoke({"messages": [message]})
+    assert model.requests[0]["messages"][1]["content"] == "[redacted]"
 
 
 async def test_langchain_takes_no_reply_that_went_round_the_mods(guarded):

@@ -15,13 +15,25 @@ with needing("langchain"):
         ToolCallRequest,
         hook_config,
     )
+    from langchain_core.messages import HumanMessage
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
     from modhost.integrations._langchain import turns
     from modhost.integrations._langchain.calls import call_tool
     from modhost.integrations._langchain.model import Intercepted, ModelCall
 
-__all__ = ["ModMiddleware"]
+__all__ = ["ModMiddleware", "asubmit", "submit"]
+
+
+async def asubmit(session: Session, prompt: str | list[Any]) -> HumanMessage:
+    """The message to give an agent as its last, once the prompt has passed the mods. LangGraph
+    streams and stores a run's input before any middleware sees it. Raises `PromptDropped`."""
+    return await turns.submit(session, prompt)
+
+
+def submit(session: Session | blocking.Session, prompt: str | list[Any]) -> HumanMessage:
+    """`asubmit`, for an agent that is run with `invoke` or `stream`."""
+    return blocking.on_loop(session, lambda inner, _: turns.submit(inner, prompt))
 
 
 class ModMiddleware(AgentMiddleware[Any, Any]):

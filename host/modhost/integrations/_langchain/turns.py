@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired
+from weakref import WeakValueDictionary
 
 from langchain.agents.middleware import AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
@@ -23,6 +24,9 @@ from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
 from modhost.turns import PromptDropped, Turn
 
+# The turns whose prompt no run has been given yet. Each prompt's message has its turn's id.
+_submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
+
 
 class TurnState(AgentState[Any]):
     mod_turn: NotRequired[Annotated[str, PrivateStateAttr]]
@@ -40,14 +44,29 @@ def _joined(session: Session, id: str | None = None) -> Turn:
     return turn
 
 
+async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
+    """Begin a turn ahead of its run."""
+    turn, given = turn_in(session), HumanMessage(prompt)
+    try:
+        parts = await turn.submit(messages.parts_of(given))
+    except BaseException as error:
+        await turn.fail(error)
+        raise
+    message: HumanMessage = messages.with_parts(given, parts)
+    message.id, _submitted[turn.id] = turn.id, turn
+    return message
+
+
 async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     """Submit the prompts that no model has answered yet, and put the outcome in their place."""
     if unfinished := turn_of(session, state):  # The thread's last run, if it was never resumed.
         await unfinished.complete(reason="aborted")
     history = state["messages"]
     fresh = list(takewhile(lambda message: message.type not in ("ai", "tool"), reversed(history)))
+    if begun := _submitted.pop(fresh[0].id, None) if fresh else None:
+        fresh = []  # A review finds its prompt judged, unless it has been changed since.
     earlier = history[: len(history) - len(fresh)]
-    turn = _joined(session)
+    turn = _joined(session, begun.id if begun else None)
     turn.update(history=partial(messages.rows, earlier))
     changes = list((await _reviewed(turn, earlier)).values())
     for prompt in reversed(fresh):
