@@ -107,10 +107,9 @@ class SessionState:
         return any(mod.status == "suspended" for mod in self._mods.values())
 
     def check_open(self) -> None:
-        entrance = self._entrance
-        if entrance.pid != os.getpid():
-            raise ModhostError(FORKED)
-        if entrance.thread != threading.get_ident():
+        if (thread := self._entrance.thread) != threading.get_ident():
+            if thread is None:
+                raise ModhostError(FORKED)
             raise ModhostError("This host runs on another thread's loop; use modhost.blocking")
         if self.closed:
             raise ModhostError("This session is closed")
