@@ -106,9 +106,10 @@ def test_a_pth_file_does_not_run_in_the_worker(tmp_path, write):
     assert (done.stdout, done.stderr) == ("answered\n", "")
 
 
-def test_a_worker_can_be_started_before_the_supervisor_is_imported():
+@pytest.mark.parametrize("api", ["modhost", "modhost.blocking"])
+def test_a_worker_can_be_started_before_the_supervisor_is_imported(api):
     """The two take about as long, so a warm start is as quick as it is only if they overlap."""
-    program = "import sys; from modhost import Grants, Host; Host(); print(*sys.modules)"
+    program = f"import sys; from {api} import Host; Host(); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     slow = {"modhost._lifecycle", "modhost._store", "msgspec", "psutil", "structlog"}
     assert slow.isdisjoint(imported)
