@@ -224,6 +224,11 @@ async def test_a_guard_that_nothing_would_ask_is_pointed_out(tenant):
     assert ["agent.spawn" in warning for warning in mod.warnings] == [True]
 
 
+async def test_a_guard_that_only_the_mcp_adapters_ask_gets_no_warning(tenant):
+    source = tagger("a").replace(b'"tool.call", {"tool": "Bash"}', b'"mcp.readResource"')
+    assert (await install(tenant, "a", source)).warnings == ()
+
+
 async def test_the_listed_mods_can_be_ordered_after_a_lone_shadow_has_ended(tenant, session):
     await install(tenant, "tried", tagger("t"), shadow=True)
     await tenant.shadow("tried", None)

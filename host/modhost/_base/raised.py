@@ -18,6 +18,8 @@ TURN_EVENTS = TOOL_EVENTS | {
 RAISED_BY_HAND = frozenset({"*"})
 # What FastMCP and the MCP proxy raise.
 MCP_EVENTS = TOOL_EVENTS | {"mcp.readResource", "mcp.getPrompt", "mcp.askClient", "mcp.tellClient"}
+# What some adapter raises.
+ADAPTER_EVENTS = TURN_EVENTS | MCP_EVENTS
 # The events that the host raises by itself, each with the one that makes it do so, if any.
 _BY_THE_HOST = {
     **dict.fromkeys(("session.start", "session.end", "engine.create", "plugin.register"), ""),

@@ -14,7 +14,7 @@ from modhost._api.inspection import Inspection
 from modhost._base.errors import LoadError
 from modhost._base.grants import Grants
 from modhost._base.notices import quoted
-from modhost._base.raised import MCP_EVENTS, TURN_EVENTS, unraised
+from modhost._base.raised import ADAPTER_EVENTS, MCP_EVENTS, unraised
 from modhost._cli.common import MEMORY_STORE, as_json, grants_option, say
 from modhost._cli.contract import declared_keys
 from modhost._cli.limits import limits_option
@@ -86,7 +86,7 @@ def _report(package: Package, found: Inspection) -> _Report:
     warnings = [*found.warnings, *_unknown_calls(package, found)]
     guarded = [hook.pattern for hook in found.hooks] if found.guard else []
     own = ["command.run"] if found.commands else []
-    report["deaf_to"] = deaf = unraised(guarded, [*TURN_EVENTS, *MCP_EVENTS, *own])
+    report["deaf_to"] = deaf = unraised(guarded, [*ADAPTER_EVENTS, *own])
     report["agents_only"] = unraised(set(guarded) - set(deaf), [*MCP_EVENTS, *own])
     report["agents_only"].sort()
     warnings += [

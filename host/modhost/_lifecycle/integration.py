@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from modhost._base.log import log
-from modhost._base.raised import MCP_EVENTS, TURN_EVENTS, unraised
+from modhost._base.raised import ADAPTER_EVENTS, unraised
 from modhost._base.records import Notice
 from modhost._base.text import printable
 from modhost._capabilities.registry import reserved
@@ -48,7 +48,7 @@ class Integration:
         if self._calls_tools:
             raised.add("tool.call")
         elif self._declared is None:
-            raised |= TURN_EVENTS | MCP_EVENTS
+            raised |= ADAPTER_EVENTS
         if member.instance.commands:  # Its hook serves its own command, and guards nothing.
             raised.add("command.run")
         return unraised((hook.pattern for hook in member.hooks), raised)

@@ -14,7 +14,7 @@ import msgspec
 
 from modhost._base.errors import CallError, LoadError
 from modhost._base.grants import Grants
-from modhost._base.raised import TURN_EVENTS, unraised
+from modhost._base.raised import ADAPTER_EVENTS, unraised
 from modhost._base.records import Tier
 from modhost._instances.program import ModSpec
 from modhost._packages import Package
@@ -163,7 +163,7 @@ def _warnings(spec: ModSpec, blocked: list[str]) -> Iterator[str]:
     scan = spec.program.scan
     for call in blocked:
         yield f"the trial did not make its call of $.{call}"
-    raised = [*TURN_EVENTS, *(["command.run"] if scan.commands else [])]
+    raised = [*ADAPTER_EVENTS, *(["command.run"] if scan.commands else [])]
     for event in unraised(scan.events if spec.refuses else [], raised):
         yield f"no adapter raises {event}, so its guard runs only where the server dispatches that"
     yield from (str(problem) for problem in scan.problems if problem.warning)
