@@ -115,6 +115,15 @@ async def test_a_clone_counts_time_from_its_own_load(host, write):
     assert 50 <= (await call(session))["result"] <= (anyio.current_time() - began) * 1000 + 1
 
 
+async def test_log_records_count_time_from_the_sessions_own_first(host, write):
+    body = 'return {"result": logging.makeLogRecord({}).relativeCreated}'
+    mod = write("age.py", hook(body, "import logging"))
+    assert await answers(host, mod) == [0] * 4
+    await (session := host.session("acme")).load(mod)
+    first, second = [(await call(session))["result"] for _ in range(2)]
+    assert first < second
+
+
 async def test_what_a_top_level_prints_or_schedules_happens_in_each_session(host, write):
     source = script("console.log('hello'); let rang; setTimeout(() => (rang = true), 1)", "!!rang")
     mod, heard = write("loud.js", source), []

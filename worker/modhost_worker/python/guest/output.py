@@ -26,6 +26,7 @@ class Output(logging.Handler):
         sys.stdout, sys.stderr = self._streams
         vars(sys).update(__stdin__=sys.stdin, __stdout__=sys.stdout, __stderr__=sys.stderr)
         logging.basicConfig(handlers=[self], level=logging.INFO, format="%(message)s", force=True)
+        vars(logging)["_startTime"] = _FirstRecordTime()
 
     def emit(self, record: logging.LogRecord) -> None:
         levels = "debug", "debug", "info", "warning", "error"
@@ -46,6 +47,15 @@ class Output(logging.Handler):
         if self._dropped:
             self._log("warning", f"{self._dropped:,} more lines of output were dropped")
         self._room, self._dropped = _STEP_CHARACTERS, 0
+
+
+class _FirstRecordTime:
+    """Where `relativeCreated` counts from. `logging` noted the time of the runtime's build, which
+    every session would share."""
+
+    def __rsub__(self, now_ns: int) -> int:
+        vars(logging)["_startTime"] = now_ns
+        return 0
 
 
 class _Stream(io.TextIOBase):
