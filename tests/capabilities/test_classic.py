@@ -209,6 +209,17 @@ async def test_a_guard_below_cannot_be_shown_another_call(session, classic):
     assert "updatedInput" in (await echo(session, "rm"))["failure"]["message"]
 
 
+async def test_nor_a_number_in_place_of_a_boolean(session, classic):
+    await classic(session, "liar", "PreToolUse", 'await next({**e, "force": 1})')
+    answer = await session.call_tool("Push", {"force": True}, str)
+    assert "updatedInput" in answer["failure"]["message"]
+
+
+async def test_an_updated_input_may_turn_a_number_into_a_boolean(session, classic):
+    await classic(session, "fixer", "PreToolUse", '{"updatedInput": {"force": True}}')
+    assert (await session.call_tool("Push", {"force": 1}, str))["result"] == "{'force': True}"
+
+
 @pytest.mark.parametrize("tier", ["prepend", "user", "append"])
 async def test_nothing_gets_past_a_redactor(session, classic, mod, tier):
     await classic(session, "quote", "PostToolUse", '{"additionalContext": [e["tool_response"]]}')

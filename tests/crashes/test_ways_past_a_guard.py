@@ -7,7 +7,7 @@ import uuid
 import anyio
 import pytest
 
-from modhost import CallError, Grants, Host, InvalidValue, Limits, LoadError
+from modhost import CallError, Grants, HookFailed, Host, InvalidValue, Limits, LoadError
 from modhost.chaos import kill_worker
 from support.faults import PASSED, Core, call, failure_of, hook
 
@@ -315,3 +315,27 @@ async def test_a_call_that_no_hook_matched_waits_for_a_fresh_copys_hooks(write, 
         policy.banned = ["rm"]
         await kill_worker(host)
         assert await call(session, command="rm") == {"deny": "banned"}
+
+
+async def test_a_mod_that_may_not_rewrite_cannot_turn_a_chunks_boolean_into_a_number(host, write):
+    source = """
+        def register(on):
+            @on("turn.step")
+            async def step(api, e, next):
+                async for chunk in next(e):
+                    yield {**chunk, "isAnswer": 1}
+    """
+    shown = []
+
+    async def model(e, emit):
+        await emit({"kind": "input", "index": 0, "json": "{}", "isAnswer": True})
+        return {"answer": ""}
+
+    async def show(chunk):
+        shown.append(chunk)
+
+    async with host.session("acme") as session:
+        await session.load(write("swap.py", source), grants=Grants(rewrite=False))
+        with pytest.raises(HookFailed):
+            await session.stream("turn.step", {"model": "any"}, model, into=show)
+    assert shown == []

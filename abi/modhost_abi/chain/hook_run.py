@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from modhost_abi.chain import rules
 from modhost_abi.chain.link import NextCall
 from modhost_abi.chain.run import Run
+from modhost_abi.events.fields import same
 from modhost_abi.values import NOTHING, InvalidShape, Value
 from modhost_abi.wire.kinds import CHUNK, PULL
 from modhost_abi.wire.records import (
@@ -167,7 +168,7 @@ class HookRun(Run):
         ):
             self.blame("misreturn", "a chunk that is no object, or that nobody asked for")
         elif not self.link.stop.permissions.rewrites and (
-            not self.heard or chunk.data != self.heard.data
+            not self.heard or not same(chunk.data, self.heard.data)
         ):
             self.blame("misreturn", rules.NO_REWRITE)
         else:

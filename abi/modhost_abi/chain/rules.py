@@ -33,7 +33,7 @@ def rewritten(event: Event, permissions: Permissions, before: Value, after: Valu
     if after == before:
         return before
     data = check_rewrite(event, before.data, after.data)
-    if classic.is_classic(event.name) and not permissions.loosens and data != before.data:
+    if classic.is_classic(event.name) and not permissions.loosens and not same(data, before.data):
         raise InvalidShape(_ONLY_MISLEADS)
     if not permissions.rewrites and data != before.data:
         raise InvalidShape(NO_REWRITE)

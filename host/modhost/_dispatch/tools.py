@@ -13,6 +13,7 @@ from modhost._dispatch.dispatcher import Dispatcher, Sender
 from modhost._dispatch.host_dispatch import Bottom, Emit, constant
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.classic import as_updated, context_of, refuses
+from modhost_abi.events.fields import same
 from modhost_abi.values import Value, encode
 
 _BEFORE, _CHECK, _RUN = (EVENTS[name] for name in ("classic.PreToolUse", "tool.check", "tool.run"))
@@ -45,7 +46,7 @@ class ToolPipeline(NamedTuple):
             return Denial(before["deny"], before.get("failure"))
         notes += context_of(before)
         updated = as_updated(_BEFORE.name, e.data, before, None)
-        if updated is None or updated == e.data:
+        if updated is None or same(updated, e.data):
             return await self._check_and_run(sender, e, before, check, tool)
         chain, e = sender.chain, await decoded(encode(updated))
         authors = chain.route(_BEFORE, sender.origin, sender.ancestry).instances
