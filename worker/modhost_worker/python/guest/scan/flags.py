@@ -49,7 +49,7 @@ class SourceFlags:
 
     @cached_property
     def reads_frames(self) -> bool:
-        return self._uses(self._own, _FRAMES)
+        return self._unread or self._uses(self._own, _FRAMES)
 
     @cached_property
     def uses_asyncio(self) -> bool:
