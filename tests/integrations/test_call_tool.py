@@ -333,3 +333,12 @@ async def test_the_schema_that_was_offered_holds_if_the_call_gives_none(session)
     await session.offer_tools([Tool("push", schema={"properties": {"force": {"type": "boolean"}}})])
     assert await session.call_tool("push", {"force": "true"}, repr) == {"deny": "No force."}
     assert await session.call_tool("push", {"force": "no"}, dict) == {"result": {"force": False}}
+
+
+async def test_an_output_that_no_mod_hears_need_not_have_a_json_form(session):
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError("no text")
+
+    output = {"rows": [Unprintable()]}
+    assert (await session.call_tool("Query", {}, lambda arguments: output))["result"] is output

@@ -12,7 +12,8 @@ from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
 from modhost._tools.schemas import Misfit, Schema, conformed
-from modhost._tools.views import Shown, View, equal
+from modhost._tools.views import Shown, View
+from modhost_abi.events.fields import same
 
 Run = Callable[[dict[str, Any]], Any]
 Errors = tuple[type[Exception], ...]
@@ -53,9 +54,12 @@ async def call_tool(
         nonlocal raised
         assert run is not None
         try:
-            final = _final(sent, rewritten := arguments_of(e), schema)
-            if schema is not None and not equal(rewritten, sent.shown) and several_hear():
-                _check_defaults(rewritten, conformed(final, schema, defaults=True))
+            if same(rewritten := arguments_of(e), sent.shown):
+                final = sent.original()
+            else:
+                final = _final(sent, rewritten, schema)
+                if schema is not None and several_hear():
+                    _check_defaults(rewritten, conformed(final, schema, defaults=True))
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:
@@ -102,20 +106,27 @@ async def _unheard(
     [output] = outputs
     if isinstance(output, Shown):
         return {"result": output.original} | ({"isError": True} if output.is_error else {})
-    with suppress(InvalidValue):  # What cannot be shown holds no `Shown` either.
-        output = View(output).original()
+    with suppress(InvalidValue, RecursionError):  # No mod has to see it, so it may be anything.
+        if _holds_shown(output):
+            output = View(output).original()
     return {"result": output}
+
+
+def _holds_shown(value: Any) -> bool:
+    if (kind := type(value)) in (dict, list, tuple):
+        return any(map(_holds_shown, value.values() if kind is dict else value))
+    return kind is Shown
 
 
 def _final(sent: View, rewritten: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
     final: dict[str, Any] = sent.merged(rewritten)
-    if schema is None or equal(rewritten, sent.shown):
+    if schema is None:
         return final
     # The guards below the mod that rewrote have judged the value as it wrote it.
     typed = conformed(final, schema, defaults=False)
     before, after = (View(each, arguments=True).shown for each in (final, typed))
     for name in before:
-        if not equal(before[name], after[name]):
+        if not same(before[name], after[name]):
             raise Misfit(f"{name:.200} does not have the type that the tool's schema declares")
     return typed
 
@@ -138,7 +149,7 @@ def _with_originals(answer: dict[str, Any], runs: list[tuple[View, bool]]) -> di
         return answer
     result = answer["result"]
     for view, failed in reversed(runs):
-        if equal(result, view.shown):
+        if same(result, view.shown):
             return answer | {"result": view.original()} | ({"isError": True} if failed else {})
     view, failed = runs[-1]
     if failed and not answer.get("isError"):  # A mod put a result in the error's place.

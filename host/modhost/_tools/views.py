@@ -107,7 +107,7 @@ class View:
         return {key: part for key, part in parts if part is not OMITTED}
 
     def _restored(self, original: Any, shown: Any, edited: Any) -> Any:
-        if equal(shown, edited):
+        if same(shown, edited):
             return self._unwrapped(original)
         if (known := self._objects.get(id(original))) is not None:
             form = self._restored(known[1], shown, edited)
@@ -146,14 +146,14 @@ class View:
                 form = self._with_attributes(original, shown, edited, form)
                 names = field_names(original, by_alias=not self._arguments)
                 changed = (
-                    key for key in form if key not in shown or not equal(shown[key], edited[key])
+                    key for key in form if key not in shown or not same(shown[key], edited[key])
                 )
                 made = with_fields(original, {names.get(key, key): form[key] for key in changed})
             else:
                 return form
             if serializer := getattr(made, "__pydantic_serializer__", None):
                 serializer.to_python(made, warnings="error")
-            if isinstance(made, Set) or equal(View(made, arguments=self._arguments).shown, edited):
+            if isinstance(made, Set) or same(View(made, arguments=self._arguments).shown, edited):
                 return made
         return form
 
@@ -164,7 +164,7 @@ class View:
             if key in parts and key in shown:
                 with suppress(InvalidValue):
                     view = View(getattr(original, name), arguments=self._arguments)
-                    if equal(view.shown, shown[key]):
+                    if same(view.shown, shown[key]):
                         parts[key] = view.merged(edited[key])
         return parts
 
@@ -213,13 +213,6 @@ class View:
         if self._objects:
             visit(self._value, self.shown, "")
         return found
-
-
-def equal(left: Any, right: Any) -> bool:
-    """`same`, sooner for large values."""
-    if left != right:
-        return False
-    return type(left) is str or _canonical(left) == _canonical(right) or same(left, right)
 
 
 def _canonical(shown: Any) -> bytes:
