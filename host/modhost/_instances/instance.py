@@ -17,6 +17,7 @@ from modhost._process.process import Process
 from modhost._process.templates import TemplateHandle
 from modhost._store import Space
 from modhost_abi.chain.hook_table import HookTable
+from modhost_abi.events.patterns import selects
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value
 from modhost_abi.wire import frames, large
@@ -185,6 +186,9 @@ class Instance:
     @property
     def waits_in_line(self) -> bool:
         return self._calls is not None and self._calls.waits_in_line
+
+    def has_hook_on(self, event: str) -> bool:
+        return any(selects(hook.pattern, event) for hook in self.hooks)
 
     def send(self, frame: frames.Addressed) -> None:
         if self._closed:

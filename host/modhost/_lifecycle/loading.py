@@ -110,7 +110,7 @@ class InstanceLoader:
 
     async def build_api(self, instance: Instance) -> None:
         parts = self._parts
-        if not (nouns.hears_creation(instance) or parts.mod_order.is_hooked(_CREATE)):
+        if not (instance.has_hook_on(_CREATE) or parts.mod_order.is_hooked(_CREATE)):
             return
         await nouns.create_engine(
             parts.mod_order.peers(instance.spec, parts.mod_order.members_with(instance)),
@@ -151,9 +151,10 @@ class InstanceLoader:
         try:
             if is_new:
                 self.check_names(instance)
-            if _hooks(instance, _START.name):
+            if instance.has_hook_on(_START.name):
                 faults += await raise_start(instance, parts)
-            if _hooks(instance, "classic.SessionStart") and not (faults and instance.spec.refuses):
+            has_failed = faults and instance.spec.refuses
+            if instance.has_hook_on("classic.SessionStart") and not has_failed:
                 await parts.classic.start(member_of(instance), is_new=is_new)
         finally:
             parts.mod_order.end_start(instance)
@@ -227,10 +228,6 @@ class InstanceLoader:
             return Prepared(Scan(problems=[Problem(entry, 0, too_large)]))
         scan = program.package.source.declared.over(msgspec.json.decode(outcome, type=Scan))
         return Prepared(scan, entry).within(limits)
-
-
-def _hooks(instance: Instance, event: str) -> bool:
-    return any(selects(hook.pattern, event) for hook in instance.hooks)
 
 
 def refuse(instance: Instance, faults: Iterable[object]) -> None:

@@ -15,7 +15,6 @@ from modhost._instances.instance import Instance
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS, NOUNS
 from modhost_abi.events.fields import same
-from modhost_abi.events.patterns import selects
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, encode
 from modhost_abi.wire.records import USER, Failure
@@ -23,10 +22,6 @@ from modhost_abi.wire.records import USER, Failure
 _Table = dict[str, dict[str, Any]]
 _CREATE = EVENTS["engine.create"]
 _NAME = re.compile(r"[A-Za-z_$][\w$-]{0,63}", re.ASCII)
-
-
-def hears_creation(instance: Instance) -> bool:
-    return any(selects(hook.pattern, _CREATE.name) for hook in instance.hooks)
 
 
 async def create_engine(
@@ -39,7 +34,7 @@ async def create_engine(
 ) -> None:
     """Run each mod's step, innermost first. One at a time, the host knows who added what.
     `provided` are the embedder's methods, and `taken` all its names."""
-    if not any(hears_creation(member.instance) for member in members):
+    if not any(member.instance.has_hook_on(_CREATE.name) for member in members):
         return
     table = _table_of(provided, {noun: dict(methods) for noun, methods in _standard().items()})
     # A method is an event too, so under one of these nouns it could pass for the host's own.
@@ -49,7 +44,11 @@ async def create_engine(
     for member in reversed(members):
         each = member.instance
         # A step adds the same each time, but what a managed mod withholds depends on the table.
-        if hears_creation(each) and each.death is None and (each is newcomer or each.spec.managed):
+        if (
+            each.has_hook_on(_CREATE.name)
+            and each.death is None
+            and (each is newcomer or each.spec.managed)
+        ):
             rivals = {n for n, owner in owners.items() if owner.spec.managed != each.spec.managed}
             why = await _take_step(each, dispatcher, e, table, reserved, rivals, limits)
             # Skipping it would hand out whatever it was meant to withhold.

@@ -14,7 +14,7 @@ from modhost._dispatch.dispatcher import Sender
 from modhost._dispatch.member import member_of
 from modhost._instances.instance import CallServer, Instance
 from modhost._instances.program import ModSpec, Program
-from modhost._lifecycle import admission, checks, nouns
+from modhost._lifecycle import admission, checks
 from modhost._lifecycle.loaded_mod import LoadedMod
 from modhost._lifecycle.loading import InstanceLoader, refuse, registration_faults
 from modhost._lifecycle.parts import SessionParts, SessionSettings, Substitutes
@@ -131,7 +131,7 @@ class TestSession:
                 await LoadedMod(self).load(_spec(program, tier, strict=self._strict))
         instances = [member.instance for member in self.parts.mod_order.chain.members]
         for instance in reversed(instances):
-            if nouns.hears_creation(instance):
+            if instance.has_hook_on("engine.create"):
                 await self.loader.build_api(instance)
         self.parts.mod_order.reset()
         for instance in instances:
