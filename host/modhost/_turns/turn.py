@@ -323,7 +323,8 @@ class Turn:
         blocks = _content(reply)
         if (edited := await self._append("response", "assistant", blocks, "sdk")) is not None:
             reply.reword([part for part in rows.parts_of(edited, blocks) if isinstance(part, str)])
-        self._keep("assistant", _content(reply))
+            blocks = _content(reply)
+        self._keep("assistant", blocks)
 
     async def _append(
         self, door: str, role: str, blocks: list[Any], origin: str

@@ -34,7 +34,8 @@ def plan_hooks(flow: Flow, resolver: Resolver) -> None:
         next_ = function.parameters[2].binding if tails else None
         only_tails = next_ is not None and len(next_.references) == len(tails)
         if only_tails:
-            waits[path] = waits.get(path) or _waits(module)
+            if path not in waits:
+                waits[path] = _waits(module)
             module.edits += _without_async(function, waits[path].get(function, []), tails)
         fields, digit = _fields(function), 1 if only_tails else 2 if tails else 0
         note = f"/*plan {digit} {'?' if fields is None else ','.join(fields)}*/"
