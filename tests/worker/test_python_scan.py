@@ -130,7 +130,7 @@ def watches(use, head="", files=None):
     source = hook_source(f"r = await next(e)\n{use}\nreturn r", head=head)
     sources = Sources("mod.py", Files({"files": {"mod.py": source, **(files or {})}}))
     [hook] = [s for s in sources.tree("mod.py").scopes.values() if s.bindings.get("next")]
-    return plan_hook(hook, SourceFlags(sources, sources.files.texts)).relays
+    return plan_hook(hook, SourceFlags(sources)).relays
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def msgpack_parts(data: bytes) -> Parts:
     levels: list[list[int]] = []  # Of each: its kind, and how many members are left.
     position = 0
     while True:
-        kind, length, start = _header(data, position)
+        kind, length, start = msgpack_header(data, position)
         if kind == STRING:
             yield OPEN, (kind, position)
             position = yield from _msgpack_string(data, position, BATCH)
@@ -207,7 +207,7 @@ def _whole_members(window: bytes, kind: int, most: int) -> tuple[int, int]:
 
 
 def _msgpack_string(data: bytes, position: int, role: int) -> _Pieces:
-    kind, length, start = _header(data, position)
+    kind, length, start = msgpack_header(data, position)
     if kind != STRING or (end := start + length) > len(data):
         raise _malformed(position)
     while start < end:
@@ -221,7 +221,7 @@ _SIZED = {0xD9: (STRING, 1), 0xDA: (STRING, 2), 0xDB: (STRING, 4)}
 _SIZED |= {0xDC: (ARRAY, 2), 0xDD: (ARRAY, 4), 0xDE: (OBJECT, 2), 0xDF: (OBJECT, 4)}
 
 
-def _header(data: bytes, position: int) -> tuple[int, int, int]:
+def msgpack_header(data: bytes, position: int) -> tuple[int, int, int]:
     """The kind (0 for any other) and length of the value there, and where its content starts."""
     tag, start = data[position] if position < len(data) else 0, position + 1
     if 0x80 <= tag < 0xA0:

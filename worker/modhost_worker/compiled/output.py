@@ -3,13 +3,13 @@
 from msgspec import msgpack
 
 from modhost_abi.wire.guest import PASSED, LogMessage
+from modhost_abi.wire.parts import ARRAY, msgpack_header
 from modhost_worker.wasm.sandbox import Trapped
 
 STDOUT, STDERR = 1, 2
 STEP_BYTES = 24_000
 _STEP_LINES = 500
 _LEVELS = {STDOUT: "info", STDERR: "warning"}
-_WIDE_ARRAY_HEADERS = {0xDC: 3, 0xDD: 5}  # Their sizes, by their first byte.
 _QUOTED_BYTES = 500  # From each end of stderr: Go explains a panic first, and C's `assert` last.
 
 
@@ -45,11 +45,8 @@ class Output:
         if reply == PASSED:
             return msgpack.encode([*lines, ("tail", run)])
         # Only the array's header is read, since decoding a large reply twice would hold the worker.
-        if reply[0] >> 4 == 9:
-            count, start = reply[0] & 15, 1
-        elif start := _WIDE_ARRAY_HEADERS.get(reply[0], 0):
-            count = int.from_bytes(reply[1:start])
-        else:
+        kind, count, start = msgpack_header(reply, 0)
+        if kind != ARRAY:
             return reply  # Whoever reads it will refuse it.
         header = b"\xdd" + min(count + len(lines), 0xFFFF_FFFF).to_bytes(4)
         return b"".join([header, *map(msgpack.encode, lines), memoryview(reply)[start:]])

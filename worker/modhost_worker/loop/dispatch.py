@@ -153,7 +153,7 @@ class WorkerDispatch(Dispatch):
             if caller := self._callers.get(frame.call):
                 caller.chunk(Value(frame.chunk))
         elif isinstance(frame, frames.Pull):
-            if self._top is not None and self._top.below is not None:
+            if self._top.below is not None:
                 self._top.below.pull()
         elif (below := self._close()) is not None:
             below.abort()

@@ -29,7 +29,7 @@ from .output import Output
 from .scan import scan
 from .scan.flags import SourceFlags
 from .scan.plan import plan_hook
-from .sources import VENDOR, Sources
+from .sources import Sources
 from .tracebacks import format_traceback
 
 _REPLY_SLACK_BYTES = 200 << 10  # A little less than the host allows on top of one value.
@@ -56,7 +56,7 @@ class Guest:
         self._outbox: list[str] = []
         self.emit: Callable[[str], None] = self._outbox.append
         self._sources = Sources("", Files({}))
-        self._flags = SourceFlags(self._sources, ())
+        self._flags = SourceFlags(self._sources)
         self._reply_bytes = 1 << 20
         self._wrote = self._resuming = False
         self.library_task: Callable[[], object] = asyncio.current_task
@@ -165,7 +165,7 @@ class Guest:
         finder = self._install_finder(program)
         self._loop.call_soon(self._sources.drop_trees)  # By then the hooks have their plans.
         files = self._sources.files
-        self._flags = SourceFlags(self._sources, files.texts)
+        self._flags = SourceFlags(self._sources)
         if not self._flags.uses_asyncio:
             self.spawn = self._spawn_bare
         self._channel.format_traceback = partial(format_traceback, files)
@@ -187,5 +187,5 @@ class Guest:
         return plan_hook(scope, self._flags) if scope else _NO_PLAN
 
     def locate(self, filename: str) -> str | None:
-        is_own = filename in self._sources.files and not filename.startswith(VENDOR)
+        is_own = filename in self._sources.files and self._sources.is_own(filename)
         return filename if is_own else None

@@ -28,12 +28,11 @@ _STORE = re.compile(r"\.(\w+)(?= *(?:[,:][^\n()=]{0,80})?=(?!=))")
 
 
 class SourceFlags:
-    """`own` are the files that may reach into the mod's names and frames. Any file at all may
-    supply an object that a hook compares or logs with."""
+    """Any file may reach into the mod's names and frames, or supply an object that a hook compares
+    or logs with."""
 
-    def __init__(self, sources: "Sources", own: Iterable[str]) -> None:
+    def __init__(self, sources: "Sources") -> None:
         self._sources = sources
-        self._own = [sources.files.texts[path] for path in own]
         self._all = sources.files.texts.values()
         self._unread = sources.has_packed_code  # Too much to search, so it may do anything.
         self._codes: dict[str, str] = {}
@@ -41,29 +40,29 @@ class SourceFlags:
 
     def may_replace(self, name: str) -> bool:
         """Say whether a module's name may be set other than by a statement that binds it."""
-        return self._edits_namespaces or self._uses(self._own, [f".{name}"], f".{name}=")
+        return self._edits_namespaces or self._uses([f".{name}"], f".{name}=")
 
     @cached_property
     def _edits_namespaces(self) -> bool:
-        return self._unread or self._uses(self._own, _NAMESPACES)
+        return self._unread or self._uses(_NAMESPACES)
 
     @cached_property
     def reads_frames(self) -> bool:
-        return self._unread or self._uses(self._own, _FRAMES)
+        return self._unread or self._uses(_FRAMES)
 
     @cached_property
     def uses_asyncio(self) -> bool:
         """Only through that module can code tell what kind of task runs it."""
-        return self._unread or self._uses(self._all, ["asyncio"])
+        return self._unread or self._uses(["asyncio"])
 
     @cached_property
     def looks_at_tasks(self) -> bool:
-        return self._unread or self._uses(self._own, _TASKS)
+        return self._unread or self._uses(_TASKS)
 
     @cached_property
     def uses_contexts(self) -> bool:
         """It could tell that a hook runs without a context of its own."""
-        return self._uses(self._own, _CONTEXTS)
+        return self._uses(_CONTEXTS)
 
     @cached_property
     def overloads_operators(self) -> bool:
@@ -74,12 +73,12 @@ class SourceFlags:
     @cached_property
     def extends_logging(self) -> bool:
         """A filter that hides secrets, say, edits the arguments of a record in place."""
-        return self._unread or self._uses(self._all, _LOGGING)
+        return self._unread or self._uses(_LOGGING)
 
-    def _uses(self, texts: Iterable[str], words: Iterable[str], in_code: str = "") -> bool:
+    def _uses(self, words: Iterable[str], in_code: str = "") -> bool:
         return any(
             word in text and (in_code or word) in self._code(text)
-            for text in texts
+            for text in self._all
             for word in words
         )
 
