@@ -6,6 +6,7 @@ from typing import Any
 
 from modhost._turns import rows
 from modhost._turns.prompts import JudgedPrompts
+from modhost._turns.results import JudgedResults
 
 History = list[rows.Row] | Callable[[], Sequence[Mapping[str, Any]]]
 
@@ -21,6 +22,7 @@ class Conversation:
         self.context_window: int | None = None
         self.history: History = []
         self.judged = JudgedPrompts()
+        self.results = JudgedResults()
         self._prompts = 0
         self._unseen: History | None = None  # The rows from before the first prompt.
         self.tokens: int | None = None  # What the latest step read and wrote.

@@ -82,6 +82,16 @@ def results_and_prompt(row: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
     return results, [part for part in parts if not _is_a("tool_result", part)]
 
 
+def with_results(row: Mapping[str, Any], results: Iterable[Any]) -> list[Any]:
+    """The row's content, with these in the places of its own results."""
+    rest = iter(results)
+    return [next(rest) if _is_a("tool_result", each) else each for each in _listed(row["content"])]
+
+
+def result_parts(block: Mapping[str, Any]) -> list[Any]:
+    return given_parts(_listed(block.get("content") or []))
+
+
 def _is_a(kind: str, block: Any) -> bool:
     return isinstance(block, dict) and block.get("type") == kind
 

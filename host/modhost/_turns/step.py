@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 from modhost._base.errors import LimitExceeded
+from modhost._base.records import Registration
 from modhost._base.tasks import awaited
 from modhost._tools.views import View
 from modhost._turns.reply import Chunk, Reply
@@ -18,7 +19,14 @@ _MOST_ADDED = 4 << 20  # The characters that mods may add to one reply.
 class Mods(Protocol):
     """The part of a session that a turn uses."""
 
+    @property
+    def tools(self) -> list[Registration]: ...
+
     def hears(self, event: str) -> bool: ...
+
+    async def call_tool(
+        self, name: str, arguments: Mapping[str, Any], run: Callable[[Any], Any], *, id: str
+    ) -> dict[str, Any]: ...
 
     async def dispatch(
         self, event: str, e: Mapping[str, Any], core: Callable[[dict[str, Any]], Any] | None = None

@@ -11,10 +11,12 @@ import anyio
 from modhost._base.errors import HookFailed, ModhostError
 from modhost._tools.failures import reworded
 from modhost._tools.text import as_text
-from modhost._tools.views import View
-from modhost._turns import rows
+from modhost._tools.views import Shown, View
+from modhost._turns import results, rows
 from modhost._turns.conversation import TOKENS, Conversation, History
+from modhost._turns.history import review_rows
 from modhost._turns.reply import Reply
+from modhost._turns.results import Call, Result
 from modhost._turns.step import Ask, Into, Mods, Step
 from modhost._turns.system import composed
 
@@ -52,6 +54,8 @@ class Turn:
         self.follow_up: str | None = None  # Once complete: what a `classic.Stop` hook asks for.
         self._mods = mods
         self._judged = conversation.judged
+        self._results = conversation.results
+        self._answered: set[str] = set()  # The calls whose results have passed since the last step.
         self._conversation = Conversation() if subagent else conversation
         self._subagent = subagent
         self._turn_id = id  # What mods know it by. Each follow-up has its own.
@@ -64,6 +68,7 @@ class Turn:
         self._composed: tuple[object, str] | None = None
         self._model = ""
         self._history: History = []
+        self._reviewed: dict[int, rows.Row] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -102,8 +107,8 @@ class Turn:
         comes back, which ends with the mods' context. `origin` is a person's by default.
         """
         parts = given = rows.given_parts(prompt)
-        if (heard := self.hears_prompts) and not callable(self._history):
-            await self._review_rows(self._history)
+        heard = self.hears_prompts
+        await self._review_history()
         text = _text_of(parts)
         if self._mods.hears("prompt.submit"):
             try:
@@ -130,7 +135,7 @@ class Turn:
         """What a model may get of an earlier prompt, which a client may have sent again as typed.
 
         One that this session's mods have judged comes back as they left it. Any other passes them
-        now, and starts no turn. `submit` does this for a `history` that is a list.
+        now, and starts no turn. `submit` and `step` do this for a `history` that is a list.
         """
         parts = given = rows.given_parts(prompt)
         if not self.hears_prompts:
@@ -173,6 +178,8 @@ class Turn:
         chunks that may be shown.
         """
         await self._start("")
+        await self._review_history()
+        self._answered.clear()
         if message_count is None:
             message_count = len(self._history() if callable(self._history) else self._history)
         e = {"model": self._model, "turnId": self._turn_id, "index": self._steps}
@@ -189,6 +196,7 @@ class Turn:
     async def note_step(self, answer: str, usage: Mapping[str, Any] | None) -> None:
         """Count a step that was made without `step`."""
         await self._start("")
+        self._answered.clear()
         self._steps += 1
         self.answer = answer
         self._count(usage)
@@ -201,19 +209,55 @@ class Turn:
         if isinstance(content, Mapping):
             is_error = is_error or "deny" in content or bool(content.get("isError"))
             content = _said_by(content)
-        parts = rows.given_parts(content)
-        inner = rows.blocks_of(parts)
-        block = {"type": "tool_result", "tool_use_id": id, "content": inner, "is_error": is_error}
-        if (edited := await self._append("tool-result", "user", [block], "sdk")) is not None:
-            parts = [
-                part
-                for each in edited
-                for part in rows.parts_of(
-                    each.get("content", each) if type(each) is dict else [], inner
-                )
-            ]
-        self._keep("user", [block | {"content": rows.blocks_of(parts)}])
+        parts = await self._append_result(id, Result(rows.given_parts(content), is_error))
+        self.note_result(id, parts)
+        self._keep("user", [_result_block(id, Result(parts, is_error))])
         return parts
+
+    @property
+    def hears_results(self) -> bool:
+        """If false, `review_result` would change nothing."""
+        return self._mods.hears("tool.call") or self._mods.hears("session.append")
+
+    def note_result(self, id: str, content: str | Sequence[Any]) -> None:
+        """Say that a result has passed the mods, in the form that a history will have it in.
+        `append_result` says so of its own."""
+        if self.hears_results:
+            result = Result(rows.given_parts(content), False)
+            self._results.add(id, result, result)
+            self._answered.add(id)
+
+    async def review_result(
+        self,
+        id: str,
+        content: str | Sequence[Any],
+        *,
+        is_error: bool = False,
+        call: Call | None = None,
+        old: bool = False,
+        output: Shown | None = None,
+    ) -> Result:
+        """What a model may get of a result in a history, which the embedder may have written.
+
+        Returns its parts, and whether it is an error. One that this session's mods have judged
+        comes back as they left it. Any other passes `tool.call` as the output of `call`, a tool's
+        name and arguments, where a refusal takes its place, and then `session.append`. One that is
+        `old`, with a reply after it, passes only the latter, and so does one that was changed after
+        its call passed in this step. `submit` and `step` do this for a `history` that is a list.
+
+        In `tool.call` mods see its text, or its blocks. To show them something else, give `output`:
+        they see its `form`, and if they change that, its `rebuild` gives the parts.
+        """
+        final = given = Result(rows.given_parts(content), is_error)
+        if not self.hears_results:
+            return given
+        if (known := self._results.outcome(id, given)) is not None:
+            return known
+        if not (old or id in self._answered) and self._mods.hears("tool.call"):
+            final = await results.called(self._mods, id, call, given, output)
+        final = Result(await self._append_result(id, final), final.is_error)
+        self._results.add(id, given, final)
+        return final
 
     async def append_error(self, id: str, error: Exception) -> Exception:
         """`append_result`, for an exception whose text a model or a client may come to read.
@@ -275,12 +319,16 @@ class Turn:
         self.follow_up = result.get("followUp")
         return str(result["text"])
 
-    async def _review_rows(self, history: list[rows.Row]) -> None:
-        for place, row in enumerate(history):
-            if row["role"] == "user":
-                results, said = rows.results_and_prompt(row)
-                if said and (parts := await self.review(said)) != said:
-                    history[place] = row | {"content": rows.blocks_of([*results, *parts])}
+    async def _review_history(self) -> None:
+        if not callable(self._history) and (self.hears_prompts or self.hears_results):
+            await review_rows(self, self._history, self._reviewed)
+
+    async def _append_result(self, id: str, result: Result) -> list[Any]:
+        block = _result_block(id, result)
+        if (edited := await self._append("tool-result", "user", [block], "sdk")) is None:
+            return result.parts
+        contents = (each.get("content", each) for each in edited if type(each) is dict)
+        return [part for each in contents for part in rows.parts_of(each, block["content"])]
 
     async def _append_prompt(self, parts: list[Any], origin: str) -> list[Any]:
         blocks = rows.blocks_of(parts)
@@ -368,6 +416,11 @@ def _said_by(answer: Mapping[str, Any]) -> list[str]:
     if not answer.keys() & {"deny", "result"}:
         raise TypeError('Give a tool\'s own dict as call_tool does, in {"result": ...}')
     return [as_text(answer.get("deny", answer.get("result"))), *(answer.get("context") or ())]
+
+
+def _result_block(id: str, result: Result) -> dict[str, Any]:
+    block = {"type": "tool_result", "tool_use_id": id, "content": rows.blocks_of(result.parts)}
+    return block | {"is_error": result.is_error}
 
 
 def _content(reply: Reply) -> list[Any]:

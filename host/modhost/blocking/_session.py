@@ -13,6 +13,7 @@ from modhost._api.bridge import Blocked, Bridge
 from modhost._base.records import Registration, Status, Tier, Trace, Usage
 from modhost._instances.program import ModSource
 from modhost._tools.offers import Tool
+from modhost._turns.results import Result
 from modhost.blocking._signatures import takes_what
 
 _Function = Callable[..., Any]
@@ -152,6 +153,10 @@ class Turn:
         self, id: str, content: str | Sequence[Any] | Mapping[str, Any], *, is_error: bool = False
     ) -> list[Any]:
         return self._bridge.call(partial(self._turn.append_result, id, content, is_error=is_error))
+
+    @takes_what(turns.Turn.review_result)
+    def review_result(self, id: str, content: str | Sequence[Any], **settings: Any) -> Result:
+        return self._bridge.call(partial(self._turn.review_result, id, content, **settings))
 
     def append_error(self, id: str, error: Exception) -> Exception:
         return self._bridge.call(self._turn.append_error, id, error)
