@@ -1,5 +1,7 @@
 """`hold_back` among chunks of other blocks."""
 
+import random
+
 import pytest
 
 TOOL = {"kind": "tool", "id": "1", "name": "Any"}
@@ -60,11 +62,36 @@ def test_a_secret_is_hidden_whole_across_other_blocks(modkit, write, name, betwe
 
 
 @pytest.mark.parametrize("name", MODS)
-def test_a_block_that_goes_on_long_after_its_end_completes_no_secret(modkit, write, name):
+def test_no_interruption_lets_a_part_of_a_secret_out(modkit, write, name):
     modkit.load(write(name, MODS[name]))
-    thought = {"kind": "thinking", "index": 1, "text": "Hm. " * 50}
-    chunks = shown_for(modkit, [text(0, "it is hunt"), thought, text(0, "er2.")])
-    assert "".join(each["text"] for each in chunks if each["index"] == 0) == "it is hunt#."
+    for seed in range(40):
+        dice, sent, index = random.Random(seed), [], 0
+        words = ["hunter2", "so", "it is.", "and so on " * 12]
+        whole = {kind: " ".join(dice.choices(words, k=12)) for kind in ("text", "thinking")}
+        left = whole | {"input": "x" * 900}
+        while kinds := [kind for kind in left if left[kind]]:
+            kind, size = dice.choice(kinds), dice.randint(1, dice.choice([4, 40, 300]))
+            piece, left[kind] = left[kind][:size], left[kind][size:]
+            index += seed % 2 and dice.randint(0, 1)
+            sent.append(
+                {"kind": kind, "index": index, "json" if kind == "input" else "text": piece}
+            )
+        chunks = shown_for(modkit, sent)
+        for kind, words in whole.items():
+            shown = "".join(each["text"] for each in chunks if each["kind"] == kind)
+            assert shown == words.replace("hunter2", "#"), seed
+        assert "".join(each.get("json", "") for each in chunks) == "x" * 900
+
+
+@pytest.mark.parametrize("name", MODS)
+@pytest.mark.parametrize(("thought", "place"), [("That will do.", 0), ("That will", -2)])
+def test_an_answer_streams_after_any_thought(modkit, write, name, thought, place):
+    modkit.load(write(name, MODS[name]))
+    thinking = {"kind": "thinking", "index": 0, "text": thought}
+    chunks = shown_for(modkit, [thinking, *[text(1, "word ")] * 100])
+    assert chunks.pop(place) == thinking
+    assert len(chunks) > 5
+    assert "".join(each["text"] for each in chunks) == "word " * 100
 
 
 @pytest.mark.parametrize("name", MODS)

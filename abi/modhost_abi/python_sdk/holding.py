@@ -1,5 +1,6 @@
 """`hold_back`: rewrite a model's streamed text, wherever its chunks happen to be cut."""
 
+import re
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 _Chunk = Mapping[str, Any]
 _SPACES = " \t\r\n"
 _SEAM = 4  # The characters on each side by which the place where two blocks meet is known.
+_JOINED_CHARS = 4096
+_WORD_CHARS = 40
+_SENTENCE_END = re.compile(r"\s[a-zA-Z]+[.!?]\s*$|[\u3002\uff01\uff1f]\s*$")
 
 
 async def hold_back(
@@ -36,61 +40,108 @@ class _Waiting:
         self._rewrite, self._size = rewrite, size
         self._blocks: dict[tuple[object, object], _Block] = {}
         self._queue: deque[_Block | _Chunk] = deque()
-        self._count = 0  # The characters that have come.
+        self._passed: list[_Block] = []  # Thinking that may go on, though it holds nothing up.
+        self._came = {"text": 0, "thinking": 0, "input": 0}  # In characters.
+        self._since_thinking = 0
 
     def take(self, chunk: _Chunk) -> bool:
         """False for a chunk that need not wait."""
-        kind = chunk.get("kind")
+        kind, queue = chunk.get("kind"), self._queue
         if field := "text" if kind in ("text", "thinking") else chunk.get("isAnswer") and "json":
             if chunk[field]:
-                if (block := self._blocks.get(key := (kind, chunk.get("index")))) is None:
-                    block = self._blocks[key] = _Block(field, self._rewrite, self._size)
-                if not block.is_queued:
-                    self._queue.append(block)
-                self._count += len(chunk[field])
-                block.add(chunk, self._count)
+                self._add(chunk, field)
             return True
-        if len(self._queue) < 2 and kind not in ("tool", "input", "stop"):
+        if len(queue) < 2 and kind not in ("tool", "input", "stop"):
             return False
-        self._count += len(chunk.get("json", ""))
-        self._queue.append(chunk)
+        self._since_thinking += len(chunk.get("json", ""))
+        if kind == "input" and queue and (joined := _joined(queue[-1], chunk)):
+            queue[-1] = joined
+        else:
+            queue.append(chunk)
         return True
 
+    def _add(self, chunk: _Chunk, field: str) -> None:
+        kind, size = chunk["kind"], len(chunk[field])
+        self._since_thinking = 0 if kind == "thinking" else self._since_thinking + size
+        if kind == "thinking":
+            self._take_up_thinking()
+        if (block := self._blocks.get(key := (kind, chunk.get("index")))) is None:
+            block = self._blocks[key] = _Block(kind, field, self._rewrite, self._size)
+        if not block.is_queued:
+            block.is_queued = True
+            self._queue.append(block)
+        if field == "text":  # Structured output goes on in no other block, so it awaits the end.
+            self._came[kind] += size
+        block.add(chunk, self._came[kind])
+
+    def _take_up_thinking(self) -> None:
+        for block in reversed(self._passed):
+            block.is_queued = True
+            self._queue.appendleft(block)
+        self._passed = []
+
     def ready(self, ended: bool) -> Iterator[_Chunk]:
+        if ended:
+            self._take_up_thinking()
         while self._queue:
             if not isinstance(first := self._queue[0], _Block):
                 yield first
             elif self._is_over(first, ended):
                 yield from first.release()
+            elif first.kind == "thinking" and self._since_thinking >= self._size:
+                yield from self._pass(first)
             else:
                 yield from first.show_start()
                 return
+            if isinstance(first, _Block):
+                first.is_queued = False
             self._queue.popleft()
 
     def _is_over(self, first: "_Block", ended: bool) -> bool:
-        """A block may go on after another, and a match may go on in the next of its kind."""
+        """A match may go on in the next block of its kind, whatever comes between them."""
         while first.held:
             wanted = max(self._size, len(first.held) // 4)  # So a long match costs linear time.
-            if not ended and self._count - first.grew_at < wanted:
+            if not ended and self._came[first.kind] - first.grew_at < wanted:
                 return False
-            later, found = [], 0
-            for each in self._queue:
-                if isinstance(each, _Block) and each.may_continue(first):
-                    later.append(each)
-                    if (found := found + len(each.held)) >= wanted:
-                        break
-            else:
-                if not ended and any(self._count - each.grew_at < self._size for each in later):
-                    return False
-            if not first.take_match_from(later):
+            if not first.take_match_from(self._later(first, wanted)):
                 break
         return True
 
+    def _later(self, first: "_Block", wanted: int) -> "list[_Block]":
+        later = []
+        for each in self._queue:
+            if isinstance(each, _Block) and each.may_continue(first):
+                later.append(each)
+                if (wanted := wanted - len(each.held)) <= 0:
+                    break
+        return later
+
+    def _pass(self, thought: "_Block") -> Iterator[_Chunk]:
+        """An answer cannot wait for more thinking, which seldom comes. So it passes a thought that
+        breaks off, and follows one that ends a sentence."""
+        thought.take_match_from(self._later(thought, self._size))
+        if _SENTENCE_END.search(thought.held[-_WORD_CHARS:]):
+            for each in *self._passed, thought:
+                yield from each.release()
+            self._passed = []
+        self._passed.append(thought)
+
+
+def _joined(earlier: "_Block | _Chunk", later: _Chunk) -> _Chunk | None:
+    """Two pieces of a call's arguments as one, since thousands may wait behind a text."""
+    if isinstance(earlier, _Block) or any(
+        earlier.get(k) != later.get(k) for k in ("kind", "index")
+    ):
+        return None
+    json = earlier["json"] + later["json"]
+    return {**later, "json": json} if len(json) < _JOINED_CHARS else None
+
 
 class _Block:
-    def __init__(self, field: str, rewrite: Callable[[str], str], size: int) -> None:
+    def __init__(self, kind: str, field: str, rewrite: Callable[[str], str], size: int) -> None:
+        self.kind = kind
         self.held = ""
-        self.grew_at = 0  # How many characters of the reply had come by then.
+        self.grew_at = 0  # How many characters of its kind had come by then.
         self.is_queued = False
         self._field, self._rewrite, self._size = field, rewrite, size
         self._chunk: _Chunk = {}
@@ -99,11 +150,11 @@ class _Block:
         self._released = ""  # What has been shown for the start of `held`.
 
     def add(self, chunk: _Chunk, count: int) -> None:
-        self._chunk, self.grew_at, self.is_queued = chunk, count, True
+        self._chunk, self.grew_at = chunk, count
         self.held += chunk[self._field]
 
     def may_continue(self, other: "_Block") -> bool:
-        alike = self._field == "text" and self._chunk["kind"] == other._chunk["kind"]
+        alike = self._field == "text" and self.kind == other.kind
         return alike and self is not other and not self._begun and bool(self.held)
 
     def take_match_from(self, later: "list[_Block]") -> bool:
@@ -133,7 +184,6 @@ class _Block:
 
     def release(self) -> Iterator[_Chunk]:
         """The text is kept, since the block may go on later with the rest of a match."""
-        self.is_queued = False
         if self.held:
             yield from self._unseen(text := self._rewrite(self.held))
             self._released = text

@@ -1,6 +1,9 @@
 // The `modhost` module: what this host offers beyond `claude-code`.
 
 const SEAM = 4; // The characters on each side by which the place where two blocks meet is known.
+const JOINED_CHARS = 4096;
+const WORD_CHARS = 40;
+const SENTENCE_END = /\s[a-zA-Z]+[.!?]\s*$|[\u3002\uff01\uff1f]\s*$/;
 
 /**
  * The chunks of `turn.step`, with text, thinking and structured output put through `rewrite`.
@@ -23,7 +26,9 @@ export async function* holdBack(chunks, rewrite, size = 100) {
 class Waiting {
   blocks = new Map();
   queue = [];
-  count = 0; // The characters that have come.
+  passed = []; // Thinking that may go on, though it holds nothing up.
+  came = { text: 0, thinking: 0, input: 0 }; // In characters.
+  sinceThinking = 0;
 
   constructor(rewrite, size) {
     Object.assign(this, { rewrite, size });
@@ -31,63 +36,102 @@ class Waiting {
 
   /** False for a chunk that need not wait. */
   take(chunk) {
-    const { kind, index, isAnswer } = chunk;
+    const { kind, isAnswer } = chunk;
+    const { queue } = this;
     const field = kind === "text" || kind === "thinking" ? "text" : isAnswer && "json";
     if (field) {
-      if (!chunk[field]) return true;
-      const key = `${kind} ${index}`;
-      if (!this.blocks.has(key)) this.blocks.set(key, new Block(field, this.rewrite, this.size));
-      const block = this.blocks.get(key);
-      if (!block.isQueued) this.queue.push(block);
-      block.add(chunk, (this.count += chunk[field].length));
+      if (chunk[field]) this.add(chunk, field);
       return true;
     }
-    if (this.queue.length < 2 && !["tool", "input", "stop"].includes(kind)) return false;
-    this.count += chunk.json?.length ?? 0;
-    this.queue.push(chunk);
+    if (queue.length < 2 && !["tool", "input", "stop"].includes(kind)) return false;
+    this.sinceThinking += chunk.json?.length ?? 0;
+    const both = kind === "input" && queue.length > 0 && joined(queue.at(-1), chunk);
+    if (both) queue[queue.length - 1] = both;
+    else queue.push(chunk);
     return true;
   }
 
+  add(chunk, field) {
+    const { kind, index, [field]: { length } } = chunk;
+    this.sinceThinking = kind === "thinking" ? 0 : this.sinceThinking + length;
+    if (kind === "thinking") this.takeUpThinking();
+    const key = `${kind} ${index}`;
+    if (!this.blocks.has(key)) this.blocks.set(key, new Block(kind, field, this.rewrite, this.size));
+    const block = this.blocks.get(key);
+    if (!block.isQueued) this.queue.push(block);
+    block.isQueued = true;
+    // Structured output goes on in no other block, so it awaits the end.
+    if (field === "text") this.came[kind] += length;
+    block.add(chunk, this.came[kind]);
+  }
+
+  takeUpThinking() {
+    for (const block of this.passed) block.isQueued = true;
+    this.queue.unshift(...this.passed.splice(0));
+  }
+
   ready(ended) {
+    if (ended) this.takeUpThinking();
     const shown = [];
     for (; this.queue.length; this.queue.shift()) {
       const first = this.queue[0];
       if (!(first instanceof Block)) shown.push(first);
       else if (this.isOver(first, ended)) shown.push(...first.release());
+      else if (first.kind === "thinking" && this.sinceThinking >= this.size) shown.push(...this.pass(first));
       else return shown.concat(first.showStart());
+      if (first instanceof Block) first.isQueued = false;
     }
     return shown;
   }
 
-  /** A block may go on after another, and a match may go on in the next of its kind. */
+  /** A match may go on in the next block of its kind, whatever comes between them. */
   isOver(first, ended) {
-    const { count, size } = this;
     while (first.held) {
-      const wanted = Math.max(size, first.held.length >> 2); // So a long match costs linear time.
-      if (!ended && count - first.grewAt < wanted) return false;
-      const later = [];
-      let found = 0;
-      for (const each of this.queue) {
-        if (!(each instanceof Block && each.mayContinue(first))) continue;
-        later.push(each);
-        if ((found += each.held.length) >= wanted) break;
-      }
-      if (!ended && found < wanted && later.some((each) => count - each.grewAt < size)) return false;
-      if (!first.takeMatchFrom(later)) break;
+      const wanted = Math.max(this.size, first.held.length >> 2); // So a long match costs linear time.
+      if (!ended && this.came[first.kind] - first.grewAt < wanted) return false;
+      if (!first.takeMatchFrom(this.later(first, wanted))) break;
     }
     return true;
   }
+
+  later(first, wanted) {
+    const later = [];
+    for (const each of this.queue) {
+      if (!(each instanceof Block && each.mayContinue(first))) continue;
+      later.push(each);
+      if ((wanted -= each.held.length) <= 0) break;
+    }
+    return later;
+  }
+
+  /**
+   * An answer cannot wait for more thinking, which seldom comes. So it passes a thought that breaks
+   * off, and follows one that ends a sentence.
+   */
+  pass(thought) {
+    thought.takeMatchFrom(this.later(thought, this.size));
+    const over = SENTENCE_END.test(thought.held.slice(-WORD_CHARS)) ? [...this.passed.splice(0), thought] : [];
+    this.passed.push(thought);
+    return over.flatMap((each) => each.release());
+  }
+}
+
+/** Two pieces of a call's arguments as one, since thousands may wait behind a text. */
+function joined(earlier, later) {
+  if (earlier instanceof Block || earlier.kind !== later.kind || earlier.index !== later.index) return undefined;
+  const json = earlier.json + later.json;
+  return json.length < JOINED_CHARS ? { ...later, json } : undefined;
 }
 
 class Block {
   held = "";
-  grewAt = 0; // How many characters of the reply had come by then.
+  grewAt = 0; // How many characters of its kind had come by then.
   isQueued = false;
   begun = false; // Whether any of it has been shown.
   released = ""; // What has been shown for the start of `held`.
 
-  constructor(field, rewrite, size) {
-    Object.assign(this, { field, size, due: size });
+  constructor(kind, field, rewrite, size) {
+    Object.assign(this, { kind, field, size, due: size });
     this.rewrite = (given) => {
       const text = rewrite(given);
       if (typeof text !== "string") throw new TypeError("holdBack: `rewrite` must return a string, so it cannot be async");
@@ -98,12 +142,11 @@ class Block {
   add(chunk, count) {
     this.chunk = chunk;
     this.grewAt = count;
-    this.isQueued = true;
     this.held += chunk[this.field];
   }
 
   mayContinue(other) {
-    const alike = this.field === "text" && this.chunk.kind === other.chunk.kind;
+    const alike = this.field === "text" && this.kind === other.kind;
     return alike && this !== other && !this.begun && this.held !== "";
   }
 
@@ -145,7 +188,6 @@ class Block {
 
   /** The text is kept, since the block may go on later with the rest of a match. */
   release() {
-    this.isQueued = false;
     if (!this.held) return [];
     const text = this.rewrite(this.held);
     const shown = this.unseen(text);
