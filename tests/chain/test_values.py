@@ -67,7 +67,6 @@ async def test_a_hook_that_handles_a_value_keeps_it(stage, runtime):
 
     stage.on_call = mirror
     for value in [*EXACT, *SUBTLE]:
-        same = (lambda x: x) if runtime == "javascript" and value in SUBTLE else text
         for steps, expected in [
             (("echo", "v"), value),
             (("tail", {"command": "x"}), value),
@@ -75,7 +74,49 @@ async def test_a_hook_that_handles_a_value_keeps_it(stage, runtime):
             (("call", {"v": value}), value),
         ]:
             answer = await stage.run(give_back, fields={"v": value}, a=steps)
+            is_new = runtime == "javascript" and value in SUBTLE and steps[0] != "tail"
+            same = (lambda x: x) if is_new else text
             assert same(answer) == same({"result": expected})
+
+
+EDITOR = """
+const copy = (value) => JSON.parse(JSON.stringify(value))
+export function register(on) {
+  on("tool.call", { tool: "Tail" }, ($, e, next) => next({ ...copy(e), added: 7 }))
+  on("tool.call", { tool: "Both" }, async ($, e, next) => {
+    const { result } = await next({ ...copy(e), added: 7 })
+    return { result: { ...copy(result), rows: result.rows.slice(1).reverse(), count: 2 } }
+  })
+  on("turn.step", async function* ($, e, next) {
+    for await (const chunk of next(e)) yield { ...chunk, stopReason: "seen" }
+  })
+}
+"""
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+async def test_a_javascript_edit_keeps_the_forms_of_all_that_it_leaves(session, write, count):
+    await session.load(write("editor.js", EDITOR))
+    rows = [{"id": at, "price": at / 2} for at in range(count)]
+    kept = {"mixed": [1, 1.0, 1, -0.0, 0], "subtle": SUBTLE, "years": {"2027": 1.0, "1999": 1}}
+    heard = []
+
+    async def core(e):
+        heard.append({key: e[key] for key in ("rows", *kept, "added")})
+        return {"result": {"rows": rows, **kept, "count": 3.0}}
+
+    for tool in "Tail", "Both":
+        answer = await session.dispatch("tool.call", {"tool": tool, "rows": rows, **kept}, core)
+    assert text(heard) == text([{"rows": rows, **kept, "added": 7}] * 2)
+    assert text(answer) == text({"result": {"rows": rows[:0:-1], **kept, "count": 2}})
+
+    async def ask(e, emit):
+        await emit({"kind": "stop", "stopReason": "end_turn", "usage": {"cost": 1.0}})
+
+    shown = []
+    async with session.turn() as turn:
+        await turn.step(ask, shown.append)
+    assert text(shown) == text([{"kind": "stop", "stopReason": "seen", "usage": {"cost": 1.0}}])
 
 
 async def test_the_embedder_is_told_what_cannot_cross(stage):

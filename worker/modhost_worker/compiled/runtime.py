@@ -172,6 +172,7 @@ class _CompiledSandbox:
 
 class CompiledRuntime:
     dialect = MSGPACK
+    keeps_forms = True
 
     def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:
         self.engine = engine

@@ -37,6 +37,7 @@ export function register() {
 
 
 class JavaScriptRuntime(Interpreter):
+    keeps_forms = False
     sandbox_bytes = 64 << 10
 
     def __init__(self, engine: wasmtime.Engine, limits: Limits) -> None:

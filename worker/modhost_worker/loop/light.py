@@ -29,6 +29,7 @@ from modhost_abi.wire.large import LARGE_BYTES, is_pending
 from modhost_abi.wire.narrowing import needs_narrowing, shown
 from modhost_abi.wire.records import TRACED, Outcome
 from modhost_worker.loop.deadlines import LIGHT_WAIT_NS
+from modhost_worker.loop.originals import may_need_restoring
 from modhost_worker.loop.passing import SandboxedStop
 from modhost_worker.loop.sandboxed import Reply
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
@@ -121,6 +122,8 @@ class LightRun:
             return False
         if said.e:
             if dispatch.traced > TRACED or len(e) > LARGE_BYTES:
+                return False
+            if not environment.keeps_forms and may_need_restoring(e):
                 return False
             try:
                 e = rules.rewritten(dispatch.event, stop.permissions, e, environment.value(said.e))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from time import monotonic_ns, thread_time_ns
 from typing import Any
@@ -11,7 +12,7 @@ from modhost_abi.chain.hook_run import HookRun
 from modhost_abi.chain.meter import CPU
 from modhost_abi.chain.run import Run
 from modhost_abi.events.matchers import judge_in_slices
-from modhost_abi.values import Value
+from modhost_abi.values import InvalidShape, Value
 from modhost_abi.wire import frames, large
 from modhost_abi.wire.frames import RUNNING
 from modhost_abi.wire.guest import (
@@ -20,8 +21,11 @@ from modhost_abi.wire.guest import (
     PASSED,
     CallMessage,
     GuestMessage,
+    NextMessage,
+    ReturnMessage,
     Step,
     TailMessage,
+    YieldMessage,
 )
 from modhost_abi.wire.kinds import LOAD, RESOLVE, RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.wire.narrowing import narrowing, needs_narrowing, shown
@@ -29,6 +33,7 @@ from modhost_abi.wire.records import Excerpt, Failure, FailureCause, Rejection
 from modhost_worker.loop.alarms import Alarm
 from modhost_worker.loop.deadlines import Deadlines, Light
 from modhost_worker.loop.loading import FIRST_RUN
+from modhost_worker.loop.originals import may_need_restoring, restoring
 from modhost_worker.loop.parking import GuestState
 from modhost_worker.loop.scheduler import SLICE_NS, Job, TenantQueue
 from modhost_worker.loop.templates import Template, WorkerParts
@@ -36,6 +41,12 @@ from modhost_worker.wasm.sandbox import Steps, Trapped, as_trap
 
 _LONGEST_TIMER_MS = 2**31
 _WAIT_BYTES = 512
+_EDITS: dict[type, str] = {
+    NextMessage: "e",
+    TailMessage: "e",
+    ReturnMessage: "result",
+    YieldMessage: "chunk",
+}
 
 Reply = bytes | Trapped | None  # None: the guest was preempted.
 
@@ -56,6 +67,7 @@ class Sandboxed(Environment):
         limits, ledger = context.limits, context.ledger
         dialect = JSON if template is None else template.runtime.dialect
         self.compiled = dialect is MSGPACK
+        self.keeps_forms = template is None or template.runtime.keeps_forms
         account = frames.account(ledger, spec.slot)
         super().__init__(
             spec.environment, spec.name, limits, dialect, account, tenant.send, tenant.call_rate
@@ -295,7 +307,9 @@ class Sandboxed(Environment):
             messages: list[GuestMessage] = (
                 [TailMessage(run.id)] if reply == PASSED else self.read(reply)
             )
-            if len(messages) == 1 and not (self.light_runs or self.large_for(messages[0])):
+            if len(messages) == 1 and not (
+                self.light_runs or self.large_for(messages[0]) or self._edit_in(messages[0])
+            ):
                 self.handle(run, messages[0])
                 self._end_step(run)
             else:
@@ -308,10 +322,26 @@ class Sandboxed(Environment):
                 if type(message) is CallMessage and not self.has_room_for_calls:
                     yield from self._promoting_all()
                 self._promote_for(message)
+                if edit := self._edit_in(message):
+                    yield from self._restoring(message, *edit)
                 yield from self.preparing(message)
                 self.handle(run, message)
             yield
         self._end_step(run)
+
+    def _edit_in(self, message: Any) -> tuple[str, Value] | None:
+        """The message's field that may have lost the forms of another value, and that value."""
+        if self.keeps_forms or (field := _EDITS.get(type(message))) is None:
+            return None
+        if not (getattr(message, field) and isinstance(run := self.runs.get(message.run), HookRun)):
+            return None
+        before = {"e": run.e, "chunk": run.heard, "result": run.last and run.last.outcome}[field]
+        return (field, before) if type(before) is Value and may_need_restoring(before) else None
+
+    def _restoring(self, message: GuestMessage, field: str, before: Value) -> Iterator[None]:
+        with suppress(InvalidShape):  # `handle` reports it.
+            after = self.value(getattr(message, field))
+            setattr(message, field, (yield from restoring(before, after)))
 
     def _read_on(self, began: int) -> None:
         assert self._reading is not None

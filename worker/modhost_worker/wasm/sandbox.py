@@ -83,6 +83,7 @@ class Runtime(Protocol):
     """Makes the code of one language. Only its constructor may open files."""
 
     dialect: Dialect
+    keeps_forms: bool  # Its language tells 1.0 from 1, and keeps an object's keys in order.
 
     def load(self, binary: bytearray) -> Sliced[Code]: ...
 
@@ -91,6 +92,7 @@ class Interpreter(Code):
     """A runtime that is the code of all its mods, whose source comes with LOAD."""
 
     dialect = JSON
+    keeps_forms = True
 
     def load(self, binary: bytearray) -> Sliced[Code]:
         yield from ()
