@@ -123,10 +123,12 @@ class Metering:
         await self.refresh(account)
 
     async def refresh(self, account: TenantMeter) -> None:
-        tenant = account.tenant
+        tenant, before = account.tenant, account.saved
+        # Outside the lock, which all tenants share, since this waits behind the tenant's writes.
+        found = await self._store.run(tenant, lambda sql: tables.meters(sql, [tenant]))
         async with self._saving:
-            found = await self._store.run(tenant, lambda sql: tables.meters(sql, [tenant]))
-            account.saved = found.get(tenant, TimeUsed())
+            if account.saved is before:  # Or a save has brought a later figure.
+                account.saved = found.get(tenant, TimeUsed())
         account.check_quota()
 
     async def forget(self, account: TenantMeter) -> None:
