@@ -169,6 +169,15 @@ async def test_a_stand_in_gives_its_original_or_is_rebuilt(session):
     assert (first is notes[0], second) == (True, Note("B"))
 
 
+async def test_a_stand_in_that_no_hook_hears_gives_its_original_beside_anything(session):
+    note, rows, loop = Note("a"), iter([1]), []
+    loop.append(loop)
+    output = {"notes": [Shown(note, "a")], "rows": rows, "loop": loop}
+    result = (await session.call_tool("get", {}, lambda _: output))["result"]
+    assert result["notes"] == [note]
+    assert (result["rows"] is rows, result["loop"] is loop, list(rows)) == (True, True, [1])
+
+
 class Stubborn(Exception):
     def __init__(self, *, message):
         self.message, self.status = message, 503

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from operator import is_not
 from typing import Any
 
 from modhost._base.errors import InvalidValue
@@ -12,7 +13,7 @@ from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
 from modhost._tools.schemas import Misfit, Schema, conformed
-from modhost._tools.views import Shown, View
+from modhost._tools.views import OMITTED, Shown, View
 from modhost_abi.events.fields import same
 
 Run = Callable[[dict[str, Any]], Any]
@@ -106,16 +107,26 @@ async def _unheard(
     [output] = outputs
     if isinstance(output, Shown):
         return {"result": output.original} | ({"isError": True} if output.is_error else {})
-    with suppress(InvalidValue, RecursionError):  # No mod has to see it, so it may be anything.
-        if _holds_shown(output):
-            output = View(output).original()
-    return {"result": output}
+    return {"result": _without_shown(output, {})}
 
 
-def _holds_shown(value: Any) -> bool:
-    if (kind := type(value)) in (dict, list, tuple):
-        return any(map(_holds_shown, value.values() if kind is dict else value))
-    return kind is Shown
+def _without_shown(value: Any, done: dict[int, Any]) -> Any:
+    """No mod has to see the value, so it may hold anything, even itself. `done` is by `id()`."""
+    if (kind := type(value)) is Shown:
+        return value.original
+    if kind not in (dict, list, tuple):
+        return value
+    if id(value) not in done:
+        done[id(value)] = value
+        with suppress(RecursionError):
+            old = value.values() if kind is dict else value
+            new = [_without_shown(item, done) for item in old]
+            if kind is not dict and any(map(is_not, old, new)):
+                done[id(value)] = kind(new)
+            elif any(map(is_not, old, new)):
+                pairs = zip(value, new, strict=True)
+                done[id(value)] = {key: item for key, item in pairs if item is not OMITTED}
+    return done[id(value)]
 
 
 def _final(sent: View, rewritten: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
