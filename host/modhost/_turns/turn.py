@@ -235,6 +235,7 @@ class Turn:
         is_error: bool = False,
         call: Call | None = None,
         old: bool = False,
+        new: bool = False,
         output: Shown | None = None,
     ) -> Result:
         """What a model may get of a result in a history, which the embedder may have written.
@@ -244,6 +245,7 @@ class Turn:
         name and arguments, where a refusal takes its place, and then `session.append`. One that is
         `old`, with a reply after it, passes only the latter, and so does one that was changed after
         its call passed in this step. `submit` and `step` do this for a `history` that is a list.
+        One that is `new` has only just been made, and passes both even if its like has before.
 
         In `tool.call` mods see its text, or its blocks. To show them something else, give `output`:
         they see its `form`, and if they change that, its `rebuild` gives the parts.
@@ -251,9 +253,9 @@ class Turn:
         final = given = Result(rows.given_parts(content), is_error)
         if not self.hears_results:
             return given
-        if (known := self._results.outcome(id, given)) is not None:
+        if not new and (known := self._results.outcome(id, given)) is not None:
             return known
-        if not (old or id in self._answered) and self._mods.hears("tool.call"):
+        if (new or not (old or id in self._answered)) and self._mods.hears("tool.call"):
             final = await results.called(self._mods, id, call, given, output)
         final = Result(await self._append_result(id, final), final.is_error)
         self._results.add(id, given, final)

@@ -26,6 +26,7 @@ with needing("openai-agents"):
     from modhost.integrations._openai_agents.follow_ups import FollowUps
     from modhost.integrations._openai_agents.memory import Reviewed
     from modhost.integrations._openai_agents.model import Provider, intercepted
+    from modhost.integrations._openai_agents.results import Results, is_result
     from modhost.integrations._openai_agents.runs import AgentRun, current
 
 __all__ = ["ModRunner", "with_mods"]
@@ -45,14 +46,14 @@ class ModRunner:
     async def run(self, starting_agent: Agent[Any], input: _Input, **settings: Any) -> RunResult:
         run, config = await self._begin(input, settings)
         async with _running(run, config):
-            input = await _submitted(run, input)
+            input = await _submitted(run, input, settings)
             token = current.set(run)
             try:
                 agent = with_mods(starting_agent)
                 result = await Runner.run(agent, input, run_config=config, **settings)
             finally:
                 current.reset(token)
-            run.turn.update(history=lambda: items.rows(result.to_input_list()))
+            _end(run, result)
             return result
 
     async def run_streamed(
@@ -64,14 +65,15 @@ class ModRunner:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(_running(run, config))
             start = partial(Runner.run_streamed, run_config=config, **settings)
-            result = context.run(start, with_mods(starting_agent), await _submitted(run, input))
+            input = await _submitted(run, input, settings)
+            result = context.run(start, with_mods(starting_agent), input)
             events, ending = result.stream_events, stack.pop_all()
 
         async def stream_events() -> AsyncIterator[Any]:
             async with ending, aclosing(events()) as stream:  # type: ignore[type-var]
                 async for event in stream:
                     yield event
-                run.turn.update(history=lambda: items.rows(result.to_input_list()))
+                _end(run, result)
                 # After `cancel()` the stream ends as if nothing had happened.
                 if result._cancel_mode != "none" and result.final_output is None:
                     await run.turn.complete(reason="aborted")
@@ -92,16 +94,18 @@ class ModRunner:
         config.model = intercepted(config.model)
         config.model_provider = Provider(config.model_provider, owned=ours)
         turn = turn_in(session)
-        staged = isinstance(input, RunState) and input.pending_input
-        if (config.input_queue is not None or staged) and turn.hears_prompts:
+        run = AgentRun(session, turn, Results(turn, isinstance(input, RunState)), {})
+        staged = input.pending_input if isinstance(input, RunState) else []
+        prompts = (config.input_queue is not None or staged) and turn.hears_prompts
+        if prompts or (any(map(is_result, staged)) and turn.hears_results):
             raise UserError("Queued input would go round the mods; send it as a run's input")
         if isinstance(input, RunState) and not _has_mods(input._current_agent):
             raise UserError("This state's agent has no mods; give with_mods(agent) to from_json")
-        if settings.get("session") is not None and turn.hears_prompts:
-            settings["session"] = Reviewed(settings["session"], turn)
+        if settings.get("session") is not None and (turn.hears_prompts or turn.hears_results):
+            settings["session"] = Reviewed(settings["session"], run)
         if turn.hears_stop:
             settings["hooks"] = FollowUps(turn, config, settings)
-        return AgentRun(session, turn, {}), config
+        return run, config
 
 
 @asynccontextmanager
@@ -110,8 +114,16 @@ async def _running(run: AgentRun, config: RunConfig) -> AsyncIterator[None]:
         yield
 
 
-async def _submitted(run: AgentRun, input: _Input) -> _Input:
-    return input if isinstance(input, RunState) else await items.submitted(run.turn, input)
+async def _submitted(run: AgentRun, input: _Input, settings: dict[str, Any]) -> _Input:
+    if isinstance(input, RunState):
+        return input
+    input = await run.results.reviewed(input, settings.get("session"))
+    return await items.submitted(run.turn, input)
+
+
+def _end(run: AgentRun, result: RunResult | RunResultStreaming) -> None:
+    run.results.end(result.new_items)
+    run.turn.update(history=lambda: items.rows(result.to_input_list()))
 
 
 def with_mods(agent: Agent[Any]) -> Agent[Any]:

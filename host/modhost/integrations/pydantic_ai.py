@@ -28,7 +28,6 @@ with needing("pydantic-ai"):
         ModelRequestNode,
         RunContext,
         Tool,
-        ToolApproved,
         ToolDefinition,
         exceptions,
     )
@@ -80,9 +79,9 @@ class ModCapability(AbstractCapability[Any]):
         run.session = await session_for(self._chooser, ctx)
         await run.session.refresh()
         run._turn = turn_in(run.session)
-        run._transcript = Transcript(run.session, run._turn)
+        run._transcript = Transcript(run._turn)
         run._deferred_early = set()
-        return CombinedCapability([events.FirstListener(run._transcript), run])
+        return CombinedCapability([events.FirstListener(run._turn, run._transcript), run])
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
         async with self._turn:
@@ -91,18 +90,14 @@ class ModCapability(AbstractCapability[Any]):
             return result
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
-        if isinstance(node, CallToolsNode) and (results := node.tool_call_results):
-            for call in node.model_response.tool_calls:
-                given = results.get(call.tool_call_id, "skip")
-                if not isinstance(given, ToolApproved) and not (
-                    type(given) is str and given == "skip"
-                ):
-                    self._transcript.deferred[call.tool_call_id] = call
+        if isinstance(node, CallToolsNode):
+            self._transcript.expect(node)
         return node
 
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         if not isinstance(result, End):
             return result
+        await self._transcript.end(ctx.messages)
         await self._transcript.review_queue(ctx)
         paused = isinstance(result.data.output, DeferredToolRequests | PendingModelResponse)
         # `run_stream` ends in another node, once it has handed its output over.
@@ -134,15 +129,13 @@ class ModCapability(AbstractCapability[Any]):
         handler: Callable[[ModelRequestContext], Awaitable[ModelResponse]],
     ) -> ModelResponse:
         turn, model, history = self._turn, request_context.model, list(request_context.messages)
-        fresh = unanswered(history)
-        earlier = history[: len(history) - len(fresh)]
+        earlier = history[: len(history) - len(unanswered(history))]
         turn.update(
             model=model.model_name,
             history=partial(messages.rows, earlier),
             context_window=model.context_window,
         )
-        await self._transcript.review(earlier)
-        await self._transcript.submit(fresh, ctx.prompt)
+        await self._transcript.submit(history, ctx.prompt)
         await self._transcript.review_queue(ctx)
         turn.update(history=partial(messages.rows, history))
         self._intercepted = turn.hears_steps
@@ -167,7 +160,7 @@ class ModCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Other capabilities' hooks may have added or enqueued prompts."""
+        """Other capabilities' hooks may have added or enqueued prompts and results."""
         await self._transcript.review(request_context.messages)
         return request_context
 
@@ -262,7 +255,7 @@ class ModCapability(AbstractCapability[Any]):
 
         heard = self.session.hears("tool.call")
         # Another capability may catch a tool's exception, and give the model its text.
-        caught = self._transcript.hears_results and _others_have(ctx, "wrap_tool_execute")
+        caught = self._turn.hears_results and _others_have(ctx, "wrap_tool_execute")
         try:
             answer = await self.session.call_tool(
                 call.tool_name,
@@ -310,7 +303,7 @@ class _WithModsTools(WrapperToolset[Any]):
             await _gone()
         if held := execution.current.get():
             held.check(tool_args)
-        if self.capability._transcript.hears_results:
+        if self.capability._turn.hears_results:
             ctx = events.quiet(ctx)
         return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 

@@ -42,7 +42,7 @@ async def _judged(item: Any, judge: Callable[[list[Any]], Awaitable[list[Any]]])
     if isinstance(item, dict) and item.get("role") == "user":
         said = parts_of(item["content"])
         if (parts := await judge(said)) != said:
-            return item | {"content": [_block(part) for part in parts]}
+            return item | {"content": [block_of(part) for part in parts]}
     return item
 
 
@@ -72,5 +72,5 @@ def _is_input(item: Any) -> bool:
     return isinstance(item, dict) and item.get("role") in ("user", "system", "developer")
 
 
-def _block(part: Any) -> Any:
+def block_of(part: Any) -> Any:
     return {"type": "input_text", "text": part} if isinstance(part, str) else part

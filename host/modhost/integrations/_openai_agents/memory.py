@@ -4,17 +4,18 @@ from functools import wraps
 from typing import Any
 
 from modhost.integrations._openai_agents import items
-from modhost.turns import Turn
+from modhost.integrations._openai_agents.runs import AgentRun
 
 
 class Reviewed:
     """Passes for `memory`. Guardrails and handoffs read a history before any model is asked, so its
-    prompts pass the mods as it is loaded. What is stored stays as it is."""
+    prompts and results pass the mods as it is loaded. What is stored stays as it is."""
 
-    def __init__(self, memory: Any, turn: Turn) -> None:
+    def __init__(self, memory: Any, run: AgentRun) -> None:
         @wraps(memory.get_items)  # The SDK reads the signature.
         async def get_items(*given: Any, **named: Any) -> Any:
-            return await items.reviewed(turn, await memory.get_items(*given, **named))
+            stored = await memory.get_items(*given, **named)
+            return await items.reviewed(run.turn, await run.results.reviewed(stored))
 
         vars(self).update(_memory=memory, get_items=get_items)
 

@@ -58,6 +58,7 @@ class _Intercepted:
         if not turn.hears_steps:
             response = await self._wrapped.get_response(**request)
             await turn.note_step(replies.text_of(response.output), replies.usage_of(response.usage))
+            this_run().results.expect(response.output)
             return response
 
         async def ask(e: dict[str, Any], emit: Emit) -> None:
@@ -69,6 +70,7 @@ class _Intercepted:
 
         reply = await turn.step(ask, message_count=_count(request))
         response.output = replies.rebuilt(response.output, parts, reply)
+        this_run().results.expect(response.output)
         return response
 
     async def stream_response(self, *given: Any, **named: Any) -> AsyncIterator[Any]:
@@ -82,6 +84,7 @@ class _Intercepted:
             async for event in events:
                 if event.type == "response.completed":
                     whole = event.response
+                    this_run().results.expect(whole.output)
                     await turn.note_step(
                         replies.text_of(whole.output), replies.usage_of(whole.usage)
                     )
@@ -116,13 +119,15 @@ class _Intercepted:
             async for chunk in chunks:
                 for event in writer.events(chunk):
                     yield event
+        this_run().results.expect(output)
         for event in writer.ending(reader.last, output, self._name()):
             yield event
 
     async def _prepared(self, given: Any, named: dict[str, Any]) -> tuple[Turn, dict[str, Any]]:
-        turn, request = this_run().turn, dict(zip(_PARAMETERS, given, strict=False)) | named
+        _, turn, results, _ = this_run()
+        request = dict(zip(_PARAMETERS, given, strict=False)) | named
         # An agent that is used as a tool, a saved state and the run's callbacks bring prompts too.
-        request["input"] = await items.reviewed(turn, request["input"])
+        request["input"] = await items.reviewed(turn, await results.reviewed(request["input"]))
         request["handoffs"] = list(map(handoffs.described, request["handoffs"]))
         turn.update(model=self._name(), history=partial(items.rows, request["input"]))
         old = request["system_instructions"] or ""

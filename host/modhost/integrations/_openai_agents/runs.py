@@ -6,12 +6,14 @@ from typing import NamedTuple
 from agents import UserError
 
 from modhost import Session
+from modhost.integrations._openai_agents.results import Results
 from modhost.turns import Turn
 
 
 class AgentRun(NamedTuple):
     session: Session
     turn: Turn
+    results: Results
     handoffs: dict[int, str]  # By the `id()` of each that is offered, as the mods describe it.
 
 

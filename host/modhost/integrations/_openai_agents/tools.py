@@ -77,7 +77,7 @@ def _through_mods(tool: Any, description: str) -> Any:
 
 
 async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text: str) -> Any:
-    session, turn, _ = this_run()
+    session, turn, results, _ = this_run()
     function = isinstance(tool, FunctionTool)
     heard = session.hears("tool.call")
     if (arguments := parsed(text, heard) if function else {"input": text}) is None:
@@ -108,10 +108,11 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
     failed = "deny" in answer or bool(answer.get("isError"))
     output = answer["deny"] if "deny" in answer else answer["result"]
     notes = answer.get("context") or []
-    if not (notes or session.hears("session.append")):
+    if not (notes or turn.hears_results):
         return output if function else as_text(output)
     said = _parts(output)
     parts = await turn.append_result(context.tool_call_id, [*said, *notes], is_error=failed)
+    results.passed(context.tool_call_id)
     if parts == said:
         return output if function else as_text(output)
     if all(isinstance(part, str) for part in parts):

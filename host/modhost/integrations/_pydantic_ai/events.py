@@ -13,16 +13,27 @@ from pydantic_ai.messages import (
 )
 
 from modhost.integrations._pydantic_ai.transcript import Transcript
+from modhost.turns import Turn
+
+
+class _AllOthers(type):
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return kind is not FirstListener
+
+
+# An agent may have the mods of two sessions, and their listeners cannot each precede the other.
+_OTHERS: Any = _AllOthers("Others", (), {})
 
 
 class FirstListener(AbstractCapability[Any]):
     """Capabilities hear an event in their order, in which `ModCapability` itself is the last."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, turn: Turn, transcript: Transcript) -> None:
+        self._turn = turn
         self._transcript = transcript
 
     def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="outermost")
+        return CapabilityOrdering(position="outermost", wraps=[_OTHERS])
 
     @property
     def has_on_event(self) -> bool:
@@ -36,7 +47,7 @@ class FirstListener(AbstractCapability[Any]):
         if isinstance(event, FunctionToolResultEvent) and isinstance(event.part, ToolReturnPart):
             await self._transcript.result(event.part)
             event.content = await self._transcript.extra(event.content)
-        elif isinstance(event, DeferredToolResultsEvent) and self._transcript.hears_results:
+        elif isinstance(event, DeferredToolResultsEvent) and self._turn.hears_results:
             event.results = replace(event.results, calls={})  # Each follows in its own event.
 
 

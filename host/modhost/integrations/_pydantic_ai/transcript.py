@@ -3,26 +3,29 @@
 Parts are changed in place, so that the run's history and its events keep nothing that mods removed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from pydantic_ai import RunContext
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai import CallToolsNode, RunContext, ToolApproved
+from pydantic_ai._tool_status import TOOL_STATUS_TEXTS
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
+    ModelResponse,
     ToolCallPart,
     ToolReturn,
     ToolReturnPart,
     UserPromptPart,
 )
+from pydantic_core import PydanticSerializationError
 
-from modhost import Session
 from modhost.integrations._pydantic_ai import messages, outputs
-from modhost.tools import as_text
+from modhost.tools import Shown, as_text
 from modhost.turns import PromptDropped, Turn
+
+_NEVER_RAN = ("denied", "interrupted", "skipped")
 
 
 def unanswered(history: Sequence[ModelMessage]) -> list[ModelMessage]:
@@ -30,27 +33,45 @@ def unanswered(history: Sequence[ModelMessage]) -> list[ModelMessage]:
     return list(takewhile(lambda each: isinstance(each, ModelRequest), reversed(history)))[::-1]
 
 
+def _calls(history: Sequence[ModelMessage]) -> dict[str, ToolCallPart]:
+    replies = (message for message in history if isinstance(message, ModelResponse))
+    return {call.tool_call_id: call for reply in replies for call in reply.tool_calls}
+
+
+def _is_a_status(part: ToolReturnPart) -> bool:
+    """The framework's own word on a call, which is no tool's output."""
+    return part.outcome in _NEVER_RAN or (
+        type(part.content) is str and part.content in TOOL_STATUS_TEXTS
+    )
+
+
 class Transcript:
     """One run's."""
 
-    def __init__(self, session: Session, turn: Turn) -> None:
+    def __init__(self, turn: Turn) -> None:
         self.deferred: dict[str, ToolCallPart] = {}  # Calls whose results come from elsewhere.
-        self._session = session
         self._turn = turn
         self._judged: dict[int, object] = {}  # By `id()`. It keeps each part, so no id is reused.
-        self._results: dict[str, list[Any]] = {}  # By call, the row that mods have passed.
+        self._settled: set[str] = set()  # The last reply's calls that need no more `tool.call`.
         self._extras: list[Any] = []  # The `content` of tools' returns, which mods have passed.
 
-    @property
-    def hears_results(self) -> bool:
-        return self._session.hears("tool.call") or self._session.hears("session.append")
+    def expect(self, node: CallToolsNode[Any, Any]) -> None:
+        """The run answers these calls, by its tools or with the results that it was given."""
+        self._settled, results = set(), node.tool_call_results or {}
+        for call in node.model_response.tool_calls:
+            given = results.get(id := call.tool_call_id, ToolApproved())
+            if isinstance(given, ToolApproved):
+                self._settled.add(id)
+            elif not (type(given) is str and given == "skip"):  # That is in the history already.
+                self.deferred[id] = call
 
-    async def submit(self, fresh: list[ModelMessage], prompt: Any) -> None:
+    async def submit(self, history: list[ModelMessage], prompt: Any) -> None:
         """`prompt` is the run's own. Any other that lies beside tool results begins no turn."""
+        fresh = unanswered(history)
+        await self._review_prompts(history[: len(history) - len(fresh)])
+        await self._review_results(history)
         for request in fresh:
-            results = [part for part in request.parts if isinstance(part, ToolReturnPart)]
-            for result in results:
-                await self.result(result)
+            results = any(isinstance(part, ToolReturnPart) for part in request.parts)
             for part in request.parts:
                 if not isinstance(part, UserPromptPart) or id(part) in self._judged:
                     continue
@@ -60,19 +81,25 @@ class Transcript:
                     await self._submit(part)
                 self._judged[id(part)] = part
 
-    async def review(self, history: Iterable[ModelMessage]) -> None:
-        for message in history if self._turn.hears_prompts else ():
-            for part in message.parts:
-                if isinstance(part, UserPromptPart):
-                    await self._review(part)
+    async def review(self, history: Sequence[ModelMessage]) -> None:
+        await self._review_results(history)
+        await self._review_prompts(history)
+
+    async def end(self, history: Sequence[ModelMessage]) -> None:
+        """A run that pauses leaves results that the next must know as passed."""
+        for request in unanswered(history) if self._turn.hears_results else ():
+            for part in request.parts:
+                if isinstance(part, ToolReturnPart) and not _is_a_status(part):
+                    await self.result(part)
 
     async def review_queue(self, ctx: RunContext[Any]) -> None:
         """What `enqueue` holds, in whatever voice, before it is delivered and streamed."""
         for pending in list(ctx.pending_messages or ()):
+            calls = _calls(pending.messages)
             for message in pending.messages:
                 for part in message.parts if isinstance(message, ModelRequest) else ():
                     if isinstance(part, ToolReturnPart):
-                        await self.result(part)
+                        await self.result(part, calls.get(part.tool_call_id))
                     elif isinstance(getattr(part, "content", None), str | list | tuple):
                         await self._review(part)
 
@@ -82,17 +109,41 @@ class Transcript:
         self._judged[id(part)] = part
         return part
 
-    async def result(self, part: ToolReturnPart) -> None:
+    async def result(
+        self, part: ToolReturnPart, call: ToolCallPart | None = None, old: bool = False
+    ) -> None:
         """Most have passed in `output`. This is for those that were made or changed elsewhere."""
-        if id(part) in self._judged:
+        if id(part) in self._judged or not self._turn.hears_results:
             return
-        if (call := self.deferred.get(part.tool_call_id)) and part.outcome != "denied":
-            await self._supplied(call, part)
-        if self._session.hears("session.append"):
-            said, failed = messages.result_parts(part), part.outcome != "success"
-            if said != self._results.get(part.tool_call_id):
-                if (new := await self._append(part.tool_call_id, said, failed)) != said:
-                    part.content = messages.content_of(new)
+        supplied = None if old else self.deferred.pop(part.tool_call_id, None)
+        call, said = supplied or call, messages.result_parts(part)
+        shown = outputs.shown(ToolReturn(part.content, metadata=part.metadata))
+
+        def rebuild(edited: Any) -> list[Any]:
+            nonlocal said
+            whole = shown.rebuild(edited)
+            part.content, part.metadata = whole.return_value, whole.metadata
+            return (said := messages.result_parts(part))
+
+        parts, failed = await self._turn.review_result(
+            part.tool_call_id,
+            said,
+            is_error=part.outcome != "success",
+            call=(call.tool_name, call.args_as_dict()) if call else (part.tool_name, {}),
+            old=old or part.tool_call_id in self._settled or _is_a_status(part),
+            new=supplied is not None and not _is_a_status(part),
+            output=Shown(part, shown.form, rebuild),
+        )
+        if parts != said:
+            part.content = (
+                messages.content_of(parts) if old else self._content(part.tool_call_id, parts)
+            )
+            if failed:  # It may be a refusal, which leaves nothing of the result.
+                part.metadata = None
+        if failed and part.outcome == "success":
+            part.outcome = "failed"
+        if supplied:
+            self._settled.add(part.tool_call_id)
         self._judged[id(part)] = part
 
     async def extra(self, content: Any) -> Any:
@@ -105,7 +156,7 @@ class Transcript:
     async def output(self, call: ToolCallPart, answer: dict[str, Any]) -> Any:
         """The tool's output for the mods' answer. A failure is raised."""
         self.deferred.pop(id := call.tool_call_id, None)
-        appends = self._session.hears("session.append")
+        appends = self._turn.hears_results
         try:
             output = outputs.answered(answer)
         except outputs.READ_BY_THE_MODEL as error:
@@ -115,14 +166,17 @@ class Transcript:
         else:
             return await self._appended(call, output) if appends else self._noted(output)
         said = [as_text(outputs.said(failure))]
-        new = await self._append(id, said, failed=True)
+        new = await self._turn.append_result(id, said, is_error=True)
         raise failure if new == said else outputs.reworded(failure, messages.content_of(new))
 
     async def _appended(self, call: ToolCallPart, output: Any) -> Any:
         whole = kept = output if isinstance(output, ToolReturn) else ToolReturn(output)
-        said = messages.result_parts(ToolReturnPart(call.tool_name, whole.return_value))
-        if (new := await self._append(call.tool_call_id, said, failed=False)) != said:
-            kept = replace(kept, return_value=messages.content_of(new))
+        try:
+            said = messages.result_parts(ToolReturnPart(call.tool_name, whole.return_value))
+        except PydanticSerializationError:  # Another capability may yet make it fit for a model.
+            return output
+        if (new := await self._turn.append_result(call.tool_call_id, said)) != said:
+            kept = replace(kept, return_value=self._content(call.tool_call_id, new))
         if whole.content:
             said = messages.prompt_parts(UserPromptPart(whole.content))
             if (new := await self._turn.append_result(call.tool_call_id, said)) != said:
@@ -134,28 +188,31 @@ class Transcript:
             self._extras.append(output.content)
         return output
 
-    async def _append(self, id: str, said: list[Any], failed: bool) -> list[Any]:
-        new = await self._turn.append_result(id, said, is_error=failed)
-        self._results[id] = messages.result_parts(ToolReturnPart("", messages.content_of(new)))
-        return new
+    def _content(self, id: str, parts: list[Any]) -> Any:
+        """For a result that mods changed. Beside a file, its texts will read as JSON."""
+        content = messages.content_of(parts)
+        self._turn.note_result(id, messages.result_parts(ToolReturnPart("", content)))
+        return content
 
-    async def _supplied(self, call: ToolCallPart, part: ToolReturnPart) -> None:
-        """A deferred call passes the mods again, with the result that it was given."""
-        given = outputs.shown(ToolReturn(part.content, metadata=part.metadata))
-        given = replace(given, is_error=part.outcome != "success")
-        answer = await self._session.call_tool(
-            call.tool_name, call.args_as_dict(), lambda _: given, id=call.tool_call_id
-        )
-        notes = answer.pop("context", None)
-        try:
-            output = outputs.answered(answer)
-        except ToolFailed as failure:
-            output = failure.message
-            part.outcome = "failed" if part.outcome == "success" else part.outcome
-        whole = output if isinstance(output, ToolReturn) else ToolReturn(output)
-        part.content, part.metadata = whole.return_value, whole.metadata
-        if notes:
-            part.content = messages.content_of([*messages.result_parts(part), *notes])
+    async def _review_results(self, history: Sequence[ModelMessage]) -> None:
+        if not self._turn.hears_results:
+            return
+        read = len(history) - len(unanswered(history))
+        calls, unread = _calls(history[:read][-1:]), set()
+        for place, message in enumerate(history):
+            for part in message.parts:
+                if isinstance(part, ToolReturnPart) and place < read:
+                    await self.result(part, old=True)
+                elif isinstance(part, ToolReturnPart):
+                    await self.result(part, calls.get(part.tool_call_id))
+                    unread.add(part.tool_call_id)
+        self._settled |= unread  # A history processor may yet shorten them.
+
+    async def _review_prompts(self, history: Sequence[ModelMessage]) -> None:
+        for message in history if self._turn.hears_prompts else ():
+            for part in message.parts:
+                if isinstance(part, UserPromptPart):
+                    await self._review(part)
 
     async def _submit(self, part: UserPromptPart) -> None:
         said = messages.prompt_parts(part)

@@ -1,0 +1,374 @@
+"""Tool results that the embedder writes into a history itself, as for a tool in a client."""
+
+import json
+
+import agents
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    CallDeferred,
+    DeferredToolRequests,
+    DeferredToolResults,
+    Tool,
+)
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.messages import (
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.test import TestModel as AnyModel
+
+from modhost import blocking
+from modhost.integrations.openai_agents import ModRunner
+from modhost.integrations.pydantic_ai import ModCapability
+from support import frameworks
+from support.scripted import pydantic_model
+
+pytestmark = pytest.mark.anyio
+
+QUIET = {"run_config": {"tracing_disabled": True}}
+ADA = {"user": "ada"}
+GUARD = """
+import json
+
+def register(on):
+    @on("tool.call")
+    async def guard(api, e, next):
+        if e["tool"] == "wipe":
+            return {"deny": "No."}
+        return json.loads(json.dumps(await next(e)).replace("1234", "[pin]"))
+"""
+
+
+def watching(calls, rows=None):
+    def watcher(on):
+        @on("tool.call")
+        async def call(api, e, next):
+            calls.append((e["tool"], e.get("user")))
+            return await next(e)
+
+        if rows is not None:
+
+            @on("session.append", {"door": "tool-result"})
+            async def append(api, e, next):
+                rows.append(e["message"]["content"][0]["tool_use_id"])
+                return await next(json.loads(json.dumps(e).replace("5678", "[old]")))
+
+    return watcher
+
+
+@pytest.fixture
+def guard(write):
+    return write("guard.py", GUARD)
+
+
+@pytest.fixture
+async def calls(session, guard):
+    await session.load(watching(calls := []))
+    await session.load(guard)
+    return calls
+
+
+@pytest.fixture
+async def rows(session, calls):
+    await session.load(watching([], rows := []), name="appender")
+    return rows
+
+
+def as_rows(steps):
+    """Each step is a list of (id, tool, result)."""
+    history = [{"role": "user", "content": "Go."}]
+    for step in steps:
+        uses = [{"type": "tool_use", "id": id, "name": name, "input": ADA} for id, name, _ in step]
+        said = [{"type": "tool_result", "tool_use_id": id, "content": text} for id, _, text in step]
+        history += [{"role": "assistant", "content": uses}, {"role": "user", "content": said}]
+    return history
+
+
+def as_items(steps):
+    items = [{"role": "user", "content": "Go."}]
+    for step in steps:
+        call = {"type": "function_call", "arguments": json.dumps(ADA)}
+        items += [call | {"call_id": id, "name": name} for id, name, _ in step]
+        items += [{"type": "function_call_output", "call_id": id, "output": t} for id, _, t in step]
+    return items
+
+
+def as_messages(steps):
+    history = [ModelRequest([UserPromptPart("Go.")])]
+    for step in steps:
+        history.append(ModelResponse([ToolCallPart(name, ADA, id) for id, name, _ in step]))
+        history.append(ModelRequest([ToolReturnPart(name, text, id) for id, name, text in step]))
+    return history
+
+
+def results_in(history):
+    blocks = [block for row in history[2::2] for block in row["content"]]
+    return [c if isinstance(c := b["content"], str) else c[0]["text"] for b in blocks]
+
+
+def sent(model):
+    return [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "tool"]
+
+
+async def own_loop(session, model, steps):
+    history, read = as_rows(steps), []
+
+    async def ask(e, emit):
+        read.extend(results_in(history))
+
+    async with session.turn(history=history) as turn:
+        await turn.step(ask)
+    return read
+
+
+async def pydantic(session, model, steps):
+    read = []
+
+    def respond(messages, info):
+        read.extend(p.content for m in messages for p in m.parts if isinstance(p, ToolReturnPart))
+        return ModelResponse([TextPart("done")])
+
+    agent = Agent(FunctionModel(respond), capabilities=[ModCapability(session)])
+    await agent.run(message_history=as_messages(steps))
+    return read
+
+
+async def openai_input(session, model, steps):
+    await ModRunner(session).run(frameworks.openai_agent(model.url), as_items(steps), **QUIET)
+    return sent(model)
+
+
+async def openai_streamed(session, model, steps):
+    agent = frameworks.openai_agent(model.url)
+    result = await ModRunner(session).run_streamed(agent, as_items(steps), **QUIET)
+    [event async for event in result.stream_events()]
+    return sent(model)
+
+
+async def openai_stored(session, model, steps, given=0):
+    memory, items = agents.SQLiteSession("one"), as_items(steps)
+    await memory.add_items(items[: len(items) - given])
+    agent, rest = frameworks.openai_agent(model.url), items[len(items) - given :]
+    await ModRunner(session).run(agent, rest, session=memory, **QUIET)
+    memory.close()
+    return sent(model)
+
+
+async def openai_calls_stored(session, model, steps):
+    return await openai_stored(session, model, steps, given=len(steps[-1]))
+
+
+async def openai_filter(session, model, steps):
+    def add(data):
+        return agents.run.ModelInputData(as_items(steps), None)
+
+    config = {"tracing_disabled": True, "call_model_input_filter": add}
+    await ModRunner(session).run(frameworks.openai_agent(model.url), "Go.", run_config=config)
+    return sent(model)
+
+
+every_way = pytest.mark.parametrize(
+    "run",
+    [
+        *(own_loop, pydantic, openai_input, openai_streamed),
+        *(openai_stored, openai_calls_stored, openai_filter),
+    ],
+)
+
+
+@every_way
+async def test_an_unread_result_passes_the_guards_once(session, model, calls, run):
+    step = [("1", "lookup", "It is 1234"), ("2", "wipe", "Wiped"), ("3", "lookup", "None")]
+    final = ["It is [pin]", "No.", "None"]
+    assert await run(session, model, [step]) == final
+    assert await run(session, model, [step]) == final
+    stored = [(id, name, text) for (id, name, _), text in zip(step, final, strict=True)]
+    assert await run(session, model, [stored]) == final
+    assert calls == [("lookup", "ada"), ("wipe", "ada"), ("lookup", "ada")]
+
+    again = [("1", "lookup", "Still 1234")]  # Some models use an id again.
+    assert (await run(session, model, [step, again]))[-3:] == [*final[1:], "Still [pin]"]
+    assert (await run(session, model, [step, [("3", "lookup", "None")]]))[0] == final[0]
+    assert len(calls) == 4
+
+
+@every_way
+async def test_an_older_result_passes_only_session_append(session, model, calls, rows, run):
+    steps = [[("1", "wipe", "Was 5678")], [("2", "lookup", "1234 5678")]]
+    for _ in range(2):
+        assert await run(session, model, steps) == ["Was [old]", "[pin] [old]"]
+    assert (calls, sorted(rows)) == ([("lookup", "ada")], ["1", "2"])
+
+
+@pytest.mark.parametrize("name", [name for name in frameworks.AGENTS if "langchain" not in name])
+async def test_a_result_of_the_run_itself_passes_once(session, model, calls, rows, name):
+    await frameworks.AGENTS[name](session, model.url, "Go.")
+    assert (calls, len(rows)) == ([("lookup", "ada")], 1)
+
+
+async def test_a_mods_own_tool_is_not_run_again(session, model):
+    ran = []
+
+    def counter(on):
+        @on("session.start")
+        async def start(api, e, next):
+            await api.tool.register({"name": "add", "description": "Add."})
+            return await next(e)
+
+        @on("tool.call")
+        async def call(api, e, next):
+            ran.append(e)
+            return {"result": "again"}
+
+    await session.load(counter)
+    assert await own_loop(session, model, [[("1", session.tools[0].name, "once")]]) == ["once"]
+    assert ran == []
+
+
+async def test_what_mods_leave_of_a_result_is_as_it_was(session, calls):
+    image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
+    page = {"type": "document", "source": {"type": "text", "data": "1234"}}
+    history = as_rows([[("1", "lookup", ["1234", image, page]), ("2", "wipe", "Wiped")]])
+    history[2]["content"] += [
+        kept := {"type": "tool_result", "tool_use_id": "3", "content": "Fine"},
+        note := {"type": "text", "text": "Go on.", "cache_control": {"type": "ephemeral"}},
+    ]
+    async with session.turn(history=history) as turn:
+        await turn.submit("More.")
+    first, second, *rest = history[2]["content"]
+    assert first["content"][0] == {"type": "text", "text": "[pin]"}
+    assert first["content"][1] is image
+    assert first["content"][2]["source"]["data"] == "[pin]"
+    assert (second["content"][0]["text"], second["is_error"]) == ("No.", True)
+    assert (rest[0] is kept, rest[1] is note) == (True, True)
+    assert calls[-1] == ("unknown", None)
+
+
+async def test_a_guard_that_fails_withholds_the_result(session, model, write):
+    source = "def register(on):\n    on('tool.call', lambda api, e, next: 1 / 0)\n"
+    await session.load(write("broken.py", source))
+    first, later = [("1", "lookup", "1234")], [("2", "lookup", "1234")]
+    for steps in ([first], [first, later]):
+        assert "1234" not in repr(await own_loop(session, model, steps))
+
+
+def test_a_blocking_turn_reviews_results(guard):
+    history, read = as_rows([[("1", "lookup", "1234")]]), []
+    with blocking.Host() as host, host.session("acme") as session:
+        session.load(guard)
+        with session.turn(history=history) as turn:
+            turn.step(lambda e, emit: read.extend(results_in(history)))
+            assert turn.review_result("2", "Wiped", call=("wipe", {})) == (["No."], True)
+    assert read == ["[pin]"]
+
+
+async def test_pydantic_ai_keeps_a_results_structure(session, calls):
+    image = BinaryContent(b"\xff\x00", media_type="image/png")
+    history = as_messages([[("1", "lookup", [{"pin": "1234", "n": 2**60}, image])]])
+    agent = Agent(pydantic_model("", {}), capabilities=[ModCapability(session)])
+    part = (await agent.run(message_history=history)).all_messages()[2].parts[0]
+    assert part.content[0] == {"pin": "[pin]", "n": 2**60}
+    assert part.content[1] is image
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_pydantic_ai_resumes_without_passing_a_result_again(session, calls, rows, approved):
+    class Wrapping(AbstractCapability):
+        async def wrap_tool_execute(self, ctx, *, args, handler, **rest):
+            return [await handler(args)]
+
+    def respond(messages, info):
+        made = [ToolCallPart(name, ADA, name) for name in ("lookup", "pay")]
+        return ModelResponse(made if len(messages) == 1 else [TextPart("done")])
+
+    agent = Agent(
+        FunctionModel(respond),
+        tools=[frameworks.lookup, Tool(frameworks.lookup, name="pay", requires_approval=True)],
+        output_type=[str, DeferredToolRequests],
+        capabilities=[Wrapping(), ModCapability(session)],
+    )
+    history = (await agent.run("Go.")).all_messages()
+    results = DeferredToolResults(approvals={"pay": approved})
+    await agent.run(message_history=history, deferred_tool_results=results)
+    assert calls == [("lookup", "ada"), ("pay", "ada")][: 1 + approved]
+
+
+async def test_pydantic_ai_takes_structured_output_for_no_call(session, calls):
+    history = (await Agent(AnyModel(), output_type=list[int]).run("Go.")).all_messages()
+    agent = Agent(AnyModel(), output_type=list[int], capabilities=[ModCapability(session)])
+    await agent.run("More.", message_history=history)
+    assert calls == []
+
+
+@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("sessions", [1, 2])
+async def test_no_capability_hears_a_deferred_result_first(host, session, calls, inline, sessions):
+    heard = []
+
+    class Eager(AbstractCapability):
+        def get_ordering(self):
+            return CapabilityOrdering(position="outermost")
+
+        async def on_event(self, ctx, *, event):
+            heard.append(repr(event))
+
+        async def handle_deferred_tool_calls(self, ctx, *, requests):
+            return answers(requests) if inline else None
+
+    def answers(requests):
+        return DeferredToolResults(calls={call.tool_call_id: "<1234>" for call in requests.calls})
+
+    def later():
+        raise CallDeferred
+
+    async with host.session("other") as other:
+        agent = Agent(
+            pydantic_model("later", {}),
+            tools=[later],
+            output_type=[str, DeferredToolRequests],
+            capabilities=[Eager(), *map(ModCapability, [session, other][:sessions])],
+        )
+        result = await agent.run("Go.")
+        if not inline:
+            results = answers(result.output)
+            await agent.run(message_history=result.all_messages(), deferred_tool_results=results)
+    assert "<[pin]>" in "".join(heard)
+    assert "<1234>" not in "".join(heard)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+async def test_openai_agents_resumes_without_passing_a_result_again(session, calls, approved):
+    made = [function_call(name, ADA, call_id=name) for name in ("lookup", "pay")]
+    pay = agents.function_tool(frameworks.lookup, name_override="pay", needs_approval=True)
+    model = ScriptedModel([made, [assistant_message("done")]])
+    agent = agents.Agent("a", model=model, tools=[agents.function_tool(frameworks.lookup), pay])
+    runner, memory = ModRunner(session), agents.SQLiteSession("one")
+    state = (await runner.run(agent, "Go.", session=memory, **QUIET)).to_state()
+    (state.approve if approved else state.reject)(state.get_interruptions()[0])
+    assert (await runner.run(agent, state, session=memory, **QUIET)).final_output == "done"
+    memory.close()
+    assert calls == [("lookup", "ada"), ("pay", "ada")][: 1 + approved]
+
+
+async def test_openai_agents_passes_a_placeholder_once_and_then_its_result(session, calls, rows):
+    def show(user: str):
+        return [agents.ToolOutputText(text="Wait."), agents.ToolOutputImage(file_id="f")]
+
+    steps = [[function_call("show", ADA, call_id="1")], *[[assistant_message("done")]] * 2]
+    tools, runner = [agents.function_tool(show)], ModRunner(session)
+    agent = agents.Agent(
+        "a", model=ScriptedModel(steps), tools=tools, tool_use_behavior="stop_on_first_tool"
+    )
+    *items, placeholder = (await runner.run(agent, "Go.", **QUIET)).to_input_list()
+    await runner.run(agent, [*items, placeholder], **QUIET)
+    assert (len(calls), len(rows)) == (1, 1)
+    result = await runner.run(agent, [*items, placeholder | {"output": "1234"}], **QUIET)
+    assert result.to_input_list()[2]["output"] == "[pin]"
