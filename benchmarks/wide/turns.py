@@ -55,20 +55,20 @@ def own_loop(session: Session | None, chunks: int) -> Say:
 
 
 def langchain(session: Session | None, chunks: int) -> Say:
-    from langchain.agents import create_agent
+    from langchain import agents
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
     from langchain_core.messages import AIMessageChunk
     from langchain_core.outputs import ChatGenerationChunk
 
-    from modhost.integrations.langchain import ModMiddleware
+    from modhost.integrations.langchain import create_agent
 
     class Model(GenericFakeChatModel):
         async def _astream(self, *given: Any, **named: Any) -> AsyncIterator[Any]:
             for _ in range(chunks):
                 yield ChatGenerationChunk(message=AIMessageChunk(content=_WORD))
 
-    middleware = [ModMiddleware(session)] if session else []
-    agent = create_agent(Model(messages=iter(())), middleware=middleware)
+    model = Model(messages=iter(()))
+    agent = create_agent(model, mods=session) if session else agents.create_agent(model)
 
     async def say() -> str:
         stream = agent.astream({"messages": "go"}, stream_mode="messages")

@@ -1,65 +1,71 @@
 """Mods as LangChain and LangGraph middleware."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from modhost import ModhostError, Session, blocking
 from modhost.integrations._shared import Chooser, needing, running_a_tool, session_for, session_now
 
 with needing("langchain"):
+    from langchain import agents
     from langchain.agents.middleware import (
         AgentMiddleware,
         ModelRequest,
         ToolCallRequest,
         hook_config,
     )
+    from langchain.chat_models import init_chat_model
     from langchain_core.messages import HumanMessage
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
-    from modhost.integrations._langchain import turns
+    from modhost.integrations._langchain import inputs, turns
+    from modhost.integrations._langchain.agent import ModAgent
     from modhost.integrations._langchain.calls import call_tool
     from modhost.integrations._langchain.model import Intercepted, ModelCall
 
-__all__ = ["ModMiddleware", "asubmit", "submit"]
+__all__ = ["ModMiddleware", "asubmit", "create_agent", "submit"]
+
+
+def create_agent(
+    model: Any,
+    tools: Sequence[Any] | None = None,
+    *,
+    mods: Chooser,
+    middleware: Sequence[AgentMiddleware[Any, Any]] = (),
+    **settings: Any,
+) -> ModAgent:
+    """LangChain's `create_agent`, for an agent whose input passes the mods before LangGraph streams
+    or stores it. `mods` is a session, or a function from the run's `runtime` to one."""
+    model = init_chat_model(model) if isinstance(model, str) else model
+    make = partial(agents.create_agent, model, list(tools or ()), **settings)
+    graph = make(middleware=[*middleware, _AfterInput(mods)])
+    unbroken = {"interrupt_before": None, "interrupt_after": None}  # They may name our nodes.
+    lean = cache(partial(make, middleware=[*middleware, ModWrappers(mods)], **unbroken))
+    attributes = {name: each for name, each in vars(graph).items() if name != "__orig_class__"}
+    return ModAgent(mods=mods, lean=lean, **attributes)
 
 
 async def asubmit(session: Session, prompt: str | list[Any]) -> HumanMessage:
-    """The message to give an agent as its last, once the prompt has passed the mods. LangGraph
-    streams and stores a run's input before any middleware sees it. Raises `PromptDropped`."""
-    return await turns.submit(session, prompt)
+    """The last message for a graph that `create_agent` does not make, once the prompt has passed
+    the mods. Raises `PromptDropped`."""
+    return await inputs.submit(session, prompt)
 
 
 def submit(session: Session | blocking.Session, prompt: str | list[Any]) -> HumanMessage:
-    """`asubmit`, for an agent that is run with `invoke` or `stream`."""
-    return blocking.on_loop(session, lambda inner, _: turns.submit(inner, prompt))
+    """`asubmit`, for a graph that is run with `invoke` or `stream`."""
+    return blocking.on_loop(session, lambda inner, _: inputs.submit(inner, prompt))
 
 
-class ModMiddleware(AgentMiddleware[Any, Any]):
-    """`session` is a session, or a function from the run's `runtime` to its tenant's session."""
+class ModWrappers(AgentMiddleware[Any, Any]):
+    """The part of the middleware that adds no node to a graph."""
 
-    state_schema = turns.TurnState
+    state_schema: Any = turns.BegunState
 
     def __init__(self, session: Chooser) -> None:
         super().__init__()
         self._chooser = session
-
-    @hook_config(can_jump_to=["end"])
-    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
-        return await turns.begin(state, await session_for(self._chooser, runtime))
-
-    @hook_config(can_jump_to=["end"])
-    def before_agent(self, state: Any, runtime: Any) -> Any:
-        return self._on_loop(runtime, partial(turns.begin, state))
-
-    @hook_config(can_jump_to=["model"])
-    async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await turns.end(state, await session_for(self._chooser, runtime))
-
-    @hook_config(can_jump_to=["model"])
-    def after_agent(self, state: Any, runtime: Any) -> Any:
-        return self._on_loop(runtime, partial(turns.end, state))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -82,14 +88,15 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
     ) -> Any:
         session = await session_for(self._chooser, request.runtime)
-        turn, request = await turns.prepared(request, session)
+        turn, request, edits = await turns.prepared(request, session)
         if turn.hears_steps:
             with _intercepted(
                 request, ModelCall(turn, request.tools, ensure_config(), None)
             ) as request:
-                return await handler(request)
-        await turns.note_step(turn, response := await handler(request))
-        return response
+                response = await handler(request)
+        else:
+            await turns.note_step(turn, response := await handler(request))
+        return turns.answered(response, edits)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
@@ -100,21 +107,54 @@ class ModMiddleware(AgentMiddleware[Any, Any]):
             return blocking.on_loop(session, lambda _, here: work(here))
 
         async def prepare(inner: Session, here: object) -> Any:
-            turn, final = await turns.prepared(request, inner)
-            return turn, final, turn.hears_steps
+            prepared = await turns.prepared(request, inner)
+            return *prepared, prepared.turn.hears_steps
 
-        turn, request, heard = blocking.on_loop(session, prepare)
+        turn, request, edits, heard = blocking.on_loop(session, prepare)
         if heard:
             with _intercepted(
                 request, ModelCall(turn, request.tools, ensure_config(), on_loop)
             ) as request:
-                return handler(request)
-        response = handler(request)
-        on_loop(lambda _: turns.note_step(turn, response))
-        return response
+                response = handler(request)
+        else:
+            response = handler(request)
+            on_loop(lambda _: turns.note_step(turn, response))
+        return turns.answered(response, edits)
+
+
+class ModMiddleware(ModWrappers):
+    """For an agent or a graph that `create_agent` does not make. `session` is a session, or a
+    function from the run's `runtime` to its tenant's session."""
+
+    state_schema: Any = turns.TurnState
+    _begin: Any = staticmethod(turns.begin)
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_agent(self, state: Any, runtime: Any) -> Any:
+        return await self._begin(state, await session_for(self._chooser, runtime))
+
+    @hook_config(can_jump_to=["end"])
+    def before_agent(self, state: Any, runtime: Any) -> Any:
+        return self._on_loop(runtime, partial(self._begin, state))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await turns.end(state, await session_for(self._chooser, runtime))
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: Any, runtime: Any) -> Any:
+        return self._on_loop(runtime, partial(turns.end, state))
 
     def _on_loop(self, runtime: object, work: Callable[[Session], Awaitable[Any]]) -> Any:
         return blocking.on_loop(session_now(self._chooser, runtime), lambda inner, _: work(inner))
+
+
+class _AfterInput(ModMiddleware):
+    """Its nodes keep their names, so a thread that `ModMiddleware` left can be resumed."""
+
+    name = "ModMiddleware"
+    state_schema = turns.BegunState
+    _begin = staticmethod(turns.join)
 
 
 @contextmanager

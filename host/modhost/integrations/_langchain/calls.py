@@ -1,6 +1,7 @@
 """A LangChain tool call, through the mods."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from modhost import Session
 from modhost.integrations._langchain import outputs
 from modhost.integrations._langchain.events import Here, ToolEvents
+from modhost.integrations._langchain.history import mark_own
 from modhost.integrations._langchain.messages import parts_of, with_parts
 from modhost.integrations._langchain.turns import turn_of
 from modhost.integrations._shared import running_a_tool
@@ -65,11 +67,15 @@ async def call_tool(
     if failure is not None:  # Outside the handler, so that the new error has no `__context__`.
         if turn and appends:
             failure = await turn.append_error(call["id"] or "", failure)
+        elif turn:
+            turn.note_result(call["id"] or "", str(failure))
         await events.fail(failure)
         raise failure
     output = outputs.answered(call, answer)
     if turn and appends:
         output = await _appended(turn, call, output)
+    if turn and (heard or appends):
+        outputs.with_reply(output, call, partial(_note, turn))
     await events.end(output)
     return output
 
@@ -82,6 +88,11 @@ async def _appended(turn: Turn, call: ToolCall, output: Any) -> Any:
     said = parts_of(replies[0])
     parts = await turn.append_result(call["id"] or "", said, is_error=replies[0].status == "error")
     return outputs.with_reply(output, call, lambda reply: with_parts(reply, parts))
+
+
+def _note(turn: Turn, reply: ToolMessage) -> None:
+    turn.note_result(reply.tool_call_id, parts_of(reply))
+    mark_own(reply)
 
 
 def _aliases(tool: BaseTool) -> dict[str, str]:

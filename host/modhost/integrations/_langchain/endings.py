@@ -1,4 +1,4 @@
-"""Completes the turn of a run that an exception ends.
+"""Completes the turn of a run that ends without coming to the middleware's last node.
 
 LangChain tells a middleware nothing of that, and an exception that passes through one need not end
 the run, since an outer middleware may retry. So this joins the exit stack of the graph's loop.
@@ -6,6 +6,7 @@ the run, since an outer middleware may retry. So this joins the exit stack of th
 
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
@@ -13,22 +14,43 @@ from langgraph.errors import GraphBubbleUp
 from modhost import Session, blocking
 from modhost.turns import Turn
 
+_REASONS = {"done": "answer", "out_of_steps": "error"}  # By the loop's status.
+_loops: WeakKeyDictionary[Turn, ref[Any]] = WeakKeyDictionary()
 
-def fail_with_the_run(session: Session, turn: Turn) -> None:
+
+def has_run(turn: Turn) -> bool:
+    return turn in _loops
+
+
+def was_interrupted(turn: Turn) -> bool:
+    """Called from a node: whether the last one to join the turn was in another run."""
+    return has_run(turn) and _loops[turn]() is not _loop()
+
+
+def end_with_the_run(session: Session, turn: Turn) -> None:
     """Called from a node. An interrupted run keeps its turn, for when it is resumed."""
+    loop = _loop()
+    stack = getattr(loop, "stack", None)
+    if stack is None or (has_run(turn) and not was_interrupted(turn)):
+        return
+    _loops[turn] = ref(loop)
 
     async def end(kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if error is not None and not isinstance(error, GraphBubbleUp):
+        if error is None and loop.status in _REASONS:
+            await turn.complete(reason=_REASONS[loop.status])
+        elif error is not None and not isinstance(error, GraphBubbleUp):
             await turn.fail(error)
 
-    def end_blocking(kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if error is not None:
-            blocking.on_loop(session, lambda *_: end(kind, error, traceback))
+    def end_blocking(*outcome: Any) -> None:
+        blocking.on_loop(session, lambda *_: end(*outcome))
 
-    settings = (var_child_runnable_config.get() or {}).get("configurable", {})
-    schedule = getattr(settings.get("__pregel_call"), "keywords", {}).get("schedule_task")
-    stack = getattr(getattr(schedule, "__self__", None), "stack", None)
     if isinstance(stack, AsyncExitStack):
         stack.push_async_exit(end)
     elif isinstance(stack, ExitStack):
         stack.push(end_blocking)
+
+
+def _loop() -> Any:
+    settings = (var_child_runnable_config.get() or {}).get("configurable", {})
+    schedule = getattr(settings.get("__pregel_call"), "keywords", {}).get("schedule_task")
+    return getattr(schedule, "__self__", None)

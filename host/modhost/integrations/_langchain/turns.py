@@ -1,93 +1,101 @@
 """A LangChain agent's run as a turn. Its nodes find the turn again by an id in the state."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from itertools import takewhile
-from typing import Annotated, Any, NotRequired
-from weakref import WeakValueDictionary
+import logging
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import cache, partial
+from typing import Annotated, Any, NamedTuple, NotRequired
 
-from langchain.agents.middleware import AgentState, ModelRequest, ModelResponse
-from langchain.agents.middleware.types import PrivateStateAttr
+from langchain.agents.middleware import (
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+)
+from langchain.agents.middleware.types import OmitFromOutput, PrivateStateAttr
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     HumanMessage,
     RemoveMessage,
     SystemMessage,
+    ToolMessage,
 )
 from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.types import Command
+from pydantic.json_schema import SkipJsonSchema
 
 from modhost import Session
-from modhost.integrations._langchain import messages
-from modhost.integrations._langchain.endings import fail_with_the_run
+from modhost.integrations._langchain import history, inputs, messages
+from modhost.integrations._langchain.endings import end_with_the_run, was_interrupted
 from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
 from modhost.turns import PromptDropped, Turn
-
-# The turns whose prompt no run has been given yet. Each prompt's message has its turn's id.
-_submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 
 
 class TurnState(AgentState[Any]):
     mod_turn: NotRequired[Annotated[str, PrivateStateAttr]]
 
 
+class BegunState(AgentState[Any]):
+    """Of an agent that begins each turn before its run, and adds these to the input."""
+
+    mod_turn: NotRequired[Annotated[str, SkipJsonSchema(), OmitFromOutput]]
+    mod_lean: NotRequired[Annotated[bool, SkipJsonSchema(), OmitFromOutput]]
+
+
+class Prepared(NamedTuple):
+    turn: Turn
+    request: ModelRequest[Any]
+    edits: list[BaseMessage]  # To take the places of messages in the state.
+
+
 def turn_of(session: Session, state: Any) -> Turn | None:
     """None in a graph of the embedder's own, where the middleware wraps only the tools."""
     id = state.get("mod_turn") if isinstance(state, Mapping) else None
-    return _joined(session, id) if id else None
-
-
-def _joined(session: Session, id: str | None = None) -> Turn:
-    """Any node may be the first of a run, which resumes where it was interrupted."""
-    fail_with_the_run(session, turn := turn_in(session, id))
+    if not id:
+        return None
+    # Any node may be the first of a run, which resumes where it was interrupted.
+    end_with_the_run(session, turn := turn_in(session, id))
     return turn
-
-
-async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
-    """Begin a turn ahead of its run."""
-    turn, given = turn_in(session), HumanMessage(prompt)
-    try:
-        parts = await turn.submit(messages.parts_of(given))
-    except BaseException as error:
-        await turn.fail(error)
-        raise
-    message: HumanMessage = messages.with_parts(given, parts)
-    message.id, _submitted[turn.id] = turn.id, turn
-    return message
 
 
 async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     """Submit the prompts that no model has answered yet, and put the outcome in their place."""
-    if unfinished := turn_of(session, state):  # The thread's last run, if it was never resumed.
-        await unfinished.complete(reason="aborted")
-    history = state["messages"]
-    fresh = list(takewhile(lambda message: message.type not in ("ai", "tool"), reversed(history)))
-    if begun := _submitted.pop(fresh[0].id, None) if fresh else None:
-        fresh = []  # A review finds its prompt judged, unless it has been changed since.
-    earlier = history[: len(history) - len(fresh)]
-    turn = _joined(session, begun.id if begun else None)
+    if unfinished := state.get("mod_turn"):  # The thread's last run, if it was never resumed.
+        await turn_in(session, unfinished).complete(reason="aborted")
+    turn, fresh = inputs.turn_for(session, state["messages"])
+    end_with_the_run(session, turn)
+    earlier = state["messages"][:fresh]
     turn.update(history=partial(messages.rows, earlier))
-    changes = list((await _reviewed(turn, earlier)).values())
-    for prompt in reversed(fresh):
-        if messages.is_prompt(prompt):
-            try:
-                final = messages.with_parts(prompt, await turn.submit(messages.parts_of(prompt)))
-            except PromptDropped:  # It is raised at the end, once the prompt has left the state.
-                final = RemoveMessage(id=prompt.id or "")
-            changes += [] if final is prompt else [final]
+    changes = list((await history.reviewed(turn, earlier)).values())
+    for prompt in filter(messages.is_prompt, state["messages"][fresh:]):
+        try:
+            final = await history.submitted(turn, prompt)
+        except PromptDropped:  # It is raised at the end, once the prompt has left the state.
+            final = RemoveMessage(id=prompt.id or "")
+        changes += [] if final is prompt else [final]
+        if final is not prompt and prompt.text not in final.text:
+            _warn_of_the_input()
     update: dict[str, Any] = {"mod_turn": turn.id} | ({"messages": changes} if changes else {})
     return update | {"jump_to": "end"} if turn.dropped else update
 
 
-async def _reviewed(turn: Turn, history: Sequence[BaseMessage]) -> dict[int, Any]:
-    """The prompts that mods change, by the `id()` of each original."""
-    changed = {}
-    for prompt in filter(messages.is_prompt, history if turn.hears_prompts else ()):
-        final = messages.with_parts(prompt, await turn.review(messages.parts_of(prompt)))
-        if final is not prompt:
-            changed[id(prompt)] = final
-    return changed
+@cache
+def _warn_of_the_input() -> None:
+    logging.getLogger("modhost").warning(
+        "LangGraph streamed and stored a prompt as typed before mods could change it. Make the "
+        "agent with modhost.integrations.langchain.create_agent, which gives it to them first."
+    )
+
+
+async def join(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
+    """The input has been judged, but not what was stored, or added by an earlier middleware."""
+    if (turn := turn_of(session, state)) is None:
+        return await begin(state, session)
+    turn.update(history=partial(messages.rows, state["messages"]))
+    changed = await history.reviewed(turn, state["messages"])
+    return {"messages": list(changed.values())} if changed else None
 
 
 async def end(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
@@ -101,16 +109,34 @@ async def end(state: Mapping[str, Any], session: Session) -> dict[str, Any] | No
     return {"messages": [messages.with_parts(HumanMessage(""), parts)], "jump_to": "model"}
 
 
-async def prepared(request: ModelRequest[Any], session: Session) -> tuple[Turn, ModelRequest[Any]]:
-    """The request with the mods' prompts, tools and system prompt."""
-    turn = turn_of(session, request.state) or _joined(session)
-    return turn, await _prepared(request, session, turn)
+async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
+    """The request with the mods' prompts, results, tools and system prompt."""
+    state: Mapping[str, Any] = request.state
+    turn, given, edits = turn_in(session, state.get("mod_turn")), request.messages, []
+    resumed = was_interrupted(turn)
+    end_with_the_run(session, turn)
+    # `update_state`, a `Command` and other middleware add messages to a run that has begun. The
+    # turn itself would take a result that was rewritten in a pause for a middleware's edit.
+    async with turn_in(session) if resumed else nullcontext(turn) as judge:
+        late = await history.reviewed(judge, given)
+    if late:
+        stored = set(map(id, state["messages"]))
+        edits = [message for at, message in late.items() if id(given[at]) in stored]
+        request = request.override(messages=[late.get(at, m) for at, m in enumerate(given)])
+    return Prepared(turn, await _prepared(request, session, turn), edits)
+
+
+def answered(response: ModelResponse[Any], edits: list[BaseMessage]) -> Any:
+    """What the model's node writes to the state."""
+    for message in response.result:
+        if isinstance(message, ToolMessage):
+            history.mark_own(message)  # It only repeats a structured answer.
+    if not edits:
+        return response
+    return ExtendedModelResponse(response, Command(update={"messages": edits}))
 
 
 async def _prepared(request: ModelRequest[Any], session: Session, turn: Turn) -> ModelRequest[Any]:
-    # `update_state`, a `Command` and other middleware add prompts to a run that has begun.
-    if late := await _reviewed(turn, request.messages):
-        request = request.override(messages=[late.get(id(m), m) for m in request.messages])
     model = request.model
     name = getattr(model, "model_name", None) or getattr(model, "model", None)
     turn.update(

@@ -1,0 +1,232 @@
+"""A compiled agent whose input passes the mods first.
+
+LangGraph tells its callbacks of a run's input, streams it and stores it before any node runs, in a
+channel that no middleware can define.
+"""
+
+import copy
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._config import ensure_config
+from langgraph.errors import GraphBubbleUp
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel.main import _build_server_info, _coerce_context
+from langgraph.runtime import ExecutionInfo, Runtime
+from langgraph.types import Command, StateUpdate
+
+from modhost import Session, blocking
+from modhost.integrations._langchain import endings, inputs
+from modhost.integrations._langchain.inputs import Read, Run, State
+from modhost.integrations._shared import AnySession, Chooser, session_for, session_now
+
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+Steps = Sequence[Sequence[StateUpdate]]
+Config = RunnableConfig | None
+
+_RUNTIME = "__pregel_runtime"
+
+
+class _Judged(dict[str, Any]):
+    """The input of a run that `astream_events` has begun."""
+
+    run: Run
+
+
+class ModAgent(Graph):
+    """`lean` gives the same graph without the middleware's nodes, each of which costs a step and a
+    checkpoint. LangGraph copies a graph by passing its attributes to its class."""
+
+    def __init__(self, *, mods: Chooser, lean: Callable[[], Graph], **attributes: Any) -> None:
+        super().__init__(**attributes)
+        self.mods = mods
+        self.lean = lean
+
+    def stream(
+        self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
+    ) -> Iterator[Any]:
+        whole = ensure_config(self.config, config)
+        session = self._session_now(whole, context)
+        run = blocking.on_loop(
+            session,
+            lambda inner, here: _run(input, whole, inner, partial(here, self._state, whole)),
+        )
+        try:
+            graph = self._graph(run.lean)
+            yield from graph.stream(run.input, config, context=context, **settings)
+        except BaseException as error:
+            failed = partial(_fail, run, error)
+            blocking.on_loop(session, lambda *_: failed())
+            raise
+
+    async def astream(
+        self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
+    ) -> AsyncIterator[Any]:
+        run = vars(input).pop("run", None) if isinstance(input, _Judged) else None
+        run = run or await self._arun(input, config, context)
+        try:
+            stream: Any = self._graph(run.lean).astream(
+                run.input, config, context=context, **settings
+            )
+            async with aclosing(stream):
+                async for item in stream:
+                    yield item
+        except BaseException as error:
+            await _fail(run, error)
+            raise
+
+    def astream_events(self, input: Any, config: Config = None, **settings: Any) -> Any:
+        """Before version 3, the first event holds the very object that it was called with."""
+        events = super().astream_events
+
+        async def judged() -> AsyncIterator[Any]:
+            run = await self._arun(input, config, settings.get("context"))
+            if isinstance(given := run.input, dict):
+                given = _Judged(given)
+                given.run = run
+            async with aclosing(events(given, config, **settings)) as stream:
+                async for event in stream:
+                    yield event
+
+        return events(input, config, **settings) if settings.get("version") == "v3" else judged()
+
+    def update_state(
+        self,
+        config: RunnableConfig,
+        values: Any,
+        as_node: str | None = None,
+        task_id: str | None = None,
+        *,
+        context: Any = None,
+    ) -> RunnableConfig:
+        """`context` is for the function that picks the session."""
+        steps = [[StateUpdate(values, as_node, task_id)]]
+        return self.bulk_update_state(config, steps, context=context)
+
+    async def aupdate_state(
+        self,
+        config: RunnableConfig,
+        values: Any,
+        as_node: str | None = None,
+        task_id: str | None = None,
+        *,
+        context: Any = None,
+    ) -> RunnableConfig:
+        steps = [[StateUpdate(values, as_node, task_id)]]
+        return await self.abulk_update_state(config, steps, context=context)
+
+    def bulk_update_state(
+        self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
+    ) -> RunnableConfig:
+        state = self._state(whole := ensure_config(self.config, config))
+        if _have_messages(supersteps):
+            work = partial(_reviewed, supersteps, state)
+            session = self._session_now(whole, context)
+            supersteps = blocking.on_loop(session, lambda inner, _: work(inner))
+        return self._graph(self._stays_lean(state, supersteps)).bulk_update_state(
+            config, supersteps
+        )
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
+    ) -> RunnableConfig:
+        state = await self._astate(whole := ensure_config(self.config, config))
+        if _have_messages(supersteps):
+            supersteps = await _reviewed(supersteps, state, await self._session(whole, context))
+        graph = self._graph(self._stays_lean(state, supersteps))
+        return await graph.abulk_update_state(config, supersteps)
+
+    async def _arun(self, input: Any, config: Config, context: Any) -> Run:
+        whole = ensure_config(self.config, config)
+        session = await self._session(whole, context)
+        return await _run(input, whole, session, partial(self._astate, whole))
+
+    def _graph(self, lean: bool) -> Graph:
+        """This agent as LangGraph's own. The channels stay, so a thread may go from one to the
+        other."""
+        graph: Any = copy.copy(self)
+        graph.__class__ = CompiledStateGraph
+        if lean:
+            graph.nodes, graph.trigger_to_nodes = self.lean().nodes, self.lean().trigger_to_nodes
+        return graph  # type: ignore[no-any-return]
+
+    def _stays_lean(self, state: State, steps: Steps) -> bool:
+        """Or an update of a finished run would leave the last node to be run."""
+        named = {update[1] for step in steps for update in step} & self.nodes.keys()
+        return bool(state.get("mod_lean")) and named <= self.lean().nodes.keys()
+
+    def _state(self, config: RunnableConfig) -> State:
+        return self.get_state(config).values if self._has_thread(config) else {}
+
+    async def _astate(self, config: RunnableConfig) -> State:
+        return (await self.aget_state(config)).values if self._has_thread(config) else {}
+
+    def _has_thread(self, config: RunnableConfig) -> bool:
+        """A server may lend its checkpointer. What a parent graph lends holds only this run."""
+        settings = config["configurable"]
+        lent = settings.get("__pregel_checkpointer") and "__pregel_task_id" not in settings
+        saver = lent if self.checkpointer is None else self.checkpointer
+        return bool(saver) and "thread_id" in settings
+
+    async def _session(self, config: RunnableConfig, context: Any) -> Session:
+        with self._as_in_a_node(config, context) as runtime:
+            return await session_for(self.mods, runtime)
+
+    def _session_now(self, config: RunnableConfig, context: Any) -> AnySession:
+        with self._as_in_a_node(config, context) as runtime:
+            return session_now(self.mods, runtime)
+
+    @contextmanager
+    def _as_in_a_node(self, config: RunnableConfig, context: Any) -> Iterator[Runtime[Any]]:
+        """The function that picks the session may read its runtime, or call `get_config`."""
+        settings = config["configurable"]
+        parent, thread = settings.get(_RUNTIME), settings.get("thread_id")
+        runtime = Runtime(
+            context=_coerce_context(self.context_schema, context)
+            or getattr(parent, "context", context),
+            store=getattr(parent, "store", self.store),
+            execution_info=ExecutionInfo("", "", "", None if thread is None else str(thread)),
+            server_info=_build_server_info(config, Runtime())
+            or getattr(parent, "server_info", None),
+        )
+        token = var_child_runnable_config.set(
+            config | {"configurable": settings | {_RUNTIME: runtime}}
+        )
+        try:
+            yield runtime
+        finally:
+            var_child_runnable_config.reset(token)
+
+
+async def _run(input: Any, config: RunnableConfig, session: Session, read: Read) -> Run:
+    # A parent that resumes gives the input again, and only LangGraph knows if that is used.
+    resumes = isinstance(input, Command) or config["configurable"].get("__pregel_resuming")
+    if not resumes and inputs.has_messages(input):
+        return await inputs.begun(input, session, read)
+    final = await inputs.reviewed(input, session, read)
+    # Without a turn, the first node begins one.
+    return Run(final | {"mod_turn": "", "mod_lean": False} if isinstance(final, dict) else final)
+
+
+async def _fail(run: Run, error: BaseException) -> None:
+    """Once a node has joined the turn, it ends with the graph's loop."""
+    if run.turn and not endings.has_run(run.turn) and not isinstance(error, GraphBubbleUp):
+        await run.turn.fail(error)
+
+
+def _have_messages(steps: Steps) -> bool:
+    return any(inputs.has_messages(update[0]) for step in steps for update in step)
+
+
+async def _reviewed(steps: Steps, state: State, session: Session) -> Steps:
+    async def read() -> State:
+        return state
+
+    return [
+        [StateUpdate(await inputs.reviewed(values, session, read), *rest) for values, *rest in step]
+        for step in steps
+    ]
