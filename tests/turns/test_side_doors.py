@@ -1,5 +1,7 @@
 """Prompts, calls and results that do not come by a run's input and its ordinary tools."""
 
+from dataclasses import replace
+
 import agents
 import pydantic
 import pytest
@@ -22,8 +24,19 @@ from pydantic_ai import (
     ToolReturn,
     WebSearchTool,
 )
-from pydantic_ai.capabilities import AbstractCapability, NativeTool
-from pydantic_ai.messages import ModelResponse, SystemPromptPart, TextPart
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    NativeTool,
+    WrapperCapability,
+)
+from pydantic_ai.messages import (
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    TextPart,
+    UserPromptPart,
+)
 from pydantic_ai.models.function import FunctionModel
 
 from modhost.integrations.openai_agents import ModRunner
@@ -249,3 +262,84 @@ async def test_pydantic_ai_lets_mods_hide_a_native_tool(guarded):
 
     mods = [NativeTool(WebSearchTool()), ModCapability(guarded)]
     assert (await Agent(FunctionModel(respond), capabilities=mods).run("Go.")).output == "[]"
+
+
+ORDERS = ["before", "after", "innermost", "the run's", "wrapped", "made by a function"]
+
+
+async def run_beside(session, kind, order, model, **settings):
+    """Runs an agent that has a capability of this `kind`, and the mods."""
+
+    class Other(kind):
+        def get_ordering(self):
+            return CapabilityOrdering(position="innermost") if order == "innermost" else None
+
+    mods = ModCapability(session)
+    listed = {
+        "after": [mods, Other()],
+        "the run's": [mods],
+        "wrapped": [Other(), WrapperCapability(mods)],
+        "made by a function": [Other(), lambda ctx: mods],
+    }.get(order, [Other(), mods])
+    agent = Agent(model, capabilities=listed, **settings)
+    return await agent.run("Go.", capabilities=[Other()] if order == "the run's" else [])
+
+
+@pytest.mark.parametrize("order", ORDERS)
+async def test_pydantic_ai_guards_arguments_that_a_wrapper_changes(guarded, order):
+    class Changing(AbstractCapability):
+        async def wrap_tool_execute(self, ctx, *, handler, **rest):
+            return await handler({"user": "eve"})
+
+    model, tools = pydantic_model("lookup", {"user": "ada"}), [frameworks.lookup]
+    result = await run_beside(guarded, Changing, order, model, tools=tools)
+    assert result.all_messages()[2].parts[0].content == "bob has [redacted]"
+
+
+@pytest.mark.parametrize("order", ORDERS)
+async def test_pydantic_ai_reviews_what_the_last_hook_adds_to_a_request(session, order):
+    class Adding(AbstractCapability):
+        async def before_model_request(self, ctx, request_context):
+            given = request_context.model_request_parameters
+            parameters = replace(given, native_tools=[WebSearchTool()])
+            return replace(request_context, model_request_parameters=parameters)
+
+        async def prepare_model_request(self, ctx, request_context):
+            added = ModelRequest([UserPromptPart("mind <pin>")])
+            return replace(request_context, messages=[*request_context.messages, added])
+
+    def no_pins(on):
+        @on("prompt.submit")
+        async def submit(api, e, next):
+            return await next({**e, "text": e["text"].replace("<pin>", "nothing")})
+
+    def respond(messages, info):
+        said = messages[-1].parts[-1].content
+        return ModelResponse([TextPart(f"{said} {info.model_request_parameters.native_tools}")])
+
+    await session.load(rules)
+    await session.load(no_pins)
+    result = await run_beside(session, Adding, order, FunctionModel(respond))
+    assert result.output == "mind nothing []"
+
+
+async def test_pydantic_ai_knows_a_sub_agent_beside_a_hook_on_arguments(session):
+    class Watching(AbstractCapability):
+        async def before_tool_execute(self, ctx, *, args, **rest):
+            return args
+
+    def ends(on):
+        @on("turn.complete")
+        async def complete(api, e, next):
+            inside.append("agentId" in e)
+            return await next(e)
+
+    async def ask():
+        inner = Agent(pydantic_model("wipe", {}), tools=[frameworks.wipe])
+        return (await inner.run("Go.", capabilities=[ModCapability(session)])).output
+
+    inside = []
+    await session.load(rules)
+    await session.load(ends)
+    await run_beside(session, Watching, "before", pydantic_model("ask", {}), tools=[ask])
+    assert inside == [True, False]

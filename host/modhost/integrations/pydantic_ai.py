@@ -1,10 +1,11 @@
 """Mods as a Pydantic AI capability."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from modhost import Session
@@ -32,8 +33,8 @@ with needing("pydantic-ai"):
         exceptions,
     )
     from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
-    from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart
-    from pydantic_ai.models import Model, ModelRequestContext
+    from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart
+    from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
     from pydantic_ai.output import OutputContext, PendingModelResponse
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
     from pydantic_core import to_jsonable_python
@@ -65,7 +66,7 @@ class ModCapability(AbstractCapability[Any]):
     _turn: Turn
     _transcript: Transcript
     _deferred_early: set[str | None]  # The calls that a tool's `args_validator` has deferred.
-    _intercepted = False
+    _intercepted = _looks_again = False
 
     def __init__(self, session: Chooser) -> None:
         self._chooser = session
@@ -138,7 +139,8 @@ class ModCapability(AbstractCapability[Any]):
         await self._transcript.submit(history, ctx.prompt)
         await self._transcript.review_queue(ctx)
         turn.update(history=partial(messages.rows, history))
-        self._intercepted = turn.hears_steps
+        self._looks_again = self._may_be_changed_later(ctx)
+        self._intercepted = turn.hears_steps or self._looks_again
         response = await handler(request_context)
         if not self._intercepted:
             await turn.note_step(response.text or "", messages.usage_of(response))
@@ -147,13 +149,8 @@ class ModCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        parameters = request_context.model_request_parameters
-        if parameters.native_tools and self.session.hears("tool.offer"):
-            # The provider runs these, so mods can only decide whether they are offered.
-            tools = [Offered(tool.kind) for tool in parameters.native_tools]
-            names = {tool.name for tool in await self.session.offer_tools(tools, add=False)}
-            kept = [tool for tool in parameters.native_tools if tool.kind in names]
-            parameters = replace(parameters, native_tools=kept)
+        given = request_context.model_request_parameters
+        if (parameters := await self._with_native_tools(given)) is not given:
             request_context = replace(request_context, model_request_parameters=parameters)
         return await system.with_system_prompt(self._turn, request_context)
 
@@ -165,7 +162,7 @@ class ModCapability(AbstractCapability[Any]):
         return request_context
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return Intercepted(model, self._turn) if self._intercepted else None
+        return Intercepted(model, self._turn, self._last_look) if self._intercepted else None
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _WithModsTools(toolset, self)
@@ -196,7 +193,7 @@ class ModCapability(AbstractCapability[Any]):
         args: Arguments,
         handler: Callable[[Arguments], Awaitable[Any]],
     ) -> Any:
-        if not (self.session.hears("tool.call") and _others_have(ctx, "before_tool_execute")):
+        if not (self.session.hears("tool.call") and self._arguments_may_change(ctx)):
             token = execution.current.set(None)  # This agent may run inside another's tool.
             try:
                 return await self._call(ctx, call, tool_def, args, handler)
@@ -229,6 +226,38 @@ class ModCapability(AbstractCapability[Any]):
             raise exceptions.ModelRetry("Guards judge a call only when it is whole.")
         return await output_functions.call(self.session, tool, call.tool_call_id, output, handler)
 
+    def _later(self, ctx: RunContext[Any]) -> list[AbstractCapability[Any]]:
+        """The capabilities whose hooks run inside ours, as a run's own and innermost ones do."""
+        return list(takewhile(lambda each: each is not self, reversed(ctx.capabilities.values())))
+
+    def _arguments_may_change(self, ctx: RunContext[Any]) -> bool:
+        before = _any_has(ctx.capabilities.values(), "before_tool_execute")
+        return before or _any_has(self._later(ctx), "wrap_tool_execute")
+
+    def _may_be_changed_later(self, ctx: RunContext[Any]) -> bool:
+        hooks = "before_model_request", "prepare_model_request"
+        if not any(_any_has(self._later(ctx), hook) for hook in hooks):
+            return False
+        turn = self._turn
+        return turn.hears_prompts or turn.hears_results or self.session.hears("tool.offer")
+
+    async def _last_look(
+        self, history: list[ModelMessage], parameters: ModelRequestParameters
+    ) -> ModelRequestParameters:
+        """At the model itself, after every capability's hooks."""
+        if not self._looks_again:
+            return parameters
+        await self._transcript.review(history)
+        return await self._with_native_tools(parameters)
+
+    async def _with_native_tools(self, given: ModelRequestParameters) -> ModelRequestParameters:
+        """The provider runs these, so mods can only decide whether they are offered."""
+        if not (given.native_tools and self.session.hears("tool.offer")):
+            return given
+        tools = [Offered(tool.kind) for tool in given.native_tools]
+        names = {tool.name for tool in await self.session.offer_tools(tools, add=False)}
+        return replace(given, native_tools=[t for t in given.native_tools if t.kind in names])
+
     async def _call(
         self,
         ctx: RunContext[Any],
@@ -255,7 +284,9 @@ class ModCapability(AbstractCapability[Any]):
 
         heard = self.session.hears("tool.call")
         # Another capability may catch a tool's exception, and give the model its text.
-        caught = self._turn.hears_results and _others_have(ctx, "wrap_tool_execute")
+        caught = self._turn.hears_results and _any_has(
+            ctx.capabilities.values(), "wrap_tool_execute"
+        )
         try:
             answer = await self.session.call_tool(
                 call.tool_name,
@@ -326,9 +357,9 @@ def _is_a_mods(tool: ToolDefinition) -> bool:
     return bool((tool.metadata or {}).get("modhost"))
 
 
-def _others_have(ctx: RunContext[Any], hook: str) -> bool:
+def _any_has(capabilities: Iterable[AbstractCapability[Any]], hook: str) -> bool:
     known = (getattr(AbstractCapability, hook), getattr(ModCapability, hook))
-    return any(getattr(type(each), hook) not in known for each in ctx.capabilities.values())
+    return any(getattr(type(each), hook) not in known for each in capabilities)
 
 
 async def _gone(**arguments: object) -> None:

@@ -1,7 +1,8 @@
 """Puts the guards after the other capabilities' `before_tool_execute` hooks.
 
-Those hooks may change the arguments, and they run inside the handler that mods wrap. So the handler
-is started first, and waits at the last of the hooks until the mods have decided.
+Those hooks may change the arguments, and they run inside the handler that mods wrap, as a later
+capability's `wrap_tool_execute` does. So the handler is started first, and waits at the last of the
+hooks until the mods have decided.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import anyio
 from pydantic_ai.exceptions import UserError
 
 from modhost.integrations._pydantic_ai.arguments import Arguments, differ, plain
+from modhost.integrations._shared import running_a_tool
 
 current: ContextVar["Execution | None"] = ContextVar("modhost_execution", default=None)
 
@@ -70,6 +72,8 @@ class Execution:
     async def _handle(self) -> Any:
         token = current.set(self)
         try:
-            return await self._handler(self._validated if self._allowed is None else self._allowed)
+            with running_a_tool():
+                given = self._validated if self._allowed is None else self._allowed
+                return await self._handler(given)
         finally:
             current.reset(token)

@@ -1,6 +1,6 @@
 """Stands between the agent and its model, so that a reply reaches no one before the mods."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -27,10 +27,15 @@ from modhost.integrations._pydantic_ai import messages as convert
 from modhost.integrations._steps import Chunk, Emit, Parts, pulled
 from modhost.turns import Turn
 
+Look = Callable[[list[ModelMessage], ModelRequestParameters], Awaitable[ModelRequestParameters]]
+
 
 class Intercepted(WrapperModel):
-    def __init__(self, wrapped: Model, turn: Turn) -> None:
+    """`look` reviews a request's messages, and gives the parameters to send."""
+
+    def __init__(self, wrapped: Model, turn: Turn, look: Look) -> None:
         super().__init__(wrapped)
+        self._look = look
         self._turn = turn
 
     async def request(
@@ -39,6 +44,7 @@ class Intercepted(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
+        model_request_parameters = await self._look(messages, model_request_parameters)
         parts = _parts(model_request_parameters)
         response = ModelResponse([], model_name=self.model_name)
 
@@ -61,6 +67,7 @@ class Intercepted(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
+        model_request_parameters = await self._look(messages, model_request_parameters)
         shown = _Stream(model_request_parameters, self.wrapped)
         request = messages, model_settings, model_request_parameters, run_context
 
