@@ -5,7 +5,11 @@ import json
 import anyio
 import pytest
 from langchain import agents
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import (
+    ContextEditingMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -102,7 +106,8 @@ async def test_a_refusal_takes_its_place(session, calls, make, run):
 @pytest.mark.parametrize("pause", ["interrupt_before", "interrupt_after"])
 async def test_one_that_an_update_writes_is_stored_as_judged(session, calls, make, run, pause):
     settings = {"checkpointer": InMemorySaver(), pause: ["tools"]}
-    agent, read = make(session, asking(user="ada"), **settings)
+    copying = [ContextEditingMiddleware()]
+    agent, read = make(session, asking(user="ada"), middleware=copying, **settings)
     last = (await run(agent, {"messages": "Go."}))["messages"][-1]
     calls.clear()
     id = last.id if isinstance(last, ToolMessage) else None

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -28,8 +28,11 @@ async def submitted(turn: Turn, prompt: BaseMessage) -> Any:
     return with_parts(prompt, await turn.submit(parts_of(prompt)))
 
 
-async def reviewed(turn: Turn, history: Sequence[BaseMessage], start: int = 0) -> dict[int, Any]:
-    """The messages from `start` on that mods change, by their places."""
+async def reviewed(
+    turn: Turn, history: Sequence[BaseMessage], start: int = 0, settled: Container[int] = ()
+) -> dict[int, Any]:
+    """The messages from `start` on that mods change, by their places. A result that a model has
+    read is passed over if its `id()` is in `settled`."""
     prompts, results = turn.hears_prompts, turn.hears_results
     if not (prompts or results):
         return {}
@@ -40,6 +43,8 @@ async def reviewed(turn: Turn, history: Sequence[BaseMessage], start: int = 0) -
             final = with_parts(message, await turn.review(parts_of(message)))
         elif results and isinstance(message, ToolMessage):
             unread = not replies or at > replies[-1]
+            if not unread and id(message) in settled:
+                continue
             asking = [history[place] for place in reversed(replies)] if unread else None
             final = await _result(turn, message, asking)
         else:

@@ -115,13 +115,15 @@ async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
     turn, given, edits = turn_in(session, state.get("mod_turn")), request.messages, []
     resumed = was_interrupted(turn)
     end_with_the_run(session, turn)
+    # A stored result that a model has read can pass only `session.append`.
+    settled = () if session.hears("session.append") else set(map(id, state["messages"]))
     # `update_state`, a `Command` and other middleware add messages to a run that has begun. The
     # turn itself would take a result that was rewritten in a pause for a middleware's edit.
     async with turn_in(session) if resumed else nullcontext(turn) as judge:
-        late = await history.reviewed(judge, given)
+        late = await history.reviewed(judge, given, settled=settled)
     if late:
-        stored = set(map(id, state["messages"]))
-        edits = [message for at, message in late.items() if id(given[at]) in stored]
+        # An outer middleware may have copied a message, or changed it for this request alone.
+        edits = [message for at, message in late.items() if given[at] in state["messages"]]
         request = request.override(messages=[late.get(at, m) for at, m in enumerate(given)])
     return Prepared(turn, await _prepared(request, session, turn), edits)
 
