@@ -322,8 +322,9 @@ class Turn:
         return str(result["text"])
 
     async def _review_history(self) -> None:
-        if not callable(self._history) and (self.hears_prompts or self.hears_results):
-            await review_rows(self, self._history, self._reviewed)
+        history = self._history
+        if history and not callable(history) and (self.hears_prompts or self.hears_results):
+            await review_rows(self, history, self._reviewed)
 
     async def _append_result(self, id: str, result: Result) -> list[Any]:
         block = _result_block(id, result)

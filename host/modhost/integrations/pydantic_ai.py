@@ -235,8 +235,10 @@ class ModCapability(AbstractCapability[Any]):
         return before or _any_has(self._later(ctx), "wrap_tool_execute")
 
     def _may_be_changed_later(self, ctx: RunContext[Any]) -> bool:
-        hooks = "before_model_request", "prepare_model_request"
-        if not any(_any_has(self._later(ctx), hook) for hook in hooks):
+        later = self._later(ctx)
+        if not (
+            _any_has(later, "before_model_request") or _any_has(later, "prepare_model_request")
+        ):
             return False
         turn = self._turn
         return turn.hears_prompts or turn.hears_results or self.session.hears("tool.offer")
@@ -318,7 +320,7 @@ class _WithModsTools(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
-        if self.capability.session.hears("tool.call"):
+        if tools and self.capability.session.hears("tool.call"):
             tools = {name: self._watched(tool) for name, tool in tools.items()}
         added = [
             Tool.from_schema(_gone, t.name, t.description, input_schema(t), metadata=_MARK)

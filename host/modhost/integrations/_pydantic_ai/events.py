@@ -41,7 +41,7 @@ class FirstListener(AbstractCapability[Any]):
         return False
 
     def listens_to(self, event: Any) -> bool:
-        return isinstance(event, FunctionToolResultEvent | DeferredToolResultsEvent)
+        return isinstance(event, (FunctionToolResultEvent, DeferredToolResultsEvent))
 
     async def on_event(self, ctx: RunContext[Any], *, event: Any) -> None:
         if isinstance(event, FunctionToolResultEvent) and isinstance(event.part, ToolReturnPart):

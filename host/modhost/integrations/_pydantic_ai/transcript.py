@@ -87,7 +87,7 @@ class Transcript:
 
     async def end(self, history: Sequence[ModelMessage]) -> None:
         """A run that pauses leaves results that the next must know as passed."""
-        for request in unanswered(history) if self._turn.hears_results else ():
+        for request in unanswered(history):
             for part in request.parts:
                 if isinstance(part, ToolReturnPart) and not _is_a_status(part):
                     await self.result(part)
@@ -195,7 +195,8 @@ class Transcript:
         return content
 
     async def _review_results(self, history: Sequence[ModelMessage]) -> None:
-        if not self._turn.hears_results:
+        any_results = any(isinstance(p, ToolReturnPart) for each in history for p in each.parts)
+        if not (any_results and self._turn.hears_results):
             return
         read = len(history) - len(unanswered(history))
         calls, unread = _calls(history[:read][-1:]), set()
@@ -209,7 +210,7 @@ class Transcript:
         self._settled |= unread  # A history processor may yet shorten them.
 
     async def _review_prompts(self, history: Sequence[ModelMessage]) -> None:
-        for message in history if self._turn.hears_prompts else ():
+        for message in history if history and self._turn.hears_prompts else ():
             for part in message.parts:
                 if isinstance(part, UserPromptPart):
                     await self._review(part)
