@@ -267,6 +267,8 @@ def test_a_blocking_turn_reviews_results(guard):
         with session.turn(history=history) as turn:
             turn.step(lambda e, emit: read.extend(results_in(history)))
             assert turn.review_result("2", "Wiped", call=("wipe", {})) == (["No."], True)
+            turn.note_result("3", "Wiped")
+            assert turn.review_result("3", "Wiped", call=("wipe", {})) == (["Wiped"], False)
     assert read == ["[pin]"]
 
 

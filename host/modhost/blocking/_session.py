@@ -158,6 +158,9 @@ class Turn:
     def review_result(self, id: str, content: str | Sequence[Any], **settings: Any) -> Result:
         return self._bridge.call(partial(self._turn.review_result, id, content, **settings))
 
+    def note_result(self, id: str, content: str | Sequence[Any]) -> None:
+        self._bridge.read(partial(self._turn.note_result, id, content))
+
     def append_error(self, id: str, error: Exception) -> Exception:
         return self._bridge.call(self._turn.append_error, id, error)
 
