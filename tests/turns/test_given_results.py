@@ -374,3 +374,27 @@ async def test_openai_agents_passes_a_placeholder_once_and_then_its_result(sessi
     assert (len(calls), len(rows)) == (1, 1)
     result = await runner.run(agent, [*items, placeholder | {"output": "1234"}], **QUIET)
     assert result.to_input_list()[2]["output"] == "[pin]"
+
+
+@pytest.mark.parametrize("with_id", [True, False])
+@pytest.mark.parametrize("appending", [True, False])
+async def test_an_own_loop_passes_each_result_once(session, calls, with_id, appending):
+    async def ask(e, emit):
+        for index, name in enumerate(["lookup", "client"] if e["index"] == 0 else []):
+            await emit({"kind": "tool", "index": index, "id": f"{name}-1", "name": name})
+            await emit({"kind": "input", "index": index, "json": json.dumps(ADA)})
+
+    async with session.turn(history=(history := [])) as turn:
+        await turn.submit("Go.")
+        await turn.step(ask)
+        id = "lookup-1" if with_id else None
+        answer = await session.call_tool("lookup", ADA, lambda _: "1234", id=id)
+        for id, text in {"client-1": "1234", "lookup-1": answer["result"]}.items():
+            if appending:
+                await turn.append_result(id, text)
+            else:
+                result = {"type": "tool_result", "tool_use_id": id, "content": text}
+                history.append({"role": "user", "content": [result]})
+        await turn.step(ask)
+    assert calls == [("lookup", "ada"), ("client", "ada")]
+    assert (repr(history).count("[pin]"), "1234" in repr(history)) == (2, False)

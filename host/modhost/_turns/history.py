@@ -1,6 +1,7 @@
 """An own loop's history, in which the embedder may have written prompts and results itself."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any, Protocol
 
 from modhost._turns import rows
@@ -26,7 +27,7 @@ async def review_rows(turn: Reviewer, history: list[rows.Row], seen: dict[int, r
             continue
         results, said = rows.results_and_prompt(row)
         if results and place > last and calls is None:
-            calls = _calls(history[: last + 1])
+            calls = last_calls(history)
         new = [await _reviewed(turn, block, calls) for block in results]
         parts = await turn.review(said) if said else said
         if parts != said:
@@ -49,10 +50,10 @@ async def _reviewed(turn: Reviewer, block: Any, calls: dict[str, Call] | None) -
     return block | {"content": rows.blocks_of(final.parts)} | failure
 
 
-def _calls(history: list[rows.Row]) -> dict[str, Call]:
-    """From the replies at the end. Their blocks may be a provider's own objects."""
+def last_calls(history: list[rows.Row]) -> dict[str, Call]:
+    """Those of the last reply. Their blocks may be a provider's own objects."""
     calls: dict[str, Call] = {}
-    for row in reversed(history):
+    for row in dropwhile(lambda row: row["role"] != "assistant", reversed(history)):
         if row["role"] != "assistant":
             break
         for block in () if isinstance(row["content"], str) else row["content"]:

@@ -14,7 +14,8 @@ from modhost._tools.text import as_text
 from modhost._tools.views import Shown, View
 from modhost._turns import results, rows
 from modhost._turns.conversation import TOKENS, Conversation, History
-from modhost._turns.history import review_rows
+from modhost._turns.history import last_calls, review_rows
+from modhost._turns.made_calls import MadeCalls
 from modhost._turns.reply import Reply
 from modhost._turns.results import Call, Result
 from modhost._turns.step import Ask, Into, Mods, Step
@@ -44,6 +45,7 @@ class Turn:
         self,
         mods: Mods,
         conversation: Conversation,
+        made: MadeCalls,
         id: str,
         on_end: Callable[[], object],
         subagent: bool,
@@ -55,6 +57,8 @@ class Turn:
         self._mods = mods
         self._judged = conversation.judged
         self._results = conversation.results
+        self._made = made
+        self._calls: dict[str, Call] = {}  # Those of the latest step.
         self._answered: set[str] = set()  # The calls whose results have passed since the last step.
         self._conversation = Conversation() if subagent else conversation
         self._subagent = subagent
@@ -109,6 +113,8 @@ class Turn:
         parts = given = rows.given_parts(prompt)
         heard = self.hears_prompts
         await self._review_history()
+        if not self._subagent:
+            self._made.clear()
         text = _text_of(parts)
         if self._mods.hears("prompt.submit"):
             try:
@@ -191,6 +197,7 @@ class Turn:
         )
         await self._record(reply)
         self.answer = reply.text
+        self._calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
         return reply
 
     async def note_step(self, answer: str, usage: Mapping[str, Any] | None) -> None:
@@ -205,13 +212,18 @@ class Turn:
         self, id: str, content: str | Sequence[Any] | Mapping[str, Any], *, is_error: bool = False
     ) -> list[Any]:
         """Append the row that answers a tool call. `content` is like a prompt, or is the answer of
-        `Session.call_tool`."""
+        `Session.call_tool`. If that has not made the call, the result passes `tool.call` first."""
+        refused = isinstance(content, Mapping) and "deny" in content
         if isinstance(content, Mapping):
-            is_error = is_error or "deny" in content or bool(content.get("isError"))
+            is_error = is_error or refused or bool(content.get("isError"))
             content = _said_by(content)
-        parts = await self._append_result(id, Result(rows.given_parts(content), is_error))
+        result = Result(rows.given_parts(content), is_error)
+        if not (self._was_made(id) or refused):
+            result = await self._called(id, self._call(id), result, None)
+        parts = await self._append_result(id, result)
+        self._answered.add(id)
         self.note_result(id, parts)
-        self._keep("user", [_result_block(id, Result(parts, is_error))])
+        self._keep("user", [_result_block(id, Result(parts, result.is_error))])
         return parts
 
     @property
@@ -225,6 +237,7 @@ class Turn:
         if self.hears_results:
             result = Result(rows.given_parts(content), False)
             self._results.add(id, result, result)
+            self._made.discard(id)
             self._answered.add(id)
 
     async def review_result(
@@ -255,8 +268,8 @@ class Turn:
             return given
         if not new and (known := self._results.outcome(id, given)) is not None:
             return known
-        if (new or not (old or id in self._answered)) and self._mods.hears("tool.call"):
-            final = await results.called(self._mods, id, call, given, output)
+        if new or not (old or self._was_made(id, call)):
+            final = await self._called(id, call, given, output)
         final = Result(await self._append_result(id, final), final.is_error)
         self._results.add(id, given, final)
         return final
@@ -325,6 +338,26 @@ class Turn:
         history = self._history
         if history and not callable(history) and (self.hears_prompts or self.hears_results):
             await review_rows(self, history, self._reviewed)
+
+    def _was_made(self, id: str, call: Call | None = None) -> bool:
+        """Whether the call has passed the mods since the last step."""
+        call = call or self._calls.get(id)
+        return id in self._answered or self._made.take(id, call[0] if call else None)
+
+    def _call(self, id: str) -> Call | None:
+        if id not in self._calls and not callable(self._history):
+            self._calls |= last_calls(self._history)
+        return self._calls.get(id)
+
+    async def _called(
+        self, id: str, call: Call | None, given: Result, output: Shown | None
+    ) -> Result:
+        if not self._mods.hears("tool.call"):
+            return given
+        try:
+            return await results.called(self._mods, id, call, given, output)
+        finally:
+            self._made.discard(id)
 
     async def _append_result(self, id: str, result: Result) -> list[Any]:
         block = _result_block(id, result)
