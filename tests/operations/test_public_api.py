@@ -34,7 +34,7 @@ PUBLIC = {
         UiRender hold_back
     """,
     "modhost.integrations.fastmcp": "ModMiddleware",
-    "modhost.integrations.langchain": "ModMiddleware asubmit submit",
+    "modhost.integrations.langchain": "ModMiddleware asubmit create_agent submit",
     "modhost.integrations.openai_agents": "ModRunner with_mods",
     "modhost.integrations.pydantic_ai": "ModCapability",
 }
