@@ -49,6 +49,7 @@ def main(argv: list[str]) -> None:
         refusal = frames.CannotStart(explain(error))
         connection.sendall(stream.record_of(refusal))
         return
+    system.keep_freed_memory()
     os.close(ledger_file)
     os.environ.clear()
     worker.send(frames.Ready(system.confine()))

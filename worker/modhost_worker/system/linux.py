@@ -20,6 +20,7 @@ _APPLIED = "applied"
 _RESTARTED = "modhost_restarted"
 # Python reads a codec from disk when it is first used, which would be too late.
 _CODECS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "unicode-escape")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def confine() -> dict[str, str]:
@@ -109,6 +110,14 @@ def most_mappings() -> int:
         return int(Path("/proc/sys/vm/max_map_count").read_text())
     except OSError:
         return _USUAL_MAPPINGS
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Mapping them anew took a third of a large event's time. These
+    are the most that it would choose by itself."""
+    if hasattr(libc.library, "mallopt"):
+        libc.library.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.library.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def trim_heap() -> None:

@@ -48,6 +48,10 @@ def most_mappings() -> int:
     return 65_530
 
 
+def keep_freed_memory() -> None:
+    """Only glibc has to be asked to."""
+
+
 def trim_heap() -> None:
     """Only glibc has to be asked to give memory back."""
 
