@@ -37,7 +37,6 @@ class Sources:
             self._add(path)
         self._add(entry)
         self._roots = self.package_of(entry), PACKAGE
-        self.has_packed_code = any(path.endswith(".py") for path in files.packed)
         self.trees: dict[str, Tree] = {}
         self.run: list[str] = []  # The files that have been imported, apart from the entry.
         self._codes: dict[str, list[CodeType]] = {}

@@ -20,6 +20,8 @@ _LOGGING = "Filter", "Handler", "Formatter", "setLog", "logging.config", "dictCo
 _PARSED_CHARACTERS = 200_000  # Of all files together. Past this, a word counts wherever it is.
 _TASKS = "current_task", "all_tasks"
 _CONTEXTS = "contextvars", "getcontext", "setcontext"
+_RARE = *_FRAMES, *_TASKS, *_CONTEXTS, "asyncio"
+_SEARCHED_PACKED_CHARACTERS = 2 << 20  # About 6 MB of source, and a tenth of a second.
 _OPERATOR = re.compile(
     r"__(?:eq|ne|[lg][te]|contains|(?:get|set|del)item|missing|instancecheck"
     r"|r?(?:add|sub|mul|matmul|truediv|floordiv|mod|pow|[lr]shift|and|x?or))__"
@@ -34,7 +36,8 @@ class SourceFlags:
     def __init__(self, sources: "Sources") -> None:
         self._sources = sources
         self._all = sources.files.texts.values()
-        self._unread = sources.has_packed_code  # Too much to search, so it may do anything.
+        self._packed = [path for path in sources.files.packed if path.endswith(".py")]
+        self._unread = bool(self._packed)  # So much code is all but sure to have a common word.
         self._codes: dict[str, str] = {}
         self._room = _PARSED_CHARACTERS
 
@@ -48,21 +51,21 @@ class SourceFlags:
 
     @cached_property
     def reads_frames(self) -> bool:
-        return self._unread or self._uses(_FRAMES)
+        return self._packs(_FRAMES) or self._uses(_FRAMES)
 
     @cached_property
     def uses_asyncio(self) -> bool:
         """Only through that module can code tell what kind of task runs it."""
-        return self._unread or self._uses(["asyncio"])
+        return self._packs(["asyncio"]) or self._uses(["asyncio"])
 
     @cached_property
     def looks_at_tasks(self) -> bool:
-        return self._unread or self._uses(_TASKS)
+        return self._packs(_TASKS) or self._uses(_TASKS)
 
     @cached_property
     def uses_contexts(self) -> bool:
         """It could tell that a hook runs without a context of its own."""
-        return self._uses(_CONTEXTS)
+        return self._packs(_CONTEXTS) or self._uses(_CONTEXTS)
 
     @cached_property
     def overloads_operators(self) -> bool:
@@ -74,6 +77,18 @@ class SourceFlags:
     def extends_logging(self) -> bool:
         """A filter that hides secrets, say, edits the arguments of a record in place."""
         return self._unread or self._uses(_LOGGING)
+
+    def _packs(self, words: Iterable[str]) -> bool:
+        return not self._packed_words.isdisjoint(words)
+
+    @cached_property
+    def _packed_words(self) -> set[str]:
+        """Those of `_RARE` that the deflated code has, or may have."""
+        files = self._sources.files
+        if sum(len(files.packed[path]) for path in self._packed) > _SEARCHED_PACKED_CHARACTERS:
+            return set(_RARE)
+        texts = map(files.read, self._packed)
+        return {word for text in texts for word in _RARE if word.encode() in text}
 
     def _uses(self, words: Iterable[str], in_code: str = "") -> bool:
         return any(
