@@ -97,8 +97,11 @@ def screened(data: Any, max_bytes: int, max_depth: int) -> Any:
 
 def _flat_text(data: object, max_bytes: int) -> bytes | None:
     """The JSON of an object that is right as it is, and can be seen to be without decoding it."""
-    if type(data) is not dict or not _EXACT.issuperset(map(type, data.values())):
+    if type(data) is not dict:
         return None
+    for item in data.values():
+        if type(item) is not str and type(item) not in _EXACT:
+            return None
     try:
         text = orjson.dumps(data, None, _STRICT)
     except orjson.JSONEncodeError:

@@ -40,8 +40,12 @@ _ITEM_TYPES: dict[str, type] = {"string[]": str, "object[]": dict}
 
 def check_types(expected: Shape, data: dict[str, Any]) -> None:
     """Check the fields that are there. A null in an optional field reads as its absence."""
-    for name, kind in expected.types.items():
-        if name not in data or _KINDS.get(type(value := data[name])) == kind:
+    types = expected.types
+    for name in types:
+        if name not in data:
+            continue
+        value, kind = data[name], types[name]
+        if kind == ("string" if type(value) is str else _KINDS.get(type(value))):
             continue
         if (value is not None or name in expected.required) and not fits(kind, value):
             raise InvalidShape(f"{name} must be {_in_words(kind)}, not {describe(value)}")
