@@ -3,8 +3,9 @@
 import anyio
 import pytest
 
-from chain.stage import RUNTIMES, On, do
-from modhost import HookFailed, InvalidValue
+from chain.stage import RUNTIMES, On, Stage, do
+from modhost import HookFailed, Host, InvalidValue
+from modhost.chaos import kill_worker
 
 pytestmark = pytest.mark.anyio
 
@@ -220,3 +221,91 @@ async def test_core_may_emit_from_several_tasks(load, model):
 
     await model.stream(core)
     assert sorted(model.shown) == list("ABCDE")
+
+
+# Each goes from every `yield` straight to the next chunk, so the host pulls for it.
+LOOPING_PYTHON = """
+def register(on):
+    @on("turn.step")
+    async def step(api, e, next):
+        async for chunk in next(e):
+            if chunk["text"] == e.get("fail"):
+                raise RuntimeError("boom")
+            if chunk["text"] != e.get("drop"):
+                yield {"text": chunk["text"] + "."}
+        next.finish({"answer": "ended"})
+"""
+LOOPING_JAVASCRIPT = """
+export function register(on) {
+  on("turn.step", async function* ($, e, next) {
+    for await (const chunk of next(e)) {
+      if (chunk.text === e.fail) throw new Error("boom");
+      if (chunk.text !== e.drop) yield { text: chunk.text + "." };
+    }
+    return { answer: "ended" };
+  });
+}
+"""
+
+
+@pytest.fixture(params=["python", "javascript"])
+def load_looping(stage, request):
+    source = LOOPING_JAVASCRIPT if request.param == "javascript" else LOOPING_PYTHON
+    return lambda name, **options: stage.load(request.param, name, source, **options)
+
+
+@pytest.mark.parametrize(("fields", "shown"), [({}, "123"), ({"drop": "m2."}, "13")])
+async def test_a_slow_reader_holds_back_core_through_hooks_that_only_loop(
+    stage, load_looping, model, fields, shown
+):
+    await load_looping("a")
+    await stage.puppet("python", "b", On("turn.*"))
+    await load_looping("c")
+    emitted = []
+
+    async def into(chunk):
+        await anyio.sleep(0.01)
+        await model.into(chunk)
+        emitted.append(model.emitted[-1])
+
+    assert await model.stream(into=into, **fields, **do(b="next")) == {"answer": "ended"}
+    assert (emitted, model.shown) == ([f"m{n}" for n in shown], [f"m{n}.." for n in shown])
+
+
+async def test_a_looping_guard_that_fails_lets_nothing_more_out(load_looping, model):
+    await load_looping("a")
+    with pytest.raises(HookFailed):
+        await model.stream(fail="m2")
+    assert (model.shown, model.ended) == (["m1."], 1)
+
+
+async def test_the_rest_flows_past_a_looping_observer_that_fails(load_looping, model):
+    await load_looping("a", on_failure="skip")
+    await model.stream(fail="m2")
+    assert (model.shown, model.started) == (["m1.", "m3"], 1)
+
+
+@pytest.mark.parametrize("loss", ["unload", "kill"])
+async def test_no_chunk_is_lost_with_a_looping_observer(tmp_path, wasm, loss):
+    async with Host(store="sqlite://") as host, (stage := Stage(host, tmp_path, wasm)).session:
+        mod, model = await stage.load("python", "a", LOOPING_PYTHON, observer=True), Model(stage)
+
+        async def into(chunk):
+            await model.into(chunk)
+            if len(model.shown) == 1:
+                await (mod.unload() if loss == "unload" else kill_worker(host))
+
+        await model.stream(into=into)
+    assert ([text[:2] for text in model.shown], model.started) == (["m1", "m2", "m3"], 1)
+
+
+async def test_an_error_of_core_reaches_the_caller_through_a_looping_hook(load_looping, model):
+    await load_looping("a")
+
+    async def broken(e, emit):
+        await emit({"text": "x"})
+        raise LookupError
+
+    with pytest.raises(LookupError):
+        await model.stream(broken)
+    assert model.shown == ["x."]

@@ -288,6 +288,22 @@ def test_an_imported_helper_makes_tail_calls_only_if_always_given_on(imports, bo
         ("async ($, e, next) => e.a ? { [await f()]() {} } : next(e)", "async (/*plan 1 a*/"),
         ("($, { a }, next) => next.signal", "(/*plan 0 a*/"),
         ("($, { a, ...rest }) => 1", "(/*plan 0 ?*/"),
+        *(
+            (f"async function* ($, _, next) {{ {body} }}", f"async function* (/*plan {digit}")
+            for body, digit in [
+                ("for await (const c of next(1)) yield c", 3),
+                ("for await (const c of next(1)) { if (c) { yield c; continue } yield f(c) }", 3),
+                ("const s = next(1); for await (const c of s) yield c; return s.result", 3),
+                ("for await (const c of next(1)) { yield c; f() }", 0),
+                ("for await (const c of next(1)) { yield c; yield c }", 0),
+                ("for await (const c of next(1)) yield* f(c)", 0),
+                ("for await (const c of next(1)) f(yield c)", 0),
+                ("for await (const c of next(1)) try { yield c } finally { f() }", 0),
+                ("for await (const c of next(1)) for (const d of c) yield d", 0),
+                ("const s = next(1); f(s); for await (const c of s) yield c", 0),
+                ("yield 0; for await (const c of next(1)) yield c", 0),
+            ]
+        ),
         ("($, ...rest) => 1", "(/*plan 0 ?*/"),
         ("($, e, next) => next({ ...e })", "(/*plan 1 ?*/"),
         ("($, e, next) => next.to(e, 'core')", "(/*plan 0 ?*/"),

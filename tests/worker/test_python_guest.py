@@ -366,7 +366,7 @@ def test_a_generator_hook_streams_at_the_pace_of_its_reader(hook):
     """
     mod = hook(body, "turn.step")
     assert mod.start(event="turn.step", stream=True) == [["next", 2, 1, None]]
-    assert mod.step(kinds.CHUNK, 2, 1, "a") == [["yield", 2, "A"]]
+    assert mod.step(kinds.CHUNK, 2, 1, "a") == [["yield", 2, "A", 1]]
     assert mod.step(kinds.PULL, 2) == [["pull", 1]]
     assert mod.resolve(1, {"answer": "a"}) == [["return", 2, {"answer": "a!"}]]
 

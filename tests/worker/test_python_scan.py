@@ -1,3 +1,5 @@
+import base64
+import zlib
 from contextlib import closing
 
 import pytest
@@ -222,3 +224,45 @@ def test_every_function_that_a_hook_may_be_is_followed(head, hook, other, calls)
 )
 def test_hostile_source_is_a_problem(source):
     assert scan(source).problems
+
+
+def plan_of(body, packed=None):
+    packed = {
+        path: base64.b64encode(zlib.compress(text.encode())).decode()
+        for path, text in (packed or {}).items()
+    }
+    sources = Sources("mod.py", Files({"files": {"mod.py": hook_source(body)}, "packed": packed}))
+    [hook] = [s for s in sources.tree("mod.py").scopes.values() if s.bindings.get("next")]
+    return plan_hook(hook, SourceFlags(sources))
+
+
+LOOP = "async for c in next(e):\n    "
+
+
+@pytest.mark.parametrize(
+    ("body", "loops"),
+    [
+        (LOOP + "yield c", True),
+        (LOOP + "if c:\n        yield c\n        continue\n    yield f(c)", True),
+        (LOOP + "match c:\n        case 1:\n            yield c", True),
+        ("s = next(e)\nasync for c in s:\n    yield c\nnext.finish(await s.result)", True),
+        (LOOP + "yield c\n    f()", False),
+        (LOOP + "if c:\n        yield c\n    yield c", False),
+        (LOOP + "f((yield c))", False),
+        (LOOP + "with f():\n        yield c", False),
+        (LOOP + "for d in c:\n        yield d", False),
+        (LOOP + "pass\nelse:\n    yield 1", False),
+        ("s = next(e)\nf(s)\nasync for c in s:\n    yield c", False),
+        ("async for c in f(next(e)):\n    yield c", False),
+    ],
+)
+def test_a_generator_loops_if_nothing_lies_between_a_yield_and_the_next_chunk(body, loops):
+    assert plan_of(body).loops is loops
+
+
+@pytest.mark.parametrize(
+    ("library", "immediate"),
+    [("x = 1", True), ("frame.f_locals", False), ("import contextvars", False)],
+)
+def test_a_deflated_library_is_searched_too(library, immediate):
+    assert plan_of("return await next(e)", {"big.py": library}).immediate is immediate

@@ -261,7 +261,7 @@ class Environment(ABC):
             elif kind is guest.MissMessage:
                 hook.miss()
             else:
-                hook.yield_chunk(self.value(message.chunk))
+                hook.yield_chunk(self.value(message.chunk), message.pulls)
         except InvalidShape as invalid:
             if kind is guest.TailMessage:
                 run.fail(Failure(self.name, "throw", self._bad_argument(invalid)))

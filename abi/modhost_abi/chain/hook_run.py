@@ -43,12 +43,14 @@ class HookRun(Run):
         "e",
         "heard",
         "hook",
+        "is_owed_pull",
         "last",
         "link",
         "missed",
         "open",
         "outer",
         "parent",
+        "pulls",
         "rejections",
         "slot",
         "waiting",
@@ -74,6 +76,8 @@ class HookRun(Run):
         self.parent: NextCall | None = None
         self.catches = hook.catches
         self.missed = self.yielded = False
+        self.pulls = 0  # What it will pull once its chunk is taken, if it has said.
+        self.is_owed_pull = False  # That was done for it, so it is still at its `yield`.
         self.heard = NOTHING  # The latest chunk from below.
         self.last: NextCall | None = None
         self.open: dict[int, NextCall] = {}  # By the guest's id.
@@ -161,7 +165,7 @@ class HookRun(Run):
             rejection = Fault.of(failure, self)
         self._finish(rejection)
 
-    def yield_chunk(self, chunk: Value) -> None:
+    def yield_chunk(self, chunk: Value, pulls: int) -> None:
         reader = self.parent or self.link
         if not (
             reader.wants_chunk and self.link.dispatch.event.stream and isinstance(chunk.data, dict)
@@ -172,7 +176,7 @@ class HookRun(Run):
         ):
             self.blame("misreturn", rules.NO_REWRITE)
         else:
-            self.yielded = True
+            self.yielded, self.pulls = True, pulls
             self._pause()
             reader.chunk(chunk)
 
@@ -213,6 +217,9 @@ class HookRun(Run):
                 trace = rules.trace_for(permissions, self.link.dispatch.event, call.trace)
             del self.environment.nexts[id]
             self.environment.settle(self, id, outcome, trace)
+            if self.is_owed_pull:
+                self.is_owed_pull = False
+                self.environment.post(self, PULL)
             self._stop_waiting(id)
 
     def hear_chunk(self, call: NextCall, value: Value) -> None:
@@ -220,7 +227,7 @@ class HookRun(Run):
         if id is None:
             return
         if self.hook.generator and id != TAIL:
-            self.heard = value
+            self.heard, self.is_owed_pull = value, False
             self.environment.post(self, CHUNK, id, value)
             self._stop_waiting(id)
         elif call is self.last:
@@ -230,16 +237,30 @@ class HookRun(Run):
 
     # What the link above says
 
+    @property
+    def pulled_at_once(self) -> NextCall | None:
+        """The call that `pull` would pull without a word to the guest."""
+        if not self.yielded:
+            return None if self.hook.generator else self.last
+        return None if self.pulls in self.waiting else self.open.get(self.pulls)
+
     def pull(self) -> None:
         if not self.live:
             return
-        yielded, self.yielded = self.yielded, False
+        yielded, source = self.yielded, self.pulled_at_once
+        self.yielded = False
         if yielded:
-            self.environment.post(self, PULL)
+            if source is None:
+                self.environment.post(self, PULL)
+            else:
+                self.is_owed_pull = True
+                self._wait(self.pulls)
             self.free_waits -= 1
             if self.link.dispatch.event.op:  # A child may talk for ever: the budget is per pull.
                 self.cpu = self.idle = self.calls = 0
-        if self.last is not None and not (yielded and self.hook.generator):
+        if source is not None:
+            source.pull()
+        elif self.last is not None and not (yielded and self.hook.generator):
             self.last.pull()
 
     def abort(self) -> None:

@@ -65,7 +65,7 @@ class Next:
     __slots__ = (
         *("_calls", "_channel", "_context", "_deadline", "_e", "_event_text", "_finish", "_frame"),
         *("_clocks", "_plan", "_pull", "_refused", "_run", "_settled", "_signal", "_task"),
-        "__weakref__",
+        *("_pulls", "__weakref__"),
     )
 
     def __init__(
@@ -92,6 +92,7 @@ class Next:
         self._signal: Signal | None = None
         self._task: Task | None = None
         self._pull: Pending[None] | None = None
+        self._pulls = 0  # The stream whose next chunk stands for a PULL too.
         self._deadline = 0  # The timer that ends a hook which goes on after its abort.
         self._frame: FrameType | None = None  # The hook's own, if it has tail calls.
 

@@ -137,7 +137,9 @@ class Pump:
                 if signal.aborted:
                     break
                 pull = run._pull = Pending(self.channel)
-                self.channel.emit(f'["yield",{run._run},{text}]')
+                run._pulls = run._calls[0]._id if run._plan.loops and len(run._calls) == 1 else 0
+                pulls = f",{run._pulls}" if run._pulls else ""
+                self.channel.emit(f'["yield",{run._run},{text}{pulls}]')
                 await pull
                 if signal.aborted:
                     break
@@ -179,9 +181,11 @@ class Pump:
             self.channel.report(pending._error)
 
     def _chunk(self, step: Step) -> None:
-        self._enter(step)
+        run = self._enter(step)
         if stream := self.channel.awaited.get(step[4]):
             stream._offer(step[5].decode())
+        if type(run) is Next and run._pulls == step[4]:
+            self._pull(step)
 
     def _wake(self, step: Step) -> None:
         self._enter(step)

@@ -287,7 +287,12 @@ class Settle(Joint):
 
 
 class Chunk(Joint):
+    """These fields save a round trip for each chunk. The worker `pulls` the call that a `Pull`
+    would lead to at once. The supervisor then pulls that itself, and its next chunk `is_pulled`."""
+
     chunk: bytes
+    pulls: int = 0
+    is_pulled: bool = False
 
 
 class Pull(Joint):

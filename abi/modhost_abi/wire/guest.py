@@ -114,10 +114,12 @@ class MissMessage(_Message):
 
 
 class YieldMessage(_Message):
-    """One chunk from a generator hook, which then waits for PULL."""
+    """One chunk from a generator hook, which then waits for PULL. With `pulls`, all that it would
+    do at PULL is to pull that id. The host may do so itself, and the CHUNK then stands for both."""
 
     run: int
     chunk: Raw
+    pulls: int = 0
 
 
 class CallMessage(_Message):

@@ -112,7 +112,9 @@ class SegmentLink(Link):
         "_first",
         "_ids",
         "_left",
+        "_owes_pull",
         "_passed_on",
+        "_pulls",
         "_segment",
         "_tail_callers",
         "id",
@@ -140,6 +142,8 @@ class SegmentLink(Link):
         self._ids: dict[NextCall, int] = {}
         self._first: NextCall | None = None
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
+        self._pulls = 0  # The call that the worker would pull once its chunk is taken.
+        self._owes_pull = False  # That was done here, and the worker has yet to hear of it.
         self._tail_callers: list[int] = []
         self._entries: list[Entry] = []  # Of the whole segment, if it left by those.
         self._cpu: list[int] = []  # In place of both of those, after `Passed`.
@@ -187,6 +191,7 @@ class SegmentLink(Link):
                 self.wants_chunk and self.dispatch.event.stream and isinstance(chunk.data, dict)
             ):
                 raise frames.BrokenStream("a chunk that nobody asked for")
+            self._pulls = frame.pulls
             self.chunk(chunk)
         elif frame.call in self._calls:
             if kind is frames.Pull:
@@ -194,6 +199,20 @@ class SegmentLink(Link):
             else:
                 del self._ids[self._calls[frame.call]]
                 self._calls.pop(frame.call).abort()
+                self._pay_pull()
+
+    def pull(self) -> None:
+        call, self._pulls = self._calls.get(self._pulls), 0
+        if call is None or call.wants_chunk or len(self._calls) > 1:
+            Link.pull(self)
+        else:
+            self.wants_chunk = self._owes_pull = True
+            call.pull()
+
+    def _pay_pull(self) -> None:
+        if self._owes_pull:
+            self._owes_pull = False
+            Link.pull(self)
 
     def _leave(self, e: Value, bypass: Bypass | None) -> None:
         self._left, self.source = monotonic_ns(), None
@@ -210,13 +229,15 @@ class SegmentLink(Link):
             self.finish(call.outcome)
             return
         del self._calls[id]
+        self._pay_pull()
         settle = frames.Settle(self.id, id, call.outcome, call.trace, [], self.dispatch.core_ran)
         self._segment.process.send(settle, self.tenant)
 
     def hear_chunk(self, call: NextCall, value: Value) -> None:
         if call in self._ids:
-            self._chunk = value
-            self._segment.process.send(frames.Chunk(self.id, self._ids[call], value), self.tenant)
+            chunk = frames.Chunk(self.id, self._ids[call], value, 0, self._owes_pull)
+            self._chunk, self._owes_pull = value, False
+            self._segment.process.send(chunk, self.tenant)
         else:
             call.pass_on(value, self)
 

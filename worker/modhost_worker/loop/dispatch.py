@@ -7,7 +7,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from modhost_abi.chain.dispatch import Above, Below, Dispatch
+from modhost_abi.chain.hook_run import HookRun
+from modhost_abi.chain.link import NextCall
 from modhost_abi.chain.meter import CPU
+from modhost_abi.chain.mod_link import ModLink
 from modhost_abi.events.event import Event
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
@@ -150,8 +153,13 @@ class WorkerDispatch(Dispatch):
                 caller.trace += frame.trace
                 caller.deliver(outcome)
         elif isinstance(frame, frames.Chunk):
-            if caller := self._callers.get(frame.call):
+            caller = self._callers.get(frame.call)
+            if type(caller) is NextCall and not caller.wants_chunk:
+                caller.held = Value(frame.chunk)
+            elif caller is not None:
                 caller.chunk(Value(frame.chunk))
+            if frame.is_pulled and self._top.below is not None:
+                self._top.below.pull()
         elif isinstance(frame, frames.Pull):
             if self._top.below is not None:
                 self._top.below.pull()
@@ -184,7 +192,20 @@ class _Top(Above):
         self.dispatch.answer(outcome, self)
 
     def chunk(self, value: Value) -> None:
-        self.dispatch.send(frames.Chunk(self.dispatch.id, 0, value))
+        self.dispatch.send(frames.Chunk(self.dispatch.id, 0, value, _pulled_at_once(self.below)))
+
+
+def _pulled_at_once(below: Below | None) -> int:
+    """The supervisor's call that a pull would reach without entering a guest, or 0."""
+    while True:
+        if type(below) is ModLink:
+            below = below.source
+        elif type(below) is HookRun:
+            below = below.pulled_at_once
+        elif type(below) is NextCall and not below.wants_chunk and below.held is None:
+            below = below.below
+        else:
+            return below.call if type(below) is _Supervisor else 0
 
 
 class _Supervisor(NamedTuple):

@@ -4,7 +4,7 @@ import { selects } from "./next.js";
 import { serialize } from "./values.js";
 import { mod, outbox, step } from "./wire.js";
 
-const PLAN = /^[^(]*\(\/\*plan ([012]) ([\w,?]*)\*\//;
+const PLAN = /^[^(]*\(\/\*plan ([0-3]) ([\w,?]*)\*\//;
 const textOf = Function.prototype.toString;
 
 export const hooks = [];
@@ -23,7 +23,7 @@ function planOf(pattern, body) {
   const [, tails, names = "?"] = PLAN.exec(textOf.call(body)) ?? [];
   const isWhole = names === "?" || selects(pattern, "ui.render");
   const fields = isWhole ? null : names.split(",").filter(Boolean);
-  return { onlyTails: tails === "1", someTails: tails === "2", fields };
+  return { onlyTails: tails === "1", someTails: tails === "2", loops: tails === "3", fields };
 }
 
 function announceHooks() {

@@ -37,6 +37,7 @@ function feed(id, chunk) {
     close(id);
     waiter.reject(error);
   }
+  if (step.hookRun?.pulls === id) pull();
 }
 
 // What follows START, in the order of the kinds.

@@ -26,7 +26,7 @@ export function selects(pattern, event) {
 /**
  * A run is the proxy handler of its own `next`, so that a member costs nothing until it is read.
  * These are set only when needed: `isOver` (`next` is refused), `isAnswered`, `latest`, `callIds`,
- * `controller`, `abortReason`, and for a generator `iterator` and `isPaused`.
+ * `controller`, `abortReason`, and for a generator `iterator`, `isPaused` and `pulls`.
  */
 export class Run {
   constructor(id, hook, context, e) {

@@ -156,7 +156,8 @@ async function advance(run) {
     const { done, value } = await run.iterator.next();
     if (done) return answer(run, returnMessage(run, value));
     if (run.isOver) return await stopYielding(run);
-    outbox.push(`["yield",${run.id},${encode(value)}]`);
+    run.pulls = run.hook.loops && run.callIds?.length === 1 ? run.callIds[0] : 0;
+    outbox.push(`["yield",${run.id},${encode(value)}${run.pulls ? `,${run.pulls}` : ""}]`);
     run.isPaused = true;
   } catch (error) {
     fail(run, error);

@@ -1,14 +1,15 @@
 """Notes in each hook's own text what it can do without, for guest/hooks.js to read.
 
 The note is a comment after the parenthesis that opens the parameters: `/*plan 1 tool,command*/`.
-Its digit is 1 if `next` is used only for tail calls, 2 if for those and more, and otherwise 0. The
-names are all that is read of the event, or `?` if that is not known.
+Its digit is 1 if `next` is used only for tail calls, 2 if for those and more, 3 for a generator
+that `only_loops`, and otherwise 0. The names are all that is read of the event, or else `?`.
 """
 
 from collections.abc import Iterator
 
 from modhost_worker.javascript.prepare import literals
 from modhost_worker.javascript.prepare.flow import ENGINE_CREATE, Flow, Role
+from modhost_worker.javascript.prepare.looping import only_loops
 from modhost_worker.javascript.prepare.modules import Module
 from modhost_worker.javascript.prepare.resolver import Resolver, functions
 from modhost_worker.javascript.prepare.scopes import Binding
@@ -37,7 +38,8 @@ def plan_hooks(flow: Flow, resolver: Resolver) -> None:
             if path not in waits:
                 waits[path] = _waits(module)
             module.edits += _without_async(function, waits[path].get(function, []), tails)
-        fields, digit = _fields(function), 1 if only_tails else 2 if tails else 0
+        loops = is_ours and only_loops(function, module.scopes)
+        fields, digit = _fields(function), 1 if only_tails else 2 if tails else 3 if loops else 0
         note = f"/*plan {digit} {'?' if fields is None else ','.join(fields)}*/"
         module.edits.append(Edit(parameters.start + 1, parameters.start + 1, note.encode()))
 

@@ -8,6 +8,7 @@ from typing import Any
 from modhost_abi.python_sdk.port import Plan
 
 from .flags import SourceFlags
+from .looping import only_loops
 from .reading import are_only_read
 from .tree import Scope, string
 
@@ -42,8 +43,8 @@ def plan_hook(scope: Scope, flags: SourceFlags) -> Plan:
     spreads = _spreads(calls or [], e)
     fields = _fields(scope, e, next, spreads)
     plan = Plan(fields, patches=bool(spreads) and fields is not None)
-    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in scope.flow):
-        return plan
+    if yields := [node for node in scope.flow if isinstance(node, ast.Yield | ast.YieldFrom)]:
+        return replace(plan, loops=only_loops(scope, yields, calls or []))
     relays = calls is not None and _keeps_results(scope, calls, flags)
     plan = _with_tails(replace(plan, relays=relays), scope, next)
     if flags.looks_at_tasks:
