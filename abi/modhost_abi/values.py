@@ -64,7 +64,7 @@ def encode(data: object) -> Value:
 
 def checked(data: Any, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:
     """Encode a value from a mod or the embedder. `InvalidShape` names the part at fault."""
-    if text := _flat_text(data, max_bytes):
+    if text := flat_text(data, max_bytes):
         value = Value(text)
         value._data, value.is_flat = data.copy(), True
         return value
@@ -90,12 +90,7 @@ def checked_msgpack(data: object, max_bytes: int, max_depth: int) -> Value:
     return value
 
 
-def screened(data: Any, max_bytes: int, max_depth: int) -> Any:
-    """`checked(...).data`, for a value that no mod will see. A flat one is spared the copy."""
-    return data if _flat_text(data, max_bytes) else checked(data, max_bytes, max_depth).data
-
-
-def _flat_text(data: object, max_bytes: int) -> bytes | None:
+def flat_text(data: object, max_bytes: int) -> bytes | None:
     """The JSON of an object that is right as it is, and can be seen to be without decoding it."""
     if type(data) is not dict:
         return None

@@ -124,7 +124,7 @@ class Prefilter:
     def __init__(self, selections: Iterable[Selection], always: bool = False) -> None:
         self.always = always
         # Most matchers name a tool or a command, so their mods are filed under it.
-        self._gated: dict[str, dict[str, list[Selection]]] = {}
+        gated: dict[str, dict[str, list[Selection]]] = {}
         self._others: list[Selection] = []
         room = _MOST_MERGED
         for selection in selections:
@@ -135,14 +135,15 @@ class Prefilter:
                 self._others.append(selection)
                 continue
             room -= len(gate[1])
-            by_value = self._gated.setdefault(gate[0], {})
+            by_value = gated.setdefault(gate[0], {})
             for value in gate[1]:
                 by_value.setdefault(value, []).append(selection)
+        self._gated = tuple(gated.items())
 
     def may_match(self, e: dict[str, Any]) -> bool:
         if self.always:
             return True
-        for name, by_value in self._gated.items():
+        for name, by_value in self._gated:
             value = e.get(name)
             if isinstance(value, str):
                 if value in by_value and _any_may(by_value[value], e):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 import anyio.lowlevel
@@ -31,11 +32,7 @@ def from_embedder(limits: Limits, data: object, name: str, what: str) -> Value:
     try:
         return checked(data, limits.message_bytes, limits.message_depth)
     except InvalidShape as invalid:
-        raise unsendable(name, what, invalid) from None
-
-
-def unsendable(name: str, what: str, invalid: InvalidShape) -> InvalidValue:
-    return InvalidValue(f"the {name} {what} cannot be sent to mods: {invalid}")
+        raise InvalidValue(f"the {name} {what} cannot be sent to mods: {invalid}") from None
 
 
 class Cores:
@@ -139,7 +136,7 @@ class Cores:
         else:
             findings.in_core = True
             try:
-                if type(result := core(fields)) is not dict and inspect.isawaitable(result):
+                if type(result := core(fields)) is CoroutineType or inspect.isawaitable(result):
                     result = await result
             finally:
                 findings.in_core = False

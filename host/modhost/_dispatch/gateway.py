@@ -9,7 +9,7 @@ from msgspec import Struct
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.errors import HookFailed, InvalidValue, LimitExceeded
 from modhost._base.records import Trace
-from modhost._base.slices import copied, decoded, in_turns
+from modhost._base.slices import AT_ONCE_BYTES, copied, decoded, in_turns
 from modhost._base.text import printable
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.classic import Classic
@@ -27,7 +27,7 @@ from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
 from modhost_abi.events.shapes import check_event, refusal
 from modhost_abi.limits import Limits
-from modhost_abi.values import InvalidShape, Value, screened
+from modhost_abi.values import InvalidShape, Value, checked, flat_text
 from modhost_abi.wire.large import LARGE_BYTES
 from modhost_abi.wire.records import Failure
 
@@ -42,6 +42,7 @@ class Way(Struct, frozen=True):
 
     chain: Chain  # It holds for as long as this is the session's.
     event: Event
+    streams: bool
     route: Route
     is_optional: bool  # If no hook matches, there is nothing to do but run core.
 
@@ -102,12 +103,12 @@ class Gateway:
         return self.cores.checks_tools(sender) and (e is None or self.cores.may_check(sender, e))
 
     def way_of(self, name: str, streaming: bool) -> Way:
-        way, chain = self._ways.get(name), self.mod_order.chain
-        if way is None or way.chain is not chain or way.event.stream != streaming:
-            event = self.event_to_raise(name, streaming)
+        way = self._ways.get(name)
+        if way is None or way.chain is not self.mod_order.built or way.streams is not streaming:
+            chain, event = self.mod_order.chain, self.event_to_raise(name, streaming)
             route = chain.route(event, None, ROOT)
-            way = Way(chain, event, route, self._is_optional(Sender(chain), event, route))
-            self._ways[name] = way
+            is_optional = self._is_optional(Sender(chain), event, route)
+            way = self._ways[name] = Way(chain, event, streaming, route, is_optional)
         return way
 
     def unmatched(self, way: Way, e: dict[str, Any]) -> dict[str, Any] | None:
@@ -117,7 +118,9 @@ class Gateway:
         if route.stops and route.matchers.may_match(e):
             return None
         try:
-            plain: dict[str, Any] = screened(e, limits.message_bytes, limits.message_depth)
+            plain = e
+            if not flat_text(e, limits.message_bytes):
+                plain = checked(e, limits.message_bytes, limits.message_depth).data
             check_types(way.event.fields, plain)
         except InvalidShape:
             return None
@@ -174,7 +177,7 @@ class Gateway:
             return self.drawings.keep(e.data, tree)
         if findings.refusals:
             return _explained(chain, await copied(result), findings)
-        return (result if result.decoded else await decoded(result)).data
+        return (result if len(result) <= AT_ONCE_BYTES else await decoded(result)).data
 
     def _is_optional(self, sender: Sender, event: Event, route: Route) -> bool:
         name = event.name

@@ -1,6 +1,5 @@
 """The supervisor's side of one dispatch: it runs the bottom of the chain in the caller's task."""
 
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic_ns
@@ -48,7 +47,7 @@ class Findings:
     def __init__(self, trace: Trace | None = None) -> None:
         self.trace = trace
         self.core_runs = 0
-        self.refusals: list[Failure] = []  # The failures of guards, in full.
+        self.refusals: tuple[Failure, ...] = ()  # The failures of guards, in full.
         # The bottom may wait before core starts, and a hook that gives up must end that wait.
         self.checks_first = False
         self.tool_ran: Value | None = None  # The call on which a checked tool last answered.
@@ -126,9 +125,9 @@ class HostDispatch(Dispatch):
         Dispatch.__init__(self, event, route.stops, ancestry, traced)
         self.route = route
         self.findings = findings
-        self.inbox: deque[_News] = deque()
+        self.inbox: list[_News] = []
         self.outcome: Outcome | None = None
-        self.answers: list[Value] = []  # The bottom's, which need not have the event's shape.
+        self.answers: tuple[Value, ...] = ()  # The bottom's, which may lack the event's shape.
         self.snapshot: Any = None  # Of `$.state`, from the first read.
         self.ended: anyio.Event | None = None  # Made by whoever waits for this dispatch to end.
         self.segments = 0  # How many it has entered.
@@ -136,7 +135,7 @@ class HostDispatch(Dispatch):
         self._most_runs = most_runs
         self._reroute = reroute
         self._waited_out: Process | None = None
-        self._errors: list[Exception] = []
+        self._errors: tuple[Exception, ...] = ()
         self._runs = 0
         self._top: Above | None = None  # While `take_bottom` may say yes.
         self._tail = NOTHING
@@ -162,7 +161,7 @@ class HostDispatch(Dispatch):
 
     def report(self, permissions: Permissions, failure: Failure, refused: bool) -> None:
         if refused:
-            self.findings.refusals.append(failure)
+            self.findings.refusals += (failure,)
         instance = self.route.instances.get(permissions.number)
         if instance is not None and instance.death is None:  # A death has its own report.
             instance.reporter.report(self.event.name, failure, refused)
@@ -209,7 +208,7 @@ class HostDispatch(Dispatch):
                 await self._stream(top, bottom, into)
             else:
                 self._top = None if abortable else top
-                while job := self.inbox.popleft() if self.inbox else await self._next():
+                while job := self.inbox.pop(0) if self.inbox else await self._next():
                     if isinstance(job, Link):
                         if (result := await self._work_alone(job, bottom)) is not None:
                             return result
@@ -290,13 +289,13 @@ class HostDispatch(Dispatch):
         outcome: Outcome
         try:
             outcome = await bottom(job.e, emit)
-            self.answers.append(outcome)
+            self.answers += (outcome,)
         except InvalidValue:
             raise  # The embedder's mistake, which no hook may paper over.
         except Rejected as rejected:
             outcome = rejected.rejection
         except Exception as error:
-            self._errors.append(error)
+            self._errors += (error,)
             outcome = public(error, len(self._errors))
         if job.caller is not None:
             job.caller.deliver(outcome)
@@ -309,7 +308,7 @@ class HostDispatch(Dispatch):
             answered = process.poll_briefly(inbox, _LOOK_NS)
             now = monotonic_ns()
             if answered and now < process.yielded_at + _LONGEST_HOLD_NS:
-                return inbox.popleft()
+                return inbox.pop(0)
             await anyio.lowlevel.checkpoint()
             process.yielded_at = monotonic_ns()
             if process.yielded_at > now + _BUSY_LOOP_NS:
@@ -318,13 +317,16 @@ class HostDispatch(Dispatch):
             self._woken = anyio.Event()
             await self._woken.wait()
         self._woken = None
-        return inbox.popleft()
+        return inbox.pop(0)
 
     def _has_alone(self, process: Process) -> bool:
         links = process.links
-        return 0 < len(links) <= len(self.stops) and all(
-            link.dispatch is self for link in links.values()
-        )
+        if len(links) > len(self.stops):
+            return False
+        for link in links.values():
+            if link.dispatch is not self:
+                return False
+        return bool(links)
 
 
 class _Top(Above):

@@ -23,13 +23,13 @@ class ModOrder:
     after it, never a gap between the two."""
 
     __slots__ = (
-        "_chain",
         "_first",
         "_ids",
         "_members",
         "_paused",
         "_stand_in",
         "_starting",
+        "built",
         "hold",
         "outgoing",
         "reserved_tools",
@@ -45,14 +45,14 @@ class ModOrder:
         self._ids = ids
         self._stand_in = stand_in
         self._members: dict[str, Member] = {}  # In the order of loading.
-        self._chain: Chain | None = None
+        self.built: Chain | None = None  # `chain`, unless that has to be built anew.
         self._starting: dict[Instance, Chain | None] = {}
 
     @property
     def chain(self) -> Chain:
-        if self._chain is None:
-            self._chain = Chain(self._ordered(self._members), self._ids, self._stand_in)
-        return self._chain
+        if self.built is None:
+            self.built = Chain(self._ordered(self._members), self._ids, self._stand_in)
+        return self.built
 
     def chain_for(self, instance: Instance) -> Chain:
         """The mods as this instance sees them. One that is starting sees itself in its place."""
@@ -123,12 +123,12 @@ class ModOrder:
 
     def reset(self) -> None:
         """Have the next dispatch work out its route anew."""
-        if self._chain is None and not self._starting:
+        if self.built is None and not self._starting:
             return
-        for chain in (self._chain, *self._starting.values()):
+        for chain in (self.built, *self._starting.values()):
             if chain is not None:
                 chain.retire()
-        self._chain, self._starting = None, dict.fromkeys(self._starting)
+        self.built, self._starting = None, dict.fromkeys(self._starting)
 
     def _ordered(
         self, members: dict[str, Member], newcomer: Instance | None = None

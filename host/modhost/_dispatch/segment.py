@@ -1,6 +1,6 @@
 """An unbroken stretch of sandboxed mods, as one stop in the supervisor's chain."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from time import monotonic_ns
 from typing import Any, NamedTuple
 
@@ -144,9 +144,9 @@ class SegmentLink(Link):
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._pulls = 0  # The call that the worker would pull once its chunk is taken.
         self._owes_pull = False  # That was done here, and the worker has yet to hear of it.
-        self._tail_callers: list[int] = []
-        self._entries: list[Entry] = []  # Of the whole segment, if it left by those.
-        self._cpu: list[int] = []  # In place of both of those, after `Passed`.
+        self._tail_callers: Sequence[int] = ()
+        self._entries: Sequence[Entry] = ()  # Of the whole segment, if it left by those.
+        self._cpu: Sequence[int] = ()  # In place of both of those, after `Passed`.
         self._passed_on: Value | None = None  # If nothing is left of the dispatch but its bottom.
         self._left = 0  # When the worker had no more to say.
 

@@ -19,7 +19,7 @@ from modhost._base.locks import SmallLock, wait_out
 from modhost._base.records import Caller, Trace
 from modhost._base.tasks import is_cancelled
 from modhost._dispatch.chain import ROOT, Chain
-from modhost._dispatch.cores import unsendable
+from modhost._dispatch.cores import from_embedder
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.dispatcher import above
 from modhost._dispatch.ending import ENDINGS
@@ -34,7 +34,7 @@ from modhost._lifecycle.loading import InstanceLoader
 from modhost._lifecycle.parts import Services, SessionParts, SessionSettings, Substitutes
 from modhost._lifecycle.tenants import Tenants, TenantState
 from modhost._process.process import Process
-from modhost_abi.values import InvalidShape, screened
+from modhost_abi.values import flat_text
 from modhost_abi.wire.records import USER, Failure
 
 # Also given the reason, and how soon the mod restarts.
@@ -159,11 +159,9 @@ class SessionState:
             result = core(plain)
             if type(result) is CoroutineType or isawaitable(result):
                 result = await result
-            limits = gateway.limits
-            try:
-                return screened(result, limits.message_bytes, limits.message_depth)
-            except InvalidShape as invalid:
-                raise unsendable(name, "result", invalid) from None
+            if flat_text(result, gateway.limits.message_bytes):
+                return result
+            return from_embedder(gateway.limits, result, name, "result").data
         finally:
             tenant.dispatches -= 1
 
