@@ -254,3 +254,55 @@ async def test_a_tail_call_beneath_a_wrapper_gives_the_wrapper_its_result(stage)
     """
     await stage.load("javascript", "a", source)
     assert await stage.run() == {"result": "***"}
+
+
+TRYING = """
+heard, alive = [], 0
+
+class Held:
+    def __init__(self):
+        global alive
+        alive += 1
+
+    def __del__(self):
+        global alive
+        alive -= 1
+
+def register(on):
+    @on("tool.call", {"tool": "Bash"})
+    async def trying(api, e, next):
+        held = Held()
+        try:
+            return await next(e)
+        except BaseException as error:
+            heard.append(type(error).__name__)
+            return {"deny": "caught"}
+
+    @on("tool.call", {"tool": "Finally"})
+    async def cleaning(api, e, next):
+        try:
+            return await next(e)
+        finally:
+            heard.append("finally")
+
+    on("tool.call", {"tool": "Tell"}, lambda api, e, next: {"result": [heard, alive]})
+"""
+
+
+async def test_a_try_around_next_hears_rejections_and_nothing_else(stage):
+    await stage.load("python", "a", TRYING)
+
+    async def passes():
+        assert await stage.run(lambda e: {"result": 1.0}) == {"result": 1.0}
+
+    for _ in range(3):
+        await passes()
+    assert await stage.run(lambda e: 1 / 0) == {"deny": "caught"}
+    async with anyio.create_task_group() as group:
+        for _ in range(200):
+            group.start_soon(passes)
+    await anyio.sleep(0.2)  # It is parked meanwhile.
+    await passes()
+    await stage.run(fields={"tool": "Finally"})
+    await stage.run(fields={"tool": "Tell"})
+    assert await stage.run(fields={"tool": "Tell"}) == {"result": [["HooksError", "finally"], 0]}

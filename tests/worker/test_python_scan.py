@@ -266,3 +266,17 @@ def test_a_generator_loops_if_nothing_lies_between_a_yield_and_the_next_chunk(bo
 )
 def test_a_deflated_library_is_searched_too(library, immediate):
     assert plan_of("return await next(e)", {"big.py": library}).immediate is immediate
+
+
+@pytest.mark.parametrize(
+    ("body", "only_returns"),
+    [
+        ("try:\n    return await next(e)\nexcept E:\n    f()", True),
+        ("try:\n    return await next(e)\nexcept E:\n    f()\nfinally:\n    g()", False),
+        ("try:\n    r = await next(e)\nexcept E:\n    f()\nelse:\n    g()\nreturn r", False),
+        ("with f():\n    return await next(e)", False),
+        ("return f(await next(e))", False),
+    ],
+)
+def test_a_hook_only_returns_if_no_code_runs_after_a_result(body, only_returns):
+    assert plan_of(body).only_returns is only_returns

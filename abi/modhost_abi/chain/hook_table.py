@@ -68,8 +68,9 @@ class HookTable(list[HookSpec]):
         form = spec.decoded, False, spec.patches  # The guest freezes an event as it decodes it.
         excerpts = [_excerpt(names, *form) for names in (spec.fields, matched, None)]
         results = _excerpt(spec.result_fields, spec.decoded, spec.decoded, False)
+        kind = spec.generator, spec.catches
         self.hooks.append(
-            ChainHook(index, matcher, spec.generator, spec.catches, (*excerpts,), results)
+            ChainHook(index, matcher, *kind, (*excerpts,), results, spec.only_returns)
         )
         self.matchers.add(matcher)
         self._by_pattern[spec.pattern] = self._by_pattern.get(spec.pattern, 0) | 1 << index

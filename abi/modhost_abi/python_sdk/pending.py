@@ -1,6 +1,6 @@
 """Calls in flight, and the signal that gives them up."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from types import coroutine
 from typing import Any, TypeVar
 from weakref import ref
@@ -194,8 +194,8 @@ class _Chunks(AsyncIterator[Any]):
     def __init__(self, stream: Stream[Any]) -> None:
         self._stream = stream
 
-    async def __anext__(self) -> Any:
-        return await anext(self._stream)
+    def __anext__(self) -> Awaitable[Any]:
+        return self._stream.__anext__()
 
 
 class _Result(Pending[T]):

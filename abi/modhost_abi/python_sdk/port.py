@@ -39,6 +39,8 @@ class Plan:
     direct: bool = False
     # The only keys that it reads of its one result from `next`; None if it may read more.
     result_fields: tuple[str, ...] | None = None
+    # It is `direct`, and runs no code between a result of `next` and its end.
+    only_returns: bool = False
     # After each `yield`, it does nothing but take the next chunk from `next`.
     loops: bool = False
     # Why it is neither `immediate` nor `direct`, for its author.

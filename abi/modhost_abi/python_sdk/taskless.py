@@ -70,6 +70,9 @@ class Starter:
         """True stands for an unsent `tail` message that passes the event on unchanged."""
         run, e, text = step[1], step[7], ""
         try:
+            if len(step) > 8:
+                for id in step[8]:
+                    self.channel.awaited.pop(id).end_unheard()
             if type(e) is not dict:
                 e, text = read_event(e)
             if self._matcher is not None and not holds(self._matcher, e):
@@ -125,6 +128,7 @@ class DirectRun:
     _below: Text | None = None  # What its latest `next` gave, and that decoded.
     _result: Any = None
     _error: BaseException | None = None
+    _is_answered = False  # The host has relayed the result of its `next`.
     _waited: Pending[Any] | None = None  # Its latest `api` call.
 
     @coroutine
@@ -143,6 +147,8 @@ class DirectRun:
                 result = yield from self._hook
             finally:
                 del runs[run]
+            if self._is_answered:
+                return
             if result is self._result and plan.relays and self._below is not None:
                 starter.channel.emit(f'["relay",{run}]')
             else:
@@ -177,6 +183,11 @@ class DirectRun:
             self._below, self._error = None, error
         if (waited := self.context.run(next, self.steps, None)) is not None:
             self.wait_for(waited)
+
+    def end_unheard(self) -> None:
+        """To close the hook's coroutine would run its `except` clauses."""
+        self._is_answered, self._below = True, ""
+        self.context.run(next, self.steps, None)
 
     def wait_for(self, call: Pending[Any]) -> None:
         self._waited = call

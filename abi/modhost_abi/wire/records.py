@@ -89,6 +89,7 @@ class ChainHook(_Record, frozen=True):
     catches: bool
     excerpts: tuple[Excerpt | None, ...]  # Of the event, by the mode of START. None is the whole.
     result_excerpt: Excerpt | None
+    only_returns: bool
 
 
 class Ancestry(_Record, frozen=True):

@@ -35,9 +35,11 @@ from modhost_worker.loop.sandboxed import Reply
 from modhost_worker.loop.stopwatch import UNINTERRUPTED_NS
 
 _WAITS = "it waits for the result of next, so it is entered twice"
+_TRIES = "it stays in the chain, to hear whether next is rejected"
 _CALLS = "it calls $"
 _REWRITES = "its rewrite has to be checked"
 _SHORT_REPLY_BYTES = 4096
+_MOST_RELAYED = 64
 _LIGHT = frozenset({NextMessage, TailMessage, RelayMessage, CallMessage})
 
 
@@ -142,7 +144,7 @@ class LightRun:
         environment.light_runs.pop(self._id, None)
         return True
 
-    def _relay(self) -> bool:
+    def _relay(self, detour: str = _WAITS) -> bool:
         if (call := self._call) is None:
             return False
         stop, caller, outcome = self._stop, self.caller, call.outcome
@@ -150,7 +152,7 @@ class LightRun:
         self.caller = None
         del stop.environment.light_runs[self._id]
         if self._dispatch.traced:
-            self._dispatch.note(caller, stop.entry("passed", self._cpu, self._awaited, 0, _WAITS))
+            self._dispatch.note(caller, stop.entry("passed", self._cpu, self._awaited, 0, detour))
             caller.trace += call.trace
         if type(caller) is NextCall and type(above := caller.listener) is LightRun:
             caller.detach()  # As `deliver` would, less the queue that keeps the stack shallow.
@@ -228,7 +230,10 @@ class LightRun:
         environment = stop.environment
         if type(value) is not Value or environment.busy or environment.sandbox is None:
             return self.promote()
-        excerpt = None if self.is_calling else stop.hooks[self._slot].result_excerpt
+        hook = stop.hooks[self._slot]
+        if hook.only_returns and self._relay_unasked(began):
+            return None
+        excerpt = None if self.is_calling else hook.result_excerpt
         if len(value) > LARGE_BYTES and (
             needs_narrowing(value, excerpt) or (environment.compiled and is_pending(value))
         ):
@@ -247,6 +252,20 @@ class LightRun:
         if (caller := self.after_step(reply, spent, now)) is not None:
             self._dispatch.descend(self._position + 1, self.e, caller, None)
         return None
+
+    def _relay_unasked(self, now: int) -> bool:
+        """The guest keeps the hook's variables until its next START, so those must be few."""
+        environment = self._stop.environment
+        if (
+            self.is_calling
+            or len(self.e) > LARGE_BYTES
+            or len(environment.relayed) >= _MOST_RELAYED
+        ):
+            return False
+        self._book(now)
+        del environment.light_waits[self._wait_id]
+        environment.relayed += (self._wait_id,)
+        return self._relay(_TRIES)
 
     def _book(self, now: int) -> None:
         span = now - self._since

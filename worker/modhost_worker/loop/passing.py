@@ -8,7 +8,7 @@ from modhost_abi.chain.meter import CPU
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.values import Value
 from modhost_abi.wire.frames import RUNNING
-from modhost_abi.wire.guest import PASSED
+from modhost_abi.wire.guest import PASSED, Step
 from modhost_abi.wire.kinds import RUN, START
 from modhost_abi.wire.large import LARGE_BYTES
 from modhost_abi.wire.narrowing import needs_narrowing, shown
@@ -91,10 +91,11 @@ def pass_down(
             given, given_excerpt = shown(e, excerpt), excerpt
         run = environment.last_run_id = environment.last_run_id + 1
         environment.ledger[RUNNING] = environment.number
+        step: Step = START, run, now // 1000, 0, hook, mode, stop.context, given
+        if environment.relayed:
+            step, environment.relayed = (*step, environment.relayed), ()
         try:  # `Sandboxed.enter`, less one call.
-            reply: Reply = sandbox.begin(
-                (START, run, now // 1000, 0, hook, mode, stop.context, given)
-            )
+            reply: Reply = sandbox.begin(step)
         except Exception as error:
             reply = as_trap(error)
         if reply is None:

@@ -89,6 +89,7 @@ class Sandboxed(Environment):
         self._deadlines: Deadlines | None = None
         self.light_runs: dict[int, Light] = {}  # By run id.
         self.light_waits: dict[int, Light] = {}  # The same, by the id of what they wait for.
+        self.relayed: tuple[int, ...] = ()  # See `HookSpec.only_returns`.
         self._timers: dict[int, Alarm] = {}
         # After a CPU overrun, the runs that wait for a fresh environment.
         self._held: list[tuple[HookRun, int, Value]] | None = None

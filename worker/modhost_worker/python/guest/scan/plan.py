@@ -16,7 +16,8 @@ from .tree import Scope, string
 _INERT = frozenset({"event", "origin", "is_", "budget", "called", "error", "to"})
 _NO_CALLS = _INERT - {"to"} | {"signal", "trace", "finish"}
 # Leaving any of these may run code, which must wait for the result. A loop ends its generator.
-_GUARDED = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith, ast.For, ast.AsyncFor)
+_CLEANING = (ast.With, ast.AsyncWith, ast.For, ast.AsyncFor)
+_GUARDED = (*_CLEANING, ast.Try, ast.TryStar)  # Without `finally`, these wait only for a rejection.
 _NOT_DIRECT = "it awaits something other than next(...) and api calls, or has another use for next"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _WAITS = (ast.Await, ast.AsyncFor, ast.AsyncWith, ast.comprehension)
@@ -53,6 +54,8 @@ def plan_hook(scope: Scope, flags: SourceFlags) -> Plan:
     read = _result_fields(scope, calls or [], plan) if direct and relays else None
     immediate = plan.immediate and not flags.uses_contexts
     detour = "" if immediate or direct else _NOT_DIRECT
+    if direct and not plan.only_tails:
+        plan = replace(plan, only_returns=all(_is_tail(scope, c, _CLEANING) for c in calls or []))
     return replace(plan, immediate=immediate, direct=direct, result_fields=read, detour=detour)
 
 
@@ -183,12 +186,13 @@ def _is_returned(scope: Scope, node: ast.AST) -> bool:
     return type(parents[node]) is ast.Return or parents[node] is scope.node
 
 
-def _is_tail(scope: Scope, call: ast.Call) -> bool:
+def _is_tail(scope: Scope, call: ast.Call, guards: tuple[type, ...] = _GUARDED) -> bool:
     if len(call.args) != 1 or call.keywords or type(call.args[0]) is ast.Starred:
         return False
     parents = scope.tree.parents
     node = parents[call] if type(parents[call]) is ast.Await else call
-    guarded = any(isinstance(outer, _GUARDED) for outer in scope.tree.ancestors(node, scope))
+    outers = scope.tree.ancestors(node, scope)
+    guarded = any(isinstance(each, guards) or getattr(each, "finalbody", None) for each in outers)
     return (_is_returned(scope, node) or _is_returned_next(scope, node)) and not guarded
 
 
