@@ -257,6 +257,8 @@ async def test_a_tail_call_beneath_a_wrapper_gives_the_wrapper_its_result(stage)
 
 
 TRYING = """
+import gc
+
 heard, alive = [], 0
 
 class Held:
@@ -285,7 +287,10 @@ def register(on):
         finally:
             heard.append("finally")
 
-    on("tool.call", {"tool": "Tell"}, lambda api, e, next: {"result": [heard, alive]})
+    @on("tool.call", {"tool": "Tell"})
+    def tell(api, e, next):
+        gc.collect()
+        return {"result": [heard, alive]}
 """
 
 

@@ -46,6 +46,7 @@ class Environment(ABC):
     """A subclass delivers steps to the guest, and hands its messages to `handle`."""
 
     confined = True  # `Limits.memory_bytes` applies to it.
+    death: Failure | None = None  # Its runs are failed soon after.
 
     def __init__(
         self,

@@ -226,7 +226,9 @@ class HookRun(Run):
         id = next((id for id, other in self.open.items() if other is call), None)
         if id is None:
             return
-        if self.hook.generator and id != TAIL:
+        if self.environment.death is not None:
+            call.held = value  # For whoever takes the call over.
+        elif self.hook.generator and id != TAIL:
             self.heard, self.is_owed_pull = value, False
             self.environment.post(self, CHUNK, id, value)
             self._stop_waiting(id)

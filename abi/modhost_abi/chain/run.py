@@ -16,6 +16,7 @@ class Runner(Protocol):
     number: int
     account: Account
     confined: bool
+    death: Failure | None
     hook_ms: float
     handler_ms: float
     unloaded: bool

@@ -58,8 +58,7 @@ class RegisteredHook:
             "result_fields": self.plan.result_fields,
             "patches": self.plan.patches,
             "decoded": True,
-            "only_returns": self.plan.only_returns,
-        }
+        } | ({"only_returns": True} if self.plan.only_returns else {})
 
 
 class On:

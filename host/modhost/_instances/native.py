@@ -48,7 +48,7 @@ class Native(Environment):
         from modhost._instances.native_pump import NativePump
 
         self._pump = NativePump(register, self._hear, tasks.group)
-        self._death: Failure | None = None
+        self.death = None
         self._timers: dict[int, anyio.CancelScope] = {}
         self._posting = False
         self._held: deque[bytes] = deque()
@@ -57,13 +57,13 @@ class Native(Environment):
 
     @property
     def can_run(self) -> bool:
-        return self._death is None
+        return self.death is None
 
     def start(self, run: HookRun, mode: int, context: Value) -> None:
-        if self._death is None:
+        if self.death is None:
             super().start(run, mode, context)
         else:
-            run.lose(self._death)
+            run.lose(self.death)
 
     def post(self, run: Run, kind: int, *fields: int | Value) -> None:
         now = monotonic_ns()
@@ -95,7 +95,7 @@ class Native(Environment):
             scope.cancel()
 
     def die(self, failure: Failure) -> None:
-        self._death = failure
+        self.death = failure
         self._pump.close()
         for id in list(self._timers):
             self.clear_timer(id)
@@ -118,7 +118,7 @@ class Native(Environment):
         return recent.get(getattr(message, "run", 0)) or recent[next(reversed(recent))]
 
     def _read_held(self) -> None:
-        while self._held and self._death is None:
+        while self._held and self.death is None:
             try:
                 for message in self.read(self._held.popleft()):
                     self.handle(self._run_behind(message), message)

@@ -74,7 +74,7 @@ class Sandboxed(Environment):
         )
         self.tenant = tenant
         self.last_run_id = FIRST_RUN
-        self.death: Failure | None = None
+        self.death = None
         self.successor: Sandboxed | None = None
         self._alarms = context.alarms
         self.ledger = ledger
