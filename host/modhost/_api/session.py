@@ -16,8 +16,8 @@ from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool, input_schema
 from modhost._tools.offers import Tool, is_offered, offered
+from modhost._turns.call_log import CallLog
 from modhost._turns.conversation import History
-from modhost._turns.made_calls import MadeCalls
 from modhost._turns.open_turns import OpenTurns
 from modhost._turns.turn import Turn
 from modhost_abi.wire.records import TIERS
@@ -33,7 +33,7 @@ class Session:
         self._on_failure = on_failure
         self._bridge = bridge
         self._turns: OpenTurns | None = None
-        self._made_calls = MadeCalls()
+        self._call_log = CallLog()
         self._schemas: dict[str, Mapping[str, Any]] = {}  # Of the tools that have been offered.
         self._dispatch = state.dispatch if state.services.tracer is None else state.traced_dispatch
 
@@ -198,7 +198,7 @@ class Session:
         and completes with an `agentId`.
         """
         if self._turns is None:
-            self._turns = OpenTurns(self._made_calls)
+            self._turns = OpenTurns(self._call_log)
             for name, answer in self._turns.conversation.answers().items():
                 self._state.parts.callbacks.cores.setdefault(name, answer)
             self.will_raise(TURN_EVENTS)
@@ -264,7 +264,7 @@ class Session:
         if integration.offers_tools and self.hears("tool.offer"):
             # A model may call a tool that it was never told of, and so may any client.
             if not await is_offered(self.dispatch, name, self._tool_providers().get(name)):
-                self._made_calls.add(name, id)
+                self._call_log.add_made(name, id)
                 return {"deny": f"{name} is not available"}
         calling = call_tool(
             lambda e, core: self.dispatch("tool.call", e, core, trace=trace),
@@ -282,9 +282,9 @@ class Session:
             answer = await calling
         except Exception as error:
             if not isinstance(error, signals):  # Such a call's result is yet to come.
-                self._made_calls.add(name, id)
+                self._call_log.add_made(name, id)
             raise
-        self._made_calls.add(name, id)
+        self._call_log.add_made(name, id)
         return answer
 
     async def stream(

@@ -5,7 +5,8 @@ from itertools import dropwhile
 from typing import Any, Protocol
 
 from modhost._turns import rows
-from modhost._turns.results import Call, Result
+from modhost._turns.call_log import Call
+from modhost._turns.results import Result
 
 
 class Reviewer(Protocol):

@@ -3,8 +3,8 @@
 import os
 from functools import partial
 
+from modhost._turns.call_log import CallLog
 from modhost._turns.conversation import Conversation
-from modhost._turns.made_calls import MadeCalls
 from modhost._turns.step import Mods
 from modhost._turns.turn import Turn
 
@@ -12,8 +12,8 @@ _MOST_OPEN = 256
 
 
 class OpenTurns:
-    def __init__(self, made: MadeCalls) -> None:
-        self._made = made
+    def __init__(self, log: CallLog) -> None:
+        self._log = log
         self.conversation = Conversation()
         self._open: dict[str, Turn] = {}
 
@@ -23,5 +23,5 @@ class OpenTurns:
             if len(self._open) >= _MOST_OPEN:  # A run that broke off never completes its turn.
                 del self._open[next(iter(self._open))]
             on_end = partial(self._open.pop, id, None)
-            self._open[id] = Turn(mods, self.conversation, self._made, id, on_end, subagent)
+            self._open[id] = Turn(mods, self.conversation, self._log, id, on_end, subagent)
         return self._open[id]

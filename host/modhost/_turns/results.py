@@ -1,21 +1,16 @@
-"""Tool results that mods have judged, and the way through `tool.call` for one made elsewhere."""
+"""The results that a session's mods have judged, so that a history need not pass them twice."""
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import orjson
 
-from modhost._tools.text import as_text
-from modhost._tools.views import Shown, View
+from modhost._tools.views import View
 from modhost._turns import rows
-from modhost._turns.step import Mods
-
-Call = tuple[str, Mapping[str, Any]]  # A tool's name and arguments.
 
 _MOST_RESULTS = 4096
-_UNTOUCHED = object()
 
 
 class Result(NamedTuple):
@@ -23,6 +18,11 @@ class Result(NamedTuple):
 
     parts: list[Any]
     is_error: bool
+
+    def block(self, id: str) -> dict[str, Any]:
+        """As the answer to a call, in a row."""
+        block = {"type": "tool_result", "tool_use_id": id, "content": rows.blocks_of(self.parts)}
+        return block | {"is_error": self.is_error}
 
 
 class JudgedResults:
@@ -52,37 +52,6 @@ class JudgedResults:
         self._edits.move_to_end(key)
         if len(self._edits) > _MOST_RESULTS:
             self._edits.popitem(last=False)
-
-
-async def called(
-    mods: Mods, id: str, call: Call | None, given: Result, output: Shown | None
-) -> Result:
-    """Raise `tool.call`, with a result that is already there as core's answer."""
-    name, arguments = call or ("unknown", {})
-    if any(tool.name == name for tool in mods.tools):
-        return given  # A hook is that tool, and would run again.
-    if output is None:
-        alone = len(given.parts) == 1 and isinstance(given.parts[0], str)
-        output = Shown(None, given.parts[0] if alone else rows.blocks_of(given.parts), _parts_in)
-    shown = Shown(_UNTOUCHED, output.form, is_error=given.is_error)
-    answer = await mods.call_tool(name, arguments, lambda _: shown, id=id)
-    if "deny" in answer:
-        return Result([answer["deny"]], True)
-    parts = given.parts if answer["result"] is _UNTOUCHED else output.rebuild(answer["result"])
-    return Result([*parts, *(answer.get("context") or ())], bool(answer.get("isError")))
-
-
-def _parts_in(edited: Any) -> list[Any]:
-    """A mod can only write JSON, so any other object is one of the result's own."""
-    if type(edited) is not list or not all(map(_is_block, edited)):
-        return [as_text(edited)]
-    return rows.given_parts(edited)
-
-
-def _is_block(part: Any) -> bool:
-    if isinstance(part, dict):
-        return isinstance(part.get("text" if part.get("type") == "text" else "type"), str)
-    return not isinstance(part, int | float | list | None)
 
 
 def _by_place(final: Result, given: Result) -> list[Any]:

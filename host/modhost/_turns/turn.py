@@ -3,21 +3,24 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 import anyio
 
-from modhost._base.errors import HookFailed, ModhostError
+from modhost._base.errors import ModhostError
 from modhost._tools.failures import reworded
 from modhost._tools.text import as_text
 from modhost._tools.views import Shown, View
-from modhost._turns import results, rows
+from modhost._turns import rows
+from modhost._turns.answers import Answers
+from modhost._turns.appending import appended
+from modhost._turns.call_log import Call, CallLog
 from modhost._turns.conversation import TOKENS, Conversation, History
 from modhost._turns.history import last_calls, review_rows
-from modhost._turns.made_calls import MadeCalls
 from modhost._turns.reply import Reply
-from modhost._turns.results import Call, Result
+from modhost._turns.results import Result
 from modhost._turns.step import Ask, Into, Mods, Step
 from modhost._turns.system import composed
 
@@ -45,7 +48,7 @@ class Turn:
         self,
         mods: Mods,
         conversation: Conversation,
-        made: MadeCalls,
+        log: CallLog,
         id: str,
         on_end: Callable[[], object],
         subagent: bool,
@@ -56,10 +59,7 @@ class Turn:
         self.follow_up: str | None = None  # Once complete: what a `classic.Stop` hook asks for.
         self._mods = mods
         self._judged = conversation.judged
-        self._results = conversation.results
-        self._made = made
-        self._calls: dict[str, Call] = {}  # Those of the latest step.
-        self._answered: set[str] = set()  # The calls whose results have passed since the last step.
+        self._answers = Answers(mods, conversation.results, log)
         self._conversation = Conversation() if subagent else conversation
         self._subagent = subagent
         self._turn_id = id  # What mods know it by. Each follow-up has its own.
@@ -113,8 +113,6 @@ class Turn:
         parts = given = rows.given_parts(prompt)
         heard = self.hears_prompts
         await self._review_history()
-        if not self._subagent:
-            self._made.clear()
         text = _text_of(parts)
         if self._mods.hears("prompt.submit"):
             try:
@@ -185,7 +183,7 @@ class Turn:
         """
         await self._start("")
         await self._review_history()
-        self._answered.clear()
+        self._answers.begin_step()
         if message_count is None:
             message_count = len(self._history() if callable(self._history) else self._history)
         e = {"model": self._model, "turnId": self._turn_id, "index": self._steps}
@@ -197,13 +195,17 @@ class Turn:
         )
         await self._record(reply)
         self.answer = reply.text
-        self._calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
+        self._answers.end_step({call.id: (call.name, call.input or {}) for call in reply.calls})
         return reply
 
-    async def note_step(self, answer: str, usage: Mapping[str, Any] | None) -> None:
-        """Count a step that was made without `step`."""
+    async def note_step(
+        self, answer: str, usage: Mapping[str, Any] | None, calls: Mapping[str, Call] | None = None
+    ) -> None:
+        """Count a step that was made without `step`. `calls` are the reply's, by id. Give them if a
+        result may come back without its call."""
         await self._start("")
-        self._answered.clear()
+        self._answers.begin_step()
+        self._answers.end_step(calls or {})
         self._steps += 1
         self.answer = answer
         self._count(usage)
@@ -217,28 +219,20 @@ class Turn:
         if isinstance(content, Mapping):
             is_error = is_error or refused or bool(content.get("isError"))
             content = _said_by(content)
-        result = Result(rows.given_parts(content), is_error)
-        if not (self._was_made(id) or refused):
-            result = await self._called(id, self._call(id), result, None)
-        parts = await self._append_result(id, result)
-        self._answered.add(id)
-        self.note_result(id, parts)
-        self._keep("user", [_result_block(id, Result(parts, result.is_error))])
-        return parts
+        given = Result(rows.given_parts(content), is_error)
+        final = await self._answers.append(id, given, refused, partial(self._in_history, id))
+        self._keep("user", [final.block(id)])
+        return final.parts
 
     @property
     def hears_results(self) -> bool:
         """If false, `review_result` would change nothing."""
-        return self._mods.hears("tool.call") or self._mods.hears("session.append")
+        return self._answers.heard
 
     def note_result(self, id: str, content: str | Sequence[Any]) -> None:
         """Say that a result has passed the mods, in the form that a history will have it in.
         `append_result` says so of its own."""
-        if self.hears_results:
-            result = Result(rows.given_parts(content), False)
-            self._results.add(id, result, result)
-            self._made.discard(id)
-            self._answered.add(id)
+        self._answers.note(id, Result(rows.given_parts(content), False))
 
     async def review_result(
         self,
@@ -259,20 +253,13 @@ class Turn:
         `old`, with a reply after it, passes only the latter, and so does one that was changed after
         its call passed in this step. `submit` and `step` do this for a `history` that is a list.
         One that is `new` has only just been made, and passes both even if its like has before.
+        Without `call`, it is of the call that a step in this session asked for, or is withheld.
 
         In `tool.call` mods see its text, or its blocks. To show them something else, give `output`:
         they see its `form`, and if they change that, its `rebuild` gives the parts.
         """
-        final = given = Result(rows.given_parts(content), is_error)
-        if not self.hears_results:
-            return given
-        if not new and (known := self._results.outcome(id, given)) is not None:
-            return known
-        if new or not (old or self._was_made(id, call)):
-            final = await self._called(id, call, given, output)
-        final = Result(await self._append_result(id, final), final.is_error)
-        self._results.add(id, given, final)
-        return final
+        given = Result(rows.given_parts(content), is_error)
+        return await self._answers.review(id, given, call, old, new, output)
 
     async def append_error(self, id: str, error: Exception) -> Exception:
         """`append_result`, for an exception whose text a model or a client may come to read.
@@ -339,36 +326,12 @@ class Turn:
         if history and not callable(history) and (self.hears_prompts or self.hears_results):
             await review_rows(self, history, self._reviewed)
 
-    def _was_made(self, id: str, call: Call | None = None) -> bool:
-        """Whether the call has passed the mods since the last step."""
-        call = call or self._calls.get(id)
-        return id in self._answered or self._made.take(id, call[0] if call else None)
-
-    def _call(self, id: str) -> Call | None:
-        if id not in self._calls and not callable(self._history):
-            self._calls |= last_calls(self._history)
-        return self._calls.get(id)
-
-    async def _called(
-        self, id: str, call: Call | None, given: Result, output: Shown | None
-    ) -> Result:
-        if not self._mods.hears("tool.call"):
-            return given
-        try:
-            return await results.called(self._mods, id, call, given, output)
-        finally:
-            self._made.discard(id)
-
-    async def _append_result(self, id: str, result: Result) -> list[Any]:
-        block = _result_block(id, result)
-        if (edited := await self._append("tool-result", "user", [block], "sdk")) is None:
-            return result.parts
-        contents = (each.get("content", each) for each in edited if type(each) is dict)
-        return [part for each in contents for part in rows.parts_of(each, block["content"])]
+    def _in_history(self, id: str) -> Call | None:
+        return None if callable(self._history) else last_calls(self._history).get(id)
 
     async def _append_prompt(self, parts: list[Any], origin: str) -> list[Any]:
         blocks = rows.blocks_of(parts)
-        edited = await self._append("prompt", "user", blocks, origin)
+        edited = await appended(self._mods, "prompt", "user", blocks, origin)
         return parts if edited is None else rows.parts_of(edited, blocks)
 
     async def _submitted(self, parts: list[Any], origin: str) -> tuple[str, list[Any], list[str]]:
@@ -405,33 +368,10 @@ class Turn:
         if callable(self._history) and not self._mods.hears("session.append"):
             return
         blocks = _content(reply)
-        if (edited := await self._append("response", "assistant", blocks, "sdk")) is not None:
+        if (edited := await appended(self._mods, "response", "assistant", blocks)) is not None:
             reply.reword([part for part in rows.parts_of(edited, blocks) if isinstance(part, str)])
             blocks = _content(reply)
         self._keep("assistant", blocks)
-
-    async def _append(
-        self, door: str, role: str, blocks: list[Any], origin: str
-    ) -> list[Any] | None:
-        """The content as it reaches the bottom of the chain, or None if no mod changed it."""
-        if not self._mods.hears("session.append"):
-            return None
-        arrived = []
-
-        def core(e: dict[str, Any]) -> dict[str, Any]:
-            arrived.append(e["message"].get("content"))
-            return {"message": e["message"], "uuid": e["uuid"]}
-
-        shown = rows.shown_blocks(blocks)
-        message = {"type": role, "role": role, "content": shown}
-        e = {"message": message, "door": door, "origin": {"kind": origin}}
-        answer = await self._mods.dispatch("session.append", e, core)
-        if not arrived or "deny" in answer or answer["message"].get("content") != arrived[-1]:
-            raise HookFailed(
-                f"a session.append hook must pass the {door} row to next, and relay it"
-            )
-        content = rows.blocks_of([arrived[-1]]) if type(arrived[-1]) is not list else arrived[-1]
-        return None if content == shown else content
 
     def _keep(self, role: str, blocks: list[Any]) -> None:
         if not callable(self._history):
@@ -452,11 +392,6 @@ def _said_by(answer: Mapping[str, Any]) -> list[str]:
     if not answer.keys() & {"deny", "result"}:
         raise TypeError('Give a tool\'s own dict as call_tool does, in {"result": ...}')
     return [as_text(answer.get("deny", answer.get("result"))), *(answer.get("context") or ())]
-
-
-def _result_block(id: str, result: Result) -> dict[str, Any]:
-    block = {"type": "tool_result", "tool_use_id": id, "content": rows.blocks_of(result.parts)}
-    return block | {"is_error": result.is_error}
 
 
 def _content(reply: Reply) -> list[Any]:

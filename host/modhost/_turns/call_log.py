@@ -1,0 +1,63 @@
+"""The calls that a session's models have asked for, and those that `call_tool` has answered."""
+
+from collections import deque
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+Call = tuple[str, Mapping[str, Any]]  # A tool's name and arguments.
+
+_MOST_MADE = 4096  # An embedder may call tools and have no turns.
+_MOST_ASKED = 256  # These hold their arguments.
+
+
+class Asked(NamedTuple):
+    call: Call
+    at: int  # The log's `now` when its step began.
+
+
+class _Made(NamedTuple):
+    at: int
+    id: str | None
+    name: str
+
+
+class CallLog:
+    """Models use ids again and turns run side by side, so the order of events decides which call a
+    result is of. `now` counts the calls that have been made."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._made: deque[_Made] = deque(maxlen=_MOST_MADE)  # No turn has had their results yet.
+        self._asked: dict[str, Asked] = {}
+
+    def add_asked(self, calls: Mapping[str, Asked]) -> None:
+        for id in calls:
+            self._asked.pop(id, None)
+        self._asked |= calls
+        while len(self._asked) > max(_MOST_ASKED, len(calls)):
+            del self._asked[next(iter(self._asked))]
+
+    def asked(self, id: str) -> Asked | None:
+        return self._asked.get(id)
+
+    def add_made(self, name: str, id: str | None) -> None:
+        self.now += 1
+        self._made.append(_Made(self.now, id, name))
+
+    def take(self, id: str, since: int) -> bool:
+        """Whether a call with this id has been made. Each answers for one result."""
+        return self._take([each for each in self._since(since) if each.id == id])
+
+    def take_by_name(self, name: str | None, since: int) -> bool:
+        """`take`, for a call that was made without its id. With no `name`, any will do."""
+        unnumbered = (each for each in self._since(since) if each.id is None)
+        return self._take([each for each in unnumbered if name in (None, each.name)])
+
+    def _since(self, since: int) -> list[_Made]:
+        return list(takewhile(lambda each: each.at > since, reversed(self._made)))
+
+    def _take(self, latest_first: list[_Made]) -> bool:
+        if latest_first:
+            self._made.remove(latest_first[-1])
+        return bool(latest_first)
