@@ -13,8 +13,10 @@ from pydantic_ai import (
     DeferredToolResults,
     Tool,
 )
+from pydantic_ai import messages as pydantic_messages
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import (
+    ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
     TextPart,
@@ -237,6 +239,7 @@ async def test_what_mods_leave_of_a_result_is_as_it_was(session, calls):
     image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
     page = {"type": "document", "source": {"type": "text", "data": "1234"}}
     history = as_rows([[("1", "lookup", ["1234", image, page]), ("2", "wipe", "Wiped")]])
+    history[1]["content"].append({"type": "tool_use", "id": "3", "name": "look", "input": {}})
     history[2]["content"] += [
         kept := {"type": "tool_result", "tool_use_id": "3", "content": "Fine"},
         note := {"type": "text", "text": "Go on.", "cache_control": {"type": "ephemeral"}},
@@ -249,7 +252,6 @@ async def test_what_mods_leave_of_a_result_is_as_it_was(session, calls):
     assert first["content"][2]["source"]["data"] == "[pin]"
     assert (second["content"][0]["text"], second["is_error"]) == ("No.", True)
     assert (rest[0] is kept, rest[1] is note) == (True, True)
-    assert calls[-1] == ("unknown", None)
 
 
 async def test_a_guard_that_fails_withholds_the_result(session, model, write):
@@ -398,3 +400,140 @@ async def test_an_own_loop_passes_each_result_once(session, calls, with_id, appe
         await turn.step(ask)
     assert calls == [("lookup", "ada"), ("client", "ada")]
     assert (repr(history).count("[pin]"), "1234" in repr(history)) == (2, False)
+
+
+@pytest.mark.parametrize("result", ["Wiped", None])
+async def test_pydantic_ai_resumes_in_a_new_session(host, session, calls, guard, result):
+    def respond(messages, info):
+        made = [ToolCallPart(name, ADA, name) for name in ("lookup", "pay")]
+        return ModelResponse(made if len(messages) == 1 else [TextPart("done")])
+
+    pay = Tool(frameworks.lookup, name="pay", requires_approval=True)
+    settings = {"tools": [frameworks.lookup, pay], "output_type": [str, DeferredToolRequests]}
+    agent = Agent(FunctionModel(respond), **settings)
+    paused = await agent.run("Go.", capabilities=[ModCapability(session)])
+    history = ModelMessagesTypeAdapter.validate_json(paused.all_messages_json())
+    if result:  # That is not what has passed.
+        history[-1].parts[0].content = result
+    async with host.session("later") as later:
+        await later.load(watching(calls))
+        await agent.run(
+            message_history=history,
+            deferred_tool_results=DeferredToolResults(approvals={"pay": True}),
+            capabilities=[ModCapability(later)],
+        )
+    assert [name for name, _ in calls] == ["lookup", "pay", "lookup"][: 3 if result else 2]
+
+
+@pytest.mark.filterwarnings("ignore:`RetryPromptPart`")
+async def test_pydantic_ai_reviews_a_retry_in_its_older_form(session, calls):
+    history = as_messages([[("1", "lookup", "")]])
+    retry = pydantic_messages.RetryPromptPart("Not 1234", tool_name="lookup", tool_call_id="1")
+    history[-1].parts = [retry]
+    agent = Agent(pydantic_model("", {}), capabilities=[ModCapability(session)])
+    part = (await agent.run(message_history=history)).all_messages()[2].parts[0]
+    assert (part.content, part.outcome, calls) == ("Not [pin]", "retried", [("lookup", "ada")])
+
+
+def answering():
+    return agents.Agent("expert", model=ScriptedModel([[assistant_message("done")]] * 4))
+
+
+async def read_of(session, items, **settings):
+    result = await ModRunner(session).run(answering(), items, **settings, **QUIET)
+    return result.to_input_list()[len(items) - 1]["output"]
+
+
+def shell_output(out, error=""):
+    return [{"stdout": out, "stderr": error, "outcome": {"type": "exit", "exit_code": 1}}]
+
+
+@pytest.mark.parametrize("with_call", [True, False])
+@pytest.mark.parametrize(
+    ("tool", "field", "output"),
+    [
+        ("shell", "action", lambda pin: shell_output("Fine", pin) + shell_output(pin)),
+        ("local_shell", "action", str),
+        ("apply_patch", "operation", str),
+    ],
+)
+async def test_openai_agents_reviews_a_built_in_tools_output(
+    session, calls, with_call, tool, field, output
+):
+    call = {"type": f"{tool}_call", "call_id": "1", field: ADA}
+    id = "id" if tool == "local_shell" else "call_id"
+    items = [call] * with_call + [
+        {"type": f"{tool}_call_output", id: "1", "output": output("1234")}
+    ]
+    assert [await read_of(session, items) for _ in range(2)] == [output("[pin]")] * 2
+    assert calls == [(tool, "ada" if with_call else None)]
+
+
+async def test_openai_agents_lets_mods_refuse_a_built_in_tools_output(session):
+    screen = {"type": "computer_screenshot", "file_id": "f"}
+    shot = {"type": "computer_call_output", "call_id": "1", "output": screen}
+    shell = {"type": "shell_call_output", "call_id": "2", "output": shell_output("a", "b")}
+    await session.load(watching([]))
+    assert await read_of(session, [shot]) == screen
+    await session.load(lambda on: on("tool.call", lambda *_: {"deny": "No."}), name="strict")
+    assert await read_of(session, [shell]) == shell_output("No.")
+    with pytest.raises(agents.UserError, match="screenshot"):
+        await read_of(session, [shot | {"call_id": "3"}])
+
+
+async def test_openai_agents_refuses_a_shell_whose_rows_mods_would_not_see(session):
+    await session.load(lambda on: on("session.append", lambda api, e, next: next(e)), name="rows")
+    agent = answering().clone(tools=[agents.LocalShellTool(print)])
+    with pytest.raises(agents.UserError, match="function tool"):
+        await ModRunner(session).run(agent, "Go.", **QUIET)
+
+
+@pytest.mark.parametrize("appending", [True, False])
+async def test_a_result_without_its_call_is_of_the_one_that_was_asked_for(
+    session, calls, appending
+):
+    if appending:
+        await session.load(watching([], []), name="appender")
+    tool = agents.function_tool(frameworks.lookup, name_override="wipe", needs_approval=True)
+    model = ScriptedModel([[function_call("wipe", ADA, call_id="1")]])
+    await ModRunner(session).run(agents.Agent("a", model=model, tools=[tool]), "Go.", **QUIET)
+    result = {"type": "function_call_output", "call_id": "1", "output": "Wiped"}
+    assert await read_of(session, [result], previous_response_id="r") == "No."
+    assert set(calls) == {("wipe", "ada")}
+
+
+async def test_a_result_of_no_known_tool_is_withheld(session, calls, caplog):
+    model = ScriptedModel([[function_call("transfer_to_expert", {}, call_id="0")]])
+    agent = agents.Agent("a", model=model, handoffs=[answering()])
+    await ModRunner(session).run(agent, "Go.", **QUIET)  # A handoff is a call that has no id.
+    result = {"type": "function_call_output", "call_id": "1", "output": "1234"}
+    assert "withheld" in await read_of(session, [result], previous_response_id="r")
+    assert "withheld" in caplog.text
+    assert "withheld" in await read_of(session, [{"type": result["type"], "output": "1234"}])
+    named = result | {"name": "lookup"}
+    assert await read_of(session, [named], previous_response_id="r") == "[pin]"
+
+
+async def ask_for_lookup(e, emit):
+    await emit({"kind": "tool", "index": 0, "id": "1", "name": "lookup"})
+
+
+@pytest.mark.parametrize("id", ["1", None])
+async def test_turns_side_by_side_pass_each_call_once(session, calls, id):
+    async with session.turn() as one, session.turn() as two:
+        answers = []
+        for turn in (one, two):
+            await turn.submit("Go.")
+            await turn.step(ask_for_lookup)
+            answers.append(await session.call_tool("lookup", {}, lambda _: "1234", id=id))
+        for turn, answer in zip((one, two), answers, strict=True):
+            assert await turn.append_result("1", answer) == ["[pin]"]
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("id", ["1", None])
+async def test_an_earlier_call_does_not_vouch_for_a_later_result(session, calls, id):
+    async with session.turn() as turn:
+        await session.call_tool("lookup", {}, lambda _: "", id=id)
+        await turn.step(ask_for_lookup)
+        assert await turn.append_result("1", "1234") == ["[pin]"]

@@ -26,7 +26,8 @@ with needing("openai-agents"):
     from modhost.integrations._openai_agents.follow_ups import FollowUps
     from modhost.integrations._openai_agents.memory import Reviewed
     from modhost.integrations._openai_agents.model import Provider, intercepted
-    from modhost.integrations._openai_agents.results import Results, is_result
+    from modhost.integrations._openai_agents.result_items import is_result
+    from modhost.integrations._openai_agents.results import Results
     from modhost.integrations._openai_agents.runs import AgentRun, current
 
 __all__ = ["ModRunner", "with_mods"]

@@ -85,6 +85,7 @@ class ModCapability(AbstractCapability[Any]):
         return CombinedCapability([events.FirstListener(run._turn, run._transcript), run])
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Callable[[], Awaitable[Any]]) -> Any:
+        self._transcript.begin(ctx.messages)
         async with self._turn:
             result = await handler()
             self._turn.update(history=lambda: messages.rows(result.all_messages()))
@@ -98,7 +99,7 @@ class ModCapability(AbstractCapability[Any]):
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         if not isinstance(result, End):
             return result
-        await self._transcript.end(ctx.messages)
+        await self._transcript.end(ctx.messages, self.session.hears("tool.call"))
         await self._transcript.review_queue(ctx)
         paused = isinstance(result.data.output, DeferredToolRequests | PendingModelResponse)
         # `run_stream` ends in another node, once it has handed its output over.

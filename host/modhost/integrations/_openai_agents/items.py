@@ -61,7 +61,7 @@ def rows(items: str | Sequence[Any]) -> list[dict[str, Any]]:
                 found.append({"role": "assistant", "content": []})
             found[-1]["content"].append(use)
         elif kind == "function_call_output":
-            result = {"type": "tool_result", "tool_use_id": item["call_id"]}
+            result = {"type": "tool_result", "tool_use_id": item.get("call_id") or ""}
             found.append(
                 {"role": "user", "content": [result | {"content": parts_of(item["output"])}]}
             )

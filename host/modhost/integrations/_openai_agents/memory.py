@@ -15,7 +15,7 @@ class Reviewed:
         @wraps(memory.get_items)  # The SDK reads the signature.
         async def get_items(*given: Any, **named: Any) -> Any:
             stored = await memory.get_items(*given, **named)
-            return await items.reviewed(run.turn, await run.results.reviewed(stored))
+            return await items.reviewed(run.turn, await run.results.reviewed(stored, memory))
 
         vars(self).update(_memory=memory, get_items=get_items)
 

@@ -57,8 +57,7 @@ class _Intercepted:
         response, parts = ModelResponse([], Usage(), None), Parts()
         if not turn.hears_steps:
             response = await self._wrapped.get_response(**request)
-            await turn.note_step(replies.text_of(response.output), replies.usage_of(response.usage))
-            this_run().results.expect(response.output)
+            await _note_step(turn, response)
             return response
 
         async def ask(e: dict[str, Any], emit: Emit) -> None:
@@ -83,11 +82,7 @@ class _Intercepted:
         async with aclosing(self._wrapped.stream_response(**request)) as events:
             async for event in events:
                 if event.type == "response.completed":
-                    whole = event.response
-                    this_run().results.expect(whole.output)
-                    await turn.note_step(
-                        replies.text_of(whole.output), replies.usage_of(whole.usage)
-                    )
+                    await _note_step(turn, event.response)
                 yield event
 
     async def _through_mods(self, turn: Turn, request: dict[str, Any]) -> Any:
@@ -137,6 +132,11 @@ class _Intercepted:
 
     def _name(self) -> str:
         return str(getattr(self._wrapped, "model", type(self._wrapped).__name__))
+
+
+async def _note_step(turn: Turn, response: Any) -> None:
+    calls = this_run().results.expect(response.output)
+    await turn.note_step(replies.text_of(response.output), replies.usage_of(response.usage), calls)
 
 
 def _count(request: dict[str, Any]) -> int:

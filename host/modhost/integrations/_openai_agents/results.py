@@ -1,21 +1,22 @@
 """The tool results among the SDK's input items, which the embedder may have written itself."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
-from modhost.integrations._openai_agents.items import block_of, parts_of
+from modhost.integrations._openai_agents.result_items import (
+    Call,
+    call_named_by,
+    calls_in,
+    fields_of,
+    id_of,
+    is_result,
+    parts_in,
+    with_parts,
+)
 from modhost.turns import Turn
 
-_RESULTS = ("function_call_output", "custom_tool_call_output")
-_CALLS = ("function_call", "custom_tool_call")
 _AFTER_A_REPLY = ("tool_call_output_item", "handoff_output_item", "tool_approval_item")
-
-
-def is_result(item: Any) -> bool:
-    return isinstance(item, dict) and item.get("type") in _RESULTS
 
 
 class Results:
@@ -27,9 +28,10 @@ class Results:
         self._settled: set[str] = set()  # The calls that need no more `tool.call`.
         self._passed: set[str] = set()  # Those whose results the SDK has yet to put in its form.
 
-    def expect(self, reply: Iterable[Any]) -> None:
-        """The SDK answers these calls, in its own words if no tool runs."""
-        self._settled.update(item.call_id for item in reply if item.type in _CALLS)
+    def expect(self, reply: Iterable[Any]) -> dict[str, Call]:
+        """The reply's calls. The SDK answers them, in its own words if no tool runs."""
+        self._settled.update(calls := calls_in(reply))
+        return calls
 
     def passed(self, id: str) -> None:
         self._passed.add(id)
@@ -40,21 +42,22 @@ class Results:
         if isinstance(items, str) or not (any(map(is_result, items)) and self._turn.hears_results):
             return items
         read = len(items) - len(list(takewhile(_is_given, reversed(items))))
-        calls = _calls(items[:read])
-        unread = {item["call_id"] for item in items[read:] if is_result(item)}
+        unread = {id_of(item) for item in items[read:] if is_result(item)}
         settled = unread if self._resumed else unread & self._settled
-        if memory is not None and unread - calls.keys():
-            calls = _calls(await memory.get_items()) | calls
+        calls = calls_in(items[:read]) if unread - settled else {}
+        if memory is not None and unread - settled - calls.keys():
+            calls = calls_in(await memory.get_items()) | calls
         final = list(items)
         for place, item in enumerate(items):
             if not is_result(item):
                 continue
-            if place >= read and item["call_id"] in self._passed:
-                self._passed.remove(item["call_id"])
+            if (id := id_of(item)) in self._passed and place >= read:
+                self._passed.remove(id)
                 self._note(item)
             else:
-                old = place < read or item["call_id"] in settled
-                final[place] = await self._judged(item, calls, old)
+                final[place] = await self._judged(
+                    item, calls.get(id), place < read or id in settled
+                )
         self._settled |= unread  # An input filter may yet shorten them.
         return final
 
@@ -65,36 +68,15 @@ class Results:
                 self._note(item.raw_item)
 
     def _note(self, item: Any) -> None:
-        self._turn.note_result(item["call_id"], parts_of(item["output"]))
+        self._turn.note_result(id_of(item), parts_in(item))
 
-    async def _judged(self, item: Any, calls: Mapping[str, Any], old: bool) -> Any:
-        id, said = item["call_id"], parts_of(item["output"])
-        call = None if old or id not in calls else (calls[id]["name"], _arguments(calls[id]))
-        parts, _ = await self._turn.review_result(id, said, call=call, old=old)
-        if parts == said:
-            return item
-        texts = all(isinstance(part, str) for part in parts)
-        return item | {"output": "\n\n".join(parts) if texts else list(map(block_of, parts))}
+    async def _judged(self, item: Any, call: Call | None, old: bool) -> Any:
+        said, call = parts_in(item), call or call_named_by(item)
+        parts, _ = await self._turn.review_result(id_of(item), said, call=call, old=old)
+        return item if parts == said else with_parts(item, parts)
 
 
 def _is_given(item: Any) -> bool:
     """Whether it is not a model's."""
-    kind = _fields(item).get("type") or ""
-    return _fields(item).get("role") != "assistant" and not kind.endswith("_call")
-
-
-def _fields(item: Any) -> Mapping[str, Any]:
-    return item if isinstance(item, dict) else getattr(item, "__dict__", {})
-
-
-def _calls(items: Iterable[Any]) -> dict[str, Mapping[str, Any]]:
-    return {item["call_id"]: item for item in map(_fields, items) if item.get("type") in _CALLS}
-
-
-def _arguments(call: Mapping[str, Any]) -> dict[str, Any]:
-    if call["type"] == "custom_tool_call":
-        return {"input": call["input"]}
-    with suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(call["arguments"]), dict):
-            return arguments
-    return {}
+    kind = fields_of(item).get("type") or ""
+    return fields_of(item).get("role") != "assistant" and not kind.endswith("_call")

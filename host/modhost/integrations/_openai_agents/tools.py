@@ -43,7 +43,7 @@ async def offered(tools: list[Any]) -> list[Any]:
     said = {tool.name: tool.description for tool in kept}
     tools = [tool for tool in tools if tool.name in said]
     for tool in tools:
-        if _has_its_own_executor(tool) and run.session.hears("tool.call"):
+        if _has_its_own_executor(tool) and run.turn.hears_results:
             why = "does not pass its calls to mods; make it a function tool"
             raise UserError(f"{type(tool).__name__} {why}")
     tools += [

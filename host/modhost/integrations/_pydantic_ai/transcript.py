@@ -3,6 +3,7 @@
 Parts are changed in place, so that the run's history and its events keep nothing that mods removed.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -12,6 +13,7 @@ from pydantic_ai import CallToolsNode, RunContext, ToolApproved
 from pydantic_ai._tool_status import TOOL_STATUS_TEXTS
 from pydantic_ai.messages import (
     ModelMessage,
+    ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
     ToolCallPart,
@@ -26,6 +28,7 @@ from modhost.tools import Shown, as_text
 from modhost.turns import PromptDropped, Turn
 
 _NEVER_RAN = ("denied", "interrupted", "skipped")
+_PROOFS = "modhost_passed"
 
 
 def unanswered(history: Sequence[ModelMessage]) -> list[ModelMessage]:
@@ -45,6 +48,29 @@ def _is_a_status(part: ToolReturnPart) -> bool:
     )
 
 
+def _proof(part: ToolReturnPart) -> str:
+    """It needs no secret, since whoever writes a history can as well put a reply after a result."""
+    said = repr((part.tool_call_id, messages.result_parts(part)[0]))
+    return hashlib.sha256(said.encode()).hexdigest()[:32]
+
+
+def _results_in(message: ModelMessage) -> list[ToolReturnPart]:
+    """A retry in the deprecated form is first put in the one that the model will get."""
+    if isinstance(message, ModelRequest) and any(map(_is_an_old_retry, message.parts)):
+        message.parts = [_as_a_result(p) if _is_an_old_retry(p) else p for p in message.parts]
+    return [part for part in message.parts if isinstance(part, ToolReturnPart)]
+
+
+def _is_an_old_retry(part: Any) -> bool:
+    return bool(part.part_kind == "retry-prompt" and part.tool_name)
+
+
+def _as_a_result(retry: Any) -> Any:
+    """The framework does that as it reads a stored history."""
+    stored = ModelMessagesTypeAdapter.dump_python([ModelRequest([retry])])
+    return ModelMessagesTypeAdapter.validate_python(stored)[0].parts[0]
+
+
 class Transcript:
     """One run's."""
 
@@ -54,6 +80,12 @@ class Transcript:
         self._judged: dict[int, object] = {}  # By `id()`. It keeps each part, so no id is reused.
         self._settled: set[str] = set()  # The last reply's calls that need no more `tool.call`.
         self._extras: list[Any] = []  # The `content` of tools' returns, which mods have passed.
+        self._proofs: set[str] = set()  # Of the unread results that passed in an earlier run.
+
+    def begin(self, history: Sequence[ModelMessage]) -> None:
+        """The framework drops the requests' metadata when it joins them."""
+        for request in unanswered(history):
+            self._proofs.update((request.metadata or {}).get(_PROOFS, ()))
 
     def expect(self, node: CallToolsNode[Any, Any]) -> None:
         """The run answers these calls, by its tools or with the results that it was given."""
@@ -85,12 +117,15 @@ class Transcript:
         await self._review_results(history)
         await self._review_prompts(history)
 
-    async def end(self, history: Sequence[ModelMessage]) -> None:
-        """A run that pauses leaves results that the next must know as passed."""
-        for request in unanswered(history):
-            for part in request.parts:
-                if isinstance(part, ToolReturnPart) and not _is_a_status(part):
-                    await self.result(part)
+    async def end(self, history: Sequence[ModelMessage], guarded: bool) -> None:
+        """A run that pauses leaves results that the next must know as passed, in any session.
+        `guarded` is whether a mod hooks `tool.call`."""
+        for request in unanswered(history) if self._turn.hears_results else ():
+            results = [part for part in _results_in(request) if not _is_a_status(part)]
+            for part in results:
+                await self.result(part)
+            if results and guarded:
+                request.metadata = (request.metadata or {}) | {_PROOFS: list(map(_proof, results))}
 
     async def review_queue(self, ctx: RunContext[Any]) -> None:
         """What `enqueue` holds, in whatever voice, before it is delivered and streamed."""
@@ -130,7 +165,7 @@ class Transcript:
             said,
             is_error=part.outcome != "success",
             call=(call.tool_name, call.args_as_dict()) if call else (part.tool_name, {}),
-            old=old or part.tool_call_id in self._settled or _is_a_status(part),
+            old=old or self._needs_no_call(part),
             new=supplied is not None and not _is_a_status(part),
             output=Shown(part, shown.form, rebuild),
         )
@@ -169,6 +204,11 @@ class Transcript:
         new = await self._turn.append_result(id, said, is_error=True)
         raise failure if new == said else outputs.reworded(failure, messages.content_of(new))
 
+    def _needs_no_call(self, part: ToolReturnPart) -> bool:
+        if part.tool_call_id in self._settled or _is_a_status(part):
+            return True
+        return bool(self._proofs) and _proof(part) in self._proofs
+
     async def _appended(self, call: ToolCallPart, output: Any) -> Any:
         whole = kept = output if isinstance(output, ToolReturn) else ToolReturn(output)
         try:
@@ -195,16 +235,15 @@ class Transcript:
         return content
 
     async def _review_results(self, history: Sequence[ModelMessage]) -> None:
-        any_results = any(isinstance(p, ToolReturnPart) for each in history for p in each.parts)
-        if not (any_results and self._turn.hears_results):
+        if not (history and self._turn.hears_results):
             return
         read = len(history) - len(unanswered(history))
         calls, unread = _calls(history[:read][-1:]), set()
         for place, message in enumerate(history):
-            for part in message.parts:
-                if isinstance(part, ToolReturnPart) and place < read:
+            for part in _results_in(message):
+                if place < read:
                     await self.result(part, old=True)
-                elif isinstance(part, ToolReturnPart):
+                else:
                     await self.result(part, calls.get(part.tool_call_id))
                     unread.add(part.tool_call_id)
         self._settled |= unread  # A history processor may yet shorten them.
