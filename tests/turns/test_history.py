@@ -86,7 +86,7 @@ async def test_langchain_guards_a_prompt_of_any_class_and_one_added_mid_run(sess
     agent = frameworks.langchain_agent(session, model.url, **settings)
     thread = {"configurable": {"thread_id": "1"}}
     await agent.ainvoke({"messages": [ChatMessage("one 1234", role="user")]}, thread)
-    await agent.aupdate_state(thread, {"messages": "two 1234"})
+    await agent.aupdate_state(thread, {"messages": "two 1234"}, as_node="tools")
     await agent.ainvoke(None, thread)
     assert sent(model) == ["one [pin]\n\nMonday.", "two [pin]"]
 

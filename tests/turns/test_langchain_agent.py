@@ -1,6 +1,8 @@
 """An agent that `create_agent` makes gives its input to the mods before LangGraph has it."""
 
 import json
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import anyio
@@ -101,6 +103,8 @@ class Input:
         {"messages": ("user", SECRET)},
         {"messages": [("user", SECRET), ("assistant", "Yes."), HumanMessage("Go.")]},
         {"messages": Overwrite([HumanMessage(SECRET)])},
+        {"messages": {"__overwrite__": [HumanMessage(SECRET)]}},
+        {"messages": {"type": "__overwrite__", "value": [HumanMessage(SECRET)]}},
         Input([SECRET]),
         Command(update={"messages": SECRET}, goto="model"),
         Command(update=[("messages", SECRET)], goto="model"),
@@ -273,3 +277,13 @@ async def test_a_thread_that_the_middleware_left_is_resumed(session, heard):
     await listed.ainvoke({"messages": "Go."}, THREAD)
     await create_agent(model, [ask], mods=session, **settings).ainvoke(Command(resume="A"), THREAD)
     assert heard == ["Go.", "answer"]
+
+
+def test_the_middleware_does_without_langgraphs_private_names():
+    source = """
+import langchain.agents, langgraph._internal._config, langgraph.channels.binop, langgraph.pregel
+del langgraph._internal._config.ensure_config, langgraph.channels.binop._get_overwrite
+del langgraph.pregel.main._build_server_info, langgraph.pregel.main._coerce_context
+from modhost.integrations.langchain import ModMiddleware
+"""
+    subprocess.run([sys.executable, "-c", source], check=True)

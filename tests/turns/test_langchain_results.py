@@ -7,12 +7,15 @@ import pytest
 from langchain import agents
 from langchain.agents.middleware import (
     ContextEditingMiddleware,
+    HumanInTheLoopMiddleware,
+    ToolCallLimitMiddleware,
     ToolRetryMiddleware,
     wrap_tool_call,
 )
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ChatMessage, FunctionMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from modhost.integrations.langchain import ModMiddleware, create_agent
@@ -173,3 +176,38 @@ async def test_what_the_agent_writes_itself_is_no_call(session, calls, make, run
     for prompt in ("one", "two", "three"):
         state = await run(agent, {"messages": prompt})
     assert calls == [] and state["structured_response"] == Answer(n=2)
+
+
+@pytest.mark.parametrize("reason", [{}, {"message": "Not 1234"}])
+async def test_a_rejection_is_no_call_but_a_reason_passes_the_mods(session, calls, make, reason):
+    asker = HumanInTheLoopMiddleware({"lookup": True})
+    agent, read = make(
+        session, asking(user="ada"), middleware=[asker], checkpointer=InMemorySaver()
+    )
+    await agent.ainvoke({"messages": "Go."}, THREAD)
+    await agent.ainvoke(Command(resume={"decisions": [{"type": "reject"} | reason]}), THREAD)
+    assert len(calls) == len(reason)
+    assert ("Not [pin]" if reason else "rejected") in read[0].text
+
+
+@pytest.mark.parametrize("tool", ["lookup", None])
+async def test_a_call_over_the_limit_is_no_call(session, calls, make, tool):
+    limit = ToolCallLimitMiddleware(tool_name=tool, run_limit=0)
+    agent, read = make(session, asking(user="eve"), middleware=[limit])
+    await agent.ainvoke({"messages": "Go."})
+    assert calls == [] and "limit" in read[0].text
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        FunctionMessage("1234", name="lookup"),
+        ChatMessage("1234", role="function", name="lookup"),
+        ChatMessage("1234", role="tool", additional_kwargs={"tool_call_id": "call-1"}),
+    ],
+)
+async def test_one_of_another_class_passes_too(session, calls, make, result):
+    given = {"messages": ["Go.", asking(user="ada"), result]}
+    state = await make(session)[0].ainvoke(given)
+    assert [name for name, _ in calls] == ["lookup"]
+    assert (type(state["messages"][2]), state["messages"][2].text) == (type(result), "[pin]")

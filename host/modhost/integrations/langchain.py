@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modhost import ModhostError, Session, blocking
 from modhost.integrations._shared import Chooser, needing, running_a_tool, session_for, session_now
@@ -20,10 +20,12 @@ with needing("langchain"):
     from langchain_core.messages import HumanMessage
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
-    from modhost.integrations._langchain import inputs, turns
-    from modhost.integrations._langchain.agent import ModAgent
+    from modhost.integrations._langchain import submitting, turns
     from modhost.integrations._langchain.calls import call_tool
     from modhost.integrations._langchain.model import Intercepted, ModelCall
+
+if TYPE_CHECKING:
+    from modhost.integrations._langchain.agent import ModAgent
 
 __all__ = ["ModMiddleware", "asubmit", "create_agent", "submit"]
 
@@ -35,9 +37,12 @@ def create_agent(
     mods: Chooser,
     middleware: Sequence[AgentMiddleware[Any, Any]] = (),
     **settings: Any,
-) -> ModAgent:
+) -> "ModAgent":
     """LangChain's `create_agent`, for an agent whose input passes the mods before LangGraph streams
     or stores it. `mods` is a session, or a function from the run's `runtime` to one."""
+    # It builds on LangGraph's private names, which the middleware must be able to do without.
+    from modhost.integrations._langchain.agent import ModAgent
+
     model = init_chat_model(model) if isinstance(model, str) else model
     make = partial(agents.create_agent, model, list(tools or ()), **settings)
     graph = make(middleware=[*middleware, _AfterInput(mods)])
@@ -50,12 +55,12 @@ def create_agent(
 async def asubmit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     """The last message for a graph that `create_agent` does not make, once the prompt has passed
     the mods. Raises `PromptDropped`."""
-    return await inputs.submit(session, prompt)
+    return await submitting.submit(session, prompt)
 
 
 def submit(session: Session | blocking.Session, prompt: str | list[Any]) -> HumanMessage:
     """`asubmit`, for a graph that is run with `invoke` or `stream`."""
-    return blocking.on_loop(session, lambda inner, _: inputs.submit(inner, prompt))
+    return blocking.on_loop(session, lambda inner, _: submitting.submit(inner, prompt))
 
 
 class ModWrappers(AgentMiddleware[Any, Any]):

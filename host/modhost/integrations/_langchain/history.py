@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Container, Sequence
 from typing import Any
 from uuid import UUID
@@ -9,11 +10,20 @@ from uuid import UUID
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from modhost.integrations._langchain import outputs
-from modhost.integrations._langchain.messages import is_prompt, parts_of, with_parts
+from modhost.integrations._langchain.messages import is_prompt, is_result, parts_of, with_parts
 from modhost.tools import Shown
 from modhost.turns import Turn
 
 _PROOF = "modhost_passed"
+# LangChain's own words on a call that it did not run. With a person's reason they are a result.
+_NEVER_RAN = re.compile(
+    r"Tool call \S+ with id \S+ could not be executed - arguments were malformed or truncated\."
+    r"|User rejected the tool call for `\S+` with id \S+( The tool was not executed\."
+    r" Do not retry this tool call unless the user explicitly requests it\.)?"
+    r"|Tool call limit exceeded\. Do not (call '\S+' again|make additional tool calls)\."
+    r"|Execution stopped before this tool call could run because another tool call in the same"
+    r" batch exceeded the limit\."
+)
 
 
 def unanswered(history: Sequence[BaseMessage]) -> int:
@@ -37,16 +47,15 @@ async def reviewed(
     if not (prompts or results):
         return {}
     replies = [at for at, message in enumerate(history) if isinstance(message, AIMessage)]
-    changed = {}
+    asking, changed = [history[at] for at in reversed(replies)], {}
     for at, message in enumerate(history[start:], start):
         if prompts and is_prompt(message):
             final = with_parts(message, await turn.review(parts_of(message)))
-        elif results and isinstance(message, ToolMessage):
+        elif results and is_result(message):
             unread = not replies or at > replies[-1]
             if not unread and id(message) in settled:
                 continue
-            asking = [history[place] for place in reversed(replies)] if unread else None
-            final = await _result(turn, message, asking)
+            final = await _result(turn, message, asking if unread else None)
         else:
             continue
         if final is not message:
@@ -61,19 +70,23 @@ def mark_own(result: ToolMessage) -> None:
         result.id = _proof(result, os.urandom(8))
 
 
-def marked(result: ToolMessage) -> ToolMessage:
+def marked(result: BaseMessage) -> BaseMessage:
     """`mark_own`, for one whose id the embedder may hold."""
     metadata = result.response_metadata | {_PROOF: _proof(result, os.urandom(8))}
     return result.model_copy(update={"response_metadata": metadata})
 
 
-def _proof(result: ToolMessage, salt: bytes) -> str:
+def _call_id(result: BaseMessage) -> str:
+    return str(getattr(result, "tool_call_id", result.additional_kwargs.get("tool_call_id", "")))
+
+
+def _proof(result: BaseMessage, salt: bytes) -> str:
     """It needs no secret, since whoever writes a history can as well put a reply after a result."""
-    said = repr((result.tool_call_id, result.content)).encode()
+    said = repr((_call_id(result), result.content)).encode()
     return str(UUID(bytes=salt + hashlib.sha256(salt + said).digest()[:8]))
 
 
-def _has_passed(result: ToolMessage) -> bool:
+def _has_passed(result: BaseMessage) -> bool:
     proof = str(result.response_metadata.get(_PROOF, result.id))
     try:
         return proof == _proof(result, UUID(proof).bytes[:8])
@@ -81,12 +94,13 @@ def _has_passed(result: ToolMessage) -> bool:
         return False
 
 
-async def _result(turn: Turn, given: ToolMessage, replies: list[Any] | None) -> Any:
+async def _result(turn: Turn, given: BaseMessage, replies: list[Any] | None) -> Any:
     """`replies` are those before it, latest first, or None if a model has read it."""
-    id, shown, final = given.tool_call_id, outputs.shown(given), given
+    id, shown, final = _call_id(given), outputs.shown(given), given
     calls = (call for reply in replies or () for call in reply.tool_calls if call["id"] == id)
-    call: Any = next(calls, {"name": given.name or "unknown", "args": {}})
-    old = replies is None or _has_passed(given) or _is_repair(given, replies)
+    call: Any = next(calls, {"name": given.name, "args": {}})
+    status = getattr(given, "status", None)
+    old = replies is None or _has_passed(given) or _NEVER_RAN.fullmatch(given.text) is not None
 
     def rebuild(edited: Any) -> list[Any]:
         nonlocal final
@@ -96,20 +110,14 @@ async def _result(turn: Turn, given: ToolMessage, replies: list[Any] | None) -> 
     parts, failed = await turn.review_result(
         id,
         parts_of(given),
-        is_error=given.status == "error",
-        call=(call["name"], call["args"]),
+        is_error=status == "error",
+        call=(call["name"], call["args"]) if call["name"] else None,
         old=old,
         output=Shown(given, shown.form, rebuild),
     )
     if failed and not old and final is given and parts[:1] != parts_of(given)[:1]:
         final = shown.rebuild("")  # A refusal leaves no artifact.
     final = with_parts(final, parts)
-    if failed != (final.status == "error"):
+    if status and failed != (status == "error"):
         final = final.model_copy(update={"status": "error" if failed else "success"})
     return final
-
-
-def _is_repair(result: ToolMessage, replies: list[AIMessage]) -> bool:
-    """The agent itself answers a call whose arguments it could not parse."""
-    broken = [call["id"] for reply in replies[:1] for call in reply.invalid_tool_calls]
-    return result.tool_call_id in broken and result.text.endswith("were malformed or truncated.")

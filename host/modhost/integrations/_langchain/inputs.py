@@ -1,17 +1,17 @@
 """What is given to an agent from outside, as the mods leave it."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage, convert_to_messages
-from langgraph.channels.binop import _get_overwrite
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.types import Command, Overwrite
 
 from modhost import Session
 from modhost.integrations._langchain import history, messages
+from modhost.integrations._langchain.submitting import turn_for
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
 
@@ -20,8 +20,6 @@ Read = Callable[[], Awaitable[State]]  # Gives the thread's stored state.
 
 _NEED_NODES = ("prompt.submit", "session.append", "turn.start", "turn.complete")
 
-# The turns whose prompt no run has been given yet. Each prompt's message has its turn's id.
-_submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 # The sessions that have counted a thread's earlier prompts, for `$.session.turns`.
 _counted: WeakSet[Session] = WeakSet()
 
@@ -32,26 +30,6 @@ class Run(NamedTuple):
     lean: bool = False  # Whether it can do without the middleware's nodes.
 
 
-async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
-    """Begin a turn ahead of its run."""
-    turn = turn_in(session)
-    try:
-        message: HumanMessage = await history.submitted(turn, HumanMessage(prompt))
-    except BaseException as error:
-        await turn.fail(error)
-        raise
-    message.id, _submitted[turn.id] = turn.id, turn
-    return message
-
-
-def turn_for(session: Session, given: Sequence[BaseMessage]) -> tuple[Turn, int]:
-    """A run's turn, and where the messages begin that are still to be submitted."""
-    if given and (turn := _submitted.pop(given[-1].id or "", None)):
-        # A review finds its prompt judged, unless it has been changed since.
-        return turn_in(session, turn.id), len(given)
-    return turn_in(session), history.unanswered(given)
-
-
 async def begun(given: Any, session: Session, read: Read) -> Run:
     """Begin the turn of a run that has this input. Raises `PromptDropped`."""
     fields = dict(_fields(given))
@@ -59,7 +37,7 @@ async def begun(given: Any, session: Session, read: Read) -> Run:
     turn, fresh = turn_for(session, new)
     lean = not any(map(session.hears, _NEED_NODES))
     try:
-        if not lean or session not in _counted or any(isinstance(m, ToolMessage) for m in new):
+        if not lean or session not in _counted or any(map(messages.is_result, new)):
             if unfinished := (state := await read()).get("mod_turn"):
                 await turn_in(session, unfinished).complete(reason="aborted")
             before = _kept(state, new)
@@ -90,7 +68,7 @@ async def reviewed(update: Any, session: Session, read: Read) -> Any:
                 changed = await history.reviewed(turn, [*before, *new], len(before))
                 final = [changed.get(at, each) for at, each in enumerate(new, len(before))]
                 if session.hears("tool.call"):  # Another session may resume the thread.
-                    final = [history.marked(m) if isinstance(m, ToolMessage) else m for m in final]
+                    final = [history.marked(m) if messages.is_result(m) else m for m in final]
                 if final != new:
                     fields[place], same = (name, _in_form_of(value, final)), False
     return update if same else fields if isinstance(update, list | tuple) else dict(fields)
@@ -112,12 +90,19 @@ def _kept(state: State, new: list[BaseMessage]) -> list[BaseMessage]:
 
 
 def _messages_in(value: Any) -> list[BaseMessage]:
-    overwrites, inner = _get_overwrite(value)
-    value = inner if overwrites else value
-    return (
-        [] if value is None else convert_to_messages(value if isinstance(value, list) else [value])
-    )
+    value = whole.value if (whole := _overwrite(value)) else value
+    if value is None:
+        return []
+    return convert_to_messages(value if isinstance(value, list) else [value])
 
 
 def _in_form_of(value: Any, final: list[BaseMessage]) -> Any:
-    return Overwrite(final) if _get_overwrite(value)[0] else final
+    return Overwrite(final) if _overwrite(value) else final
+
+
+def _overwrite(value: Any) -> Overwrite | None:
+    """It has two forms in JSON. Any other would be no message, and so is an error."""
+    match value:
+        case {"__overwrite__": inner} | {"type": "__overwrite__", "value": inner}:
+            return Overwrite(inner)
+    return value if isinstance(value, Overwrite) else None

@@ -33,6 +33,11 @@ def is_prompt(message: BaseMessage) -> bool:
     return isinstance(message, HumanMessage) or getattr(message, "role", "") in ("user", "human")
 
 
+def is_result(message: BaseMessage) -> bool:
+    """Providers also take the older `FunctionMessage`, and a `ChatMessage` in either role."""
+    return getattr(message, "role", message.type) in ("tool", "function")
+
+
 def parts_of(message: BaseMessage) -> list[Any]:
     blocks = [message.content] if isinstance(message.content, str) else message.content
     return [b["text"] if isinstance(b, dict) and b.get("type") in _TEXTS else b for b in blocks]

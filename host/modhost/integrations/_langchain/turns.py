@@ -26,7 +26,7 @@ from langgraph.types import Command
 from pydantic.json_schema import SkipJsonSchema
 
 from modhost import Session
-from modhost.integrations._langchain import history, inputs, messages
+from modhost.integrations._langchain import history, messages, submitting
 from modhost.integrations._langchain.endings import end_with_the_run, was_interrupted
 from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
@@ -64,7 +64,7 @@ async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     """Submit the prompts that no model has answered yet, and put the outcome in their place."""
     if unfinished := state.get("mod_turn"):  # The thread's last run, if it was never resumed.
         await turn_in(session, unfinished).complete(reason="aborted")
-    turn, fresh = inputs.turn_for(session, state["messages"])
+    turn, fresh = submitting.turn_for(session, state["messages"])
     end_with_the_run(session, turn)
     earlier = state["messages"][:fresh]
     turn.update(history=partial(messages.rows, earlier))
@@ -123,7 +123,8 @@ async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
         late = await history.reviewed(judge, given, settled=settled)
     if late:
         # An outer middleware may have copied a message, or changed it for this request alone.
-        edits = [message for at, message in late.items() if given[at] in state["messages"]]
+        stored = {message.id: message for message in state["messages"]}
+        edits = [message for at, message in late.items() if stored.get(given[at].id) == given[at]]
         request = request.override(messages=[late.get(at, m) for at, m in enumerate(given)])
     return Prepared(turn, await _prepared(request, session, turn), edits)
 
