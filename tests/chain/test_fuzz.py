@@ -104,9 +104,11 @@ class Babbler(Environment):
             mutated(rng, sample) if rng.random() < 0.4 else sample for sample in self.world.sample
         )
         name = rng.choice(["store.get", "clock.sleep", "process.spawn"])
+        dice = self.world.pulls_dice
+        pulls = [dice.choice([*self.nexts, *self.nexts, old, 0, -1, 2**62])] if dice else []
         return rng.choice(
             [
-                *[["next", run, new], ["pull", old], ["yield", run, {"text": "x"}]] * 2,
+                *[["next", run, new], ["pull", old], ["yield", run, {"text": "x"}, *pulls]] * 2,
                 ["next", run, new, rng.choice([None, None, "core", "user", "?"]), e],
                 rng.choice([["tail", run], ["tail", run, e], ["miss", run]]),
                 rng.choice([["return", run], ["return", run, result], ["relay", run]]),
@@ -117,10 +119,15 @@ class Babbler(Environment):
         )
 
 
+def is_pull(frame):
+    return isinstance(frame, frames.Pull) or getattr(frame, "is_pulled", False)
+
+
 class World:
     """Plays the supervisor, and makes the moves that are open in a random order."""
 
-    def __init__(self, rng, name):
+    def __init__(self, rng, name, pulls_dice=None):
+        self.pulls_dice = pulls_dice  # Apart from `rng`, whose rare seeds must keep their games.
         self.rng, self.event, self.sample = rng, EVENTS[name], SAMPLES[name]
         self.open, self.owed, self.ended, self.wants_chunk = {}, [], False, True
         self.guests = [Babbler(number, self) for number in range(rng.randint(1, 3))]
@@ -154,14 +161,19 @@ class World:
         rng, result = self.rng, encode(self.sample[1])
         if isinstance(frame, frames.Descend | frames.Leave) and frame.e is not None:
             check_rewrite(self.event, self.sample[0], Value(frame.e).data)
-        if isinstance(frame, frames.Descend | frames.Pull):
+        if frame == frames.Pull(1, 0):
+            self.pay_pull()
+        elif isinstance(frame, frames.Descend | frames.Pull):
             answers = [frames.Settle(1, frame.call, o) for o in (result, Rejection("E", "", "", 1))]
             answers += [frames.Chunk(1, frame.call, b"{}")] * 4 * self.event.stream
             self.owed.append(rng.choice(answers))
         elif isinstance(frame, frames.Chunk):
             assert self.wants_chunk
             self.wants_chunk = False
-            self.owed.append(frames.Pull(1, 0))
+            if frame.pulls and self.pulls_dice and self.pulls_dice.random() < 0.8:
+                self.owed.append(frames.Chunk(1, frame.pulls, b"{}", 0, True))
+            else:
+                self.owed.append(frames.Pull(1, 0))
         elif isinstance(frame, frames.Settle | frames.Leave):
             self.ended = True
             assert self.wants_chunk or isinstance(frame, frames.Settle)
@@ -169,11 +181,15 @@ class World:
                 check_result(self.event, Value(frame.outcome).data, None)
             stream.encode(frame)
 
+    def pay_pull(self):
+        """The chunk that was to stand for the pull never comes."""
+        self.owed = [frames.Pull(1, 0) if is_pull(each) else each for each in self.owed]
+
     def deliver(self, frame):
         if isinstance(frame, frames.Answer):
             self.guests[frame.environment].accept(frame)
         elif dispatch := self.open.get(1):
-            self.wants_chunk = self.wants_chunk or isinstance(frame, frames.Pull)
+            self.wants_chunk = self.wants_chunk or is_pull(frame)
             self.ended = isinstance(frame, frames.Abort)
             dispatch.accept(frame)
 
@@ -199,7 +215,9 @@ class World:
 @pytest.mark.parametrize("name", SAMPLES)
 def test_whatever_guests_say_the_dispatch_settles(name):
     for seed in [*range(ROUNDS * (5 if EVENTS[name].stream else 1)), *RARE_SEEDS]:
-        world = World(random.Random(seed), name)
+        world = World(
+            random.Random(seed), name, None if seed in RARE_SEEDS else random.Random(~seed)
+        )
         world.play()
         assert world.ended, seed
         assert not world.open

@@ -309,3 +309,95 @@ async def test_an_error_of_core_reaches_the_caller_through_a_looping_hook(load_l
     with pytest.raises(LookupError):
         await model.stream(broken)
     assert model.shown == ["x."]
+
+
+async def test_a_looping_guard_is_missed_at_once_while_core_is_quiet(stage, load_looping, model):
+    mod = await load_looping("a")
+
+    async def quiet(e, emit):
+        await emit({"text": "x"})
+        with anyio.CancelScope(shield=True):
+            await mod.unload()
+        await anyio.sleep_forever()
+
+    with anyio.fail_after(30), pytest.raises(HookFailed):
+        await model.stream(quiet)
+    assert (model.shown, stage.failures) == (["x."], [("a", "lost")])
+
+
+GIVING_UP = """
+export function register(on) {
+  on("turn.*", async ($, e, next) => {
+    await Promise.race([next(e), $.test.call({})]);
+    throw new Error("boom");
+  }).catch(async function* ($, e, next) {
+    yield { text: "own" };
+    return yield* next(e);
+  });
+}
+"""
+
+
+async def test_a_handler_speaks_at_once_while_core_is_quiet(stage, model):
+    await stage.load("javascript", "a", GIVING_UP)
+    is_quiet, has_spoken, emitted = anyio.Event(), anyio.Event(), []
+    stage.on_call = lambda e: is_quiet.wait()
+
+    async def core(e, emit):
+        for n in "1234":
+            model.emitted.append(n)
+            await emit({"text": n})
+            is_quiet.set()
+            await has_spoken.wait()
+        return {"answer": ""}
+
+    async def into(chunk):
+        await model.into(chunk)
+        if chunk["text"] == "own":
+            has_spoken.set()
+        await anyio.sleep(0.01)
+        emitted.append(model.emitted[-1])
+
+    with anyio.fail_after(30):
+        await model.stream(core, into)
+    assert (model.shown, emitted) == (["1", "own", "2", "3", "4"], list("12234"))
+
+
+async def test_the_handler_of_a_looping_hook_need_not_loop(stage, model):
+    handler = """}).catch(async function* ($, e, next) {
+      for await (const chunk of next(e)) yield* [chunk, chunk, chunk];
+    });
+    }"""
+    await stage.load("javascript", "a", LOOPING_JAVASCRIPT.replace("});\n}", handler))
+    emitted = []
+
+    async def into(chunk):
+        await model.into(chunk)
+        emitted.append(model.emitted[-1])
+
+    await model.stream(into=into, fail="m1")
+    assert model.shown == emitted == ["m2"] * 3 + ["m3"] * 3
+
+
+SKIPPING = """
+def register(on):
+    @on("turn.step")
+    async def step(api, e, next):
+        async for chunk in next.to(e, "core"):
+            yield chunk
+        next.trace
+"""
+
+
+async def test_a_slow_reader_holds_back_core_through_bypassed_mods(stage, model):
+    await stage.load("native", "skipping", SKIPPING, tier="prepend")
+    await stage.load("python", "a", LOOPING_PYTHON)
+    emitted = []
+
+    async def into(chunk):
+        await anyio.sleep(0.01)
+        await model.into(chunk)
+        emitted.append(model.emitted[-1])
+
+    await model.stream(into=into)
+    assert model.shown == emitted == ["m1", "m2", "m3"]

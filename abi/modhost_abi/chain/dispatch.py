@@ -162,6 +162,9 @@ class Dispatch(ABC):
         """Have `catch_up` called again before anything else touches this dispatch."""
         self.catch_up()
 
+    def disturb(self) -> None:  # noqa: B027
+        """The next pull of a stream may no longer lead where it would have."""
+
     def note(self, caller: Above, entry: Entry) -> None:
         caller.trace.append(entry)
         if self._traced_bytes and (size := len(entry.received) + len(entry.returned)):

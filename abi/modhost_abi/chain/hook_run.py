@@ -108,6 +108,7 @@ class HookRun(Run):
         link.proceed(self, call, bypass)
 
     def _supersede(self, call: NextCall) -> None:
+        call.dispatch.disturb()
         if call.listener is None:
             call.abort()  # It has settled, or is a stream that was closed early.
         elif not self.hook.generator:
@@ -189,6 +190,7 @@ class HookRun(Run):
         self._stop_waiting(id)
         call = self.open.pop(id)
         del self.environment.nexts[id]
+        call.dispatch.disturb()
         if call in self.open.values():
             return  # A handler still waits for it under another id.
         # A hook that throws inside its loop closes the stream on the way out, and the rest of
@@ -293,6 +295,7 @@ class HookRun(Run):
         if not self.open:
             return
         calls, self.open = self.open, {}
+        self.link.dispatch.disturb()
         for id, call in calls.items():
             if call.listener is self:  # The link may have adopted it while this abort was queued.
                 call.listener = None

@@ -218,9 +218,10 @@ class ModLink(Link):
     def _recover(self) -> None:
         assert self.failure is not None
         last, failed = self.last, self.failed
-        if not self.wants_chunk:
+        is_gone = not self.stop.environment.can_run
+        if not (self.wants_chunk or (is_gone and last is not None and last.outcome is None)):
             return  # The caller has a chunk to take first, and then `pull` tries again.
-        if failed is None or not self.stop.environment.can_run:
+        if failed is None or is_gone:
             self._give_up()
         elif last is not None and last.outcome is None and not self.dispatch.event.stream:
             last.adopt(self)  # The handler needs its outcome, so `hear` tries again.

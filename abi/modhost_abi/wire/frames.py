@@ -296,7 +296,10 @@ class Chunk(Joint):
 
 
 class Pull(Joint):
-    pass
+    """From the worker about call 0, it takes back `Chunk.pulls`."""
+
+    # How many of the call's chunks the worker has had. If more were sent, it was pulled already.
+    seen: int = 0
 
 
 class Abort(Joint):

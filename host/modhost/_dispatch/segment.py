@@ -116,6 +116,7 @@ class SegmentLink(Link):
         "_passed_on",
         "_pulls",
         "_segment",
+        "_sent",
         "_tail_callers",
         "id",
         "sent_at",
@@ -140,6 +141,7 @@ class SegmentLink(Link):
         self._segment = segment
         self._calls: dict[int, NextCall] = {}  # Those that the worker waits for.
         self._ids: dict[NextCall, int] = {}
+        self._sent: dict[int, int] = {}  # How many chunks each has given.
         self._first: NextCall | None = None
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._pulls = 0  # The call that the worker would pull once its chunk is taken.
@@ -193,13 +195,16 @@ class SegmentLink(Link):
                 raise frames.BrokenStream("a chunk that nobody asked for")
             self._pulls = frame.pulls
             self.chunk(chunk)
-        elif frame.call in self._calls:
-            if kind is frames.Pull:
-                self._calls[frame.call].pull()
-            else:
-                del self._ids[self._calls[frame.call]]
-                self._calls.pop(frame.call).abort()
+        elif kind is frames.Pull:
+            if not frame.call:
+                self._pulls = 0
                 self._pay_pull()
+            elif frame.call in self._calls and frame.seen == self._sent.get(frame.call, 0):
+                self._calls[frame.call].pull()
+        elif frame.call in self._calls:
+            del self._ids[self._calls[frame.call]]
+            self._calls.pop(frame.call).abort()
+            self._pay_pull()
 
     def pull(self) -> None:
         call, self._pulls = self._calls.get(self._pulls), 0
@@ -234,8 +239,9 @@ class SegmentLink(Link):
         self._segment.process.send(settle, self.tenant)
 
     def hear_chunk(self, call: NextCall, value: Value) -> None:
-        if call in self._ids:
-            chunk = frames.Chunk(self.id, self._ids[call], value, 0, self._owes_pull)
+        if (id := self._ids.get(call)) is not None:
+            chunk = frames.Chunk(self.id, id, value, 0, self._owes_pull)
+            self._sent[id] = self._sent.get(id, 0) + 1
             self._chunk, self._owes_pull = value, False
             self._segment.process.send(chunk, self.tenant)
         else:

@@ -74,7 +74,10 @@ class WorkerDispatch(Dispatch):
         "_count",
         "_e",
         "_first_result",
+        "_is_disturbed",
         "_open",
+        "_pulls",
+        "_seen",
         "_top",
         "id",
         "number",
@@ -96,6 +99,9 @@ class WorkerDispatch(Dispatch):
         self._top: Above | None = top  # None once the dispatch is over.
         self._callers: dict[int, Above] = {}
         self._count = 0
+        self._seen: dict[int, int] = {}  # How many chunks each call has had.
+        self._pulls = 0  # Of its latest chunk, until that has been taken.
+        self._is_disturbed = False
         self._first_result: Outcome | None = None
         open[self.id] = self
 
@@ -154,17 +160,38 @@ class WorkerDispatch(Dispatch):
                 caller.deliver(outcome)
         elif isinstance(frame, frames.Chunk):
             caller = self._callers.get(frame.call)
+            self._seen[frame.call] = self._seen.get(frame.call, 0) + 1
             if type(caller) is NextCall and not caller.wants_chunk:
                 caller.held = Value(frame.chunk)
             elif caller is not None:
                 caller.chunk(Value(frame.chunk))
-            if frame.is_pulled and self._top.below is not None:
-                self._top.below.pull()
+            if frame.is_pulled:
+                self._pull_top(self._top)
         elif isinstance(frame, frames.Pull):
-            if self._top.below is not None:
-                self._top.below.pull()
+            self._pull_top(self._top)
         elif (below := self._close()) is not None:
             below.abort()
+
+    def _pull_top(self, top: Above) -> None:
+        self._pulls = 0
+        if top.below is not None:
+            top.below.pull()
+
+    def hand_up(self, chunk: Value, source: Below | None) -> None:
+        if type(source) is ModLink and not self._is_disturbed:
+            self._pulls = _pulled_at_once(source)
+        self.send(frames.Chunk(self.id, 0, chunk, self._pulls))
+
+    def pull(self, call: int) -> None:
+        self.disturb()
+        self.send(frames.Pull(self.id, call, self._seen.get(call, 0)))
+
+    def disturb(self) -> None:
+        """Ask for the `Pull` after all, since the next chunk may be long in coming. That chunk may
+        also be on its way already, so the supervisor is left no more pulls to make."""
+        if self._pulls and self._top is not None:
+            self._pulls, self._is_disturbed = 0, True
+            self.send(frames.Pull(self.id, 0))
 
     def answer(self, outcome: Outcome, top: Above) -> None:
         self._close()
@@ -192,7 +219,7 @@ class _Top(Above):
         self.dispatch.answer(outcome, self)
 
     def chunk(self, value: Value) -> None:
-        self.dispatch.send(frames.Chunk(self.dispatch.id, 0, value, _pulled_at_once(self.below)))
+        self.dispatch.hand_up(value, self.below)
 
 
 def _pulled_at_once(below: Below | None) -> int:
@@ -218,4 +245,4 @@ class _Supervisor(NamedTuple):
         self.dispatch.withdraw(self.call)
 
     def pull(self) -> None:
-        self.dispatch.send(frames.Pull(self.dispatch.id, self.call))
+        self.dispatch.pull(self.call)

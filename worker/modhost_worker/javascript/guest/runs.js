@@ -156,7 +156,8 @@ async function advance(run) {
     const { done, value } = await run.iterator.next();
     if (done) return answer(run, returnMessage(run, value));
     if (run.isOver) return await stopYielding(run);
-    run.pulls = run.hook.loops && run.callIds?.length === 1 ? run.callIds[0] : 0;
+    const loops = run.hook.loops && run.context.error === undefined; // The plan is not its handler's.
+    run.pulls = loops && run.callIds?.length === 1 ? run.callIds[0] : 0;
     outbox.push(`["yield",${run.id},${encode(value)}${run.pulls ? `,${run.pulls}` : ""}]`);
     run.isPaused = true;
   } catch (error) {
