@@ -311,3 +311,44 @@ async def test_a_try_around_next_hears_rejections_and_nothing_else(stage):
     await stage.run(fields={"tool": "Finally"})
     await stage.run(fields={"tool": "Tell"})
     assert await stage.run(fields={"tool": "Tell"}) == {"result": [["HooksError", "finally"], 0]}
+
+
+TRYING_ON = """
+def register(on):
+    @on({pattern!r})
+    async def trying(api, e, next):
+        try:
+            return await next(e)
+        except LookupError:
+            return None
+
+    @on("tool.call", {{"tool": "Bash"}})
+    async def passing(api, e, next):
+        return await next(e)
+"""
+
+
+@pytest.mark.parametrize("pattern", ["session.start", "engine.create", "*"])
+async def test_a_try_around_next_works_while_a_mod_starts(stage, pattern):
+    for name in "ab":
+        await stage.load("python", name, TRYING_ON.format(pattern=pattern))
+    assert (await stage.run(), stage.failures) == ({"result": "ls"}, [])
+
+
+async def test_a_relayed_hook_keeps_no_variables_into_a_stream(stage):
+    counting = """
+    @on("turn.step")
+    async def count(api, e, next):
+        yield {"alive": alive}
+        next.finish({"answer": ""})
+"""
+    await stage.load("python", "a", TRYING + counting)
+    for _ in range(3):
+        await stage.run()
+    shown = []
+
+    async def into(chunk):
+        shown.append(chunk)
+
+    await stage.session.stream("turn.step", {"model": "m"}, stage.core, into=into)
+    assert shown == [{"alive": 0}]

@@ -15,11 +15,10 @@ from modhost_abi.python_sdk.next import Clocks
 from modhost_abi.python_sdk.pending import Pending
 from modhost_abi.python_sdk.port import Plan
 from modhost_abi.python_sdk.registry import RegisteredHook
+from modhost_abi.wire.kinds import SETUP_EVENTS
 
 Step = tuple[Any, ...]
 
-# The pump has work of its own around these two events.
-_SPECIAL_EVENTS = "session.start", "engine.create"
 _TAIL = object()
 _NO_PLAN = Plan()
 _set_run = current_run.set
@@ -61,7 +60,7 @@ class Starter:
         self.function: Any = hook.function
         self.plan = plan = hook.plan
         self._matcher = (hook.matcher or {}) if must_match else None
-        plain = context["event"] not in _SPECIAL_EVENTS
+        plain = context["event"] not in SETUP_EVENTS
         self._immediate = plain and plan.immediate
         self._direct = plain and plan.direct and not context.get("stream")
         self._complete = _completer() if hook.is_async else None

@@ -170,8 +170,9 @@ class HookSpec(msgspec.Struct):
     result_fields: tuple[str, ...] | None = None
     patches: bool = False
     decoded: bool = False  # Python: flat fields may come as a dict.
-    # Python: it waits for `next` only to hear of a rejection. The host may relay a result for it,
-    # and then lists the ids of such calls in a further field of a later START.
+    # Python: it waits for `next` only to hear of a rejection. Outside `kinds.SETUP_EVENTS` the
+    # host may relay a result for it, and then lists the ids of such calls in a further field of a
+    # hook's next START.
     only_returns: bool = False
 
 

@@ -6,3 +6,6 @@ WITH_ID = frozenset({RESOLVE, REJECT, CHUNK, WAKE, INVOKE})  # Their first field
 
 # How START asks for a hook: run it, run it if its matcher holds, or run its `.catch` handler.
 RUN, RUN_IF_MATCHED, HANDLE = range(3)
+
+# The Python pump has work of its own around these events, so their hooks always run in tasks.
+SETUP_EVENTS = "session.start", "engine.create"

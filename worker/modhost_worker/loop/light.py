@@ -24,7 +24,7 @@ from modhost_abi.wire.guest import (
     RelayMessage,
     TailMessage,
 )
-from modhost_abi.wire.kinds import RESOLVE
+from modhost_abi.wire.kinds import RESOLVE, SETUP_EVENTS
 from modhost_abi.wire.large import LARGE_BYTES, is_pending
 from modhost_abi.wire.narrowing import needs_narrowing, shown
 from modhost_abi.wire.records import TRACED, Outcome
@@ -258,6 +258,7 @@ class LightRun:
         environment = self._stop.environment
         if (
             self.is_calling
+            or self._dispatch.event.name in SETUP_EVENTS
             or len(self.e) > LARGE_BYTES
             or len(environment.relayed) >= _MOST_RELAYED
         ):

@@ -27,7 +27,7 @@ from modhost_abi.wire.guest import (
     TailMessage,
     YieldMessage,
 )
-from modhost_abi.wire.kinds import LOAD, RESOLVE, RUN, RUN_IF_MATCHED, START, WAKE
+from modhost_abi.wire.kinds import HANDLE, LOAD, RESOLVE, RUN, RUN_IF_MATCHED, START, WAKE
 from modhost_abi.wire.narrowing import narrowing, needs_narrowing, shown
 from modhost_abi.wire.records import Excerpt, Failure, FailureCause, Rejection
 from modhost_worker.loop.alarms import Alarm
@@ -252,6 +252,8 @@ class Sandboxed(Environment):
             self._serving = run
             self._step_ns = 0
             step = (kind, run.id, now // 1000, (run.cpu + run.idle) // 1000, *fields)
+            if self.relayed and kind == START and fields[1] != HANDLE:
+                step, self.relayed = (*step, self.relayed), ()
         reply = self.enter(step)
         spent, now = self._cpu_since(now), monotonic_ns()
         self.account[CPU] += spent
