@@ -1,12 +1,12 @@
 """Gives a value that JavaScript has rebuilt the forms that it had before.
 
 JavaScript writes 1.0 as 1 and -0.0 as 0, and sorts the keys that look like integers. A hook may
-have moved, dropped or added parts, so each is known by the key that it lies under. Where several
-are alike, they are matched in their order.
+have moved, dropped or added parts, so each is known by the key that it lies under, and an object
+also by its own keys. Where several are alike, they are matched in their order.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from modhost_abi.values import Value, encode
@@ -15,6 +15,9 @@ from modhost_abi.wire.large import LARGE_BYTES, Sliced, decoding
 _WHOLE_FLOAT = re.compile(rb"\.0[,\]}]").search
 _DIGIT_KEY = re.compile(rb'"[0-9]{1,10}":').search
 _BETWEEN_PAUSES = 500  # Members.
+_BYTES_PER_TABLE = 64 << 10
+_MOST_DIGITS = 10  # Of a key that JavaScript takes for an integer.
+_REPEATED_MEMBERS = 8  # See `_Walk._swap`. For each member of the object to be ordered.
 
 
 def may_need_restoring(before: Value) -> bool:
@@ -31,73 +34,92 @@ def restoring(before: Value, after: Value) -> Sliced[Value]:
         yield
     else:
         return after
-    originals: dict[Hashable, list[Any]] = {}
-    used: dict[Hashable, int] = {}
-
-    def note(mark: Hashable, part: Any) -> Any:
-        originals.setdefault(mark, []).append(part)
-        return part
-
-    def recall(mark: Hashable, part: Any) -> Any:
-        if (alike := originals.get(mark)) is None:
-            return part
-        if len(alike) > 1:
-            used[mark] = min(used.get(mark, -1) + 1, len(alike) - 1)
-        return alike[used.get(mark, 0)]
-
-    yield from _Walk(note).through((yield from decoding(before)), "")
-    data = yield from _Walk(recall).through((yield from decoding(after)), "")
+    walk = _Walk(1 + len(before) // _BYTES_PER_TABLE)
+    yield from walk.through((yield from decoding(before)), 0)
+    walk.is_restoring = True
+    data = yield from walk.through((yield from decoding(after)), 0)
+    while walk.tables:
+        walk.tables.pop()
+        yield
+    if not walk.has_changed:
+        return after
     restored = encode(data)
     restored.remember(data)
     return restored
 
 
 class _Walk:
-    """Offers `swap` each whole number, and each object with a key of digits, with a mark by which
-    to know it. The number is replaced by the answer, and the object takes the answer's order."""
+    """Notes each whole number, and each object with a key of digits, under a mark by which to know
+    it. Once it `is_restoring`, it gives them the forms of those that it has noted.
 
-    def __init__(self, swap: Callable[[Hashable, Any], Any]) -> None:
-        self._swap = swap
+    A mark holds a key's hash, since a key may take milliseconds to compare.
+    """
+
+    def __init__(self, tables: int) -> None:
+        # By mark: how many have been recalled, then the parts. One table would grow in long steps.
+        self.tables: list[dict[Hashable, list[Any]]] = [{} for _ in range(tables)]
+        self.is_restoring = self.has_changed = False
         self._count = 0
 
-    def through(self, value: Any, key: str) -> Sliced[Any]:
+    def through(self, value: Any, key: int) -> Sliced[Any]:
         if is_object := type(value) is dict:
             value = yield from self._ordered(value, key)
         elif type(value) is not list:
             return value
         members: Iterable[tuple[Any, Any]] = value.items() if is_object else enumerate(value)
         for place, member in members:
-            kind, name, made = type(member), place if is_object else key, member
+            kind, made = type(member), member
             if kind is int or (kind is float and member.is_integer()):
-                made = self._swap((name, member), member)
+                made = self._swap((hash(place) if is_object else key, member), member)
+                made = member if type(made) is kind is int else made
             elif kind is dict or kind is list:
-                made = yield from self.through(member, name)
+                made = yield from self.through(member, hash(place) if is_object else key)
             if made is not member:
-                value[place] = made
+                value[place], self.has_changed = made, True
             if self._is_due():
                 yield
         return value
 
-    def _ordered(self, value: dict[str, Any], key: str) -> Sliced[dict[str, Any]]:
+    def _ordered(self, value: dict[str, Any], key: int) -> Sliced[dict[str, Any]]:
+        names, has_digits = 0, False
         for name in value:
-            if name.isdigit():
-                break
+            names ^= hash(name)
+            has_digits = has_digits or (len(name) <= _MOST_DIGITS and name.isdigit())
             if self._is_due():
                 yield
-        else:
+        if not has_digits:
             return value
-        model: dict[str, Any] = self._swap(key, value)
+        exact = self._swap((key, "keys", names), value)
+        nearest = self._swap(key, value, repeats=len(value) * _REPEATED_MEMBERS)
+        model: dict[str, Any] = nearest if exact is value else exact
         if model is value:
             return value
         ordered = {}
-        for names in model, value:
-            for name in names:
+        for source in model, value:
+            for name in source:
                 if name in value:
                     ordered[name] = value[name]
-                if self._is_due():
+                if self._is_due(1 + (len(name) >> 10)):
                     yield
+        self.has_changed = True
         return ordered
 
-    def _is_due(self) -> bool:
-        self._count += 1
-        return not self._count % _BETWEEN_PAUSES
+    def _swap(self, mark: Hashable, part: Any, repeats: int | None = None) -> Any:
+        """The last of a mark's parts stands for any more that come. `repeats` is the most members
+        that it may then have, or splitting a large object would take quadratic time."""
+        table = self.tables[hash(mark) % len(self.tables)]
+        if not self.is_restoring:
+            table.setdefault(mark, [0]).append(part)
+        elif (alike := table.get(mark)) is not None:
+            alike[0] += 1
+            if alike[0] < len(alike):
+                return alike[alike[0]]
+            if repeats is None or len(alike[-1]) <= repeats:
+                return alike[-1]
+        return part
+
+    def _is_due(self, work: int = 1) -> bool:
+        self._count += work
+        if is_due := self._count >= _BETWEEN_PAUSES:
+            self._count = 0
+        return is_due
