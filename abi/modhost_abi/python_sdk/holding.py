@@ -109,7 +109,7 @@ class _Waiting:
 
     def _later(self, first: "_Block", wanted: int) -> "list[_Block]":
         later = []
-        for each in self._queue:
+        for each in () if first.kind == "input" else self._queue:
             if isinstance(each, _Block) and each.may_continue(first):
                 later.append(each)
                 if (wanted := wanted - len(each.held)) <= 0:
@@ -154,8 +154,7 @@ class _Block:
         self.held += chunk[self._field]
 
     def may_continue(self, other: "_Block") -> bool:
-        alike = self._field == "text" and self.kind == other.kind
-        return alike and self is not other and not self._begun and bool(self.held)
+        return self.kind == other.kind and self is not other and not self._begun and bool(self.held)
 
     def take_match_from(self, later: "list[_Block]") -> bool:
         """If a match spans the seam, the text of `later` moves here. Other blocks stay apart, since

@@ -96,7 +96,7 @@ class Waiting {
 
   later(first, wanted) {
     const later = [];
-    for (const each of this.queue) {
+    for (const each of first.kind === "input" ? [] : this.queue) {
       if (!(each instanceof Block && each.mayContinue(first))) continue;
       later.push(each);
       if ((wanted -= each.held.length) <= 0) break;
@@ -146,8 +146,7 @@ class Block {
   }
 
   mayContinue(other) {
-    const alike = this.field === "text" && this.kind === other.kind;
-    return alike && this !== other && !this.begun && this.held !== "";
+    return this.kind === other.kind && this !== other && !this.begun && this.held !== "";
   }
 
   /**
