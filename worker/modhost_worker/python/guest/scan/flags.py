@@ -37,7 +37,8 @@ class SourceFlags:
         self._sources = sources
         self._all = sources.files.texts.values()
         self._packed = [path for path in sources.files.packed if path.endswith(".py")]
-        self._unread = bool(self._packed)  # So much code is all but sure to have a common word.
+        # Deflated code is searched only for `_RARE`. It is all but sure to have the other words.
+        self._unread = bool(self._packed)
         self._codes: dict[str, str] = {}
         self._room = _PARSED_CHARACTERS
 
