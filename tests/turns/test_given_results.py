@@ -1,10 +1,13 @@
 """Tool results that the embedder writes into a history itself, as for a tool in a client."""
 
 import json
+from pathlib import Path
 
 import agents
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_openai import ChatOpenAI
 from pydantic_ai import (
     Agent,
     BinaryContent,
@@ -27,7 +30,8 @@ from pydantic_ai.messages import (
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as AnyModel
 
-from modhost import blocking
+from modhost import HookFailed, blocking
+from modhost.integrations.langchain import create_agent
 from modhost.integrations.openai_agents import ModRunner
 from modhost.integrations.pydantic_ai import ModCapability
 from support import frameworks
@@ -203,11 +207,39 @@ async def test_an_unread_result_passes_the_guards_once(session, model, calls, ru
 
 
 @every_way
-async def test_an_older_result_passes_only_session_append(session, model, calls, rows, run):
+async def test_an_older_result_passes_no_guard_again(session, model, calls, rows, run):
     steps = [[("1", "wipe", "Was 5678")], [("2", "lookup", "1234 5678")]]
     for _ in range(2):
         assert await run(session, model, steps) == ["Was [old]", "[pin] [old]"]
     assert (calls, sorted(rows)) == ([("lookup", "ada")], ["1", "2"])
+
+
+async def langchain(session, model, steps):
+    agent = create_agent(ChatOpenAI(base_url=model.url, api_key="none"), mods=session)
+    rows = [{"role": "user", "content": "Go."}]
+    for step in steps:
+        asked = [{"id": id, "name": name, "args": ADA} for id, name, _ in step]
+        rows.append(AIMessage("", tool_calls=asked))
+        rows += [ToolMessage(text, tool_call_id=id) for id, _, text in step]
+    await agent.ainvoke({"messages": rows})
+    return sent(model)
+
+
+@pytest.mark.parametrize("run", [*every_way.args[1], langchain])
+async def test_the_sample_redactor_covers_a_restored_conversation(session, model, run):
+    await session.load(Path(__file__).parents[2] / "mods/secret-redactor")
+    steps = [[("1", "lookup", "TOKEN=old"), ("2", "lookup", "1.0")], [("3", "lookup", "TOKEN=new")]]
+    assert await run(session, model, steps) == ["TOKEN=[redacted]", "1.0", "TOKEN=[redacted]"]
+
+
+async def test_a_redactor_that_fails_on_an_older_result_lets_no_model_read_it(session, model):
+    def broken(on):
+        on("history.result", lambda api, e, next: 1 / 0)
+
+    await session.load(broken)
+    with pytest.raises(HookFailed):
+        await openai_input(session, model, [[("1", "lookup", "old")], [("2", "lookup", "new")]])
+    assert not model.requests
 
 
 @pytest.mark.parametrize("name", [name for name in frameworks.AGENTS if "langchain" not in name])

@@ -55,6 +55,7 @@ _TOOLS = (
         "isOffered:boolean",
         refusal=_NOT_OFFERED,
     ),
+    _event("history.result", "!tool_use_id", "result:any", feeds_model=True),
 )
 
 _MCP_RESULTS = ("result:any isError?:boolean", "deny")

@@ -12,7 +12,7 @@ TOOL_EVENTS = frozenset({"tool.offer", "tool.describe", "tool.call"})
 # What those and `Session.turn` raise.
 TURN_EVENTS = TOOL_EVENTS | {
     *("prompt.submit", "prompt.compose", "prompt.section", "prompt.context"),
-    *("turn.start", "turn.step", "turn.complete", "session.append"),
+    *("turn.start", "turn.step", "turn.complete", "session.append", "history.result"),
 }
 # In a test or at a prompt, any event may come.
 RAISED_BY_HAND = frozenset({"*"})

@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from modhost._tools.text import as_text
-from modhost._tools.views import Shown
+from modhost._tools.views import Shown, View
 from modhost._turns import rows
 from modhost._turns.appending import appended
 from modhost._turns.call_log import Asked, Call, CallLog
 from modhost._turns.results import JudgedResults, Result
 from modhost._turns.step import Mods
+from modhost_abi.events.fields import same
 
 _WITHHELD = "[This result was withheld, since its call is not known.]"
 _UNTOUCHED = object()
+_EVENTS = "tool.call", "history.result", "session.append"
 
 
 class Answers:
@@ -29,7 +31,7 @@ class Answers:
 
     @property
     def heard(self) -> bool:
-        return self._mods.hears("tool.call") or self._mods.hears("session.append")
+        return any(map(self._mods.hears, _EVENTS))
 
     def begin_step(self) -> None:
         """A loop may make a call while the rest of the reply is still being streamed."""
@@ -68,6 +70,8 @@ class Answers:
                 return known
         if new or not (old or self._was_made(id, call)):
             final = await self._called(id, call, given, output)
+        else:
+            final = await self._recalled(id, given, output)
         final = await self._appended(id, final)
         self._judged.add(id, given, final)
         return final
@@ -97,8 +101,10 @@ class Answers:
         self, id: str, call: Call | None, given: Result, output: Shown | None
     ) -> Result:
         """Raise `tool.call`, with a result that is already there as core's answer."""
-        if not self._mods.hears("tool.call"):
-            return given
+        # A hook that is itself the tool would run again.
+        is_a_mods = call is not None and any(tool.name == call[0] for tool in self._mods.tools)
+        if is_a_mods or not self._mods.hears("tool.call"):
+            return await self._recalled(id, given, output)
         if call is None:  # Under any other name it would pass a guard on its tool.
             logging.getLogger("modhost").warning(
                 "The result of the call %.200r was withheld, since mods cannot be told its tool. "
@@ -106,12 +112,7 @@ class Answers:
                 id,
             )
             return Result([_WITHHELD], True)
-        if any(tool.name == call[0] for tool in self._mods.tools):
-            return given  # A hook is that tool, and would run again.
-        if output is None:
-            alone = len(given.parts) == 1 and isinstance(given.parts[0], str)
-            form = given.parts[0] if alone else rows.blocks_of(given.parts)
-            output = Shown(None, form, _parts_in)
+        output = output or _as_output(given)
         shown, before = Shown(_UNTOUCHED, output.form, is_error=given.is_error), self._log.now
         try:
             answer = await self._mods.call_tool(*call, lambda _: shown, id=id)
@@ -122,6 +123,18 @@ class Answers:
         parts = given.parts if answer["result"] is _UNTOUCHED else output.rebuild(answer["result"])
         return Result([*parts, *(answer.get("context") or ())], bool(answer.get("isError")))
 
+    async def _recalled(self, id: str, given: Result, output: Shown | None) -> Result:
+        """Raise `history.result`, where `tool.call` would have guards count or ask again."""
+        if not self._mods.hears("history.result"):
+            return given
+        view = View((output := output or _as_output(given)).form)
+        answer = await self._mods.dispatch(
+            "history.result", {"tool_use_id": id}, lambda e: {"result": view.shown}
+        )
+        if same(answer["result"], view.shown):
+            return given
+        return Result(output.rebuild(view.merged(answer["result"])), given.is_error)
+
     async def _appended(self, id: str, result: Result) -> Result:
         block = result.block(id)
         if (edited := await appended(self._mods, "tool-result", "user", [block])) is None:
@@ -129,6 +142,11 @@ class Answers:
         contents = (each.get("content", each) for each in edited if type(each) is dict)
         parts = [part for each in contents for part in rows.parts_of(each, block["content"])]
         return Result(parts, result.is_error)
+
+
+def _as_output(result: Result) -> Shown:
+    alone = len(result.parts) == 1 and isinstance(result.parts[0], str)
+    return Shown(None, result.parts[0] if alone else rows.blocks_of(result.parts), _parts_in)
 
 
 def _parts_in(edited: Any) -> list[Any]:

@@ -250,12 +250,13 @@ class Turn:
         Returns its parts, and whether it is an error. One that this session's mods have judged
         comes back as they left it. Any other passes `tool.call` as the output of `call`, a tool's
         name and arguments, where a refusal takes its place, and then `session.append`. One that is
-        `old`, with a reply after it, passes only the latter, and so does one that was changed after
-        its call passed in this step. `submit` and `step` do this for a `history` that is a list.
+        `old`, with a reply after it, passes `history.result` in place of the first, and so does one
+        that was changed after its call passed in this step. `submit` and `step` do this for a
+        `history` that is a list.
         One that is `new` has only just been made, and passes both even if its like has before.
         Without `call`, it is of the call that a step in this session asked for, or is withheld.
 
-        In `tool.call` mods see its text, or its blocks. To show them something else, give `output`:
+        There mods see its text, or its blocks. To show them something else, give `output`:
         they see its `form`, and if they change that, its `rebuild` gives the parts.
         """
         given = Result(rows.given_parts(content), is_error)

@@ -43,11 +43,9 @@ _LONGEST_KEY = 256
 
 def register(on):
     @on("tool.call")
-    async def redact(api, e, next):
-        return redacted(await next(e))
-
+    @on("history.result")
     @on("mcp.*")
-    async def redact_mcp(api, e, next):
+    async def redact(api, e, next):
         return redacted(await next(e))
 
     @on("prompt.submit")
