@@ -34,7 +34,7 @@ def shape(notation: str) -> Shape:
     return Shape(types, tuple(required), tuple(pinned))
 
 
-_KINDS = {str: "string", dict: "object", int: "number", bool: "boolean"}  # The commonest.
+_KINDS = {dict: "object", int: "number", bool: "boolean"}  # The commonest.
 _ITEM_TYPES: dict[str, type] = {"string[]": str, "object[]": dict}
 
 
@@ -42,10 +42,10 @@ def check_types(expected: Shape, data: dict[str, Any]) -> None:
     """Check the fields that are there. A null in an optional field reads as its absence."""
     types = expected.types
     for name in types:
-        if name not in data:
+        if name not in data or (type(data[name]) is str and types[name] == "string"):
             continue
         value, kind = data[name], types[name]
-        if kind == ("string" if type(value) is str else _KINDS.get(type(value))):
+        if kind == _KINDS.get(type(value)):
             continue
         if (value is not None or name in expected.required) and not fits(kind, value):
             raise InvalidShape(f"{name} must be {_in_words(kind)}, not {describe(value)}")

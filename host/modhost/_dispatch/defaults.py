@@ -59,10 +59,10 @@ def completed(facts: SessionFacts, name: str, e: Mapping[str, Any]) -> dict[str,
     if type(e) is not dict and not isinstance(e, Mapping):
         raise InvalidValue(f"a {name} event must be a dict, not {type(e).__name__}")
     whole = {**e}
-    if defaults := _DEFAULTS.get(name):
-        for field in defaults:
+    if name in _DEFAULTS:
+        for field in _DEFAULTS[name]:
             if field not in whole:
-                whole[field] = defaults[field](facts)
+                whole[field] = _DEFAULTS[name][field](facts)
     return whole
 
 

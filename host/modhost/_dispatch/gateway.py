@@ -25,6 +25,7 @@ from modhost_abi.events.catalogue import EVENTS, suggest
 from modhost_abi.events.drawings import checking
 from modhost_abi.events.event import Event, op
 from modhost_abi.events.fields import check_types
+from modhost_abi.events.index import Prefilter
 from modhost_abi.events.shapes import check_event, refusal
 from modhost_abi.limits import Limits
 from modhost_abi.values import InvalidShape, Value, checked, flat_text
@@ -44,6 +45,7 @@ class Way(Struct, frozen=True):
     event: Event
     streams: bool
     route: Route
+    matchers: Prefilter | None  # The route's, if it has any stops.
     is_optional: bool  # If no hook matches, there is nothing to do but run core.
 
 
@@ -108,24 +110,26 @@ class Gateway:
             chain, event = self.mod_order.chain, self.event_to_raise(name, streaming)
             route = chain.route(event, None, ROOT)
             is_optional = self._is_optional(Sender(chain), event, route)
-            way = self._ways[name] = Way(chain, event, streaming, route, is_optional)
+            matchers = route.matchers if route.stops else None
+            way = self._ways[name] = Way(chain, event, streaming, route, matchers, is_optional)
         return way
 
     def unmatched(self, way: Way, e: dict[str, Any]) -> dict[str, Any] | None:
         """The event for core if no hook can match it. None sends it through the mods, be it
         only to be refused."""
-        route, limits = way.route, self.limits
-        if route.stops and route.matchers.may_match(e):
+        matchers, limits = way.matchers, self.limits
+        if matchers is not None and matchers.may_match(e):
             return None
         try:
-            plain = e
             if not flat_text(e, limits.message_bytes):
-                plain = checked(e, limits.message_bytes, limits.message_depth).data
-            check_types(way.event.fields, plain)
+                e = checked(e, limits.message_bytes, limits.message_depth).data
+                # A subclass of str or dict may compare in its own way, and core gets this copy.
+                if matchers is not None and matchers.may_match(e):
+                    return None
+            check_types(way.event.fields, e)
         except InvalidShape:
             return None
-        # A subclass of str or dict may compare in a way of its own, and core gets the plain copy.
-        return None if plain is not e and route.matchers.may_match(plain) else plain
+        return e
 
     def checked_event(self, event: Event, e: dict[str, Any]) -> Value:
         value = from_embedder(self.limits, e, event.name, "event")

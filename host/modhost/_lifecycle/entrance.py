@@ -4,10 +4,13 @@ import math
 import os
 import threading
 from collections.abc import Awaitable, Callable
+from itertools import cycle
 from time import monotonic
 from weakref import WeakSet
 
 import anyio.lowlevel
+
+_DISPATCHES_PER_TURN = 256
 
 
 class Entrance:
@@ -19,7 +22,8 @@ class Entrance:
         self.draining = False
         # On the monotonic clock. Past it, another host may have installed a guard unheard.
         self.fresh_until = math.inf
-        self.unmatched = 0
+        # Unmatched dispatches never wait, and must not keep the loop to themselves.
+        self.loop_is_due = cycle([False] * (_DISPATCHES_PER_TURN - 1) + [True])
         # anyio's own function would look up the backend each time.
         backend = anyio.lowlevel.current_token().backend_class
         self.check_cancelled: Callable[[], Awaitable[None]] = backend.checkpoint_if_cancelled

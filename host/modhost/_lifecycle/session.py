@@ -1,10 +1,10 @@
 """The state behind one session: its mods, and what a worker's death does to them."""
 
 import os
-import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from inspect import isawaitable
+from threading import get_ident
 from time import monotonic
 from types import CoroutineType
 from typing import Any, Protocol
@@ -39,8 +39,6 @@ from modhost_abi.wire.records import USER, Failure
 
 # Also given the reason, and how soon the mod restarts.
 OnStatus = Callable[["SessionState", LoadedMod, str, float | None], None]
-
-_DISPATCHES_PER_TURN = 256  # Unmatched ones never wait, and must not keep the loop to themselves.
 
 
 class Updater(Protocol):
@@ -107,7 +105,7 @@ class SessionState:
         return any(mod.status == "suspended" for mod in self._mods.values())
 
     def check_open(self) -> None:
-        if (thread := self._entrance.thread) != threading.get_ident():
+        if (thread := self._entrance.thread) != get_ident():
             if thread is None:
                 raise ModhostError(FORKED)
             raise ModhostError("This host runs on another thread's loop; use modhost.blocking")
@@ -124,8 +122,9 @@ class SessionState:
         trace: Trace | None,
         into: Into | None,
     ) -> Any:
-        self.check_open()
         entrance, gateway, tenant = self._entrance, self._gateway, self.tenant
+        if self.closed or entrance.thread != get_ident():
+            self.check_open()
         if name != "session.end":  # Mods save their work there, so nothing turns it away.
             if entrance.draining:
                 raise ModhostError("The host is draining, and takes no more dispatches")
@@ -153,8 +152,7 @@ class SessionState:
                 if name == "session.end":
                     self._ended = True
                 return await gateway.through_mods(way, e, core, trace, into, self._ready_chain)
-            entrance.unmatched += 1
-            if not entrance.unmatched % _DISPATCHES_PER_TURN:
+            if next(entrance.loop_is_due):
                 await anyio.lowlevel.checkpoint()
             result = core(plain)
             if type(result) is CoroutineType or isawaitable(result):
