@@ -22,6 +22,7 @@ from modhost.chaos._excesses import EXCESSES, Glutton
 _PAUSE = 0.002
 _MOST_CONTAINERS = 3 * (Limits().message_values - 100)  # In bytes, at three for each.
 _MOST_DISPATCHES = Limits().queued_dispatches
+_NO_MODS = "tasks"  # What the embedder's own tasks cost its garbage collector.
 _NEIGHBOUR = 'def register(on): on("tool.call", lambda api, e, next: next(e))'
 
 
@@ -48,6 +49,7 @@ _ROWS = [
     _Row("30 loads of a zip of 3,500 files", "loads"),
     _Row("8 loads of 500 KB of TypeScript", "compiles"),
     _Row("3,000 sessions that end at once", "session-ends", at_once=3_000),
+    _Row("To compare: 10,000 tasks that only sleep", _NO_MODS, 1, _MOST_DISPATCHES),
 ]
 
 
@@ -55,7 +57,7 @@ async def beside_each_excess(bench: Bench) -> tuple[str, Json]:
     found = {}
     for row in _ROWS[1:3] if bench.quick else _ROWS:
         harness.progress(row.title)
-        size, at_once = EXCESSES[row.kind]
+        size, at_once = EXCESSES.get(row.kind, (0, 0))
         amounts = row.size or size, row.at_once or at_once
         # A process of its own, or memory that an earlier row freed would hide this one's growth.
         with ProcessPoolExecutor(1, get_context("spawn")) as child:
@@ -88,7 +90,10 @@ async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
         await session.dispatch("tool.call", next(events), work.core)
         gc.collect()  # Or the imports would bring on a full collection at some random point.
         before = me.memory_info().rss
-        noise = asyncio.ensure_future(Glutton(host, folder).indulge(kind, size, at_once))
+        indulge = Glutton(host, folder).indulge
+        noise = asyncio.ensure_future(
+            _only_sleep(at_once) if kind == _NO_MODS else indulge(kind, size, at_once)
+        )
         while not noise.done():
             collections, start = _full_collections(), perf_counter()
             answer = await session.dispatch("tool.call", e := next(events), work.core)
@@ -102,6 +107,14 @@ async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
         work.expect((noise.result(), host.status()["workers"][0]["strikes"]), (0, 0))
     found = {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag}
     return found | {"own": own, "grew": peak}
+
+
+async def _only_sleep(tasks: int) -> int:
+    async with anyio.create_task_group() as group:
+        for _ in range(tasks):
+            group.start_soon(anyio.sleep, 2)
+            await anyio.sleep(0)
+    return 0
 
 
 def _full_collections() -> int:
