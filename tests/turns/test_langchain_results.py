@@ -6,6 +6,7 @@ import anyio
 import pytest
 from langchain import agents
 from langchain.agents.middleware import (
+    AgentMiddleware,
     ContextEditingMiddleware,
     HumanInTheLoopMiddleware,
     ToolCallLimitMiddleware,
@@ -129,6 +130,22 @@ async def test_no_checkpoint_has_it_as_written(session, calls, run):
     await run(agent, {"messages": {"role": "tool", "content": "is 1234", "tool_call_id": "call-1"}})
     assert calls == [("lookup", "ada")] and model.read[0].text == "is [pin]"
     assert "is 1234" not in repr(list(saver.list(None)))
+
+
+class Cache(AgentMiddleware):
+    def wrap_tool_call(self, request, handler):
+        return ToolMessage("It was 1234", tool_call_id=request.tool_call["id"])
+
+    async def awrap_tool_call(self, request, handler):
+        return self.wrap_tool_call(request, handler)
+
+
+async def test_no_checkpoint_has_one_that_a_middleware_answers_with(session, calls, run):
+    saver, model = InMemorySaver(), Reader(messages=iter([asking(user="ada"), "done"]))
+    agent = create_agent(model, [lookup], mods=session, middleware=[Cache()], checkpointer=saver)
+    await run(agent, {"messages": "Go."})
+    assert calls == [("lookup", "ada")] and model.read[0].text == "It was [pin]"
+    assert "was 1234" not in repr(list(saver.list(None)))
 
 
 async def test_a_tools_own_does_not_pass_again_in_a_new_session(host, session, calls, make, run):

@@ -21,7 +21,7 @@ with needing("langchain"):
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
     from modhost.integrations._langchain import submitting, turns
-    from modhost.integrations._langchain.calls import call_tool
+    from modhost.integrations._langchain.calls import call_tool, reviewed_output
     from modhost.integrations._langchain.model import Intercepted, ModelCall
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def create_agent(
 
     model = init_chat_model(model) if isinstance(model, str) else model
     make = partial(agents.create_agent, model, list(tools or ()), **settings)
+    middleware = [_AfterOthers(mods), *middleware] if middleware else []
     graph = make(middleware=[*middleware, _AfterInput(mods)])
     unbroken = {"interrupt_before": None, "interrupt_after": None}  # They may name our nodes.
     lean = cache(partial(make, middleware=[*middleware, ModWrappers(mods)], **unbroken))
@@ -160,6 +161,26 @@ class _AfterInput(ModMiddleware):
     name = "ModMiddleware"
     state_schema = turns.BegunState
     _begin = staticmethod(turns.join)
+
+
+class _AfterOthers(AgentMiddleware[Any, Any]):
+    """Outermost, since LangGraph streams and stores whatever result leaves the middleware."""
+
+    def __init__(self, session: Chooser) -> None:
+        super().__init__()
+        self._chooser = session
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        session = await session_for(self._chooser, request.runtime)
+        return await reviewed_output(request, await handler(request), session)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        session, output = session_now(self._chooser, request.runtime), handler(request)
+        return blocking.on_loop(session, lambda inner, _: reviewed_output(request, output, inner))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from pydantic import BaseModel
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from modhost import Session
 from modhost.integrations._langchain import outputs
 from modhost.integrations._langchain.events import Here, ToolEvents
-from modhost.integrations._langchain.history import mark_own
+from modhost.integrations._langchain.history import mark_own, reviewed
 from modhost.integrations._langchain.messages import parts_of, with_parts
 from modhost.integrations._langchain.turns import turn_of
 from modhost.integrations._shared import running_a_tool
@@ -78,6 +78,18 @@ async def call_tool(
         outputs.with_reply(output, call, partial(_note, turn))
     await events.end(output)
     return output
+
+
+async def reviewed_output(request: ToolCallRequest, output: Any, session: Session) -> Any:
+    """What the outermost middleware answers, which may be a result of its own making."""
+    call, turn = request.tool_call, turn_of(session, request.state)
+    replies: list[ToolMessage] = []
+    outputs.with_reply(output, call, replies.append)
+    if not (turn and replies and turn.hears_results):
+        return output
+    changed = await reviewed(turn, [AIMessage("", tool_calls=[call]), replies[0]], 1)
+    mark_own(final := changed.get(1, replies[0]))
+    return outputs.with_reply(output, call, lambda _: final) if changed else output
 
 
 async def _appended(turn: Turn, call: ToolCall, output: Any) -> Any:

@@ -115,8 +115,9 @@ async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
     turn, given, edits = turn_in(session, state.get("mod_turn")), request.messages, []
     resumed = was_interrupted(turn)
     end_with_the_run(session, turn)
-    # A stored result that a model has read can pass only `session.append`.
-    settled = () if session.hears("session.append") else set(map(id, state["messages"]))
+    # A stored result that a model has read can pass only these two events.
+    recalls = session.hears("history.result") or session.hears("session.append")
+    settled = () if recalls else set(map(id, state["messages"]))
     # `update_state`, a `Command` and other middleware add messages to a run that has begun. The
     # turn itself would take a result that was rewritten in a pause for a middleware's edit.
     async with turn_in(session) if resumed else nullcontext(turn) as judge:
