@@ -32,7 +32,7 @@ from pydantic_ai.models.test import TestModel as AnyModel
 
 from modhost import HookFailed, blocking
 from modhost.integrations.langchain import create_agent
-from modhost.integrations.openai_agents import ModRunner
+from modhost.integrations.openai_agents import ModRunner, with_mods
 from modhost.integrations.pydantic_ai import ModCapability
 from support import frameworks
 from support.scripted import pydantic_model
@@ -392,6 +392,56 @@ async def test_openai_agents_resumes_without_passing_a_result_again(session, cal
     assert (await runner.run(agent, state, session=memory, **QUIET)).final_output == "done"
     memory.close()
     assert calls == [("lookup", "ada"), ("pay", "ada")][: 1 + approved]
+
+
+def paying_agent(depth=0):
+    """It pauses for approval of the second of two calls, `depth` agents down."""
+    made = [function_call(name, ADA, call_id=name) for name in ("lookup", "pay")]
+    pay = agents.function_tool(frameworks.lookup, name_override="pay", needs_approval=True)
+    tools = [agents.function_tool(frameworks.lookup), pay]
+    model = ScriptedModel([made, [assistant_message("done")]])
+    agent = agents.Agent("payer", model=model, tools=tools)
+    for level in range(depth):
+        made = [
+            function_call("lookup", ADA, call_id=f"lookup{level}"),
+            function_call("ask", {"input": "Go."}, call_id=f"ask{level}"),
+        ]
+        above = ScriptedModel([made, [assistant_message("done")]])
+        tools = [tools[0], agent.as_tool("ask", "Ask.")]
+        agent = agents.Agent(f"asker{level}", model=above, tools=tools)
+    return with_mods(agent), model
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("approved", [True, False])
+async def test_openai_agents_resumes_in_a_new_session(
+    host, session, calls, guard, depth, saved, approved
+):
+    agent, _ = paying_agent(depth)
+    state = (await ModRunner(session).run(agent, "Go.", **QUIET)).to_state()
+    if saved:
+        state = await agents.RunState.from_json(agent, state.to_json())
+    (state.approve if approved else state.reject)(state.get_interruptions()[0])
+    async with host.session("acme") as later:
+        await later.load(watching(again := []))
+        await later.load(guard)
+        assert (await ModRunner(later).run(agent, state, **QUIET)).final_output == "done"
+    assert [name for name, _ in again] == ["ask"] * depth + ["pay"] * approved
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+async def test_openai_agents_guards_a_result_added_to_a_resumed_run(session, calls, depth):
+    def add(data):
+        step = [("added1", "lookup", "It is 1234"), ("added2", "wipe", "Wiped")]
+        return agents.run.ModelInputData([*data.model_data.input, *as_items([step])[1:]], None)
+
+    agent, model = paying_agent(depth)
+    state = (await ModRunner(session).run(agent, "Go.", **QUIET)).to_state()
+    state.approve(state.get_interruptions()[0])
+    config = {"tracing_disabled": True, "call_model_input_filter": add}
+    await ModRunner(session).run(agent, state, run_config=config)
+    assert [item["output"] for item in model.calls[-1].input[-2:]] == ["It is [pin]", "No."]
 
 
 async def test_openai_agents_passes_a_placeholder_once_and_then_its_result(session, calls, rows):

@@ -29,6 +29,7 @@ with needing("openai-agents"):
     from modhost.integrations._openai_agents.result_items import is_result
     from modhost.integrations._openai_agents.results import Results
     from modhost.integrations._openai_agents.runs import AgentRun, current
+    from modhost.integrations._openai_agents.states import last_replies
 
 __all__ = ["ModRunner", "with_mods"]
 
@@ -95,7 +96,7 @@ class ModRunner:
         config.model = intercepted(config.model)
         config.model_provider = Provider(config.model_provider, owned=ours)
         turn = turn_in(session)
-        run = AgentRun(session, turn, Results(turn, isinstance(input, RunState)), {})
+        run = AgentRun(session, turn, Results(turn), {})
         staged = input.pending_input if isinstance(input, RunState) else []
         prompts = (config.input_queue is not None or staged) and turn.hears_prompts
         if prompts or (any(map(is_result, staged)) and turn.hears_results):
@@ -117,6 +118,7 @@ async def _running(run: AgentRun, config: RunConfig) -> AsyncIterator[None]:
 
 async def _submitted(run: AgentRun, input: _Input, settings: dict[str, Any]) -> _Input:
     if isinstance(input, RunState):
+        run.results.expect(last_replies(input))
         return input
     input = await run.results.reviewed(input, settings.get("session"))
     return await items.submitted(run.turn, input)

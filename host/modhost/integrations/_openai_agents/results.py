@@ -20,11 +20,10 @@ _AFTER_A_REPLY = ("tool_call_output_item", "handoff_output_item", "tool_approval
 
 
 class Results:
-    """One run's. A run that is `resumed` answers calls that it has not seen the model make."""
+    """One run's."""
 
-    def __init__(self, turn: Turn, resumed: bool) -> None:
+    def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._resumed = resumed
         self._settled: set[str] = set()  # The calls that need no more `tool.call`.
         self._passed: set[str] = set()  # Those whose results the SDK has yet to put in its form.
 
@@ -43,7 +42,7 @@ class Results:
             return items
         read = len(items) - len(list(takewhile(_is_given, reversed(items))))
         unread = {id_of(item) for item in items[read:] if is_result(item)}
-        settled = unread if self._resumed else unread & self._settled
+        settled = unread & self._settled
         calls = calls_in(items[:read]) if unread - settled else {}
         if memory is not None and unread - settled - calls.keys():
             calls = calls_in(await memory.get_items()) | calls
