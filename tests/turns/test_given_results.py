@@ -619,3 +619,20 @@ async def test_an_earlier_call_does_not_vouch_for_a_later_result(session, calls,
         await session.call_tool("lookup", {}, lambda _: "", id=id)
         await turn.step(ask_for_lookup)
         assert await turn.append_result("1", "1234") == ["[pin]"]
+
+
+IMAGE = {"type": "image", "source": {"data": "AAAA"}}
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "final"),
+    [
+        ([IMAGE, "It is 1234"], ["It is 1234", IMAGE], [IMAGE, "It is [pin]"]),
+        (["1234", "b", IMAGE], ["1234\n\nb", IMAGE], ["[pin]", "b", IMAGE]),
+    ],
+)
+async def test_a_judged_result_may_come_back_in_another_layout(session, calls, first, again, final):
+    async with session.turn() as turn:
+        for parts in first, again:
+            assert (await turn.review_result("1", parts, call=("lookup", ADA))).parts == final
+    assert len(calls) == 1

@@ -24,12 +24,12 @@ class JudgedPrompts:
         self._edits.move_to_end(key)
         if (edit := self._edits[key]) is None:
             return list(parts)
-        files = _files(parts)
+        files = rows.files_of(parts)
         return [part if isinstance(part, str) else files[part] for part in edit]
 
     def add(self, parts: Sequence[Any], final: Sequence[Any]) -> None:
         """Either may come back in a history: the client has `parts`, and the run stores `final`."""
-        places = {id(file): place for place, file in enumerate(_files(parts))}
+        places = {id(file): place for place, file in enumerate(rows.files_of(parts))}
         edit = [part if isinstance(part, str) else places[id(part)] for part in final]
         for key, outcome in ((_key(parts), edit), (_key(final), None)):
             self._edits[key] = outcome
@@ -38,12 +38,8 @@ class JudgedPrompts:
             self._edits.popitem(last=False)
 
 
-def _files(parts: Sequence[Any]) -> list[Any]:
-    return [part for part in parts if not isinstance(part, str)]
-
-
 def _key(parts: Sequence[Any]) -> bytes:
     """It covers all that mods see. A framework may have joined the texts into one."""
     text = "\n\n".join(part for part in parts if isinstance(part, str))
-    said = f"{rows.shown_blocks(_files(parts))!r}{text}"
+    said = f"{rows.shown_blocks(rows.files_of(parts))!r}{text}"
     return hashlib.sha256(said.encode(errors="surrogatepass")).digest()

@@ -38,7 +38,8 @@ class JudgedResults:
         self._edits.move_to_end(key)
         if (edit := self._edits[key]) is None:
             return given
-        parts = [given.parts[part] if type(part) is int else part for part in edit.parts]
+        files = rows.files_of(given.parts)
+        parts = [files[part] if type(part) is int else part for part in edit.parts]
         return Result(parts, edit.is_error)
 
     def add(self, id: str, given: Result, final: Result) -> None:
@@ -55,15 +56,16 @@ class JudgedResults:
 
 
 def _by_place(final: Result, given: Result) -> list[Any]:
-    """A file that mods left alone comes with the result each time, so it need not be kept."""
-    places = {id(part): at for at, part in enumerate(given.parts) if not isinstance(part, str)}
+    """A file that mods left alone comes with the result each time, so it need not be kept.
+    Its place is among the files alone, since `_key` does not say where the texts lie."""
+    places = {id(part): at for at, part in enumerate(rows.files_of(given.parts))}
     return [places.get(id(part), part) for part in final.parts]
 
 
 def _key(id: str, parts: Sequence[Any]) -> bytes:
     """Some models use an id again. A framework may have joined the texts into one."""
     text = "\n\n".join(part for part in parts if isinstance(part, str))
-    files = [View(part).shown for part in parts if not isinstance(part, str)]
+    files = [View(part).shown for part in rows.files_of(parts)]
     digest = hashlib.sha256(f"{id!r}{len(text)} {text}".encode(errors="surrogatepass"))
     digest.update(orjson.dumps(files, option=orjson.OPT_SORT_KEYS))
     return digest.digest()

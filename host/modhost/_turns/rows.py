@@ -92,6 +92,10 @@ def result_parts(block: Mapping[str, Any]) -> list[Any]:
     return given_parts(_listed(block.get("content") or []))
 
 
+def files_of(parts: Sequence[Any]) -> list[Any]:
+    return [part for part in parts if not isinstance(part, str)]
+
+
 def _is_a(kind: str, block: Any) -> bool:
     return isinstance(block, dict) and block.get("type") == kind
 
