@@ -65,11 +65,10 @@ class ModMiddleware(ToolInjectionMiddleware):
                 return result
             return await telling.answer(await self._session(context), method, result)
         session = await self._session(context)
+        call_next = questions.through_mods(session, call_next)
         if not is_heard(session, method):
             return await call_next(context)
-        return await telling.through_mods(
-            session, context, questions.through_mods(session, call_next)
-        )
+        return await telling.through_mods(session, context, call_next)
 
     async def on_list_tools(
         self, context: MiddlewareContext[Any], call_next: CallNext[Any, Sequence[Tool]]
