@@ -113,7 +113,13 @@ class LoadedMod:
     # What the embedder asks for
 
     async def load(self, spec: ModSpec) -> None:
-        self.adopt(await self._working_instance(spec, None, is_new=True))
+        try:
+            instance = await self._working_instance(spec, None, is_new=True)
+        except BaseException:
+            if (parts := self._session.parts).mod_order.named(spec.name) is None:
+                parts.drop_held(spec.name, keeps_calls=spec.standing)
+            raise
+        self.adopt(instance)
         if self._session.tenant.is_runaway(spec):
             self.crash(self._runaway())
 

@@ -187,8 +187,12 @@ class SessionParts:
     def remove(self, name: str) -> None:
         """Take a mod out of the chain, and drop what the session held for it."""
         self.mod_order.remove(name)
+        self.drop_held(name)
+
+    def drop_held(self, name: str, *, keeps_calls: bool = False) -> None:
+        """`keeps_calls` is for a start that will be tried again, and must repeat no call."""
         self._state.forget(name)
-        if once := self._made_once.pop(name, None):
+        if not keeps_calls and (once := self._made_once.pop(name, None)):
             once.close()
         self.panes.on_gone(name)
         self.classic.forget(name)
@@ -242,4 +246,4 @@ class SessionParts:
         if held := self._held_by.pop(instance.number, None):
             held.close()
         if self.panes.of(instance.name) and self.mod_order.named(instance.name) is None:
-            self.panes.on_gone(instance.name)  # Its first load has failed.
+            self.panes.on_gone(instance.name)  # It opened them after it left the chain.
