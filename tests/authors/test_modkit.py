@@ -66,3 +66,15 @@ def test_pytest_shows_the_output_of_a_mod_and_leaves_its_vendored_tests_out(writ
     )
     assert "1 failed in" in done.stdout and "vendored code" not in done.stdout + done.stderr
     assert r"[talker] output: hello\x1b[2J" in done.stdout
+
+
+def test_a_drawing_is_searched_past_null_props(modkit, write):
+    text = """
+    def register(on):
+        @on("ui.render")
+        async def draw(api, e, next):
+            text = {"type": "Text", "children": ["a"]}
+            return {"type": "Box", "props": None, "children": [text]}
+    """
+    modkit.load(write("boxes.py", text))
+    assert [node["type"] for node in modkit.draw("Pane").find(text="a")] == ["Box", "Text"]

@@ -14,7 +14,7 @@ def action_on(
 ) -> tuple[str, dict[str, Any]]:
     """`site` is the `ui.render` event that gave `tree`. An Input or a Select takes a `value`."""
     usable = {
-        str(node.get("props", {}).get("key")): node
+        str((node.get("props") or {}).get("key")): node
         for node in walk(tree)
         if node["type"] in _EVENTS and node.get("press")
     }

@@ -31,7 +31,8 @@ class Drawing:
         return [
             node
             for node in walk(self.tree)
-            if type in (None, node["type"]) and key in (None, node.get("props", {}).get("key"))
+            if type in (None, node["type"])
+            if key in (None, (node.get("props") or {}).get("key"))
             if text in shown_text(node)
         ]
 
