@@ -55,7 +55,9 @@ class _CompiledSandbox:
 
     dialect = MSGPACK
 
-    def __init__(self, code: "_CompiledCode", store: wasmtime.Store, regions: Regions) -> None:
+    def __init__(
+        self, code: "_CompiledCode", store: wasmtime.Store, regions: Regions, limits: Limits
+    ) -> None:
         with regions:
             instance = bindings.instantiate(store, code.wasi.linker, code.module)
             # A Store gets its stack at its first call, which must be inside this block.
@@ -72,6 +74,7 @@ class _CompiledSandbox:
         self._process = WasiState()
         self._run = 0  # The one that the current step serves.
         self._max_reply = code.max_reply
+        self._memory_bytes = limits.memory_bytes
         self._input = self._capacity = 0
         self._work: _Slices | None = None  # A step that takes more than one uninterrupted call.
 
@@ -113,7 +116,7 @@ class _CompiledSandbox:
 
     def _explained(self, trap: Trapped) -> Trapped:
         # An allocator that fails often just traps, with no word of why.
-        size, limit = self._memory.size(), self._code.memory_bytes
+        size, limit = self._memory.size(), self._memory_bytes
         if size > limit // 2:
             trap = Trapped(f"{trap}, with {size:,} bytes in use of Limits.memory_bytes ({limit:,})")
         return self._process.output.explain(trap) if self._process.output else trap
@@ -219,16 +222,16 @@ class _CompiledCode(Code):
         self.globals = artifact.globals or []
         self.wasi = runtime.wasi
         self.one_call = runtime.one_call
-        self.memory_bytes = runtime.limits.memory_bytes
         self.max_reply = max_reply_bytes(runtime.limits)
         self._runtime = runtime
 
     def sandbox(
         self, image: Image | None = None, size: int = 0, limits: Limits | None = None
     ) -> Sandbox:
-        store = new_store(self._runtime.engine, limits or self._runtime.limits)
+        limits = limits or self._runtime.limits
+        store = new_store(self._runtime.engine, limits)
         try:
-            return _CompiledSandbox(self, store, Regions(image or self.image, size))
+            return _CompiledSandbox(self, store, Regions(image or self.image, size), limits)
         except BaseException:
             store.close()
             raise
