@@ -44,11 +44,11 @@ class Conversation:
         """A session may take up a conversation that began before it."""
         if self._unseen is not None:
             earlier, self._unseen = self._unseen, None
-            self._prompts += sum(map(rows.is_prompt, earlier() if callable(earlier) else earlier))
+            self._prompts += sum(map(rows.is_prompt, rows_in(earlier)))
         return self._prompts
 
     async def messages(self, e: Mapping[str, Any]) -> list[rows.Row]:
-        found = self._rows()
+        found = rows_in(self.history)
         if isinstance(last := e.get("last"), int) and last > 0:
             found = found[-last:]
         return list(map(rows.in_api_form if e.get("as") == "api" else rows.summary, found))
@@ -60,5 +60,6 @@ class Conversation:
             context |= {"tokens": self.tokens, "percent": round(100 * self.tokens / window)}
         return {"startedAt": self._started_at, "context": context, "rateLimits": []}
 
-    def _rows(self) -> Sequence[Mapping[str, Any]]:
-        return self.history() if callable(self.history) else self.history
+
+def rows_in(history: History) -> Sequence[Mapping[str, Any]]:
+    return history() if callable(history) else history

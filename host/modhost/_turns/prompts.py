@@ -1,13 +1,11 @@
 """The prompts that a session's mods have judged, so that a history need not pass them twice."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
 from modhost._turns import rows
-
-_MOST_PROMPTS = 4096
+from modhost._turns.recent import RecentEdits
 
 
 class JudgedPrompts:
@@ -15,14 +13,13 @@ class JudgedPrompts:
     has been forgotten is judged again."""
 
     def __init__(self) -> None:
-        self._edits: OrderedDict[bytes, list[str | int] | None] = OrderedDict()
+        self._edits: RecentEdits[list[str | int]] = RecentEdits()
 
     def outcome(self, parts: Sequence[Any]) -> list[Any] | None:
         """What the mods made of these parts, or None if they have not seen them."""
         if (key := _key(parts)) not in self._edits:
             return None
-        self._edits.move_to_end(key)
-        if (edit := self._edits[key]) is None:
+        if (edit := self._edits.recall(key)) is None:
             return list(parts)
         files = rows.files_of(parts)
         return [part if isinstance(part, str) else files[part] for part in edit]
@@ -31,11 +28,8 @@ class JudgedPrompts:
         """Either may come back in a history: the client has `parts`, and the run stores `final`."""
         places = {id(file): place for place, file in enumerate(rows.files_of(parts))}
         edit = [part if isinstance(part, str) else places[id(part)] for part in final]
-        for key, outcome in ((_key(parts), edit), (_key(final), None)):
-            self._edits[key] = outcome
-            self._edits.move_to_end(key)
-        while len(self._edits) > _MOST_PROMPTS:
-            self._edits.popitem(last=False)
+        self._edits.keep(_key(parts), edit)
+        self._edits.keep(_key(final), None)
 
 
 def _key(parts: Sequence[Any]) -> bytes:

@@ -1,7 +1,6 @@
 """The results that a session's mods have judged, so that a history need not pass them twice."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,7 @@ import orjson
 
 from modhost._tools.views import View
 from modhost._turns import rows
-
-_MOST_RESULTS = 4096
+from modhost._turns.recent import RecentEdits
 
 
 class Result(NamedTuple):
@@ -29,14 +27,13 @@ class JudgedResults:
     """It keeps a digest of each result, and the parts of only those that mods changed."""
 
     def __init__(self) -> None:
-        self._edits: OrderedDict[bytes, Result | None] = OrderedDict()
+        self._edits: RecentEdits[Result] = RecentEdits()
 
     def outcome(self, id: str, given: Result) -> Result | None:
         """What the mods made of this result, or None if they have not seen it."""
         if (key := _key(id, given.parts)) not in self._edits:
             return None
-        self._edits.move_to_end(key)
-        if (edit := self._edits[key]) is None:
+        if (edit := self._edits.recall(key)) is None:
             return given
         files = rows.files_of(given.parts)
         parts = [files[part] if type(part) is int else part for part in edit.parts]
@@ -44,15 +41,9 @@ class JudgedResults:
 
     def add(self, id: str, given: Result, final: Result) -> None:
         """Either may come back in a history: a client has `given`, and the run stores `final`."""
-        self._keep(_key(id, final.parts), None)
+        self._edits.keep(_key(id, final.parts), None)
         if final != given:
-            self._keep(_key(id, given.parts), Result(_by_place(final, given), final.is_error))
-
-    def _keep(self, key: bytes, edit: Result | None) -> None:
-        self._edits[key] = edit
-        self._edits.move_to_end(key)
-        if len(self._edits) > _MOST_RESULTS:
-            self._edits.popitem(last=False)
+            self._edits.keep(_key(id, given.parts), Result(_by_place(final, given), final.is_error))
 
 
 def _by_place(final: Result, given: Result) -> list[Any]:

@@ -17,7 +17,7 @@ from modhost._turns import rows
 from modhost._turns.answers import Answers
 from modhost._turns.appending import appended
 from modhost._turns.call_log import Call, CallLog
-from modhost._turns.conversation import TOKENS, Conversation, History
+from modhost._turns.conversation import TOKENS, Conversation, History, rows_in
 from modhost._turns.history import last_calls, review_rows
 from modhost._turns.reply import Reply
 from modhost._turns.results import Result
@@ -185,7 +185,7 @@ class Turn:
         await self._review_history()
         self._answers.begin_step()
         if message_count is None:
-            message_count = len(self._history() if callable(self._history) else self._history)
+            message_count = len(rows_in(self._history))
         e = {"model": self._model, "turnId": self._turn_id, "index": self._steps}
         e["messageCount"] = message_count
         self._steps += 1

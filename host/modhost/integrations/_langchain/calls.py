@@ -83,22 +83,19 @@ async def call_tool(
 async def reviewed_output(request: ToolCallRequest, output: Any, session: Session) -> Any:
     """What the outermost middleware answers, which may be a result of its own making."""
     call, turn = request.tool_call, turn_of(session, request.state)
-    replies: list[ToolMessage] = []
-    outputs.with_reply(output, call, replies.append)
-    if not (turn and replies and turn.hears_results):
+    reply = outputs.reply_in(output, call)
+    if reply is None or not (turn and turn.hears_results):
         return output
-    changed = await reviewed(turn, [AIMessage("", tool_calls=[call]), replies[0]], 1)
-    mark_own(final := changed.get(1, replies[0]))
+    changed = await reviewed(turn, [AIMessage("", tool_calls=[call]), reply], 1)
+    mark_own(final := changed.get(1, reply))
     return outputs.with_reply(output, call, lambda _: final) if changed else output
 
 
 async def _appended(turn: Turn, call: ToolCall, output: Any) -> Any:
-    replies: list[ToolMessage] = []
-    outputs.with_reply(output, call, replies.append)
-    if not replies:
+    if (first := outputs.reply_in(output, call)) is None:
         return output
-    said = parts_of(replies[0])
-    parts = await turn.append_result(call["id"] or "", said, is_error=replies[0].status == "error")
+    said = parts_of(first)
+    parts = await turn.append_result(call["id"] or "", said, is_error=first.status == "error")
     return outputs.with_reply(output, call, lambda reply: with_parts(reply, parts))
 
 

@@ -43,8 +43,7 @@ async def begun(given: Any, session: Session, read: Read) -> Run:
             before = _kept(state, new)
             turn.update(history=partial(messages.rows, [*before, *new[:fresh]]))
             _counted.add(session)
-        changed = await history.reviewed(turn, [*before, *new[:fresh]], len(before))
-        final = [changed.get(at, message) for at, message in enumerate(new, len(before))]
+        final = [*await _judged(turn, before, new[:fresh]), *new[fresh:]]
         for at in range(fresh, len(new)):
             if messages.is_prompt(new[at]):
                 final[at] = await history.submitted(turn, new[at])
@@ -65,8 +64,7 @@ async def reviewed(update: Any, session: Session, read: Read) -> Any:
         for place, (name, value) in enumerate(fields):
             if name == "messages" and (turn.hears_prompts or turn.hears_results):
                 before = _kept(await read(), new := _messages_in(value))
-                changed = await history.reviewed(turn, [*before, *new], len(before))
-                final = [changed.get(at, each) for at, each in enumerate(new, len(before))]
+                final = await _judged(turn, before, new)
                 if session.hears("tool.call"):  # Another session may resume the thread.
                     final = [history.marked(m) if messages.is_result(m) else m for m in final]
                 if final != new:
@@ -77,6 +75,11 @@ async def reviewed(update: Any, session: Session, read: Read) -> Any:
 def has_messages(update: Any) -> bool:
     update = update.update if isinstance(update, Command) else update
     return any(name == "messages" for name, _ in _fields(update))
+
+
+async def _judged(turn: Turn, before: list[BaseMessage], new: list[BaseMessage]) -> list[Any]:
+    changed = await history.reviewed(turn, [*before, *new], len(before))
+    return [changed.get(at, message) for at, message in enumerate(new, len(before))]
 
 
 def _fields(update: Any) -> list[tuple[str, Any]]:

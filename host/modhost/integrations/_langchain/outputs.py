@@ -114,6 +114,13 @@ def _route(goto: Any, edited: Any) -> Any:
     return goto
 
 
+def reply_in(output: Any, call: ToolCall) -> ToolMessage | None:
+    """The first message that answers the call."""
+    replies: list[ToolMessage] = []
+    with_reply(output, call, replies.append)
+    return replies[0] if replies else None
+
+
 def with_reply(part: Any, call: ToolCall, change: Callable[[ToolMessage], Any]) -> Any:
     """Change the message that answers the call, wherever in the output it is."""
     if isinstance(part, ToolMessage) and part.tool_call_id == call["id"]:

@@ -23,6 +23,7 @@ class _Ran:
     reply: Json
     value: Any = None
     edited: bool = False
+    form: _Form = "whole"  # In which mods saw its result.
 
 
 def outcome(reply: Json) -> Json:
@@ -44,7 +45,9 @@ def shown(reply: Json) -> Shown:
     """For `Session.call_tool`, of a JSON-RPC reply: {"result": ...} or {"error": ...}."""
     edit = partial(_Ran, reply, edited=True)
     if (result := reply.get("result")) is not None:
-        return Shown(_Ran(reply), _read(result)[1], edit, is_error=bool(result.get("isError")))
+        form, value = _read(result)
+        failed = bool(result.get("isError"))
+        return Shown(_Ran(reply), value, partial(edit, form=form), is_error=failed)
     error = reply["error"]
     plain = error.keys() <= {"code", "message"}
     return Shown(_Ran(reply), error.get("message") if plain else error, edit, is_error=True)
@@ -61,7 +64,7 @@ def answered(answer: Json, schema: Json | None) -> Json:
     elif (original := ran.reply.get("result")) is None:
         return _error(ran, notes)
     elif ran.edited:
-        result = _written(_read(original)[0], ran.value, original.get("content"))
+        result = _written(ran.form, ran.value, original.get("content"))
         result |= {name: original[name] for name in FLAGS if name in original}
         if meta := split_meta(original, protocol=True):
             result["_meta"] = (result.get("_meta") or {}) | meta
