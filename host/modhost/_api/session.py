@@ -253,7 +253,8 @@ class Session:
         if self._state.is_behind:
             await self._state.update()
         integration = self._state.integration
-        if own := next((tool for tool in self.tools if tool.name == name), None):
+        running = self._state.parts.mod_order.chain.running
+        if own := next((each.tools[name] for each in running if name in each.tools), None):
             if schema is None or schema in (own.details.get("inputSchema"), input_schema(own)):
                 run = schema = None  # A hook is the tool, and reads what the guards above it read.
             else:

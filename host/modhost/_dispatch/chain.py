@@ -16,7 +16,6 @@ from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.events.event import Event
 from modhost_abi.events.index import Prefilter, Selection
 from modhost_abi.wire.records import (
-    TIERS,
     TRACED_WITH_VALUES,
     UNTRACED,
     USER,
@@ -194,7 +193,7 @@ def _described(origin: Instance | None) -> dict[str, str]:
     if origin is None:
         return _ENGINE
     name = origin.name
-    return {"plugin": name, "tier": TIERS[origin.spec.tier], "pluginId": f"{name}@inline"}
+    return {"plugin": name, "tier": origin.spec.tier_name, "pluginId": f"{name}@inline"}
 
 
 def _added(members: Sequence[Member]) -> dict[str, Instance]:

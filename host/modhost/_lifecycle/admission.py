@@ -13,7 +13,7 @@ from modhost._instances.program import ModSpec
 from modhost._lifecycle import checks
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import Value, encode
-from modhost_abi.wire.records import TIERS, USER
+from modhost_abi.wire.records import USER
 
 _REGISTER = EVENTS["plugin.register"]
 
@@ -63,7 +63,7 @@ def _application(spec: ModSpec) -> Value:
     program, package = spec.program, spec.program.package
     e: dict[str, Any] = {
         "name": package.name,
-        "tier": TIERS[spec.tier],
+        "tier": spec.tier_name,
         "root": program.root,
         "provenance": f"{package.name}@{'inline' if program.register is None else 'builtin'}",
         "uses": checks.uses(program.scan),

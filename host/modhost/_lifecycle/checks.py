@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from modhost._base.grants import Grants, remedy
+from modhost._capabilities.tool_checks import full_name
 from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.chain.rules import may_skip_to
 from modhost_abi.events.calls import CALLS
@@ -20,7 +21,7 @@ def serves_itself(name: str, scan: Scan, hook: ScannedHook) -> bool:
     if hook.pattern == "command.run":
         field, own = "command", set(scan.commands)
     elif hook.pattern == "tool.call":
-        field, own = "tool", {f"mcp__{name}__{tool}" for tool in scan.tools}
+        field, own = "tool", {full_name(name, tool) for tool in scan.tools}
     else:
         return False
     wanted = (hook.matcher or {}).get(field)

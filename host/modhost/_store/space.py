@@ -113,7 +113,8 @@ class Space:
     def keys(self) -> Awaitable[list[str]]:
         """The keys, in the order in which they were first set."""
         now = self._clock()
-        return self._run(lambda sql: self._list(sql, now))
+        job = StoreTask(self._queue, lambda sql: self._list(sql, now), 0)
+        return self._access.threads.submit(job, self._plan.limits.store_queue_bytes)
 
     def staged(self) -> "StagedSpace":
         return StagedSpace(
@@ -137,10 +138,6 @@ class Space:
         job: StoreTask[Any] = StoreTask(self._queue, operation, operation.size)
         submit = self._access.write if operation.writes else self._access.threads.submit
         return submit(job, self._plan.limits.store_queue_bytes)
-
-    def _run(self, work: Callable[[Sql], _Result], size: int = 0) -> StoreTask[_Result]:
-        job = StoreTask(self._queue, work, size)
-        return self._access.threads.submit(job, self._plan.limits.store_queue_bytes)
 
     def _list(self, sql: Sql, now: int) -> list[str]:
         return list(entries.keys(sql, self._id, now))

@@ -67,8 +67,10 @@ def save(
         add = "INSERT INTO modhost_packages VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         sql.run(add, key, content_digest, content)
     sql.run("UPDATE modhost_revision SET revision = revision + 1")
-    if based_on not in (None, document(sql, tenant)[0]):
-        raise Conflict
+    if based_on is not None:
+        rows = sql.rows("SELECT revision FROM modhost_tenants WHERE tenant = ?", key)
+        if based_on != (rows[0][0] if rows else 0):
+            raise Conflict
     [(revision,)] = sql.rows("SELECT revision FROM modhost_revision")
     statement = """INSERT INTO modhost_tenants VALUES (?, ?, ?) ON CONFLICT (tenant)
         DO UPDATE SET revision = excluded.revision, document = excluded.document"""

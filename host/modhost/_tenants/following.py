@@ -8,7 +8,6 @@ from collections.abc import Callable
 from itertools import islice
 
 import anyio
-import anyio.lowlevel
 
 from modhost._base.errors import CallError, LoadError, ModhostError
 from modhost._base.log import log

@@ -44,7 +44,6 @@ class Shadow:
     active: ModSpec | None  # The version that it is compared with.
     above: frozenset[str]  # The names of the mods that would come before it in the chain.
     dependencies: tuple[ModSpec, ...]
-    own: tuple[ModSpec, ...]  # Those of them that are the embedder's.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -174,5 +173,4 @@ def _shadow(spec: ModSpec, slot: Slot, active: ModSpec | None, specs: list[ModSp
     for _ in specs:  # Each round finds the dependencies of the last round's.
         needed.update(*(each.dependencies for each in specs if each.name in needed))
     dependencies = tuple(each for each in specs if each.name in needed and each is not spec)
-    own = tuple(each for each in dependencies if each.version is None)
-    return Shadow(spec, slot.sample, active, above, dependencies, own)
+    return Shadow(spec, slot.sample, active, above, dependencies)

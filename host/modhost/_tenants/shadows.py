@@ -207,7 +207,7 @@ class Shadows:
         spec, heard, recorder = hearing.shadow.spec, hearing.heard, self._recorder(hearing.session)
         if self._broken_until.get(spec, 0) > anyio.current_time():
             return
-        own = hearing.shadow.own
+        own = [each for each in hearing.shadow.dependencies if each.is_the_hosts]
         recorder.private = frozenset(each.id for each in own)
         try:
             session = await self._session(hearing, recorder)
