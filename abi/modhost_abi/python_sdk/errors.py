@@ -38,10 +38,16 @@ def rejection(error: Mapping[str, Any]) -> HooksError:
     return kind(error.get("message", ""), name, error.get("code"))
 
 
-def describe(error: BaseException, locate: Callable[[str], str | None]) -> tuple[str, str, str]:
-    """Give an exception's name, its message, and the innermost "file:line" that is the mod's."""
+def unwrapped(error: BaseException) -> BaseException:
+    """A group of one exception stands for that one."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException, locate: Callable[[str], str | None]) -> tuple[str, str, str]:
+    """Give an exception's name, its message, and the innermost "file:line" that is the mod's."""
+    error = unwrapped(error)
     where = ""
     entry = error.__traceback__
     while entry:

@@ -9,7 +9,7 @@ from modhost_abi.events.patterns import selects
 from modhost_abi.python_sdk import wire
 from modhost_abi.python_sdk.answers import Tail, answer, encode_rewrite
 from modhost_abi.python_sdk.channel import Channel
-from modhost_abi.python_sdk.errors import HooksError, HooksTypeError
+from modhost_abi.python_sdk.errors import HooksError, HooksTypeError, unwrapped
 from modhost_abi.python_sdk.frozen import Record, decode_frozen
 from modhost_abi.python_sdk.nouns import read_table
 from modhost_abi.python_sdk.pending import Pending, Signal, Stream
@@ -196,7 +196,6 @@ class Next:
 
     def _source_of(self, error: BaseException) -> int:
         """Give the id of the `next` call whose rejection this is, or 0."""
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
+        error = unwrapped(error)
         rejected = (call for call in self._calls if call._error is error and not call._closed)
         return max((call._id for call in rejected), default=0)

@@ -56,9 +56,7 @@ class JavaScriptRuntime(Interpreter):
     def sandbox(
         self, image: Image | None = None, size: int = 0, limits: Limits | None = None
     ) -> Sandbox:
-        return self._sandbox(limits or self._limits, Regions(image or self.image, size))
-
-    def _sandbox(self, limits: Limits, regions: Regions) -> "_JavaScriptSandbox":
+        limits, regions = limits or self._limits, Regions(image or self.image, size)
         store = new_store(self._engine, limits, image_bytes=self.image.size)
         try:
             store.set_wasi(wasmtime.WasiConfig())
@@ -121,7 +119,7 @@ class JavaScriptRuntime(Interpreter):
     def _self_test(self) -> None:
         """Deep recursion must throw, and a rejection that nothing handles must be seen."""
         program = {"name": "probe", "entry": "probe.js", "files": {"probe.js": _PROBE}}
-        sandbox = self._sandbox(Limits(), Regions(self.image))
+        sandbox = self.sandbox(limits=Limits())
         try:
             reply = sandbox.begin((LOAD, 1, 0, 0, encode(program)))
             while reply is None:

@@ -21,6 +21,10 @@ export function elapsed() {
 
 const define = (target, name, value) => Object.defineProperty(target, name, { ...HIDDEN, value });
 
+function extend(prototype, methods) {
+  for (const name of Reflect.ownKeys(methods)) define(prototype, name, methods[name]);
+}
+
 export function furnish(files, runKernel) {
   const performance = {
     now: () => elapsed(),
@@ -35,6 +39,7 @@ export function furnish(files, runKernel) {
   Error.stackTraceLimit = 50;
 
   const host = {
+    extend,
     randomBytes,
     kernels: kernelsOf(runKernel),
     zoneIndex: files.get("/zones.json"),

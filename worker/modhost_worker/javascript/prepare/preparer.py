@@ -1,5 +1,6 @@
 """The steps from a mod's files to what its runtime takes."""
 
+import msgspec
 import tree_sitter
 import tree_sitter_javascript
 import wasmtime
@@ -48,7 +49,7 @@ class Preparer:
             source.entry,
             files={path: module.file.edited(module.edits) for path, module in modules.items()},
             lines={path: module.file.lines for path, module in modules.items()},
-            maps=maps,
+            maps={path: msgspec.json.encode(found).decode() for path, found in maps.items()},
         )
 
 

@@ -7,6 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
+from typing import Any
 from urllib.parse import unquote
 
 import msgspec
@@ -24,14 +25,17 @@ _DIGITS = {
 _LONGEST_NUMBER_BITS = 35
 
 
+Origins = dict[str, list[Any]]
+
+
 class _Map(msgspec.Struct, rename="camel"):
     sources: list[str | None]
     mappings: str
     source_root: str | None = None
 
 
-def origins(file: File, edits: list[Edit], files: Mapping[str, bytes]) -> str | None:
-    """JSON for the guest: `sources`, and for each of the file's `lines` a flat list of column,
+def origins(file: File, edits: list[Edit], files: Mapping[str, bytes]) -> Origins | None:
+    """For the guest: `sources`, and for each of the file's `lines` a flat list of column,
     source and line. None if there is no usable map, which leaves tracebacks to name the bundle."""
     path = file.path
     if not (comment := _COMMENT.search(files[path])):
@@ -51,14 +55,13 @@ def origins(file: File, edits: list[Edit], files: Mapping[str, bytes]) -> str | 
         _move_columns(lines, file.code, edits)
     root = posixpath.join(folder, found.source_root or "")[:200]
     sources = [posixpath.normpath(posixpath.join(root, each or "?")) for each in found.sources]
-    return msgspec.json.encode({"sources": sources, "lines": lines}).decode()
+    return {"sources": sources, "lines": lines}
 
 
-def relocate(findings: Iterable[ScannedHook | Problem], maps: Mapping[str, str]) -> None:
+def relocate(findings: Iterable[ScannedHook | Problem], maps: Mapping[str, Origins]) -> None:
     """Point what the scan found in a bundle at the place where its line starts in the sources."""
-    decoded = {path: msgspec.json.decode(found) for path, found in maps.items()}
     for finding in findings:
-        if finding.line and (found := decoded.get(finding.file)):
+        if finding.line and (found := maps.get(finding.file)):
             with suppress(IndexError, ValueError):  # The map leaves this line out.
                 _, source, line = found["lines"][finding.line - 1][:3]
                 finding.file, finding.line = found["sources"][source][:200], line

@@ -2,6 +2,7 @@
 (function (host) {
   "use strict";
   const { Collator, DateTimeFormat, NumberFormat } = Intl;
+  const { extend } = host;
   const { locale } = Intl.shared;
   delete Intl.shared;
 
@@ -33,12 +34,6 @@
     if (Number.isNaN(date.getTime())) return "Invalid Date";
     const asked = wanted.some((name) => options[name] !== undefined);
     return made(DateTimeFormat, locales, asked ? options : { ...options, ...defaults }).format(date);
-  }
-
-  function extend(prototype, methods) {
-    for (const [name, value] of Object.entries(methods)) {
-      Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
-    }
   }
 
   for (const { prototype } of [Number, BigInt]) {

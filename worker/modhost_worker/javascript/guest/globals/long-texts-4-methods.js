@@ -6,9 +6,8 @@
   const MANY = 100_000; // Where a match for each character would.
   const BATCH = 20_000; // Matches.
   const SPLIT_BY_SEARCHING = 16;
-  const HIDDEN = { writable: true, configurable: true };
   const NativeRegExp = RegExp;
-  const { directly, mended, searchMethods } = host;
+  const { directly, extend, mended, searchMethods } = host;
   const { exec, [Symbol.match]: match, [Symbol.replace]: replace, [Symbol.split]: split } = RegExp.prototype;
   const { normalize, split: splitText, [Symbol.iterator]: characters } = String.prototype;
   const { getPrototypeOf } = Object;
@@ -86,12 +85,6 @@
       units[at] = seen.get(unit) ?? seen.set(unit, unit).get(unit);
     }
     return units;
-  }
-
-  function extend(prototype, methods) {
-    for (const name of Reflect.ownKeys(methods)) {
-      Object.defineProperty(prototype, name, { value: methods[name], ...HIDDEN });
-    }
   }
 
   extend(RegExp.prototype, {

@@ -119,7 +119,7 @@ def _every_call(scope: Scope, next: str) -> list[ast.Call] | None:
     calls = []
     for use in scope.uses.get(next, ()):
         parent = scope.tree.parents[use]
-        if type(parent) is ast.Call and parent.func is use and scope.tree.homes[use] is scope:
+        if scope.tree.call_of(use) and scope.tree.homes[use] is scope:
             calls.append(parent)
         elif type(parent) is not ast.Attribute or parent.attr not in _NO_CALLS:
             return None
@@ -132,7 +132,7 @@ def _with_tails(plan: Plan, scope: Scope, next: str) -> Plan:
     tail_lines, other_lines = set(), set()
     for use in scope.uses.get(next, ()):
         parent = parents[use]
-        called = type(parent) is ast.Call and parent.func is use
+        called = scope.tree.call_of(use)
         inert = type(parent) is ast.Attribute and parent.attr in _INERT
         if scope.tree.homes[use] is not scope or not (called or inert):
             return plan

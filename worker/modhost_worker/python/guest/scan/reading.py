@@ -68,8 +68,7 @@ class _Reader:
             case ast.Subscript(ctx=ast.Load()):
                 return [parent]
             case ast.Attribute():
-                call = self._tree.parents[parent]
-                if type(call) is ast.Call and call.func is parent:
+                if call := self._tree.call_of(parent):
                     if parent.attr in _GETTERS:
                         return [call]
                     return [] if parent.attr in _TEXT_METHODS else None

@@ -141,8 +141,7 @@ class Scanner:
     # on
 
     def _visit_on(self, tree: Tree, use: ast.Name) -> None:
-        call = tree.parents[use]
-        if type(call) is ast.Call and call.func is use:
+        if call := tree.call_of(use):
             self._register(tree, call)
         elif not self._follow_argument(tree, use, self._visit_on):
             message = f'"{use.id}" is used as a value; call it, or pass it to {_OWN_FUNCTION}'
@@ -154,7 +153,7 @@ class Scanner:
         function: ast.AST | None = argument(call, 2, "hook")
         if call in getattr(parent, "decorator_list", ()):
             function = parent
-        elif type(parent) is ast.Call and parent.func is call and parent.args:
+        elif tree.call_of(call) and parent.args:
             function = parent.args[0]
         elif function is None and len(call.args) == 2:
             matcher, function = None, matcher
@@ -210,7 +209,7 @@ class Scanner:
 
     def _follow_handler(self, tree: Tree, catch: ast.Attribute) -> None:
         parent = tree.parents[catch]
-        called = type(parent) is ast.Call and parent.func is catch and parent.args
+        called = tree.call_of(catch) and parent.args
         if not called and catch not in getattr(parent, "decorator_list", ()):
             parent = None
         hooks = [self._hooks[call][1] for call in self._registrations_of(tree, catch.value)]
@@ -249,7 +248,7 @@ class Scanner:
             pass
         elif type(method) is not ast.Attribute:
             self._problem(tree, use, f"{use.id}.{noun.attr} is used as a value; {in_full}", "calls")
-        elif type(call := tree.parents[method]) is not ast.Call or call.func is not method:
+        elif not (call := tree.call_of(method)):
             name = f"{use.id}.{noun.attr}.{method.attr}"
             message = f"{name} is used as a value; call it, in a lambda if need be"
             self._problem(tree, use, message, "calls")
@@ -289,13 +288,11 @@ class Scanner:
     def _visit_next(self, tree: Tree, use: ast.Name) -> None:
         parent = tree.parents[use]
         if type(parent) is not ast.Attribute:
-            called = type(parent) is ast.Call and parent.func is use
-            if not called and not self._follow_argument(tree, use, self._visit_next):
+            if not tree.call_of(use) and not self._follow_argument(tree, use, self._visit_next):
                 self._reads_trace = True
         elif parent.attr == "to":
-            call = tree.parents[parent]
-            called = type(call) is ast.Call and call.func is parent
-            if called and (tier := string(argument(call, 1, "tier"))) is not None:
+            call = tree.call_of(parent)
+            if call and (tier := string(argument(call, 1, "tier"))) is not None:
                 self._found["next_to"].add(tier)
             else:
                 self._problem(tree, use, 'next.to takes a literal tier, as in next.to(e, "core")')
@@ -309,7 +306,7 @@ class Scanner:
         self._values.spend()
         parent = tree.parents[node]
         if len(path) == 2:
-            if type(parent) is ast.Call and parent.func is node:
+            if tree.call_of(node):
                 self._record_call(tree, parent, ".".join(path))
             else:
                 self._found["calls"].add(".".join(path))
@@ -353,9 +350,9 @@ def _may_read_trace(tree: Tree) -> bool:
     """The scan does not find every hook, so `.trace` counts on whatever could be a `next`. That
     is no global, and its trace is not called or set."""
     for node in tree.attributes.get("trace", ()):
-        parent, owner = tree.parents[node], node.value
+        owner = node.value
         is_global = type(owner) is ast.Name and tree.owner(owner) in (None, tree.top)
-        is_called = type(parent) is ast.Call and parent.func is node
+        is_called = tree.call_of(node)
         if type(node.ctx) is ast.Load and not is_global and not is_called:
             return True
     return False

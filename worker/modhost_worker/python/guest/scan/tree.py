@@ -152,6 +152,11 @@ class Tree:
         self.link()
         return function
 
+    def call_of(self, node: ast.AST) -> ast.Call | None:
+        """The call in which it is the function."""
+        parent = self.parents[node]
+        return parent if type(parent) is ast.Call and parent.func is node else None
+
     def ancestors(self, node: ast.AST, scope: Scope) -> Iterator[ast.AST]:
         while (node := self.parents[node]) is not scope.node:
             yield node
