@@ -44,7 +44,8 @@ class HookTable(list[HookSpec]):
         """The hooks whose patterns select this event."""
         if (hooks := self._by_event.get(event)) is None:
             hooks = sum(bits for each, bits in self._by_pattern.items() if selects(each, event))
-            self._by_event[event] = hooks
+            if self:  # An empty table may be shared by all tenants, so it must not grow.
+                self._by_event[event] = hooks
         return hooks
 
     def as_json(self) -> Value:

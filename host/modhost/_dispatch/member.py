@@ -1,12 +1,10 @@
 """What a chain knows of one mod."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from modhost._base.grants import Grants
 from modhost._instances.instance import Instance
 from modhost_abi.chain.hook_table import HookTable
-from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import USER, Failure, Permissions
 
 
@@ -27,7 +25,7 @@ class Member(NamedTuple):
 
 
 def member_of(
-    instance: Instance, failure: Failure | None = None, hooks: Sequence[HookSpec] | None = None
+    instance: Instance, failure: Failure | None = None, hooks: HookTable | None = None
 ) -> Member:
     spec = instance.spec
     grants = spec.grants
@@ -44,5 +42,4 @@ def member_of(
         commands=() if grants.rewrite else tuple(instance.commands),
     )
     hooks = instance.hooks if hooks is None else hooks
-    table = hooks if isinstance(hooks, HookTable) else HookTable(hooks)
-    return Member(instance, permissions, grants, table, failure)
+    return Member(instance, permissions, grants, hooks, failure)

@@ -17,15 +17,14 @@ from modhost._process.process import Process
 from modhost._process.templates import TemplateHandle
 from modhost._store import Space
 from modhost_abi.chain.hook_table import HookTable
-from modhost_abi.events.patterns import selects
 from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value
 from modhost_abi.wire import frames, large
-from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.kinds import LOAD
 from modhost_abi.wire.records import UNLOADED, Ancestry, Failure, Outcome, Rejection
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
+_NO_HOOKS = HookTable()
 _NO_NOUNS: frozenset[str] = frozenset()
 
 
@@ -53,7 +52,7 @@ class CallServer(Protocol):
 class Owner(Protocol):
     """Decides what becomes of a mod when something happens to one of its instances."""
 
-    def on_hooks(self, instance: "Instance", hooks: list[HookSpec]) -> None:
+    def on_hooks(self, instance: "Instance", hooks: HookTable) -> None:
         """It called `on` after `register` had returned. `hooks` is the whole table."""
 
     def on_death(self, instance: "Instance", failure: Failure) -> None: ...
@@ -124,7 +123,7 @@ class Instance:
         self.process: Process | None = None
         self.native: Native | None = None
         self.registered = False  # Its `register` has run. A policy mod can admit it without.
-        self.hooks: list[HookSpec] = []
+        self.hooks = _NO_HOOKS
         self.commands: Mapping[str, Registration] = _EMPTY
         self.tools: Mapping[str, Registration] = _EMPTY
         self.methods: Mapping[str, int] = _EMPTY  # What it added to `$`, and the handle of each.
@@ -188,7 +187,7 @@ class Instance:
         return self._calls is not None and self._calls.waits_in_line
 
     def has_hook_on(self, event: str) -> bool:
-        return any(selects(hook.pattern, event) for hook in self.hooks)
+        return bool(self.hooks.on(event))
 
     def send(self, frame: frames.Addressed) -> None:
         if self._closed:

@@ -1,6 +1,6 @@
 """What follows from a mod's scan and its `on` calls: what stops it from loading."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from typing import Any
 
 from modhost._base.grants import Grants, remedy
@@ -10,7 +10,6 @@ from modhost_abi.chain.rules import may_skip_to
 from modhost_abi.events.calls import CALLS
 from modhost_abi.events.catalogue import EVENTS, NOUNS, suggest
 from modhost_abi.events.patterns import is_glob, selects, well_formed
-from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import BUILTIN, TIERS, USER
 from modhost_abi.wire.scan import Problem, Scan, ScannedHook
 
@@ -93,11 +92,10 @@ def forbidden_skips(scan: Scan, tier: int) -> Iterator[str]:
 
 
 def registration_faults(
-    hooks: Sequence[HookSpec], scanned: Container[str] | None, tier: int
+    hooks: HookTable, scanned: Container[str] | None, tier: int
 ) -> Iterator[str]:
     """`scanned` are the patterns that policy mods were told of; None for trusted code."""
     bare: set[str] = set()
-    faults = (hooks if isinstance(hooks, HookTable) else HookTable(hooks)).faults
     for index, hook in enumerate(hooks):
         call = f'on("{hook.pattern:.80}")'
         if scanned is not None and hook.pattern not in scanned:
@@ -106,7 +104,7 @@ def registration_faults(
             if hook.pattern in bare:
                 yield f"{call} is registered twice without a matcher"
             bare.add(hook.pattern)
-        elif fault := faults.get(index):
+        elif fault := hooks.faults.get(index):
             yield f"{call}: {fault}"
         if hook.pattern == "engine.create" and hook.catches:
             yield f"{call} cannot have a .catch"

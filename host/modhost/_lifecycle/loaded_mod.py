@@ -184,7 +184,7 @@ class LoadedMod:
 
     # What its instances report
 
-    def on_hooks(self, instance: Instance, hooks: list[HookSpec]) -> None:
+    def on_hooks(self, instance: Instance, hooks: HookTable) -> None:
         self._session.loader.add_hooks(instance, hooks)
 
     def on_death(self, instance: Instance, failure: Failure) -> None:

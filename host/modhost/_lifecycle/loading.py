@@ -22,9 +22,9 @@ from modhost._lifecycle.tenants import TenantState
 from modhost._process.process import Process
 from modhost._process.worker import Worker
 from modhost._store import Space
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.events.catalogue import EVENTS, NOUNS
 from modhost_abi.events.patterns import selects
-from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.kinds import SCAN
 from modhost_abi.wire.records import BUILTIN, Ancestry, Failure, Rejection
 from modhost_abi.wire.scan import Prepared, Problem, Scan, ScannedHook, size_fault
@@ -165,7 +165,7 @@ class InstanceLoader:
             return None
         return Failure(instance.name, "start", f"its session.start failed: {faults[0]}")
 
-    def add_hooks(self, instance: Instance, hooks: list[HookSpec]) -> None:
+    def add_hooks(self, instance: Instance, hooks: HookTable) -> None:
         """Take the hooks that a mod adds during `session.start`."""
         if self._parts.dispatcher.is_raising(_START.name):
             faults = registration_faults(instance, hooks)
@@ -242,7 +242,7 @@ def refuse(instance: Instance, faults: Iterable[object]) -> None:
         raise error
 
 
-def registration_faults(instance: Instance, hooks: list[HookSpec]) -> list[str]:
+def registration_faults(instance: Instance, hooks: HookTable) -> list[str]:
     program = instance.spec.program
     scanned = None if program.unscanned else set(program.scan.events)
     return list(checks.registration_faults(hooks, scanned, instance.spec.tier))

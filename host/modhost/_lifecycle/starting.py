@@ -55,8 +55,8 @@ def _is_repeatable(instance: Instance, parts: SessionParts) -> bool:
     """Whether nothing but the event and the mod's own terms can affect how its start ends."""
     if not (instance.is_clone and parts.is_real) or instance.spec.program.scan.reads_trace:
         return False
-    members = (member_of(instance), *parts.mod_order.loaded)
-    return not any(member.hooks.on(name) for member in members for name in _INFLUENCES)
+    order = parts.mod_order
+    return not any(instance.has_hook_on(name) or order.is_hooked(name) for name in _INFLUENCES)
 
 
 def _outcome_of(instance: Instance) -> KeptStart:

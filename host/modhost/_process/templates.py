@@ -7,9 +7,9 @@ from typing import NamedTuple
 import anyio
 
 from modhost._base.records import Registration
+from modhost_abi.chain.hook_table import HookTable
 from modhost_abi.limits import Limits
 from modhost_abi.wire import frames
-from modhost_abi.wire.guest import HookSpec
 
 _PART_BYTES = 256 << 10
 _BASE_BYTES = 128 << 10  # What loading even the smallest mod changes.
@@ -71,7 +71,7 @@ class TemplateHandle:
         self.is_sent = False
         self.was_loaded = False  # A LOAD has ended, well or not.
         self.cloneable = False  # Its environments need no LOAD, once `hooks` is known.
-        self.hooks: list[HookSpec] | None = None
+        self.hooks: HookTable | None = None
         self.starts = Starts()
         self.first_load = anyio.Lock(fast_acquire=True)
 

@@ -26,7 +26,6 @@ from modhost.testing._script.screen import Drawings, announce_tables
 from modhost.testing._script.settling import Settling
 from modhost.testing._script.stages import PipelineStop
 from modhost_abi.chain.hook_table import HookTable
-from modhost_abi.wire.guest import HookSpec
 from modhost_abi.wire.records import TIERS, Failure
 from modhost_abi.wire.scan import Prepared, Scan, ScannedHook
 
@@ -77,7 +76,7 @@ class TestSession:
         self.stubs = await self.loader.open(_spec(program, "builtin", strict=False), self)
         await self.loader.register(self.stubs)
 
-    def on_hooks(self, instance: Instance, hooks: list[HookSpec]) -> None:
+    def on_hooks(self, instance: Instance, hooks: HookTable) -> None:
         """Each test gives the file a new table of stubs."""
         # A stub on `ui.focus` stands for the surface, which moves the focus for any mod.
         instance.hooks = HookTable(
