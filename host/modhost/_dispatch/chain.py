@@ -58,6 +58,7 @@ class Chain:
         self._segments: list[Segment] = []
         self._retired = False
         self._hooks_before_tools: bool | None = None
+        self._may_hook_classic: bool | None = None
 
     def named(self, name: str) -> Member | None:
         return next((member for member in self.members if member.name == name), None)
@@ -88,6 +89,16 @@ class Chain:
         return self._hooks_before_tools and any(
             self.route(EVENTS[name], origin, ancestry).stops for name in _BEFORE_A_TOOL
         )
+
+    @property
+    def may_hook_classic(self) -> bool:
+        """Whether any pattern can select a `classic.*` event. Few do, which spares their routes."""
+        if self._may_hook_classic is None:
+            patterns = (hook.pattern for member in self.members for hook in member.hooks)
+            self._may_hook_classic = any(
+                each.startswith(("classic.", "*", "!")) for each in patterns
+            )
+        return self._may_hook_classic
 
     @property
     def tool_hearers(self) -> int:

@@ -11,7 +11,6 @@ from modhost._base.callbacks import Callbacks
 from modhost._base.records import Notice
 from modhost._base.slices import decoded
 from modhost._dispatch.arguments import arguments_of
-from modhost._dispatch.chain import Chain
 from modhost._dispatch.defaults import SessionFacts, classic_envelope, completed
 from modhost._dispatch.dispatcher import Dispatcher, Sender
 from modhost._dispatch.host_dispatch import Bottom, Emit, constant
@@ -42,25 +41,19 @@ def tool_fields(call: _Fields) -> _Fields:
 class Classic:
     """One session's."""
 
-    __slots__ = ("_callbacks", "_dispatcher", "_facts", "_follow_ups", "_heard", "_opening")
+    __slots__ = ("_callbacks", "_dispatcher", "_facts", "_follow_ups", "_opening")
 
     def __init__(self, dispatcher: Dispatcher, callbacks: Callbacks, facts: SessionFacts) -> None:
         self._callbacks = callbacks
         self._dispatcher = dispatcher
         self._facts = facts
         self._follow_ups = 0
-        self._heard: tuple[Chain | None, bool] = None, False  # Whether that chain hooks any at all.
         self._opening: dict[str, list[str]] = {}  # By mod, the context for the next prompt.
 
     def hearers(self, name: str, sender: Sender) -> Set[int]:
         """The environments that hook a classic event which the event `name` raises."""
         chain, events = sender.chain, _RAISES.get(name)
-        if events is None:
-            return _NOBODY
-        if self._heard[0] is not chain:
-            patterns = (hook.pattern for member in chain.members for hook in member.hooks)
-            self._heard = chain, any(each.startswith(("classic.", "*", "!")) for each in patterns)
-        if not self._heard[1]:
+        if events is None or not chain.may_hook_classic:
             return _NOBODY
         routes = (chain.route(event, sender.origin, sender.ancestry) for event in events)
         return {number for route in routes for number in route.instances}
