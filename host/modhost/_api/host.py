@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from modhost._lifecycle.loaded_mod import LoadedMod
     from modhost._lifecycle.session import SessionState
     from modhost._lifecycle.supervisor import Supervisor
+    from modhost._packages import Package
     from modhost._process.compiler import Compiler
     from modhost._tenants.registry import Registry
     from modhost_abi.events.event import Event
@@ -352,7 +353,7 @@ class Host:
 
     async def inspect(
         self,
-        source: str | os.PathLike[str] | bytes,
+        source: str | os.PathLike[str] | Package | bytes,
         *,
         filename: str | None = None,
         tenant: str = "inspection",

@@ -58,7 +58,7 @@ def check(mod: str, grants: Grants, limits: Limits) -> _Report:
     """The report, which always has `errors` and `warnings`. `grants` only mark the needs met."""
     report: _Report = {"ok": False, "events": [], "calls": [], "errors": [], "warnings": []}
     try:
-        report |= anyio.run(_examine, mod, read_package(mod, limits), grants, limits)
+        report |= anyio.run(_examine, read_package(mod, limits), grants, limits)
     except NotAMod as error:
         report["warnings"].append(f"a valid plugin, but no mod: {error}")
     except LoadError as error:
@@ -66,11 +66,11 @@ def check(mod: str, grants: Grants, limits: Limits) -> _Report:
     return report
 
 
-async def _examine(mod: str, package: Package, grants: Grants, limits: Limits) -> _Report:
+async def _examine(package: Package, grants: Grants, limits: Limits) -> _Report:
     async with Host(limits=limits, store=MEMORY_STORE, one_wall=True) as host:
-        found = await host.inspect(mod, grants=grants)
+        found = await host.inspect(package, grants=grants)
         if found.next_to:  # Only a policy mod may skip tiers, so judge it as one.
-            found = await host.inspect(mod, grants=grants, tier="prepend")
+            found = await host.inspect(package, grants=grants, tier="prepend")
         report = _report(package, found)
         if found.ok and (fault := await try_loading(host, package, found)):
             report["errors" if fault.is_error else "warnings"].append(fault.text)
