@@ -29,6 +29,7 @@ SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 TEST_SUFFIXES = (".test.ts", ".test.tsx")  # What `modhost test` runs in the sandbox.
 _LANGUAGES = {".py": "python", ".wasm": "wasm", **dict.fromkeys(SCRIPT_SUFFIXES, "javascript")}
 NATIVE_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
+VENDOR = "vendor/"  # Where a Python mod keeps its libraries.
 
 
 class NotAMod(LoadError):
@@ -117,7 +118,7 @@ def read_plugin(tree: FileTree, root: str, limits: Limits) -> Package:
     warnings += [
         f"{reason} (it is left out of the mod)"
         for path, reason in source.left_out.items()
-        if _language(path) == source.language and not path.startswith("vendor/")
+        if _language(path) == source.language and not path.startswith(VENDOR)
     ]
     types = None
     if manifest.types is not None:
@@ -216,7 +217,7 @@ def _other_files(tree: FileTree, entry: str, limits: Limits) -> list[tuple[str, 
 def is_hidden(path: str) -> bool:
     """A vendored package's own data may have a name with a dot, as tldextract's does."""
     folder = posixpath.dirname(path)
-    return "/." in f"/{folder if folder.startswith('vendor/') else path}"
+    return "/." in f"/{folder if folder.startswith(VENDOR) else path}"
 
 
 def _language(path: str) -> str:

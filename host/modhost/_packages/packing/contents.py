@@ -11,7 +11,7 @@ import orjson
 from modhost._packages.manifest import HOOKS, MANIFEST, Manifest, parse_manifest, parse_object
 from modhost._packages.packing import javascript, python
 from modhost._packages.packing.tools import Files
-from modhost._packages.reading import SCRIPT_SUFFIXES, TEST_SUFFIXES, find_entry, is_hidden
+from modhost._packages.reading import SCRIPT_SUFFIXES, TEST_SUFFIXES, VENDOR, find_entry, is_hidden
 from modhost._packages.trees import Folder
 from modhost_abi.limits import Limits
 
@@ -40,7 +40,7 @@ def gather(folder: Path, limits: Limits, *, with_tests: bool, trusted: bool) -> 
     if entry.endswith(".wasm"):
         paths = {path for path in paths if _matches(path, _NOTICES)} | contract
     elif entry.endswith(".py") and python.REQUIREMENTS in paths:
-        paths = {path for path in paths if not path.startswith(python.VENDOR)}
+        paths = {path for path in paths if not path.startswith(VENDOR)}
     own = {path: tree.read(path, "zip_bytes") for path in sorted(paths | needed)}
     unwanted = {path for path in own if is_for_the_author(path)} - needed - contract
     files = {path: own[path] for path in own.keys() - unwanted}
@@ -74,7 +74,7 @@ def _own_paths(tree: Folder) -> set[str]:
         for path in paths
         if not is_hidden(path)
         and not path.startswith(environments)
-        and (path.startswith(python.VENDOR) or not path.endswith((".zip", ".whl")))
+        and (path.startswith(VENDOR) or not path.endswith((".zip", ".whl")))
     }
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from modhost._base.errors import LoadError
 from modhost._packages.packing.tools import Files, run, write
-from modhost._packages.reading import NATIVE_SUFFIXES
+from modhost._packages.reading import NATIVE_SUFFIXES, VENDOR
 from modhost._packages.text import decode_utf8
 
 REQUIREMENTS = "requirements.txt"
-VENDOR = "vendor/"
 
 _GUEST_VERSION = "--python-version=3.14"
 # Packages such as PyYAML have only wheels with optional native parts. Naming one platform gives

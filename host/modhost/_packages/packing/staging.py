@@ -19,7 +19,7 @@ from modhost._base.errors import LoadError
 from modhost._packages.packing import javascript, python
 from modhost._packages.packing.contents import gather, is_for_the_author
 from modhost._packages.packing.tools import write
-from modhost._packages.reading import SCRIPT_SUFFIXES, find_entry
+from modhost._packages.reading import SCRIPT_SUFFIXES, VENDOR, find_entry
 from modhost._packages.trees import Folder
 from modhost_abi.limits import Limits
 
@@ -66,7 +66,7 @@ def _lacks_dependencies(tree: Folder) -> bool:
             path: tree.read(path, "zip_bytes")
             for path in paths
             if path.endswith(".py" if is_python else SCRIPT_SUFFIXES)
-            and not path.startswith(python.VENDOR)
+            and not path.startswith(VENDOR)
             and not is_for_the_author(path)
         }
     except LoadError:
@@ -85,7 +85,7 @@ def _lacks_a_package(code: dict[str, bytes], tree: Folder) -> bool:
 
 def _lacks_a_module(code: dict[str, bytes], paths: Iterable[str]) -> bool:
     """A folder of data, a part of a vendored package or the importer may have a library's name."""
-    vendored = (path.split("/")[1] for path in paths if path.startswith(python.VENDOR))
+    vendored = (path.split("/")[1] for path in paths if path.startswith(VENDOR))
     libraries = {"modhost", *sys.stdlib_module_names, *(n.removesuffix(".py") for n in vendored)}
     owners = defaultdict(set)
     for path in code:
