@@ -5,6 +5,7 @@ import os
 import textwrap
 
 import pytest
+import structlog
 
 from modhost import Host
 from modhost._base import system
@@ -25,6 +26,14 @@ def pytest_runtest_setup(item):
 def private_home(tmp_path_factory, monkeypatch):
     """No test may touch the user's own store. The cache of compiled runtimes is shared."""
     monkeypatch.setenv("MODHOST_HOME", os.fspath(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def logging_restored():
+    """For tests that run the `modhost` command in this process, since it configures structlog."""
+    before = structlog.get_config()
+    yield
+    structlog.configure(**before)
 
 
 @pytest.fixture

@@ -2,10 +2,11 @@ import json
 from pathlib import Path
 
 import pytest
-import structlog
 from click.testing import CliRunner
 
 from modhost._cli import main
+
+pytestmark = pytest.mark.usefixtures("logging_restored")
 
 CASES = Path(__file__).parents[1] / "conformance" / "validate"
 
@@ -13,13 +14,6 @@ CASES = Path(__file__).parents[1] / "conformance" / "validate"
 def validate(path, *flags):
     done = CliRunner().invoke(main, ["validate", str(path), *flags], catch_exceptions=False)
     return done.exit_code, done.stdout
-
-
-@pytest.fixture(autouse=True)
-def logging_restored():
-    before = structlog.get_config()
-    yield
-    structlog.configure(**before)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from modhost import Host, Session, chaos
-from modhost._cli.chaos import command
+from modhost._cli import main
 from modhost._lifecycle.blame import SupervisedWorker
 from modhost._store import Store
 from modhost.chaos import _run, _traffic
@@ -109,10 +109,11 @@ async def test_it_fails_if_core_runs_twice(monkeypatch, observer):
     assert broken == {"core ran twice"}
 
 
+@pytest.mark.usefixtures("logging_restored")
 def test_the_command_reports_on_the_users_mod_and_its_seed_fixes_the_faults(write):
     retry = write("retry.py", hook("await next(e)\nreturn await next(e)"))
-    arguments = [str(retry), "--faults", "2", "--seed", "4", "--hook-ms", "200"]
-    done = CliRunner().invoke(command, [*arguments, "--json"])
+    arguments = ["chaos", str(retry), "--faults", "2", "--seed", "4", "--hook-ms", "200"]
+    done = CliRunner().invoke(main, [*arguments, "--json"])
     report = json.loads(done.stdout.splitlines()[-1])
     assert (done.exit_code, report["ok"], report["faults"], report["mods"]) == (
         0,
@@ -120,15 +121,16 @@ def test_the_command_reports_on_the_users_mod_and_its_seed_fixes_the_faults(writ
         2,
         ["retry"],
     )
-    table = CliRunner().invoke(command, arguments).stdout
+    table = CliRunner().invoke(main, arguments).stdout
     assert all(row["fault"] in table for row in report["rows"])
     assert table.endswith("No invariant broke.\n")
 
 
+@pytest.mark.usefixtures("logging_restored")
 def test_the_command_exits_with_1_on_a_broken_invariant_or_a_bad_mod(monkeypatch, observer, write):
     monkeypatch.setattr(_run, "Host", partial(Host, on_failure="skip"))
     only(monkeypatch, ("wasm", "trap"))
-    done = CliRunner().invoke(command, [str(observer)])
+    done = CliRunner().invoke(main, ["chaos", str(observer)])
     assert (done.exit_code, "a guarded call reached core" in done.stdout) == (1, True)
-    done = CliRunner().invoke(command, [str(write("bad.py", "def register(on)"))])
+    done = CliRunner().invoke(main, ["chaos", str(write("bad.py", "def register(on)"))])
     assert (done.exit_code, "bad.py" in done.stderr) == (1, True)

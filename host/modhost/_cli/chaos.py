@@ -9,7 +9,7 @@ import click
 
 from modhost import chaos
 from modhost._base.grants import Grants
-from modhost._cli.common import as_json, grants_option, plain_errors, say
+from modhost._cli.common import as_json, grants_option, say
 
 _HEADINGS = ("fault", "times", "blame", "recovery ms", "neighbours p50 ms", "p99 ms")
 _ALIGNMENTS = "<><>>>"
@@ -41,16 +41,13 @@ def command(
     store. It exits with 1 if an invariant broke.
     """
     run = partial(chaos.run, mods, faults=faults, seed=seed, grants=grants, hook_ms=hook_ms)
-    with plain_errors():
-        hidden = not sys.stderr.isatty()
-        with click.progressbar(
-            range(faults), label="Faults", file=sys.stderr, hidden=hidden
-        ) as bar:
-            report = anyio.run(partial(run, on_incident=lambda incident: bar.update(1)))
-        if json_output:
-            click.echo(as_json(report.summary()))
-        else:
-            _show(report.summary())
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(range(faults), label="Faults", file=sys.stderr, hidden=hidden) as bar:
+        report = anyio.run(partial(run, on_incident=lambda incident: bar.update(1)))
+    if json_output:
+        click.echo(as_json(report.summary()))
+    else:
+        _show(report.summary())
     sys.exit(0 if report.ok else 1)
 
 

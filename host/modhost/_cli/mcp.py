@@ -17,7 +17,6 @@ from modhost._cli.common import (
     TENANT,
     LoadOptions,
     mod_options,
-    plain_errors,
     say,
     show_notice,
 )
@@ -56,8 +55,7 @@ def command(setup: LoadOptions) -> None:
     # From here on, whatever else prints to stdout reaches stderr.
     client = Peer(sys.stdin.fileno(), os.dup(sys.stdout.fileno()))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    with plain_errors():
-        status = anyio.run(_run, setup, server, client)
+    status = anyio.run(_run, setup, server, client)
     sys.exit(status if status >= 0 else 128 - status)
 
 

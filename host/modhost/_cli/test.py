@@ -13,10 +13,11 @@ from xml.etree import ElementTree
 import anyio
 import click
 
-from modhost._cli.common import plain_errors, say
+from modhost._cli.common import say
 from modhost._cli.limits import limits_option_over
 from modhost._packages import NotAMod, read_package
 from modhost._packages.packing import staged
+from modhost._packages.reading import VENDOR
 from modhost._packages.trees import Folder
 from modhost.testing._script import TEST_LIMITS, Verdict, run_tests
 from modhost_abi.limits import Limits
@@ -112,23 +113,22 @@ def _run_pytest(folder: str, files: list[str], report: _Report) -> None:
 def command(folder: str, on_failure: str, with_pytest: bool, limits: Limits) -> None:
     """Run a mod's *.test.ts and *.test.tsx files, in the sandbox."""
     folder, report = os.path.abspath(folder), _Report()
-    with plain_errors():
-        say(f"Testing the mod in {folder}")
-        try:
-            package = read_package(staged(folder, limits, with_tests=True), limits)
-        except NotAMod as error:
-            raise NotAMod(f"no hooks module to load: {error}") from None
-        anyio.run(partial(run_tests, package, report, limits, strict=on_failure == "refuse"))
-        own = (path for path in Folder(folder, limits).sizes() if not path.startswith("vendor/"))
-        files = [path for path in own if Path(path).match("test_*.py")]
-        if files and with_pytest:
-            _run_pytest(folder, files, report)
-        elif files:
-            say()
-            say(f"Left out {_count(len(files), 'pytest file')}: pytest runs outside the sandbox.")
-            say("If you trust this mod's tests, run them with `modhost test --pytest`.")
-        elif not report.files:
-            say("It has no *.test.ts, *.test.tsx or test_*.py file: nothing ran.")
-        report.close()
+    say(f"Testing the mod in {folder}")
+    try:
+        package = read_package(staged(folder, limits, with_tests=True), limits)
+    except NotAMod as error:
+        raise NotAMod(f"no hooks module to load: {error}") from None
+    anyio.run(partial(run_tests, package, report, limits, strict=on_failure == "refuse"))
+    own = (path for path in Folder(folder, limits).sizes() if not path.startswith(VENDOR))
+    files = [path for path in own if Path(path).match("test_*.py")]
+    if files and with_pytest:
+        _run_pytest(folder, files, report)
+    elif files:
+        say()
+        say(f"Left out {_count(len(files), 'pytest file')}: pytest runs outside the sandbox.")
+        say("If you trust this mod's tests, run them with `modhost test --pytest`.")
+    elif not report.files:
+        say("It has no *.test.ts, *.test.tsx or test_*.py file: nothing ran.")
+    report.close()
     if report.failed or not report.passed:
         sys.exit(1)
