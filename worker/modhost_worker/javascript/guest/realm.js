@@ -25,6 +25,18 @@ function extend(prototype, methods) {
   for (const name of Reflect.ownKeys(methods)) define(prototype, name, methods[name]);
 }
 
+/** A cache that starts over when it is full. It is asked with a key, and how to make its value. */
+function newCache(most) {
+  const kept = new Map();
+  return (key, make) => {
+    if (!kept.has(key)) {
+      if (kept.size >= most) kept.clear();
+      kept.set(key, make(key));
+    }
+    return kept.get(key);
+  };
+}
+
 export function furnish(files, runKernel) {
   const performance = {
     now: () => elapsed(),
@@ -40,6 +52,7 @@ export function furnish(files, runKernel) {
 
   const host = {
     extend,
+    newCache,
     randomBytes,
     kernels: kernelsOf(runKernel),
     zoneIndex: files.get("/zones.json"),

@@ -9,16 +9,8 @@
   const { exec } = RegExp.prototype;
   const TOKEN = /\\[pP]\{[^}]*\}|\\[^]|[[\]]/g;
 
-  const sources = new Map();
-  const copies = new Map();
-
-  function remembered(map, key, make) {
-    if (!map.has(key)) {
-      if (map.size >= MOST_KEPT) map.clear();
-      map.set(key, make(key));
-    }
-    return map.get(key);
-  }
+  const cachedSource = host.newCache(MOST_KEPT);
+  const cachedCopy = host.newCache(MOST_KEPT);
 
   function mendedSource(source) {
     let [mended, done, isInClass] = ["", 0, false];
@@ -36,9 +28,9 @@
   host.mended = function (regex) {
     if (!regex.unicode || !regex.ignoreCase) return regex;
     const { source } = regex;
-    const mended = remembered(sources, source, mendedSource);
+    const mended = cachedSource(source, mendedSource);
     if (mended === source) return regex;
     const { flags } = regex;
-    return remembered(copies, `${flags}/${source}`, () => new NativeRegExp(mended, flags));
+    return cachedCopy(`${flags}/${source}`, () => new NativeRegExp(mended, flags));
   };
 })

@@ -15,18 +15,14 @@
   const TIME_OPTIONS = ["hour", "minute", "second", "fractionalSecondDigits", "timeStyle"];
   const MOST_KEPT = 32;
   const { compare } = new Collator();
-  const kept = new Map();
+  const cached = host.newCache(MOST_KEPT);
 
   // Making one of these takes longer than using it, and these methods are called in loops.
   function made(Class, locales, options = {}) {
     const isPlain = typeof (locales ?? "") === "string" && Object.getPrototypeOf(options) === Object.prototype;
     if (!isPlain) return new Class(locales, options);
     const key = JSON.stringify([Class.name, locales, options]);
-    if (!kept.has(key)) {
-      if (kept.size >= MOST_KEPT) kept.clear();
-      kept.set(key, new Class(locales, options));
-    }
-    return kept.get(key);
+    return cached(key, () => new Class(locales, options));
   }
 
   // `defaults` apply unless the caller asked for one of the `wanted` fields.

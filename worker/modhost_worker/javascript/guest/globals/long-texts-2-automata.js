@@ -18,21 +18,18 @@
   const ONLY_ASCII = /^(?!\.$|\[\^)(?:[^\\\x80-\uffff]|\\[ -/:-@[-`{-~dwfnrtv]|\\x[0-7][\da-f])+$/;
   const NOTHING = { first: [], last: [], mayBeEmpty: true };
 
-  const unitsByCharacter = new Map();
+  const cachedUnits = host.newCache(MOST_PLACES);
 
   function unitsOf(character, { unicode, ignoreCase, dotAll }) {
     const flags = `g${unicode ? "u" : ""}${ignoreCase ? "i" : ""}${dotAll ? "s" : ""}`;
-    const key = `${flags}/${character}`;
-    if (!unitsByCharacter.has(key)) {
-      if (unitsByCharacter.size >= MOST_PLACES) unitsByCharacter.clear();
+    return cachedUnits(`${flags}/${character}`, () => {
       const units = (unicode && ignoreCase) || !exec.call(ONLY_ASCII, character) ? [OTHER] : [];
       const finder = new NativeRegExp(`${character}+`, flags);
       for (let found; (found = exec.call(finder, ASCII));) {
         for (let unit = found.index; unit < finder.lastIndex; unit++) units.push(unit);
       }
-      unitsByCharacter.set(key, units);
-    }
-    return unitsByCharacter.get(key);
+      return units;
+    });
   }
 
   // Each place has the `character` that it takes, if that is known, and the places that `follow`.

@@ -21,7 +21,8 @@
   const { defineProperty, getPrototypeOf } = Object;
   const { scan } = kernels;
 
-  const plans = new Map(); // By source, since a literal makes a new object each time that it runs.
+  // By source, since a literal makes a new object each time that it runs.
+  const cachedPlan = host.newCache(MOST_PLANS);
   const plansByObject = new WeakMap();
   let shortSearches = 0;
   let crowded; // A pattern whose matches, or near misses, lie too close for an automaton to help.
@@ -33,12 +34,9 @@
     if (getPrototypeOf(regex) !== NativeRegExp.prototype) return null;
     const copy = new NativeRegExp(mended(regex));
     const key = `${copy.flags}/${copy.source}`;
-    if (!plans.has(key)) {
-      if (plans.size >= MOST_PLANS) plans.clear();
-      plans.set(key, copy.sticky ? null : newPlan(copy));
-    }
-    plansByObject.set(regex, plans.get(key));
-    return plans.get(key);
+    const plan = cachedPlan(key, () => (copy.sticky ? null : newPlan(copy)));
+    plansByObject.set(regex, plan);
+    return plan;
   }
 
   function newPlan(regex) {
