@@ -2,13 +2,14 @@
 
 from modhost_worker.javascript.prepare.scopes import Scopes
 from modhost_worker.javascript.prepare.syntax import Node
+from modhost_worker.javascript.prepare.tail import next_of
 
 _LOOPED = "for_in_statement", "right"
 
 
 def only_loops(function: Node, scopes: Scopes) -> bool:
-    next_ = function.parameters[2].binding if len(function.parameters) > 2 else None
-    if not (function.is_generator and next_) or next_.reassigned:
+    next_ = next_of(function)
+    if not (function.is_generator and next_):
         return False
     calls = [call for use in next_.references if (call := use.called())]
     if len(calls) != 1 or (loop := _loop_over(calls[0])) is None:

@@ -14,7 +14,7 @@ from modhost_worker.javascript.prepare.modules import Module
 from modhost_worker.javascript.prepare.resolver import Resolver, functions
 from modhost_worker.javascript.prepare.scopes import Binding
 from modhost_worker.javascript.prepare.syntax import AWAITED, Edit, Node
-from modhost_worker.javascript.prepare.tail import is_only_a_hook, rewrite, tail_calls
+from modhost_worker.javascript.prepare.tail import is_only_a_hook, next_of, rewrite, tail_calls
 from modhost_worker.javascript.prepare.wrappers import may_be_wrapped
 
 
@@ -32,7 +32,7 @@ def plan_hooks(flow: Flow, resolver: Resolver) -> None:
         is_ours = not is_wrapped and is_only_a_hook(function, hooks)
         tails = list(tail_calls(function, module.scopes)) if is_ours else []
         module.edits += (edit for call in tails for edit in rewrite(call))
-        next_ = function.parameters[2].binding if tails else None
+        next_ = next_of(function) if tails else None
         only_tails = next_ is not None and len(next_.references) == len(tails)
         if only_tails:
             if path not in waits:
@@ -74,7 +74,7 @@ def _fields(function: Node) -> list[str] | None:
     elif rest:
         if not (e := rest[0].binding) or e.reassigned:
             return None
-        next_ = rest[1].binding if len(rest) > 1 else None
+        next_ = next_of(function)
         names = [name for use in e.references for name in _read_by(use, next_)]
     plain = [name for name in names if name and name.isascii() and name.isidentifier()]
     return list(dict.fromkeys(plain)) if len(plain) == len(names) else None
@@ -85,7 +85,7 @@ def _read_by(use: Node, next_: Binding | None) -> list[str | None]:
     if member := use.accessed():
         return [None if member.called() else literals.key(member)]
     if (call := use.passed_to()) and call.kind == "call_expression" and len(call.arguments) == 1:
-        is_next = next_ is not None and not next_.reassigned and call.children[0].binding is next_
+        is_next = next_ is not None and call.children[0].binding is next_
         return [] if is_next else [None]
     target = use.stored_in()
     is_declared = use.outward().parent.kind == "variable_declarator"

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 
-from modhost_worker.javascript.prepare.scopes import Scopes
+from modhost_worker.javascript.prepare.scopes import Binding, Scopes
 from modhost_worker.javascript.prepare.syntax import AWAITED, Edit, Node, branches
 
 # These have work left after a `return`: a handler, a finalizer, or an iterator to close.
 _CLEANS_UP = frozenset({"try_statement", "for_in_statement"})
+
+
+def next_of(function: Node) -> Binding | None:
+    """A hook's third parameter, unless it is reassigned, and so may be something else."""
+    next_ = function.parameters[2].binding if len(function.parameters) > 2 else None
+    return None if next_ is None or next_.reassigned else next_
 
 
 def is_only_a_hook(function: Node, hooks: set[Node]) -> bool:
@@ -27,8 +33,8 @@ def is_only_a_hook(function: Node, hooks: set[Node]) -> bool:
 def tail_calls(function: Node, scopes: Scopes) -> Iterator[Node]:
     if function.is_generator:
         return
-    next_ = function.parameters[2].binding if len(function.parameters) > 2 else None
-    if not next_ or next_.reassigned or next_.edited:
+    next_ = next_of(function)
+    if not next_ or next_.edited:
         return
     guarded = {function: False}
     for result in scopes.results(function):
