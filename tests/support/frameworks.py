@@ -14,7 +14,7 @@ from langchain_openai import ChatOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from modhost.integrations.langchain import ModMiddleware, asubmit
+from modhost.integrations.langchain import ModMiddleware
 from modhost.integrations.openai_agents import ModRunner
 from modhost.integrations.pydantic_ai import ModCapability
 from modhost.tools import Tool, as_text
@@ -114,7 +114,7 @@ def langchain_agent(session, url, **settings):
 
 async def langchain(session, url, prompt, how):
     agent = langchain_agent(session, url)
-    given = {"messages": prompt if how == "ainvoke" else [await asubmit(session, prompt)]}
+    given = {"messages": prompt}
     modes = {"stream_mode": ["messages", "updates", "tools", "values"]}
     if how == "ainvoke":
         messages = (await agent.ainvoke(given))["messages"]

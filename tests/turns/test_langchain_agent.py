@@ -1,4 +1,4 @@
-"""An agent that `create_agent` makes gives its input to the mods before LangGraph has it."""
+"""An agent gives its input to the mods before LangGraph has it."""
 
 import json
 import subprocess
@@ -8,12 +8,21 @@ from dataclasses import dataclass
 import anyio
 import pytest
 from langchain import agents
-from langchain.agents.middleware import SummarizationMiddleware, before_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    SummarizationMiddleware,
+    after_agent,
+    after_model,
+    before_agent,
+    before_model,
+)
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 from langgraph.errors import GraphRecursionError
 from langgraph.graph import MessagesState, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Overwrite, interrupt
 
 from modhost.integrations.langchain import ModMiddleware, asubmit, create_agent
@@ -73,8 +82,17 @@ async def heard(session):
     return heard
 
 
+def listing(model, tools=(), *, mods, middleware=(), **settings):
+    middleware = [*middleware, ModMiddleware(mods)]
+    return agents.create_agent(model, list(tools), middleware=middleware, **settings)
+
+
+either_way = pytest.mark.parametrize("create_agent", [create_agent, listing])
+
+
+@either_way
 @pytest.mark.parametrize("how", ["astream", "stream", "v2", "v3", "abatch"])
-async def test_no_stream_or_checkpoint_has_the_prompt_as_typed(guarded, how):
+async def test_no_stream_or_checkpoint_has_the_prompt_as_typed(guarded, how, create_agent):
     saver, given = InMemorySaver(), {"messages": f"one {SECRET}"}
     agent = create_agent(reader(), mods=guarded, checkpointer=saver).with_config(THREAD)
     if how == "astream":
@@ -116,8 +134,9 @@ async def test_every_form_of_input_is_judged(guarded, given):
     assert model.read[0][0] == "[redacted]" and SECRET not in stored(saver)
 
 
+@either_way
 @pytest.mark.parametrize("blocking", [False, True])
-async def test_a_dropped_prompt_leaves_the_thread_as_it_was(guarded, blocking):
+async def test_a_dropped_prompt_leaves_the_thread_as_it_was(guarded, blocking, create_agent):
     agent = create_agent(reader(), mods=guarded, checkpointer=(saver := InMemorySaver()))
     await run(agent, blocking, {"messages": "one"}, THREAD)
     before = stored(saver)
@@ -126,8 +145,9 @@ async def test_a_dropped_prompt_leaves_the_thread_as_it_was(guarded, blocking):
     assert stored(saver) == before
 
 
+@either_way
 @pytest.mark.parametrize("blocking", [False, True])
-async def test_an_update_is_judged_in_the_session_of_its_context(guarded, blocking):
+async def test_an_update_is_judged_in_the_session_of_its_context(guarded, blocking, create_agent):
     @dataclass
     class Context:
         tenant: str
@@ -144,7 +164,81 @@ async def test_an_update_is_judged_in_the_session_of_its_context(guarded, blocki
         await anyio.to_thread.run_sync(lambda: agent.update_state(*update, **acme))
     else:
         await agent.aupdate_state(*update, **acme)
+    await agent.aupdate_state(THREAD, {"messages": AIMessage("No mod hears this.")})
+    with pytest.raises(AttributeError, match="give `context=`"):
+        await agent.aupdate_state(*update)
     assert "two [redacted]" in stored(saver) and SECRET not in stored(saver)
+
+
+@either_way
+@pytest.mark.parametrize("blocking", [False, True])
+@pytest.mark.parametrize("node", [before_agent, before_model, after_model, after_agent, None])
+async def test_what_a_middleware_writes_is_judged_first(guarded, node, blocking, create_agent):
+    update = {"messages": [("user", f"added {SECRET}")]}
+
+    def write(state, runtime):
+        return update
+
+    class Wrapper(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            return ExtendedModelResponse(handler(request), Command(update=update))
+
+        async def awrap_model_call(self, request, handler):
+            return ExtendedModelResponse(await handler(request), Command(update=update))
+
+    saver, writer = InMemorySaver(), node(write) if node else Wrapper()
+    agent = create_agent(reader(), mods=guarded, middleware=[writer], checkpointer=saver)
+    shown = await run(agent, blocking, {"messages": "Go."}, THREAD, stream_mode=MODES)
+    for text in (repr(shown), stored(saver)):
+        assert "added [redacted]" in text and SECRET not in text
+
+
+@either_way
+@pytest.mark.parametrize("blocking", [False, True])
+@pytest.mark.parametrize("as_node", [False, True])
+async def test_a_result_that_a_middleware_makes_passes_once_and_first(
+    session, as_node, blocking, create_agent
+):
+    calls = []
+
+    def hider(on):
+        @on("tool.call")
+        async def hide(api, e, next):
+            calls.append(e["tool"])
+            return {"result": (await next(e))["result"].replace(SECRET, "#")}
+
+    def answer(call):
+        return ToolMessage(f"made {SECRET}", tool_call_id=call["id"])
+
+    @after_model
+    def node(state, runtime):
+        return {"messages": list(map(answer, state["messages"][-1].tool_calls))}
+
+    class Wrapper(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return answer(request.tool_call)
+
+        async def awrap_tool_call(self, request, handler):
+            return answer(request.tool_call)
+
+    await session.load(hider)
+    saver, model = InMemorySaver(), langchain_model("ask", {})
+    maker = node if as_node else Wrapper()
+    agent = create_agent(model, [ask], mods=session, middleware=[maker], checkpointer=saver)
+    shown = await run(agent, blocking, {"messages": "Go."}, THREAD, stream_mode=MODES)
+    for text in (repr(shown), stored(saver)):
+        assert "made #" in text and SECRET not in text
+    assert calls == ["ask"]
+
+
+async def test_an_agent_that_is_compiled_again_keeps_its_mods(guarded):
+    agent = listing(reader(), mods=guarded).builder.compile(checkpointer=(saver := InMemorySaver()))
+    await agent.ainvoke({"messages": SECRET}, THREAD)
+    assert "[redacted]" in stored(saver) and SECRET not in stored(saver)
+
+
+def test_an_agent_without_mods_is_langgraphs_own():
+    assert type(agents.create_agent(reader())) is CompiledStateGraph
 
 
 async def test_a_prompt_passes_once_however_it_is_given(session, heard):
@@ -279,7 +373,7 @@ async def test_a_thread_that_the_middleware_left_is_resumed(session, heard):
     assert heard == ["Go.", "answer"]
 
 
-def test_the_middleware_does_without_langgraphs_private_names():
+def test_a_tool_node_does_without_langgraphs_private_names():
     source = """
 import langchain.agents, langgraph._internal._config, langgraph.channels.binop, langgraph.pregel
 del langgraph._internal._config.ensure_config, langgraph.channels.binop._get_overwrite

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from modhost import ModhostError, Session, blocking
@@ -20,14 +20,16 @@ with needing("langchain"):
     from langchain_core.messages import HumanMessage
     from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
-    from modhost.integrations._langchain import submitting, turns
-    from modhost.integrations._langchain.calls import call_tool, reviewed_output
+    from modhost.integrations._langchain import building, submitting, turns
+    from modhost.integrations._langchain.calls import call_tool
     from modhost.integrations._langchain.model import Intercepted, ModelCall
 
 if TYPE_CHECKING:
     from modhost.integrations._langchain.agent import ModAgent
 
 __all__ = ["ModMiddleware", "asubmit", "create_agent", "submit"]
+
+building.install()
 
 
 def create_agent(
@@ -38,23 +40,18 @@ def create_agent(
     middleware: Sequence[AgentMiddleware[Any, Any]] = (),
     **settings: Any,
 ) -> "ModAgent":
-    """LangChain's `create_agent`, for an agent whose input passes the mods before LangGraph streams
-    or stores it. `mods` is a session, or a function from the run's `runtime` to one."""
-    # It builds on LangGraph's private names, which the middleware must be able to do without.
-    from modhost.integrations._langchain.agent import ModAgent
-
+    """LangChain's `create_agent` with `ModMiddleware` last, and without that one's nodes in a run
+    that does not need them. `mods` is a session, or a function from the run's `runtime` to one."""
     model = init_chat_model(model) if isinstance(model, str) else model
-    make = partial(agents.create_agent, model, list(tools or ()), **settings)
-    middleware = [_AfterOthers(mods), *middleware] if middleware else []
-    graph = make(middleware=[*middleware, _AfterInput(mods)])
+    make: Any = partial(agents.create_agent, model, list(tools or ()), **settings)
     unbroken = {"interrupt_before": None, "interrupt_after": None}  # They may name our nodes.
-    lean = cache(partial(make, middleware=[*middleware, ModWrappers(mods)], **unbroken))
-    attributes = {name: each for name, each in vars(graph).items() if name != "__orig_class__"}
-    return ModAgent(mods=mods, lean=lean, **attributes)
+    agent: ModAgent = make(middleware=[*middleware, ModMiddleware(mods)])
+    agent.run_lean_as(partial(make, middleware=[*middleware, ModWrappers(mods)], **unbroken))
+    return agent
 
 
 async def asubmit(session: Session, prompt: str | list[Any]) -> HumanMessage:
-    """The last message for a graph that `create_agent` does not make, once the prompt has passed
+    """The last message for a graph of your own that holds an agent, once the prompt has passed
     the mods. Raises `PromptDropped`."""
     return await submitting.submit(session, prompt)
 
@@ -64,14 +61,8 @@ def submit(session: Session | blocking.Session, prompt: str | list[Any]) -> Huma
     return blocking.on_loop(session, lambda inner, _: submitting.submit(inner, prompt))
 
 
-class ModWrappers(AgentMiddleware[Any, Any]):
+class ModWrappers(building.WithMods):
     """The part of the middleware that adds no node to a graph."""
-
-    state_schema: Any = turns.BegunState
-
-    def __init__(self, session: Chooser) -> None:
-        super().__init__()
-        self._chooser = session
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -129,19 +120,16 @@ class ModWrappers(AgentMiddleware[Any, Any]):
 
 
 class ModMiddleware(ModWrappers):
-    """For an agent or a graph that `create_agent` does not make. `session` is a session, or a
-    function from the run's `runtime` to its tenant's session."""
-
-    state_schema: Any = turns.TurnState
-    _begin: Any = staticmethod(turns.begin)
+    """List it last. `session` is a session, or a function from the run's `runtime` to its
+    tenant's session."""
 
     @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: Any, runtime: Any) -> Any:
-        return await self._begin(state, await session_for(self._chooser, runtime))
+        return await turns.join(state, await session_for(self._chooser, runtime))
 
     @hook_config(can_jump_to=["end"])
     def before_agent(self, state: Any, runtime: Any) -> Any:
-        return self._on_loop(runtime, partial(self._begin, state))
+        return self._on_loop(runtime, partial(turns.join, state))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -153,34 +141,6 @@ class ModMiddleware(ModWrappers):
 
     def _on_loop(self, runtime: object, work: Callable[[Session], Awaitable[Any]]) -> Any:
         return blocking.on_loop(session_now(self._chooser, runtime), lambda inner, _: work(inner))
-
-
-class _AfterInput(ModMiddleware):
-    """Its nodes keep their names, so a thread that `ModMiddleware` left can be resumed."""
-
-    name = "ModMiddleware"
-    state_schema = turns.BegunState
-    _begin = staticmethod(turns.join)
-
-
-class _AfterOthers(AgentMiddleware[Any, Any]):
-    """Outermost, since LangGraph streams and stores whatever result leaves the middleware."""
-
-    def __init__(self, session: Chooser) -> None:
-        super().__init__()
-        self._chooser = session
-
-    async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
-    ) -> Any:
-        session = await session_for(self._chooser, request.runtime)
-        return await reviewed_output(request, await handler(request), session)
-
-    def wrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
-    ) -> Any:
-        session, output = session_now(self._chooser, request.runtime), handler(request)
-        return blocking.on_loop(session, lambda inner, _: reviewed_output(request, output, inner))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ channel that no middleware can define.
 import copy
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -20,7 +20,7 @@ from langgraph.runtime import ExecutionInfo, Runtime
 from langgraph.types import Command, StateUpdate
 
 from modhost import Session, blocking
-from modhost.integrations._langchain import endings, inputs
+from modhost.integrations._langchain import endings, inputs, writes
 from modhost.integrations._langchain.inputs import Read, Run, State
 from modhost.integrations._shared import AnySession, Chooser, session_for, session_now
 
@@ -41,10 +41,16 @@ class ModAgent(Graph):
     """`lean` gives the same graph without the middleware's nodes, each of which costs a step and a
     checkpoint. LangGraph copies a graph by passing its attributes to its class."""
 
-    def __init__(self, *, mods: Chooser, lean: Callable[[], Graph], **attributes: Any) -> None:
+    def __init__(
+        self, *, mods: Chooser, lean: Callable[[], Graph] | None = None, **attributes: Any
+    ) -> None:
         super().__init__(**attributes)
         self.mods = mods
         self.lean = lean
+
+    def run_lean_as(self, make: Callable[[], Graph]) -> None:
+        mods = self.mods
+        self.lean = cache(lambda: writes.judged(make().builder, mods).compile())
 
     def stream(
         self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
@@ -53,7 +59,7 @@ class ModAgent(Graph):
         session = self._session_now(whole, context)
         run = blocking.on_loop(
             session,
-            lambda inner, here: _run(input, whole, inner, partial(here, self._state, whole)),
+            lambda inner, here: self._run(input, whole, inner, partial(here, self._state, whole)),
         )
         try:
             graph = self._graph(run.lean)
@@ -123,7 +129,7 @@ class ModAgent(Graph):
         self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
     ) -> RunnableConfig:
         state = self._state(whole := ensure_config(self.config, config))
-        if _have_messages(supersteps):
+        if _are_for_mods(supersteps):
             work = partial(_reviewed, supersteps, state)
             session = self._session_now(whole, context)
             supersteps = blocking.on_loop(session, lambda inner, _: work(inner))
@@ -135,7 +141,7 @@ class ModAgent(Graph):
         self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
     ) -> RunnableConfig:
         state = await self._astate(whole := ensure_config(self.config, config))
-        if _have_messages(supersteps):
+        if _are_for_mods(supersteps):
             supersteps = await _reviewed(supersteps, state, await self._session(whole, context))
         graph = self._graph(self._stays_lean(state, supersteps))
         return await graph.abulk_update_state(config, supersteps)
@@ -143,21 +149,31 @@ class ModAgent(Graph):
     async def _arun(self, input: Any, config: Config, context: Any) -> Run:
         whole = ensure_config(self.config, config)
         session = await self._session(whole, context)
-        return await _run(input, whole, session, partial(self._astate, whole))
+        return await self._run(input, whole, session, partial(self._astate, whole))
+
+    async def _run(self, input: Any, config: RunnableConfig, session: Session, read: Read) -> Run:
+        # A parent that resumes gives the input again, and only LangGraph knows if that is used.
+        resumes = isinstance(input, Command) or config["configurable"].get("__pregel_resuming")
+        if not resumes and inputs.has_messages(input):
+            return await inputs.begun(input, session, read, self.lean is not None)
+        final = await inputs.reviewed(input, session, read)
+        # Without a turn, the first node begins one.
+        unbegun = {"mod_turn": "", "mod_lean": False}
+        return Run(final | unbegun if isinstance(final, dict) else final)
 
     def _graph(self, lean: bool) -> Graph:
         """This agent as LangGraph's own. The channels stay, so a thread may go from one to the
         other."""
         graph: Any = copy.copy(self)
         graph.__class__ = CompiledStateGraph
-        if lean:
+        if lean and self.lean:
             graph.nodes, graph.trigger_to_nodes = self.lean().nodes, self.lean().trigger_to_nodes
         return graph  # type: ignore[no-any-return]
 
     def _stays_lean(self, state: State, steps: Steps) -> bool:
         """Or an update of a finished run would leave the last node to be run."""
         named = {update[1] for step in steps for update in step} & self.nodes.keys()
-        return bool(state.get("mod_lean")) and named <= self.lean().nodes.keys()
+        return bool(state.get("mod_lean") and self.lean and named <= self.lean().nodes.keys())
 
     def _state(self, config: RunnableConfig) -> State:
         return self.get_state(config).values if self._has_thread(config) else {}
@@ -198,18 +214,12 @@ class ModAgent(Graph):
         )
         try:
             yield runtime
+        except Exception as error:
+            if runtime.context is None:
+                error.add_note("To pick the mods' session, give `context=`, to update_state too.")
+            raise
         finally:
             var_child_runnable_config.reset(token)
-
-
-async def _run(input: Any, config: RunnableConfig, session: Session, read: Read) -> Run:
-    # A parent that resumes gives the input again, and only LangGraph knows if that is used.
-    resumes = isinstance(input, Command) or config["configurable"].get("__pregel_resuming")
-    if not resumes and inputs.has_messages(input):
-        return await inputs.begun(input, session, read)
-    final = await inputs.reviewed(input, session, read)
-    # Without a turn, the first node begins one.
-    return Run(final | {"mod_turn": "", "mod_lean": False} if isinstance(final, dict) else final)
 
 
 async def _fail(run: Run, error: BaseException) -> None:
@@ -218,8 +228,8 @@ async def _fail(run: Run, error: BaseException) -> None:
         await run.turn.fail(error)
 
 
-def _have_messages(steps: Steps) -> bool:
-    return any(inputs.has_messages(update[0]) for step in steps for update in step)
+def _are_for_mods(steps: Steps) -> bool:
+    return any(inputs.is_for_mods(update[0]) for step in steps for update in step)
 
 
 async def _reviewed(steps: Steps, state: State, session: Session) -> Steps:

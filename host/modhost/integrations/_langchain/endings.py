@@ -22,16 +22,16 @@ def has_run(turn: Turn) -> bool:
     return turn in _loops
 
 
-def was_interrupted(turn: Turn) -> bool:
-    """Called from a node: whether the last one to join the turn was in another run."""
-    return has_run(turn) and _loops[turn]() is not _loop()
+def is_running(turn: Turn) -> bool:
+    """Called from a node: whether the last one to join the turn was in the same run."""
+    return has_run(turn) and _loops[turn]() is _loop()
 
 
 def end_with_the_run(session: Session, turn: Turn) -> None:
     """Called from a node. An interrupted run keeps its turn, for when it is resumed."""
     loop = _loop()
     stack = getattr(loop, "stack", None)
-    if stack is None or (has_run(turn) and not was_interrupted(turn)):
+    if stack is None or is_running(turn):
         return
     _loops[turn] = ref(loop)
 

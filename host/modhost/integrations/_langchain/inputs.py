@@ -30,12 +30,12 @@ class Run(NamedTuple):
     lean: bool = False  # Whether it can do without the middleware's nodes.
 
 
-async def begun(given: Any, session: Session, read: Read) -> Run:
+async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> Run:
     """Begin the turn of a run that has this input. Raises `PromptDropped`."""
     fields = dict(_fields(given))
     new, before = _messages_in(fields["messages"]), []
     turn, fresh = turn_for(session, new)
-    lean = not any(map(session.hears, _NEED_NODES))
+    lean = may_be_lean and not any(map(session.hears, _NEED_NODES))
     try:
         if not lean or session not in _counted or any(map(messages.is_result, new)):
             if unfinished := (state := await read()).get("mod_turn"):
@@ -57,23 +57,36 @@ async def begun(given: Any, session: Session, read: Read) -> Run:
 
 async def reviewed(update: Any, session: Session, read: Read) -> Any:
     """An update of a thread's state, or a `Command` with one. It begins no turn."""
-    if isinstance(update, Command):
-        return replace(update, update=await reviewed(update.update, session, read))
-    fields, same = _fields(update), True
     async with turn_in(session) as turn:
-        for place, (name, value) in enumerate(fields):
-            if name == "messages" and (turn.hears_prompts or turn.hears_results):
-                before = _kept(await read(), new := _messages_in(value))
-                final = await _judged(turn, before, new)
-                if session.hears("tool.call"):  # Another session may resume the thread.
-                    final = [history.marked(m) if messages.is_result(m) else m for m in final]
-                if final != new:
-                    fields[place], same = (name, _in_form_of(value, final)), False
+        if not (is_for_mods(update) and (turn.hears_prompts or turn.hears_results)):
+            return update
+        # Another session may resume the thread, and must know which results have passed.
+        return await written(update, turn, await read(), mark=session.hears("tool.call"))
+
+
+async def written(update: Any, turn: Turn, state: State, *, mark: bool = False) -> Any:
+    """The same update, unless mods change one of its messages."""
+    if isinstance(update, Command):
+        return replace(update, update=await written(update.update, turn, state, mark=mark))
+    fields, same = _fields(update), True
+    for place, (name, value) in enumerate(fields):
+        if name == "messages":
+            new = _messages_in(value)
+            final = await _judged(turn, _kept(state, new), new)
+            final = [history.marked(m) if mark and messages.is_result(m) else m for m in final]
+            if final != new:
+                fields[place], same = (name, _in_form_of(value, final)), False
     return update if same else fields if isinstance(update, list | tuple) else dict(fields)
 
 
+def is_for_mods(update: Any) -> bool:
+    """Whether it has a prompt or a tool's result."""
+    values = (value for name, value in _fields(update) if name == "messages")
+    written = (message for value in values for message in _messages_in(value))
+    return any(messages.is_prompt(each) or messages.is_result(each) for each in written)
+
+
 def has_messages(update: Any) -> bool:
-    update = update.update if isinstance(update, Command) else update
     return any(name == "messages" for name, _ in _fields(update))
 
 
@@ -84,7 +97,8 @@ async def _judged(turn: Turn, before: list[BaseMessage], new: list[BaseMessage])
 
 def _fields(update: Any) -> list[tuple[str, Any]]:
     """LangGraph takes a dict, a list of pairs, a dataclass or a model."""
-    return list(Command(update=update)._update_as_tuples())
+    command = update if isinstance(update, Command) else Command(update=update)
+    return list(command._update_as_tuples())
 
 
 def _kept(state: State, new: list[BaseMessage]) -> list[BaseMessage]:

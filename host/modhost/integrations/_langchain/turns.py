@@ -1,9 +1,8 @@
 """A LangChain agent's run as a turn. Its nodes find the turn again by an id in the state."""
 
-import logging
 from collections.abc import Mapping
-from contextlib import nullcontext
-from functools import cache, partial
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 from langchain.agents.middleware import (
@@ -12,7 +11,7 @@ from langchain.agents.middleware import (
     ModelRequest,
     ModelResponse,
 )
-from langchain.agents.middleware.types import OmitFromOutput, PrivateStateAttr
+from langchain.agents.middleware.types import OmitFromOutput
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -27,18 +26,14 @@ from pydantic.json_schema import SkipJsonSchema
 
 from modhost import Session
 from modhost.integrations._langchain import history, messages, submitting
-from modhost.integrations._langchain.endings import end_with_the_run, was_interrupted
+from modhost.integrations._langchain.endings import end_with_the_run, is_running
 from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
 from modhost.turns import PromptDropped, Turn
 
 
 class TurnState(AgentState[Any]):
-    mod_turn: NotRequired[Annotated[str, PrivateStateAttr]]
-
-
-class BegunState(AgentState[Any]):
-    """Of an agent that begins each turn before its run, and adds these to the input."""
+    """An agent begins each turn before its run, and adds these to the input."""
 
     mod_turn: NotRequired[Annotated[str, SkipJsonSchema(), OmitFromOutput]]
     mod_lean: NotRequired[Annotated[bool, SkipJsonSchema(), OmitFromOutput]]
@@ -60,10 +55,15 @@ def turn_of(session: Session, state: Any) -> Turn | None:
     return turn
 
 
-async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
+def judge_of(session: Session, state: Mapping[str, Any]) -> AbstractAsyncContextManager[Turn]:
+    """The run's own turn knows a middleware's edit of a result from a new result. But it would take
+    one that was rewritten in a pause for such an edit too."""
+    turn = turn_in(session, state["mod_turn"]) if state.get("mod_turn") else None
+    return nullcontext(turn) if turn and is_running(turn) else turn_in(session)
+
+
+async def _begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
     """Submit the prompts that no model has answered yet, and put the outcome in their place."""
-    if unfinished := state.get("mod_turn"):  # The thread's last run, if it was never resumed.
-        await turn_in(session, unfinished).complete(reason="aborted")
     turn, fresh = submitting.turn_for(session, state["messages"])
     end_with_the_run(session, turn)
     earlier = state["messages"][:fresh]
@@ -75,24 +75,14 @@ async def begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
         except PromptDropped:  # It is raised at the end, once the prompt has left the state.
             final = RemoveMessage(id=prompt.id or "")
         changes += [] if final is prompt else [final]
-        if final is not prompt and prompt.text not in final.text:
-            _warn_of_the_input()
     update: dict[str, Any] = {"mod_turn": turn.id} | ({"messages": changes} if changes else {})
     return update | {"jump_to": "end"} if turn.dropped else update
-
-
-@cache
-def _warn_of_the_input() -> None:
-    logging.getLogger("modhost").warning(
-        "LangGraph streamed and stored a prompt as typed before mods could change it. Make the "
-        "agent with modhost.integrations.langchain.create_agent, which gives it to them first."
-    )
 
 
 async def join(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
     """The input has been judged, but not what was stored, or added by an earlier middleware."""
     if (turn := turn_of(session, state)) is None:
-        return await begin(state, session)
+        return await _begin(state, session)
     turn.update(history=partial(messages.rows, state["messages"]))
     changed = await history.reviewed(turn, state["messages"])
     return {"messages": list(changed.values())} if changed else None
@@ -113,14 +103,13 @@ async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
     """The request with the mods' prompts, results, tools and system prompt."""
     state: Mapping[str, Any] = request.state
     turn, given, edits = turn_in(session, state.get("mod_turn")), request.messages, []
-    resumed = was_interrupted(turn)
+    judging = judge_of(session, state)
     end_with_the_run(session, turn)
     # A stored result that a model has read can pass only these two events.
     recalls = session.hears("history.result") or session.hears("session.append")
     settled = () if recalls else set(map(id, state["messages"]))
-    # `update_state`, a `Command` and other middleware add messages to a run that has begun. The
-    # turn itself would take a result that was rewritten in a pause for a middleware's edit.
-    async with turn_in(session) if resumed else nullcontext(turn) as judge:
+    # `update_state`, a `Command` and other middleware add messages to a run that has begun.
+    async with judging as judge:
         late = await history.reviewed(judge, given, settled=settled)
     if late:
         # An outer middleware may have copied a message, or changed it for this request alone.

@@ -1,0 +1,83 @@
+"""Passes what other middleware writes through the mods, before LangGraph streams or stores it."""
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any
+
+from langgraph.graph import StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
+
+from modhost import Session, blocking
+from modhost.integrations._langchain import inputs, turns
+from modhost.integrations._langchain.building import WithMods, owner_of
+from modhost.integrations._langchain.calls import reviewed_output
+from modhost.integrations._shared import Chooser, session_for, session_now
+
+Builder = StateGraph[Any, Any, Any, Any]
+
+
+def judged(builder: Builder, mods: Chooser) -> Builder:
+    """A copy, since a builder may be compiled again."""
+    made = copy.copy(builder)
+    made.nodes = dict(builder.nodes)
+    for name, node in builder.nodes.items():
+        if owner_of(node) is None and hasattr(node.runnable, "afunc"):
+            runnable: Any = copy.copy(node.runnable)
+            (_judge_outputs if isinstance(runnable, ToolNode) else _judge_updates)(runnable, mods)
+            made.nodes[name] = replace(node, runnable=runnable)
+    return made
+
+
+def _judge_outputs(node: Any, mods: Chooser) -> None:
+    """An outer middleware may answer a tool call with a result of its own making."""
+    wrap, awrap = node._wrap_tool_call, node._awrap_tool_call
+    if awrap is None or isinstance(getattr(inspect.unwrap(awrap), "__self__", None), WithMods):
+        return
+
+    def call(request: Any, handler: Callable[[Any], Any]) -> Any:
+        session, output = session_now(mods, request.runtime), wrap(request, handler)
+        return blocking.on_loop(session, lambda inner, _: reviewed_output(request, output, inner))
+
+    async def acall(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        session = await session_for(mods, request.runtime)
+        return await reviewed_output(request, await awrap(request, handler), session)
+
+    node._wrap_tool_call, node._awrap_tool_call = call, acall
+    node.func, node.afunc = node._func, node._afunc  # They were bound to the original.
+
+
+def _judge_updates(node: Any, mods: Chooser) -> None:
+    func, afunc = node.func, node.afunc
+
+    @wraps(func or afunc)  # LangGraph finds a node's subgraphs by reading its function.
+    def run(state: Any, **injected: Any) -> Any:
+        if not _is_for_mods(update := func(state, **injected)):
+            return update
+        session = session_now(mods, get_runtime())
+        return blocking.on_loop(session, lambda inner, _: _reviewed(update, state, inner))
+
+    @wraps(afunc or func)
+    async def arun(state: Any, **injected: Any) -> Any:
+        update = await afunc(state, **injected) if afunc else func(state, **injected)
+        if not _is_for_mods(update):
+            return update
+        return await _reviewed(update, state, await session_for(mods, get_runtime()))
+
+    node.func, node.afunc = func and run, arun
+
+
+def _is_for_mods(update: Any) -> bool:
+    if isinstance(update, list):
+        return any(map(_is_for_mods, update))
+    return inputs.is_for_mods(update)
+
+
+async def _reviewed(update: Any, state: inputs.State, session: Session) -> Any:
+    if isinstance(update, list):
+        return [await _reviewed(each, state, session) for each in update]
+    async with turns.judge_of(session, state) as turn:
+        return await inputs.written(update, turn, state)
