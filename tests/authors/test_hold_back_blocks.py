@@ -1,9 +1,11 @@
 """`hold_back` among chunks of other blocks."""
 
 import random
+from pathlib import Path
 
 import pytest
 
+SAMPLE = Path(__file__).parents[2] / "mods" / "secret-redactor"
 TOOL = {"kind": "tool", "id": "1", "name": "Any"}
 MODS = {
     "hide.py": """
@@ -85,13 +87,62 @@ def test_no_interruption_lets_a_part_of_a_secret_out(modkit, write, name):
 
 @pytest.mark.parametrize("name", MODS)
 @pytest.mark.parametrize(("thought", "place"), [("That will do.", 0), ("That will", -2)])
-def test_an_answer_streams_after_any_thought(modkit, write, name, thought, place):
-    modkit.load(write(name, MODS[name]))
+def test_an_answer_follows_a_finished_thought_and_passes_another(
+    modkit, write, name, thought, place
+):
+    source = MODS[name].replace('"#", t))', '"#", t), 100, lambda t: t.endswith("."))')
+    modkit.load(write(name, source.replace('"#"))', '"#"), 100, (t) => t.endsWith("."))')))
     thinking = {"kind": "thinking", "index": 0, "text": thought}
     chunks = shown_for(modkit, [thinking, *[text(1, "word ")] * 100])
     assert chunks.pop(place) == thinking
     assert len(chunks) > 5
     assert "".join(each["text"] for each in chunks) == "word " * 100
+
+
+@pytest.mark.parametrize("name", MODS)
+def test_what_marks_a_secret_may_be_split_between_blocks(modkit, write, name):
+    modkit.load(write(name, MODS[name].replace("hunter2", "(?<=the password is )hunter2")))
+    said = "So the password is hunter2, they say."
+    for cut in range(1, len(said)):
+        chunks = shown_for(modkit, [text(0, said[:cut]), TOOL | {"index": 1}, text(2, said[cut:])])
+        assert "".join(each.get("text", "") for each in chunks) == said.replace("hunter2", "#")
+
+
+def thoughts_shown(modkit, *thoughts):
+    sent = []
+    for at, thought in enumerate(thoughts):
+        sent += [text(2 * at, thought) | {"kind": "thinking"}, *[text(2 * at + 1, "word ")] * 60]
+    chunks = shown_for(modkit, sent)
+    return "".join(each["text"] for each in chunks if each["kind"] == "thinking"), chunks
+
+
+@pytest.mark.parametrize("name", MODS)
+def test_a_match_may_go_on_from_a_thought_that_ends_a_sentence(modkit, write, name):
+    modkit.load(write(name, MODS[name].replace("hunter2", "open sesame.now")))
+    assert thoughts_shown(modkit, "Say open sesame.", "now please")[0] == "Say # please"
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "Bearer abcdefg.hijklmn.opqrstu",
+        "authorization: basic abcdefg.hijklmn.opqrstu",
+        "eyJabcdefghij.abcdefghij.",
+        "pg://me:abc.def!ghi?jkl@host",
+        'password = "open sesame. Now!"',
+    ],
+)
+def test_the_sample_hides_a_secret_wherever_a_thought_breaks_off(modkit, secret):
+    modkit.load(SAMPLE)
+    whole = thoughts_shown(modkit, thought := f"It is {secret} then.")[0]
+    assert "[redacted]" in whole
+    for cut in range(1, len(thought)):
+        assert thoughts_shown(modkit, thought[:cut], thought[cut:])[0] == whole, cut
+
+
+def test_the_sample_shows_an_ordinary_thought_before_the_answer(modkit):
+    modkit.load(SAMPLE)
+    assert thoughts_shown(modkit, "That makes 42.\n")[1][0]["text"] == "That makes 42.\n"
 
 
 @pytest.mark.parametrize("name", MODS)

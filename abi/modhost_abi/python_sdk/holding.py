@@ -1,28 +1,32 @@
 """`hold_back`: rewrite a model's streamed text, wherever its chunks happen to be cut."""
 
-import re
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
 _Chunk = Mapping[str, Any]
+_Test = Callable[[str], bool]
 _SPACES = " \t\r\n"
 _SEAM = 4  # The characters on each side by which the place where two blocks meet is known.
 _JOINED_CHARS = 4096
-_WORD_CHARS = 40
-_SENTENCE_END = re.compile(r"\s[a-zA-Z]+[.!?]\s*$|[\u3002\uff01\uff1f]\s*$")
 
 
 async def hold_back(
-    chunks: AsyncIterable[_Chunk], rewrite: Callable[[str], str], size: int = 100
+    chunks: AsyncIterable[_Chunk],
+    rewrite: Callable[[str], str],
+    size: int = 100,
+    finished: _Test | None = None,
 ) -> AsyncIterator[_Chunk]:
     """The chunks of `turn.step`, with text, thinking and structured output put through `rewrite`.
 
     The last `size` characters, and the word that they begin in, wait until more has come. So make
     `size` as long as `rewrite` needs to recognise the start of a secret. It is called often, on
     overlapping stretches, and must have no effects.
+
+    An answer cannot wait for more thinking, so it overtakes the end of a thought, unless `finished`
+    says of that end that no match can go on from it.
     """
-    waiting = _Waiting(rewrite, size)
+    waiting = _Waiting(rewrite, size, finished)
     async for chunk in chunks:
         if not waiting.take(chunk):
             yield chunk
@@ -36,8 +40,8 @@ async def hold_back(
 class _Waiting:
     """The blocks and the other chunks that have yet to be shown, in their order."""
 
-    def __init__(self, rewrite: Callable[[str], str], size: int) -> None:
-        self._rewrite, self._size = rewrite, size
+    def __init__(self, rewrite: Callable[[str], str], size: int, finished: _Test | None) -> None:
+        self._rewrite, self._size, self._finished = rewrite, size, finished
         self._blocks: dict[tuple[object, object], _Block] = {}
         self._queue: deque[_Block | _Chunk] = deque()
         self._passed: list[_Block] = []  # Thinking that may go on, though it holds nothing up.
@@ -117,11 +121,12 @@ class _Waiting:
         return later
 
     def _pass(self, thought: "_Block") -> Iterator[_Chunk]:
-        """An answer cannot wait for more thinking, which seldom comes. So it passes a thought that
-        breaks off, and follows one that ends a sentence."""
+        """Let what follows a thought be shown."""
         thought.take_match_from(self._later(thought, self._size))
-        if _SENTENCE_END.search(thought.held[-_WORD_CHARS:]):
-            for each in *self._passed, thought:
+        thoughts = [*self._passed, thought]
+        # Only `True` counts, since an async function's coroutine would pass for a yes.
+        if self._finished and self._finished("".join(each.held for each in thoughts)) is True:
+            for each in thoughts:
                 yield from each.release()
             self._passed = []
         self._passed.append(thought)
@@ -163,7 +168,12 @@ class _Block:
         if not (after := "".join(each.held for each in later)):
             return False
         whole, seam = rewrite(joined := held + after), held[-_SEAM:] + after[:_SEAM]
-        if whole.count(seam) >= joined.count(seam) or whole == rewrite(held) + rewrite(after):
+        left, right = rewrite(held), rewrite(after)
+        if whole == left + right:
+            return False
+        # A match may leave the seam as it is, in a name such as "password=" before what it hides.
+        seam_stays = whole.count(seam) >= joined.count(seam)
+        if seam_stays and rewrite(left + right) == rewrite(left) + rewrite(right):
             return False
         self.held = joined
         for each in later:

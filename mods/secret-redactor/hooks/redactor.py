@@ -33,6 +33,10 @@ _SECRETS = [
     )
 ]
 
+# Of those patterns, only these can have a stop in them before enough has come to match.
+_BEGUN = re.compile(r"eyJ|://|(?i:bearer|basic) ")
+_STOPS = tuple(".!?\u3002\uff01\uff1f")
+
 # Base64 can spell the start of a key by chance, and to hide that would break the file.
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 _DATA_URL = re.compile(r"(;base64,[A-Za-z0-9+/]++={0,2})")
@@ -54,7 +58,7 @@ def register(on):
 
     @on("turn.step")
     async def redact_reply(api, e, next):
-        async for chunk in hold_back(next(e), redacted):
+        async for chunk in hold_back(next(e), redacted, finished=_is_finished):
             yield chunk
 
 
@@ -77,6 +81,11 @@ def redacted(value, field="", binary=False):
     parts = _DATA_URL.split(value)
     parts[::2] = map(_without_secrets, parts[::2])
     return "".join(parts)
+
+
+def _is_finished(thought):
+    last_words = " ".join(thought.rsplit(None, 2)[-2:])
+    return last_words.endswith(_STOPS) and not _BEGUN.search(last_words)
 
 
 def _without_secrets(text):

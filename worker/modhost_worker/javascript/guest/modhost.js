@@ -2,8 +2,6 @@
 
 const SEAM = 4; // The characters on each side by which the place where two blocks meet is known.
 const JOINED_CHARS = 4096;
-const WORD_CHARS = 40;
-const SENTENCE_END = /\s[a-zA-Z]+[.!?]\s*$|[\u3002\uff01\uff1f]\s*$/;
 
 /**
  * The chunks of `turn.step`, with text, thinking and structured output put through `rewrite`.
@@ -11,9 +9,12 @@ const SENTENCE_END = /\s[a-zA-Z]+[.!?]\s*$|[\u3002\uff01\uff1f]\s*$/;
  * The last `size` characters, and the word that they begin in, wait until more has come. So make
  * `size` as long as `rewrite` needs to recognise the start of a secret. It is called often, on
  * overlapping stretches, and must have no effects.
+ *
+ * An answer cannot wait for more thinking, so it overtakes the end of a thought, unless `finished`
+ * says of that end that no match can go on from it.
  */
-export async function* holdBack(chunks, rewrite, size = 100) {
-  const waiting = new Waiting(rewrite, size);
+export async function* holdBack(chunks, rewrite, size = 100, finished = () => false) {
+  const waiting = new Waiting(rewrite, size, finished);
   for await (const chunk of chunks) {
     if (!waiting.take(chunk)) yield chunk;
     else for (const shown of waiting.ready(chunk.kind === "stop")) yield shown;
@@ -30,8 +31,8 @@ class Waiting {
   came = { text: 0, thinking: 0, input: 0 }; // In characters.
   sinceThinking = 0;
 
-  constructor(rewrite, size) {
-    Object.assign(this, { rewrite, size });
+  constructor(rewrite, size, finished) {
+    Object.assign(this, { rewrite, size, finished });
   }
 
   /** False for a chunk that need not wait. */
@@ -104,15 +105,14 @@ class Waiting {
     return later;
   }
 
-  /**
-   * An answer cannot wait for more thinking, which seldom comes. So it passes a thought that breaks
-   * off, and follows one that ends a sentence.
-   */
+  /** Let what follows a thought be shown. */
   pass(thought) {
     thought.takeMatchFrom(this.later(thought, this.size));
-    const over = SENTENCE_END.test(thought.held.slice(-WORD_CHARS)) ? [...this.passed.splice(0), thought] : [];
-    this.passed.push(thought);
-    return over.flatMap((each) => each.release());
+    const thoughts = (this.passed = [...this.passed, thought]);
+    // Only `true` counts, since an async function's promise would pass for a yes.
+    if (this.finished(thoughts.map((each) => each.held).join("")) !== true) return [];
+    this.passed = [thought];
+    return thoughts.flatMap((each) => each.release());
   }
 }
 
@@ -159,7 +159,11 @@ class Block {
     if (!after) return false;
     const whole = rewrite(held + after);
     const seams = (text) => text.split(held.slice(-SEAM) + after.slice(0, SEAM)).length;
-    if (seams(whole) >= seams(held + after) || whole === rewrite(held) + rewrite(after)) return false;
+    const [left, right] = [rewrite(held), rewrite(after)];
+    if (whole === left + right) return false;
+    // A match may leave the seam as it is, in a name such as "password=" before what it hides.
+    const seamStays = seams(whole) >= seams(held + after);
+    if (seamStays && rewrite(left + right) === rewrite(left) + rewrite(right)) return false;
     this.held += after;
     for (const each of later) {
       each.held = "";
