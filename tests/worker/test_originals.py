@@ -1,9 +1,18 @@
 """Giving a value that JavaScript has rebuilt its earlier forms."""
 
 import orjson
+import pytest
+from hypothesis import given, seed
+from hypothesis import strategies as st
 
 from modhost_abi.values import encode
 from modhost_worker.loop.originals import restoring
+
+KEYS = st.sampled_from(["", "a", "b", "0", "2", "10", "02", "4294967294", "4294967295"])
+VALUES = st.recursive(
+    st.sampled_from([None, True, 1, 1.0, -0.0, 2.5, 'a"é']),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner, max_size=5),
+)
 
 
 def restored(before, after):
@@ -35,3 +44,27 @@ def test_splitting_a_large_object_takes_linear_work():
     text, pauses = restored({"ids": ids}, after)
     assert text == orjson.dumps(after)
     assert pauses < 200
+
+
+@pytest.mark.parametrize(
+    ("edited", "order"), [("12ba", "b2a1"), ("12ab", "a2b1"), ("12nba", "nb2a1"), ("123a", "2a13")]
+)
+def test_the_order_that_a_hook_gives_to_named_keys_holds(edited, order):
+    text, _ = restored(dict.fromkeys("b2a1", ""), dict.fromkeys(edited, ""))
+    assert "".join(orjson.loads(text)) == order
+
+
+@seed(1)
+@given(st.dictionaries(KEYS, VALUES))
+def test_a_value_that_was_only_passed_through_comes_back_as_it_was(value):
+    before = {"whole": 1.0, **value}
+    assert restored(before, as_javascript_has_it(before))[0] == orjson.dumps(before)
+
+
+def as_javascript_has_it(value):
+    if isinstance(value, list):
+        return list(map(as_javascript_has_it, value))
+    if isinstance(value, dict):
+        first = [name for name in ("0", "2", "10", "4294967294") if name in value]
+        return {name: as_javascript_has_it(value[name]) for name in [*first, *value]}
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -6,17 +6,20 @@ also by its own keys. Where several are alike, they are matched in their order.
 """
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-from modhost_abi.values import Value, encode
+import orjson
+
+from modhost_abi.values import Value
 from modhost_abi.wire.large import LARGE_BYTES, Sliced, decoding
 
 _WHOLE_FLOAT = re.compile(rb"\.0[,\]}]").search
 _DIGIT_KEY = re.compile(rb'"[0-9]{1,10}":').search
+_INDEX = re.compile(r"0|[1-9][0-9]{0,9}").fullmatch
+_LAST_INDEX = 2**32 - 2  # The largest key that JavaScript takes for an integer.
 _BETWEEN_PAUSES = 500  # Members.
 _BYTES_PER_TABLE = 64 << 10
-_MOST_DIGITS = 10  # Of a key that JavaScript takes for an integer.
 _REPEATED_MEMBERS = 8  # See `_Walk._swap`. For each member of the object to be ordered.
 
 
@@ -43,7 +46,9 @@ def restoring(before: Value, after: Value) -> Sliced[Value]:
         yield
     if not walk.has_changed:
         return after
-    restored = encode(data)
+    text = bytearray()
+    yield from walk.write(data, text)
+    restored = Value(text)
     restored.remember(data)
     return restored
 
@@ -84,7 +89,7 @@ class _Walk:
         names, has_digits = 0, False
         for name in value:
             names ^= hash(name)
-            has_digits = has_digits or (len(name) <= _MOST_DIGITS and name.isdigit())
+            has_digits = has_digits or _is_index(name)
             if self._is_due():
                 yield
         if not has_digits:
@@ -95,14 +100,31 @@ class _Walk:
         if model is value:
             return value
         ordered = {}
-        for source in model, value:
-            for name in source:
-                if name in value:
-                    ordered[name] = value[name]
-                if self._is_due(1 + (len(name) >> 10)):
-                    yield
+        for each in _key_order(model, value):
+            if each is not None and each in value:
+                ordered[each] = value[each]
+            if self._is_due(1 + (len(each or "") >> 10)):
+                yield
         self.has_changed = True
         return ordered
+
+    def write(self, value: Any, text: bytearray) -> Sliced[None]:
+        """Add an array's or an object's JSON to `text`."""
+        is_object = type(value) is dict
+        members: Iterable[tuple[Any, Any]] = value.items() if is_object else enumerate(value)
+        text += b"{" if is_object else b"["
+        for place, member in members:
+            size = len(text)
+            if is_object:
+                text += orjson.dumps(place) + b":"
+            if type(member) is dict or type(member) is list:
+                yield from self.write(member, text)
+            else:
+                text += orjson.dumps(member)
+            text += b","
+            if self._is_due(1 + (len(text) - size >> 10)):
+                yield
+        text[len(text) - bool(value) :] = b"}" if is_object else b"]"
 
     def _swap(self, mark: Hashable, part: Any, repeats: int | None = None) -> Any:
         """The last of a mark's parts stands for any more that come. `repeats` is the most members
@@ -123,3 +145,23 @@ class _Walk:
         if is_due := self._count >= _BETWEEN_PAUSES:
             self._count = 0
         return is_due
+
+
+def _is_index(name: str) -> bool:
+    return _INDEX(name) is not None and int(name) <= _LAST_INDEX
+
+
+def _key_order(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str | None]:
+    """The keys that JavaScript sorts go back to their places. It keeps the others in the order that
+    the hook gave them, so that order holds. A key may come twice, or no longer be there, and
+    None is only a place to pause."""
+    others = iter(after)
+    for name in before:
+        if _is_index(name) or name not in after:
+            yield name
+            continue
+        for other in others:
+            yield None if (is_index := _is_index(other)) else other
+            if other in before and not is_index:
+                break
+    yield from after
