@@ -295,7 +295,7 @@ class ModCapability(AbstractCapability[Any]):
                 call.tool_name,
                 given.arguments,
                 run,
-                schema=given.schema if heard and not _is_a_mods(tool_def) else None,
+                schema=given.schema() if heard and not _is_a_mods(tool_def) else None,
                 id=call.tool_call_id,
                 shown_errors=(Exception,) if caught else (),
                 signals=_SIGNALS,

@@ -23,8 +23,8 @@ class ValidatedCall:
         self._name = call.tool_name
         self._raw = raw = call.args_as_dict()
         self._validated = validated
-        schema = tool.parameters_json_schema
-        declared = schema.get("properties", {})
+        self._schema = tool.parameters_json_schema
+        declared = self._schema.get("properties", {})
         values = plain(validated)
         if len(values) == 1 and not values.keys() & (declared.keys() | raw.keys()):
             # A function whose one parameter is a model takes that model's fields as its arguments.
@@ -32,15 +32,19 @@ class ValidatedCall:
             values = only if isinstance(only, dict) else values
         if changed:  # A rewrite must not bring back what the model sent.
             self._raw = values
+        self._sent, self._values = raw, values
         self.arguments: Arguments = self._raw | values
-        # The tools of an MCP server, or made from a schema, have had no validation. Where there
-        # was some, the value is final and need not fit the schema any more.
+
+    def schema(self) -> dict[str, Any]:
+        """The tools of an MCP server, or made from a schema, have had no validation. Where there
+        was some, the value is final and need not fit the schema any more."""
+        raw, values, declared = self._sent, self._values, self._schema.get("properties", {})
         final = {
             name: {"default": field.get("default")} if isinstance(field, dict) else True
             for name, field in ((name, declared.get(name)) for name in values)
             if name not in raw or differ(values[name], raw[name])
         }
-        self.schema = schema | {"properties": declared | final}
+        return self._schema | {"properties": declared | final}
 
     async def final(self, ctx: RunContext[Any], new: Arguments) -> Arguments:
         """What the tool gets. A rewrite passes the same checks as the model's arguments did."""
