@@ -115,6 +115,12 @@ def test_a_worker_can_be_started_before_the_supervisor_is_imported(api):
     assert slow.isdisjoint(imported)
 
 
+def test_naming_a_session_or_a_mod_does_not_import_the_supervisor():
+    program = "import sys; from modhost import Mod, Session; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "modhost._lifecycle.session" not in imported
+
+
 @pytest.mark.linux
 def test_address_space_that_runs_out_later_is_named(write):
     program = """

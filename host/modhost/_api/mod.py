@@ -1,16 +1,20 @@
 """A loaded mod, as the embedder sees it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modhost._base.errors import ModhostError
 from modhost._base.grants import Grants
 from modhost._base.records import Status, Tier, Usage
-from modhost._lifecycle.loaded_mod import LoadedMod
-from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.watching import watch_files
+
+if TYPE_CHECKING:  # A host imports the supervisor while its first worker starts.
+    from modhost._lifecycle.loaded_mod import LoadedMod
+    from modhost._lifecycle.session import SessionState
 
 
 class Mod:

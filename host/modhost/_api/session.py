@@ -1,9 +1,11 @@
 """One tenant's conversation, and the mods that are loaded in it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from modhost._api.bridge import Bridge
 from modhost._api.mod import Mod, public_mod
@@ -12,7 +14,6 @@ from modhost._base.grants import Grants
 from modhost._base.raised import TOOL_EVENTS, TURN_EVENTS
 from modhost._base.records import OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
-from modhost._lifecycle.session import SessionState
 from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool, input_schema
 from modhost._tools.offers import Tool, is_offered, offered
@@ -21,6 +22,9 @@ from modhost._turns.conversation import History
 from modhost._turns.open_turns import OpenTurns
 from modhost._turns.turn import Turn
 from modhost_abi.wire.records import TIERS
+
+if TYPE_CHECKING:  # A host imports the supervisor while its first worker starts.
+    from modhost._lifecycle.session import SessionState
 
 _DEFAULTS, _EVERYTHING = Grants(), Grants.everything()
 

@@ -1,15 +1,20 @@
 """Reloads a mod whenever its files change."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import anyio
 
 from modhost._base.errors import LoadError
 from modhost._base.log import log
-from modhost._lifecycle.loaded_mod import LoadedMod
-from modhost._lifecycle.session import SessionState
+
+if TYPE_CHECKING:  # A host imports the supervisor while its first worker starts.
+    from modhost._lifecycle.loaded_mod import LoadedMod
+    from modhost._lifecycle.session import SessionState
 
 _Stage = Callable[[str], str]
 
