@@ -151,6 +151,13 @@ async def test_a_redacted_reply_is_one_that_the_provider_takes_back(session, run
     assert sent[-3:] == [text("It is [redacted]."), *CALLS]
 
 
+async def test_a_thought_that_the_answer_overtakes_keeps_its_place_and_signature(session, run):
+    await session.load(REDACTOR)
+    reply = [thinking("Let me see, " * 30 + "and so"), text("Looking. " * 60), *CALLS]
+    _, requests = await run(session, reply, [text("Done.")])
+    assert said_in(requests[1]) == reply
+
+
 async def test_a_mod_drops_one_call_and_rewrites_another(session, run):
     def register(on):
         @on("turn.step")
