@@ -1,30 +1,36 @@
 """An agent gives its input to the mods before LangGraph has it."""
 
 import json
+import operator
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
 
 import anyio
 import pytest
 from langchain import agents
 from langchain.agents.middleware import (
     AgentMiddleware,
+    AgentState,
     ExtendedModelResponse,
     SummarizationMiddleware,
     after_agent,
     after_model,
     before_agent,
     before_model,
+    wrap_tool_call,
 )
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
-from langgraph.errors import GraphRecursionError
+from langgraph.errors import GraphRecursionError, InvalidUpdateError
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, Overwrite, interrupt
+from langgraph.types import Command, Overwrite, Send, interrupt
 
+from modhost import ModhostError
 from modhost.integrations.langchain import ModMiddleware, asubmit, create_agent
 from modhost.turns import PromptDropped
 from support.model_server import SECRET
@@ -126,6 +132,7 @@ class Input:
         Input([SECRET]),
         Command(update={"messages": SECRET}, goto="model"),
         Command(update=[("messages", SECRET)], goto="model"),
+        Command(goto=Send("model", {"messages": [HumanMessage(SECRET)]})),
     ],
 )
 async def test_every_form_of_input_is_judged(guarded, given):
@@ -229,6 +236,137 @@ async def test_a_result_that_a_middleware_makes_passes_once_and_first(
     for text in (repr(shown), stored(saver)):
         assert "made #" in text and SECRET not in text
     assert calls == ["ask"]
+
+
+@either_way
+async def test_a_result_that_was_read_stays_an_old_one_when_it_is_edited(session, create_agent):
+    calls = []
+
+    def once(on):
+        @on("tool.call")
+        async def count(api, e, next):
+            calls.append(e["tool"])
+            return {"result": "a long result"}
+
+    def edited(state, text):
+        results = [each for each in state["messages"][:-1] if each.type == "tool"]
+        return {"messages": [each.model_copy(update={"content": text}) for each in results]}
+
+    await session.load(once)
+    model, trim = langchain_model("ask", {}), before_model(lambda state, _: edited(state, "short"))
+    model.messages = iter([*model.messages, "again"])
+    settings = {"middleware": [trim], "checkpointer": InMemorySaver()}
+    agent = create_agent(model, [ask], mods=session, **settings)
+    await agent.aupdate_state(THREAD, edited(await agent.ainvoke({"messages": "one"}, THREAD), "a"))
+    state = await agent.ainvoke({"messages": "two"}, THREAD)
+    assert (state["messages"][2].text, calls) == ("short", ["ask"])
+
+
+@pytest.mark.parametrize("form", [ToolMessage, partial(dict, role="tool")])
+async def test_all_of_a_command_that_answers_a_call_is_judged_first(guarded, form):
+    @wrap_tool_call
+    async def answer(request, handler):
+        result = form(content=f"made {SECRET}", tool_call_id=request.tool_call["id"])
+        return Command(update={"messages": [result, HumanMessage(f"note {SECRET}")]})
+
+    saver, model = InMemorySaver(), langchain_model("ask", {})
+    agent = listing(model, [ask], mods=guarded, middleware=[answer], checkpointer=saver)
+    shown = await agent.ainvoke({"messages": "Go."}, THREAD, stream_mode=MODES)
+    for text in (repr(shown), stored(saver)):
+        assert "made [redacted]" in text and "note [redacted]" in text and SECRET not in text
+
+
+class Question(AgentState):
+    question: str
+
+
+class Asking(ModMiddleware):
+    state_schema = Question
+
+    async def abefore_model(self, state, runtime):
+        return {"messages": [HumanMessage(state["question"])]}
+
+
+async def test_a_subclass_may_have_a_state_and_write_to_it(session, heard):
+    saver, model = InMemorySaver(), reader()
+    agent = agents.create_agent(model, middleware=[Asking(session)], checkpointer=saver)
+    await agent.ainvoke({"messages": "one 1234", "question": "two 1234"}, THREAD)
+    assert heard == ["one 1234", "two 1234", "answer"]
+    assert model.read == [["one [pin]", "two [pin]"]]
+
+
+@either_way
+async def test_a_middleware_may_write_the_prompt(session, heard, create_agent):
+    @before_agent(state_schema=Question)
+    def write(state, runtime):
+        return {"messages": state["question"]}
+
+    def no_cards(on):
+        on("prompt.submit", {"text": "my card"}, lambda api, e, next: {"drop": "No cards."})
+
+    await session.load(no_cards)
+    agent = create_agent(model := reader(), mods=session, middleware=[write])
+    await agent.ainvoke({"question": "one 1234"})
+    with pytest.raises(PromptDropped):
+        await agent.ainvoke({"question": "my card"})
+    assert model.read == [["one [pin]"]] and heard == ["one 1234", "answer", "my card"]
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_resumed_parent_submits_only_the_runs_that_are_new(session, heard, blocking):
+    asker = listing(langchain_model("ask", {}), [ask], mods=session)
+    other = listing(model := reader(), mods=session)
+
+    def node(state):
+        for agent, prompt in (other, "one 1234"), (asker, "two 1234"), (other, "three 1234"):
+            agent.invoke({"messages": prompt})
+
+    async def anode(state):
+        for agent, prompt in (other, "one 1234"), (asker, "two 1234"), (other, "three 1234"):
+            await agent.ainvoke({"messages": prompt})
+
+    builder = StateGraph(MessagesState).add_node("n", node if blocking else anode)
+    graph = builder.set_entry_point("n").compile(checkpointer=InMemorySaver())
+    await run(graph, blocking, {"messages": []}, THREAD)
+    await run(graph, blocking, Command(resume="Fine."), THREAD)
+    assert heard == ["one 1234", "answer", "two 1234", "answer", "three 1234", "answer"]
+    assert model.read == [["one [pin]"], ["three [pin]"]]
+
+
+async def test_a_prompt_that_was_stored_ahead_of_its_run_passes_once(session, heard):
+    agent = listing(model := reader(), mods=session, checkpointer=InMemorySaver())
+    await agent.aupdate_state(THREAD, {"messages": "one 1234"}, "__start__")
+    await agent.ainvoke(None, THREAD)
+    assert (heard, model.read) == (["one 1234", "answer"], [["one [pin]"]])
+
+
+async def test_an_agent_with_a_checkpointer_runs_in_a_graph_without_one(guarded):
+    agent = listing(reader(), mods=guarded, checkpointer=InMemorySaver())
+    graph = StateGraph(MessagesState).add_node("agent", agent).set_entry_point("agent").compile()
+    assert (await graph.ainvoke({"messages": "Go."}, THREAD))["messages"][-1].text == "Yes."
+
+
+async def test_a_state_may_keep_its_messages_as_dicts(guarded):
+    class Plain(AgentState):
+        messages: Annotated[list, operator.add]
+
+    settings = {"state_schema": Plain, "checkpointer": InMemorySaver()}
+    plain = agents.create_agent(reader(), **settings)
+    await plain.ainvoke({"messages": [{"role": "user", "content": SECRET}]}, THREAD)
+    agent = listing(model := reader(), mods=guarded, **settings)
+    await agent.ainvoke({"messages": [{"role": "user", "content": "two"}]}, THREAD)
+    assert model.read == [["[redacted]", "Yes.", "two"]]
+
+
+async def test_an_input_that_is_no_state_is_langgraphs_error(guarded):
+    with pytest.raises(InvalidUpdateError):
+        await listing(reader(), mods=guarded).ainvoke("Go.")
+
+
+async def test_a_blocking_update_on_the_loop_names_its_remedy(guarded):
+    agent = listing(reader(), mods=guarded, checkpointer=InMemorySaver())
+    with pytest.raises(ModhostError, match="use aupdate_state"):
+        agent.update_state(THREAD, {"messages": "Go."})
 
 
 async def test_an_agent_that_is_compiled_again_keeps_its_mods(guarded):

@@ -123,11 +123,9 @@ class ModMiddleware(ModWrappers):
     """List it last. `session` is a session, or a function from the run's `runtime` to its
     tenant's session."""
 
-    @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: Any, runtime: Any) -> Any:
         return await turns.join(state, await session_for(self._chooser, runtime))
 
-    @hook_config(can_jump_to=["end"])
     def before_agent(self, state: Any, runtime: Any) -> Any:
         return self._on_loop(runtime, partial(turns.join, state))
 

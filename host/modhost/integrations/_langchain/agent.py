@@ -19,8 +19,8 @@ from langgraph.pregel.main import _build_server_info, _coerce_context
 from langgraph.runtime import ExecutionInfo, Runtime
 from langgraph.types import Command, StateUpdate
 
-from modhost import Session, blocking
-from modhost.integrations._langchain import endings, inputs, writes
+from modhost import ModhostError, Session, blocking
+from modhost.integrations._langchain import endings, inputs, nesting, writes
 from modhost.integrations._langchain.inputs import Read, Run, State
 from modhost.integrations._shared import AnySession, Chooser, session_for, session_now
 
@@ -55,11 +55,12 @@ class ModAgent(Graph):
     def stream(
         self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
     ) -> Iterator[Any]:
-        whole = ensure_config(self.config, config)
-        session = self._session_now(whole, context)
+        config = nesting.numbered(config, whole := ensure_config(self.config, config))
+        session, place = self._session_now(whole, context), self._place_to_resume(whole)
+        resumes = place is not None and self.get_state(place).created_at is not None
         run = blocking.on_loop(
             session,
-            lambda inner, here: self._run(input, whole, inner, partial(here, self._state, whole)),
+            lambda inner, here: self._run(input, resumes, inner, partial(here, self._state, whole)),
         )
         try:
             graph = self._graph(run.lean)
@@ -73,7 +74,8 @@ class ModAgent(Graph):
         self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
     ) -> AsyncIterator[Any]:
         run = vars(input).pop("run", None) if isinstance(input, _Judged) else None
-        run = run or await self._arun(input, config, context)
+        config = nesting.numbered(config, whole := ensure_config(self.config, config))
+        run = run or await self._arun(input, whole, context)
         try:
             stream: Any = self._graph(run.lean).astream(
                 run.input, config, context=context, **settings
@@ -90,11 +92,12 @@ class ModAgent(Graph):
         events = super().astream_events
 
         async def judged() -> AsyncIterator[Any]:
-            run = await self._arun(input, config, settings.get("context"))
+            own = nesting.numbered(config, whole := ensure_config(self.config, config))
+            run = await self._arun(input, whole, settings.get("context"))
             if isinstance(given := run.input, dict):
                 given = _Judged(given)
                 given.run = run
-            async with aclosing(events(given, config, **settings)) as stream:
+            async with aclosing(events(given, own, **settings)) as stream:
                 async for event in stream:
                     yield event
 
@@ -131,8 +134,12 @@ class ModAgent(Graph):
         state = self._state(whole := ensure_config(self.config, config))
         if _are_for_mods(supersteps):
             work = partial(_reviewed, supersteps, state)
-            session = self._session_now(whole, context)
-            supersteps = blocking.on_loop(session, lambda inner, _: work(inner))
+            try:
+                session = self._session_now(whole, context)
+                supersteps = blocking.on_loop(session, lambda inner, _: work(inner))
+            except (ModhostError, TypeError) as error:
+                error.add_note("Mods must see this update. In async code, use aupdate_state.")
+                raise
         return self._graph(self._stays_lean(state, supersteps)).bulk_update_state(
             config, supersteps
         )
@@ -146,20 +153,15 @@ class ModAgent(Graph):
         graph = self._graph(self._stays_lean(state, supersteps))
         return await graph.abulk_update_state(config, supersteps)
 
-    async def _arun(self, input: Any, config: Config, context: Any) -> Run:
-        whole = ensure_config(self.config, config)
-        session = await self._session(whole, context)
-        return await self._run(input, whole, session, partial(self._astate, whole))
+    async def _arun(self, input: Any, whole: RunnableConfig, context: Any) -> Run:
+        session, place = await self._session(whole, context), self._place_to_resume(whole)
+        resumes = place is not None and (await self.aget_state(place)).created_at is not None
+        return await self._run(input, resumes, session, partial(self._astate, whole))
 
-    async def _run(self, input: Any, config: RunnableConfig, session: Session, read: Read) -> Run:
-        # A parent that resumes gives the input again, and only LangGraph knows if that is used.
-        resumes = isinstance(input, Command) or config["configurable"].get("__pregel_resuming")
-        if not resumes and inputs.has_messages(input):
-            return await inputs.begun(input, session, read, self.lean is not None)
-        final = await inputs.reviewed(input, session, read)
-        # Without a turn, the first node begins one.
-        unbegun = {"mod_turn": "", "mod_lean": False}
-        return Run(final | unbegun if isinstance(final, dict) else final)
+    async def _run(self, input: Any, resumes: bool, session: Session, read: Read) -> Run:
+        if resumes or input is None or isinstance(input, Command):
+            return Run(await inputs.reviewed(input, session, read))
+        return await inputs.begun(input, session, read, self.lean is not None)
 
     def _graph(self, lean: bool) -> Graph:
         """This agent as LangGraph's own. The channels stay, so a thread may go from one to the
@@ -186,7 +188,13 @@ class ModAgent(Graph):
         settings = config["configurable"]
         lent = settings.get("__pregel_checkpointer") and "__pregel_task_id" not in settings
         saver = lent if self.checkpointer is None else self.checkpointer
-        return bool(saver) and "thread_id" in settings
+        # A parent without a checkpointer lends None, which LangGraph prefers to the agent's own.
+        return (
+            bool(saver and settings.get("__pregel_checkpointer", True)) and "thread_id" in settings
+        )
+
+    def _place_to_resume(self, config: RunnableConfig) -> Config:
+        return None if self.checkpointer is False else nesting.place_to_resume(config)
 
     async def _session(self, config: RunnableConfig, context: Any) -> Session:
         with self._as_in_a_node(config, context) as runtime:

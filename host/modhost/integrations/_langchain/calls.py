@@ -86,7 +86,7 @@ async def reviewed_output(request: ToolCallRequest, output: Any, session: Sessio
     reply = outputs.reply_in(output, call)
     if reply is None or not (turn and turn.hears_results):
         return output
-    changed = await reviewed(turn, [AIMessage("", tool_calls=[call]), reply], 1)
+    changed = await reviewed(turn, [AIMessage("", tool_calls=[call]), reply], [1])
     mark_own(final := changed.get(1, reply))
     return outputs.with_reply(output, call, lambda _: final) if changed else output
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -39,16 +39,20 @@ async def submitted(turn: Turn, prompt: BaseMessage) -> Any:
 
 
 async def reviewed(
-    turn: Turn, history: Sequence[BaseMessage], start: int = 0, settled: Container[int] = ()
+    turn: Turn,
+    history: Sequence[BaseMessage],
+    places: Iterable[int] | None = None,
+    settled: Container[int] = (),
 ) -> dict[int, Any]:
-    """The messages from `start` on that mods change, by their places. A result that a model has
-    read is passed over if its `id()` is in `settled`."""
+    """The messages that mods change, of all or of those at `places`, by their places. A result
+    that a model has read is passed over if its `id()` is in `settled`."""
     prompts, results = turn.hears_prompts, turn.hears_results
     if not (prompts or results):
         return {}
     replies = [at for at, message in enumerate(history) if isinstance(message, AIMessage)]
     asking, changed = [history[at] for at in reversed(replies)], {}
-    for at, message in enumerate(history[start:], start):
+    for at in range(len(history)) if places is None else places:
+        message = history[at]
         if prompts and is_prompt(message):
             final = with_parts(message, await turn.review(parts_of(message)))
         elif results and is_result(message):

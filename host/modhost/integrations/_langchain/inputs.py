@@ -1,5 +1,6 @@
 """What is given to an agent from outside, as the mods leave it."""
 
+import copy
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from langchain_core.messages import BaseMessage, convert_to_messages
-from langgraph.types import Command, Overwrite
+from langgraph.types import Command, Overwrite, Send
 
 from modhost import Session
 from modhost.integrations._langchain import history, messages
+from modhost.integrations._langchain.endings import has_run
 from modhost.integrations._langchain.submitting import turn_for
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
@@ -19,9 +21,11 @@ State = Mapping[str, Any]
 Read = Callable[[], Awaitable[State]]  # Gives the thread's stored state.
 
 _NEED_NODES = ("prompt.submit", "session.append", "turn.start", "turn.complete")
+_NO_STATE: State = {}
 
 # The sessions that have counted a thread's earlier prompts, for `$.session.turns`.
 _counted: WeakSet[Session] = WeakSet()
+_unprompted: WeakSet[Turn] = WeakSet()
 
 
 class Run(NamedTuple):
@@ -32,25 +36,23 @@ class Run(NamedTuple):
 
 async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> Run:
     """Begin the turn of a run that has this input. Raises `PromptDropped`."""
-    fields = dict(_fields(given))
-    new, before = _messages_in(fields["messages"]), []
+    if "__root__" in (fields := dict(_fields(given))):  # It is no state, as LangGraph will say.
+        return Run(given)
+    new, state = _messages_in(fields.get("messages")), _NO_STATE
     turn, fresh = turn_for(session, new)
     lean = may_be_lean and not any(map(session.hears, _NEED_NODES))
     try:
         if not lean or session not in _counted or any(map(messages.is_result, new)):
             if unfinished := (state := await read()).get("mod_turn"):
                 await turn_in(session, unfinished).complete(reason="aborted")
-            before = _kept(state, new)
-            turn.update(history=partial(messages.rows, [*before, *new[:fresh]]))
             _counted.add(session)
-        final = [*await _judged(turn, before, new[:fresh]), *new[fresh:]]
-        for at in range(fresh, len(new)):
-            if messages.is_prompt(new[at]):
-                final[at] = await history.submitted(turn, new[at])
+        final = await _submitted(turn, state, new, fresh)
     except BaseException as error:
         await turn.fail(error)
         raise
-    if final != new:
+    if not new:
+        _unprompted.add(turn)
+    elif final != new:
         fields["messages"] = _in_form_of(fields["messages"], final)
     return Run(fields | {"mod_turn": turn.id, "mod_lean": lean}, turn, lean)
 
@@ -64,15 +66,31 @@ async def reviewed(update: Any, session: Session, read: Read) -> Any:
         return await written(update, turn, await read(), mark=session.hears("tool.call"))
 
 
+def awaits_its_prompt(turn: Turn) -> bool:
+    """Its input had no messages, so a middleware is to write them."""
+    return turn in _unprompted and not has_run(turn)
+
+
 async def written(update: Any, turn: Turn, state: State, *, mark: bool = False) -> Any:
     """The same update, unless mods change one of its messages."""
+    inner = partial(written, turn=turn, state=state, mark=mark)
+    if isinstance(update, Send):
+        sent = copy.copy(update)
+        sent.arg = await inner(update.arg)
+        return sent
     if isinstance(update, Command):
-        return replace(update, update=await written(update.update, turn, state, mark=mark))
+        routes = [await inner(each) for each in _routes(update)]
+        goto = update.goto if routes == _routes(update) else routes
+        return replace(update, update=await inner(update.update), goto=goto)
     fields, same = _fields(update), True
     for place, (name, value) in enumerate(fields):
         if name == "messages":
             new = _messages_in(value)
-            final = await _judged(turn, _kept(state, new), new)
+            if awaits_its_prompt(turn):
+                _unprompted.discard(turn)
+                final = await _submitted(turn, state, new, history.unanswered(new))
+            else:
+                final = await _judged(turn, state, new)
             final = [history.marked(m) if mark and messages.is_result(m) else m for m in final]
             if final != new:
                 fields[place], same = (name, _in_form_of(value, final)), False
@@ -81,29 +99,54 @@ async def written(update: Any, turn: Turn, state: State, *, mark: bool = False) 
 
 def is_for_mods(update: Any) -> bool:
     """Whether it has a prompt or a tool's result."""
+    if isinstance(update, Send):
+        return is_for_mods(update.arg)
+    if isinstance(update, Command):
+        return any(map(is_for_mods, [update.update, *_routes(update)]))
     values = (value for name, value in _fields(update) if name == "messages")
     written = (message for value in values for message in _messages_in(value))
     return any(messages.is_prompt(each) or messages.is_result(each) for each in written)
 
 
-def has_messages(update: Any) -> bool:
-    return any(name == "messages" for name, _ in _fields(update))
+async def _submitted(turn: Turn, state: State, new: list[BaseMessage], fresh: int) -> list[Any]:
+    """The prompts from `fresh` on are the turn's own."""
+    if state or fresh:
+        replaced = {message.id for message in new[fresh:]} - {None}
+        earlier = [m for m in _merged(state, new[:fresh])[0] if m.id not in replaced]
+        turn.update(history=partial(messages.rows, earlier))
+    final = await _judged(turn, state, new[:fresh])
+    for each in new[fresh:]:
+        final.append(await history.submitted(turn, each) if messages.is_prompt(each) else each)
+    return final
 
 
-async def _judged(turn: Turn, before: list[BaseMessage], new: list[BaseMessage]) -> list[Any]:
-    changed = await history.reviewed(turn, [*before, *new], len(before))
-    return [changed.get(at, message) for at, message in enumerate(new, len(before))]
+async def _judged(turn: Turn, state: State, new: list[BaseMessage]) -> list[Any]:
+    if not new:
+        return []
+    whole, places = _merged(state, new)
+    changed = await history.reviewed(turn, whole, places)
+    return [changed.get(at, message) for at, message in zip(places, new, strict=True)]
+
+
+def _merged(state: State, new: list[BaseMessage]) -> tuple[list[BaseMessage], list[int]]:
+    """The history to come, and where each of `new` lies in it. One that has a stored message's id
+    takes its place, so a result that a model has read stays an old one."""
+    whole = messages.stored(state)
+    by_id = {message.id: at for at, message in enumerate(whole) if message.id}
+    places = []
+    for message in new:
+        places.append(at := by_id.pop(message.id or "", len(whole)))
+        whole[at : at + 1] = [message]
+    return whole, places
+
+
+def _routes(command: Command[Any]) -> list[Any]:
+    return list(command.goto) if isinstance(command.goto, list | tuple) else [command.goto]
 
 
 def _fields(update: Any) -> list[tuple[str, Any]]:
     """LangGraph takes a dict, a list of pairs, a dataclass or a model."""
-    command = update if isinstance(update, Command) else Command(update=update)
-    return list(command._update_as_tuples())
-
-
-def _kept(state: State, new: list[BaseMessage]) -> list[BaseMessage]:
-    replaced = {message.id for message in new}
-    return [message for message in state.get("messages", ()) if message.id not in replaced]
+    return list(Command(update=update)._update_as_tuples())
 
 
 def _messages_in(value: Any) -> list[BaseMessage]:

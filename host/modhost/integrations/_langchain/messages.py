@@ -1,7 +1,7 @@
 """LangChain's messages as the rows and chunks that mods know, and back."""
 
 import json
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from langchain_core.messages import (
     BaseMessage,
     HumanMessage,
     ToolMessage,
+    convert_to_messages,
 )
 from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
 
@@ -27,6 +28,11 @@ _QUOTES = {
     "text": ("grounding_metadata", "provider_specific_fields"),
     "thinking": (*_OWN_THINKING, "provider_specific_fields"),
 }
+
+
+def stored(state: Mapping[str, Any]) -> list[BaseMessage]:
+    """With a reducer of its own, a state may hold them as they were given, such as in dicts."""
+    return convert_to_messages(state.get("messages", ()))
 
 
 def is_prompt(message: BaseMessage) -> bool:

@@ -16,20 +16,20 @@ from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     HumanMessage,
-    RemoveMessage,
     SystemMessage,
     ToolMessage,
+    convert_to_messages,
 )
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 from pydantic.json_schema import SkipJsonSchema
 
 from modhost import Session
-from modhost.integrations._langchain import history, messages, submitting
+from modhost.integrations._langchain import history, inputs, messages
 from modhost.integrations._langchain.endings import end_with_the_run, is_running
 from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
-from modhost.turns import PromptDropped, Turn
+from modhost.turns import Turn
 
 
 class TurnState(AgentState[Any]):
@@ -59,41 +59,24 @@ def judge_of(session: Session, state: Mapping[str, Any]) -> AbstractAsyncContext
     """The run's own turn knows a middleware's edit of a result from a new result. But it would take
     one that was rewritten in a pause for such an edit too."""
     turn = turn_in(session, state["mod_turn"]) if state.get("mod_turn") else None
-    return nullcontext(turn) if turn and is_running(turn) else turn_in(session)
-
-
-async def _begin(state: Mapping[str, Any], session: Session) -> dict[str, Any]:
-    """Submit the prompts that no model has answered yet, and put the outcome in their place."""
-    turn, fresh = submitting.turn_for(session, state["messages"])
-    end_with_the_run(session, turn)
-    earlier = state["messages"][:fresh]
-    turn.update(history=partial(messages.rows, earlier))
-    changes = list((await history.reviewed(turn, earlier)).values())
-    for prompt in filter(messages.is_prompt, state["messages"][fresh:]):
-        try:
-            final = await history.submitted(turn, prompt)
-        except PromptDropped:  # It is raised at the end, once the prompt has left the state.
-            final = RemoveMessage(id=prompt.id or "")
-        changes += [] if final is prompt else [final]
-    update: dict[str, Any] = {"mod_turn": turn.id} | ({"messages": changes} if changes else {})
-    return update | {"jump_to": "end"} if turn.dropped else update
+    is_fit = turn is not None and (is_running(turn) or inputs.awaits_its_prompt(turn))
+    return nullcontext(turn) if turn and is_fit else turn_in(session)
 
 
 async def join(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
-    """The input has been judged, but not what was stored, or added by an earlier middleware."""
-    if (turn := turn_of(session, state)) is None:
-        return await _begin(state, session)
-    turn.update(history=partial(messages.rows, state["messages"]))
-    changed = await history.reviewed(turn, state["messages"])
-    return {"messages": list(changed.values())} if changed else None
+    """The input has been judged, but not what was stored. A run without input has no turn yet."""
+    end_with_the_run(session, turn := turn_in(session, state.get("mod_turn")))
+    turn.update(history=partial(messages.rows, stored := messages.stored(state)))
+    # One without an id cannot be replaced, and passes again on its way to the model.
+    changed = [each for each in (await history.reviewed(turn, stored)).values() if each.id]
+    update: dict[str, Any] = {} if state.get("mod_turn") else {"mod_turn": turn.id}
+    return update | {"messages": changed} if changed else update or None
 
 
 async def end(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
     if (turn := turn_of(session, state)) is None:
         return None
-    turn.update(history=partial(messages.rows, state["messages"]))
-    if turn.dropped:
-        raise turn.dropped
+    turn.update(history=partial(messages.rows, messages.stored(state)))
     if (parts := await turn.go_on()) is None:
         return None
     return {"messages": [messages.with_parts(HumanMessage(""), parts)], "jump_to": "model"}
@@ -102,7 +85,8 @@ async def end(state: Mapping[str, Any], session: Session) -> dict[str, Any] | No
 async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
     """The request with the mods' prompts, results, tools and system prompt."""
     state: Mapping[str, Any] = request.state
-    turn, given, edits = turn_in(session, state.get("mod_turn")), request.messages, []
+    turn, edits = turn_in(session, state.get("mod_turn")), []
+    given = convert_to_messages(request.messages)
     judging = judge_of(session, state)
     end_with_the_run(session, turn)
     # A stored result that a model has read can pass only these two events.
@@ -113,8 +97,10 @@ async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
         late = await history.reviewed(judge, given, settled=settled)
     if late:
         # An outer middleware may have copied a message, or changed it for this request alone.
-        stored = {message.id: message for message in state["messages"]}
-        edits = [message for at, message in late.items() if stored.get(given[at].id) == given[at]]
+        stored = {message.id: message for message in messages.stored(state) if message.id}
+        edits = [
+            message for at, message in late.items() if stored.get(given[at].id or "") == given[at]
+        ]
         request = request.override(messages=[late.get(at, m) for at, m in enumerate(given)])
     return Prepared(turn, await _prepared(request, session, turn), edits)
 
@@ -134,7 +120,7 @@ async def _prepared(request: ModelRequest[Any], session: Session, turn: Turn) ->
     name = getattr(model, "model_name", None) or getattr(model, "model", None)
     turn.update(
         model=name if isinstance(name, str) else type(model).__name__,
-        history=partial(messages.rows, request.messages),
+        history=lambda: messages.rows(convert_to_messages(request.messages)),
         context_window=(getattr(model, "profile", None) or {}).get("max_input_tokens"),
     )
     own = {_name(tool): tool for tool in request.tools}

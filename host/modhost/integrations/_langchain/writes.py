@@ -1,7 +1,6 @@
-"""Passes what other middleware writes through the mods, before LangGraph streams or stores it."""
+"""Passes what an agent's nodes write through the mods, before LangGraph streams or stores it."""
 
 import copy
-import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import wraps
@@ -13,7 +12,6 @@ from langgraph.runtime import get_runtime
 
 from modhost import Session, blocking
 from modhost.integrations._langchain import inputs, turns
-from modhost.integrations._langchain.building import WithMods, owner_of
 from modhost.integrations._langchain.calls import reviewed_output
 from modhost.integrations._shared import Chooser, session_for, session_now
 
@@ -25,7 +23,7 @@ def judged(builder: Builder, mods: Chooser) -> Builder:
     made = copy.copy(builder)
     made.nodes = dict(builder.nodes)
     for name, node in builder.nodes.items():
-        if owner_of(node) is None and hasattr(node.runnable, "afunc"):
+        if hasattr(node.runnable, "afunc"):
             runnable: Any = copy.copy(node.runnable)
             (_judge_outputs if isinstance(runnable, ToolNode) else _judge_updates)(runnable, mods)
             made.nodes[name] = replace(node, runnable=runnable)
@@ -35,16 +33,14 @@ def judged(builder: Builder, mods: Chooser) -> Builder:
 def _judge_outputs(node: Any, mods: Chooser) -> None:
     """An outer middleware may answer a tool call with a result of its own making."""
     wrap, awrap = node._wrap_tool_call, node._awrap_tool_call
-    if awrap is None or isinstance(getattr(inspect.unwrap(awrap), "__self__", None), WithMods):
-        return
 
     def call(request: Any, handler: Callable[[Any], Any]) -> Any:
         session, output = session_now(mods, request.runtime), wrap(request, handler)
-        return blocking.on_loop(session, lambda inner, _: reviewed_output(request, output, inner))
+        return blocking.on_loop(session, lambda inner, _: _answered(request, output, inner))
 
     async def acall(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         session = await session_for(mods, request.runtime)
-        return await reviewed_output(request, await awrap(request, handler), session)
+        return await _answered(request, await awrap(request, handler), session)
 
     node._wrap_tool_call, node._awrap_tool_call = call, acall
     node.func, node.afunc = node._func, node._afunc  # They were bound to the original.
@@ -74,6 +70,11 @@ def _is_for_mods(update: Any) -> bool:
     if isinstance(update, list):
         return any(map(_is_for_mods, update))
     return inputs.is_for_mods(update)
+
+
+async def _answered(request: Any, output: Any, session: Session) -> Any:
+    output = await reviewed_output(request, output, session)
+    return await _reviewed(output, request.state, session) if _is_for_mods(output) else output
 
 
 async def _reviewed(update: Any, state: inputs.State, session: Session) -> Any:
