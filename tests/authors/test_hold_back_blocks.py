@@ -140,6 +140,53 @@ def test_the_sample_hides_a_secret_wherever_a_thought_breaks_off(modkit, secret)
         assert thoughts_shown(modkit, thought[:cut], thought[cut:])[0] == whole, cut
 
 
+@pytest.mark.parametrize("name", MODS)
+@pytest.mark.parametrize("size", [120, 5000])
+def test_a_word_that_matches_only_at_its_end_is_hidden_across_blocks(modkit, write, name, size):
+    modkit.load(write(name, MODS[name].replace("hunter2", "eyJQ+END")))
+    pieces = [text(at, "Q" * 40) for at in range(1, size // 40 + 1)]
+    chunks = shown_for(modkit, [text(0, "It is eyJ"), *pieces, text(999, "END then")])
+    assert "".join(each["text"] for each in chunks) == "It is # then"
+
+
+@pytest.mark.parametrize("name", MODS)
+def test_thoughts_that_an_answer_passes_keep_their_order_and_their_matches(modkit, write, name):
+    modkit.load(write(name, MODS[name].replace("hunter2\\b", "BEGIN[A-Z ]*")))
+    for thoughts, whole in (
+        (["x" * 800 + " one ", "two ", "three " * 17], None),
+        (["BEGIN " + "A" * 1200, "B" * 100, "C" * 64 + "; so"], "#; so"),
+    ):
+        sent = [text(at, each) | {"kind": "thinking"} for at, each in enumerate(thoughts)]
+        chunks = shown_for(modkit, [*sent, text(9, "word " * 20)])
+        shown = "".join(each["text"] for each in chunks if each["kind"] == "thinking")
+        assert shown == (whole or "".join(thoughts))
+
+
+def test_the_sample_hides_what_it_would_in_the_whole_wherever_blocks_are_cut(modkit):
+    modkit.load(SAMPLE)
+    secrets = [
+        "eyJhbGciOiJIUzI1NiJ9.eyJ" + "Q" * 300 + ".SIGNATURE",
+        "-----BEGIN PRIVATE KEY-----\n" + "QQQQQQQQQQQQQQQ\n" * 60 + "-----END PRIVATE KEY-----",
+        'password = "open sesame. Now!"',
+        "Bearer abcdefg.hijklmn.opqrstu",
+    ]
+    for seed in range(30):
+        dice, sent = random.Random(seed), []
+        words = [*secrets, *["That is so.", "and so on " * 12] * 3]
+        left = {kind: "\n".join(dice.choices(words, k=8)) for kind in ("text", "thinking")}
+        wanted = shown_for(modkit, [text(0, left[kind]) | {"kind": kind} for kind in left])
+        while kinds := [kind for kind in left if left[kind]]:
+            kind, size = dice.choice(kinds), dice.randint(1, dice.choice([10, 60, 300]))
+            sent.append(text(len(sent), left[kind][:size]) | {"kind": kind})
+            left[kind] = left[kind][size:]
+        for kind in left:
+            shown, whole = (
+                "".join(each["text"] for each in chunks if each["kind"] == kind)
+                for chunks in (shown_for(modkit, sent), wanted)
+            )
+            assert shown == whole, seed
+
+
 def test_the_sample_shows_an_ordinary_thought_before_the_answer(modkit):
     modkit.load(SAMPLE)
     assert thoughts_shown(modkit, "That makes 42.\n")[1][0]["text"] == "That makes 42.\n"

@@ -91,7 +91,10 @@ class _Waiting:
             if not isinstance(first := self._queue[0], _Block):
                 yield first
             elif self._is_over(first, ended):
-                yield from first.release()
+                if first.kind == "thinking" and first.held and self._passed:
+                    self._passed.append(first)  # It may not overtake an earlier thought.
+                else:
+                    yield from first.release()
             elif first.kind == "thinking" and self._since_thinking >= self._size:
                 yield from self._pass(first)
             else:
@@ -104,15 +107,14 @@ class _Waiting:
     def _is_over(self, first: "_Block", ended: bool) -> bool:
         """A match may go on in the next block of its kind, whatever comes between them."""
         while first.held:
-            wanted = max(self._size, len(first.held) // 4)  # So a long match costs linear time.
-            if not ended and self._came[first.kind] - first.grew_at < wanted:
+            if not ended and self._came[first.kind] - first.grew_at < first.wanted():
                 return False
-            if not first.take_match_from(self._later(first, wanted)):
+            if not first.take_match_from(self._later(first)):
                 break
         return True
 
-    def _later(self, first: "_Block", wanted: int) -> "list[_Block]":
-        later = []
+    def _later(self, first: "_Block") -> "list[_Block]":
+        later, wanted = [], first.wanted()
         for each in () if first.kind == "input" else self._queue:
             if isinstance(each, _Block) and each.may_continue(first):
                 later.append(each)
@@ -122,7 +124,7 @@ class _Waiting:
 
     def _pass(self, thought: "_Block") -> Iterator[_Chunk]:
         """Let what follows a thought be shown."""
-        thought.take_match_from(self._later(thought, self._size))
+        thought.take_match_from(self._later(thought))
         thoughts = [*self._passed, thought]
         # Only `True` counts, since an async function's coroutine would pass for a yes.
         if self._finished and self._finished("".join(each.held for each in thoughts)) is True:
@@ -158,27 +160,33 @@ class _Block:
         self._chunk, self.grew_at = chunk, count
         self.held += chunk[self._field]
 
+    def wanted(self) -> int:
+        """How many later characters show whether a match goes on from its end."""
+        return max(self._size, len(self.held) // 4)  # So a long match costs linear time.
+
     def may_continue(self, other: "_Block") -> bool:
         return self.kind == other.kind and self is not other and not self._begun and bool(self.held)
 
     def take_match_from(self, later: "list[_Block]") -> bool:
-        """If a match spans the seam, the text of `later` moves here. Other blocks stay apart, since
-        to join them could undo a match, such as one that must end a word."""
-        held, rewrite = self.held, self._rewrite
-        if not (after := "".join(each.held for each in later)):
+        """If a match may span the seam, the text of `later` moves here. Other blocks stay apart,
+        since to join them could undo a match, such as one that must end a word."""
+        after = "".join(each.held for each in later)
+        if not (after and self._may_match_with(after)):
             return False
-        whole, seam = rewrite(joined := held + after), held[-_SEAM:] + after[:_SEAM]
-        left, right = rewrite(held), rewrite(after)
-        if whole == left + right:
-            return False
-        # A match may leave the seam as it is, in a name such as "password=" before what it hides.
-        seam_stays = whole.count(seam) >= joined.count(seam)
-        if seam_stays and rewrite(left + right) == rewrite(left) + rewrite(right):
-            return False
-        self.held = joined
+        self.held += after
         for each in later:
             each.held, self.grew_at = "", max(self.grew_at, each.grew_at)
         return True
+
+    def _may_match_with(self, after: str) -> bool:
+        held, rewrite = self.held, self._rewrite
+        whole, left, right = rewrite(joined := held + after), rewrite(held), rewrite(after)
+        if whole == left + right:  # A long word, such as a JWT, may match only once it has ended.
+            return len(after) >= self.wanted() and not _cut(held[-1] + after, len(after) + 1)
+        if whole.count(seam := held[-_SEAM:] + after[:_SEAM]) < joined.count(seam):
+            return True
+        # A match may leave the seam as it is, in a name such as "password=" before what it hides.
+        return rewrite(left + right) != rewrite(left) + rewrite(right)
 
     def show_start(self) -> Iterator[_Chunk]:
         held, rewrite = self.held, self._rewrite

@@ -13,7 +13,7 @@ const JOINED_CHARS = 4096;
  * An answer cannot wait for more thinking, so it overtakes the end of a thought, unless `finished`
  * says of that end that no match can go on from it.
  */
-export async function* holdBack(chunks, rewrite, size = 100, finished = () => false) {
+export async function* holdBack(chunks, rewrite, size = 100, finished) {
   const waiting = new Waiting(rewrite, size, finished);
   for await (const chunk of chunks) {
     if (!waiting.take(chunk)) yield chunk;
@@ -77,8 +77,11 @@ class Waiting {
     for (; this.queue.length; this.queue.shift()) {
       const first = this.queue[0];
       if (!(first instanceof Block)) shown.push(first);
-      else if (this.isOver(first, ended)) shown.push(...first.release());
-      else if (first.kind === "thinking" && this.sinceThinking >= this.size) shown.push(...this.pass(first));
+      else if (this.isOver(first, ended)) {
+        // It may not overtake an earlier thought.
+        if (first.kind === "thinking" && first.held && this.passed.length) this.passed.push(first);
+        else shown.push(...first.release());
+      } else if (first.kind === "thinking" && this.sinceThinking >= this.size) shown.push(...this.pass(first));
       else return shown.concat(first.showStart());
       if (first instanceof Block) first.isQueued = false;
     }
@@ -88,15 +91,15 @@ class Waiting {
   /** A match may go on in the next block of its kind, whatever comes between them. */
   isOver(first, ended) {
     while (first.held) {
-      const wanted = Math.max(this.size, first.held.length >> 2); // So a long match costs linear time.
-      if (!ended && this.came[first.kind] - first.grewAt < wanted) return false;
-      if (!first.takeMatchFrom(this.later(first, wanted))) break;
+      if (!ended && this.came[first.kind] - first.grewAt < first.wanted()) return false;
+      if (!first.takeMatchFrom(this.later(first))) break;
     }
     return true;
   }
 
-  later(first, wanted) {
+  later(first) {
     const later = [];
+    let wanted = first.wanted();
     for (const each of first.kind === "input" ? [] : this.queue) {
       if (!(each instanceof Block && each.mayContinue(first))) continue;
       later.push(each);
@@ -107,10 +110,10 @@ class Waiting {
 
   /** Let what follows a thought be shown. */
   pass(thought) {
-    thought.takeMatchFrom(this.later(thought, this.size));
+    thought.takeMatchFrom(this.later(thought));
     const thoughts = (this.passed = [...this.passed, thought]);
     // Only `true` counts, since an async function's promise would pass for a yes.
-    if (this.finished(thoughts.map((each) => each.held).join("")) !== true) return [];
+    if (this.finished?.(thoughts.map((each) => each.held).join("")) !== true) return [];
     this.passed = [thought];
     return thoughts.flatMap((each) => each.release());
   }
@@ -145,31 +148,39 @@ class Block {
     this.held += chunk[this.field];
   }
 
+  /** How many later characters show whether a match goes on from its end. */
+  wanted() {
+    return Math.max(this.size, this.held.length >> 2); // So a long match costs linear time.
+  }
+
   mayContinue(other) {
     return this.kind === other.kind && this !== other && !this.begun && this.held !== "";
   }
 
   /**
-   * If a match spans the seam, the text of `later` moves here. Other blocks stay apart, since to
+   * If a match may span the seam, the text of `later` moves here. Other blocks stay apart, since to
    * join them could undo a match, such as one that must end a word.
    */
   takeMatchFrom(later) {
-    const { held, rewrite } = this;
     const after = later.map((each) => each.held).join("");
-    if (!after) return false;
-    const whole = rewrite(held + after);
-    const seams = (text) => text.split(held.slice(-SEAM) + after.slice(0, SEAM)).length;
-    const [left, right] = [rewrite(held), rewrite(after)];
-    if (whole === left + right) return false;
-    // A match may leave the seam as it is, in a name such as "password=" before what it hides.
-    const seamStays = seams(whole) >= seams(held + after);
-    if (seamStays && rewrite(left + right) === rewrite(left) + rewrite(right)) return false;
+    if (!(after && this.mayMatchWith(after))) return false;
     this.held += after;
     for (const each of later) {
       each.held = "";
       this.grewAt = Math.max(this.grewAt, each.grewAt);
     }
     return true;
+  }
+
+  mayMatchWith(after) {
+    const { held, rewrite } = this;
+    const [whole, left, right] = [held + after, held, after].map((text) => rewrite(text));
+    // A long word, such as a JWT, may match only once it has ended.
+    if (whole === left + right) return after.length >= this.wanted() && !cut(held.at(-1) + after, after.length + 1);
+    const seams = (text) => text.split(held.slice(-SEAM) + after.slice(0, SEAM)).length;
+    if (seams(whole) < seams(held + after)) return true;
+    // A match may leave the seam as it is, in a name such as "password=" before what it hides.
+    return rewrite(left + right) !== rewrite(left) + rewrite(right);
   }
 
   showStart() {
