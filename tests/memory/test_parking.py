@@ -180,6 +180,33 @@ async def test_a_burst_of_slow_hooks_wakes_only_as_many_mods_as_fit(write):
     assert answers == [{"result": True}] * 200
 
 
+async def test_mods_that_go_while_they_wait_for_room_hold_up_no_other(write):
+    mod = write("slow.py", hook('return {"result": sum(range(200_000)) > 0}'))
+    async with Host(limits=Limits(idle_ms=1e9, tenant_memory_bytes=24 << 20)) as host:
+        sessions, answers, begun = [host.session("acme") for _ in range(120)], [], anyio.Event()
+        for session in sessions:
+            await session.load(mod)
+
+        async def ask(session):
+            answers.append(await call(session))
+            begun.set()
+
+        async with anyio.create_task_group() as staying:
+            async with anyio.create_task_group() as going:
+                for at, session in enumerate(sessions):
+                    if at % 3:
+                        going.start_soon(call, session)
+                    else:
+                        staying.start_soon(ask, session)
+                await begun.wait()
+                going.cancel_scope.cancel()
+            for session in sessions[1::3]:
+                await session.aclose()
+        for session in sessions[2::3]:
+            await ask(session)
+    assert answers == [{"result": True}] * 80
+
+
 async def test_a_guard_is_not_charged_for_what_passes_through_it(write):
     mod = write(
         "guard.py", hook('return {"deny": "no"} if "--force" in e["command"] else await next(e)')

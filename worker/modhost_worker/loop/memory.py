@@ -68,7 +68,7 @@ class MemoryUse:
 
 
 class TenantAccount(MemoryUse):
-    __slots__ = ("audit", "candidates", "queue", "templates")
+    __slots__ = ("audit", "candidates", "queue", "templates", "waiting")
 
     def __init__(self, queue: TenantQueue) -> None:
         super().__init__()
@@ -76,6 +76,7 @@ class TenantAccount(MemoryUse):
         self.audit = Chores(queue)
         self.candidates: set[Holder] = set()  # For eviction: all but the smallest.
         self.templates = 0
+        self.waiting: OrderedDict[Chores, None] = OrderedDict()  # For room to wake, in order.
 
 
 class Accounts:

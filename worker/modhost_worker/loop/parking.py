@@ -38,6 +38,9 @@ class GuestOwner(Protocol):
 
     def die(self, cause: FailureCause, message: str) -> None: ...
 
+    def go_on(self) -> None:
+        """Its guest no longer `awaits_room`."""
+
 
 class GuestState(Chores):
     """Where one environment's guest is: only in its template, in a sandbox, or parked in a patch.
@@ -83,6 +86,16 @@ class GuestState(Chores):
         if self.job is not None:
             self.line_up()  # Others may be waiting for it, whatever becomes of the owner.
 
+    @property
+    def awaits_room(self) -> bool:
+        return self in self._template.account.waiting
+
+    def line_up(self) -> None:
+        """Only the first to wait for room looks for it, or a burst would crowd out the steps that
+        are to make some."""
+        if self._owner is None or not self.awaits_room or self._is_first():
+            super().line_up()
+
     def close(self) -> None:
         if (owner := self._owner) is not None:
             self._account_for(0, own_bytes=0)
@@ -124,9 +137,10 @@ class GuestState(Chores):
             self._loading = kind in (SCAN, LOAD)
             self._origin = yield from self._choose_origin(kind)
         # Nothing may pause between this check and the taking, or many would get the same room.
-        accounts = template.context.accounts
-        while not (yield from accounts.make_room(template.account)) or template.busy:
+        yield from self._room()
+        while template.busy:
             yield
+            yield from self._room()
         origin = self._origin
         assert origin is not None
         sandbox = self._take(origin)
@@ -143,6 +157,25 @@ class GuestState(Chores):
             again = self._parked_ns and parked < 2 * longest  # That is `idle_ms`.
             self._patience_ns = max(longest // _FIRST_PATIENCE, 2 * parked if again else 0)
             self._review_later()
+
+    def _room(self) -> Sliced[None]:
+        account, make_room = self._template.account, self._template.context.accounts.make_room
+        if not account.waiting and (yield from make_room(account)):
+            return
+        account.waiting[self], self._slow = None, True
+        try:
+            while not (self._is_first() and (yield from make_room(account))):
+                yield
+        finally:
+            del account.waiting[self]
+            self._slow = False
+            if account.waiting:
+                next(iter(account.waiting)).line_up()
+            if self._owner is not None:
+                self._owner.go_on()
+
+    def _is_first(self) -> bool:
+        return next(iter(self._template.account.waiting)) is self
 
     def _choose_origin(self, kind: int) -> Sliced[Snapshot]:
         template = self._template
@@ -165,8 +198,7 @@ class GuestState(Chores):
 
     def _run_ahead(self, blank: Snapshot, plan: bytes) -> Sliced[None]:
         template, self._origin = self._template, blank
-        while not (yield from template.context.accounts.make_room(template.account)):
-            yield
+        yield from self._room()
         sandbox = self._take(blank)
         if rest := (yield from run_ahead(sandbox, template, plan)):
             snapshot = Snapshot(template.context.patcher, blank.code)

@@ -82,7 +82,8 @@ class Sandboxed(Environment):
         self.sandbox: Steps | None = None  # See `parking.py`.
         self.guest_state = None if template is None else GuestState(self, template, spec.opened_ns)
         self._inbox: deque[tuple[Run, int, tuple[Any, ...]]] = deque()
-        self.busy = False  # It is in its tenant's queue, or at work.
+        self.busy = False  # It is in its tenant's queue, at work, or set aside.
+        self._is_set_aside = False  # Until there is room to wake it.
         self._serving: Run | None = None  # While a step is preempted, or its reply is being read.
         self._step_ns: int = 0
         self._reading: Iterator[None] | None = None  # Work on that reply, or before a step.
@@ -186,8 +187,9 @@ class Sandboxed(Environment):
             return as_trap(error)
 
     def after_early_tick(self, began: int) -> Reply:
-        """A tick may fall in a step that has only just begun. Left there, the step would hold up
-        every event behind it and send each down the general path, so it goes on at once."""
+        """A tick may fall in a slice that has only just begun, and always does if the ticker has
+        been waiting for the GIL. A long step would then hardly advance, and a short one would send
+        every event behind it down the general path, so it goes on at once."""
         return self.enter(None) if monotonic_ns() < began + SLICE_NS // 4 else None
 
     def take_over(self, run: Run, reply: Reply, spent: int) -> None:
@@ -217,11 +219,18 @@ class Sandboxed(Environment):
                 self.guest_state.close()
         elif self._serving is not None or self._reading is not None:
             self.tenant.queue(self, slow=self._step_ns > SLICE_NS or self._reading is not None)
-        elif self._inbox:
-            self.tenant.queue(self)
-        else:
+        elif not self._inbox:
             self.busy = False
+        elif self.guest_state is not None and self.guest_state.awaits_room:
+            self._is_set_aside = True
+        else:
+            self.tenant.queue(self)
         self.account[CPU] += self._cpu_since(began)
+
+    def go_on(self) -> None:
+        if self._is_set_aside:
+            self._is_set_aside = False
+            self.tenant.queue(self)
 
     def _advance(self, now: int) -> int:
         """Run one slice in the guest. Returns the time up to which its CPU has been charged."""
@@ -254,7 +263,8 @@ class Sandboxed(Environment):
             step = (kind, run.id, now // 1000, (run.cpu + run.idle) // 1000, *fields)
             if self.relayed and kind == START and fields[1] != HANDLE:
                 step, self.relayed = (*step, self.relayed), ()
-        reply = self.enter(step)
+        if (reply := self.enter(step)) is None:
+            reply = self.after_early_tick(now)
         spent, now = self._cpu_since(now), monotonic_ns()
         self.account[CPU] += spent
         self._after_slice(run, reply, spent)
@@ -409,6 +419,7 @@ class Sandboxed(Environment):
         if not self.busy:  # Freeing a Store takes time, which is its tenant's.
             self.busy = True
             self.tenant.queue(self)
+        self.go_on()
         if cause != "lost":
             self.send(frames.Died(self.number, failure))
         if self._deadlines is not None:
