@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
@@ -55,7 +56,6 @@ class Turn:
     ) -> None:
         self.id = id
         self.answer = ""  # The latest step's text.
-        self.dropped: PromptDropped | None = None  # The latest prompt's refusal.
         self.follow_up: str | None = None  # Once complete: what a `classic.Stop` hook asks for.
         self._mods = mods
         self._judged = conversation.judged
@@ -115,11 +115,7 @@ class Turn:
         await self._review_history()
         text = _text_of(parts)
         if self._mods.hears("prompt.submit"):
-            try:
-                text, parts, context = await self._submitted(parts, origin)
-            except PromptDropped as dropped:
-                self.dropped = dropped
-                raise
+            text, parts, context = await self._submitted(parts, origin)
             parts = [*parts, *context]
         self._conversation.count_prompt()
         await self._start(text)
@@ -282,10 +278,8 @@ class Turn:
             asked, self.follow_up = self.follow_up, None
             self._turn_id, self._began = f"{self._turn_id}+", time.monotonic()
             self._started, self._steps, self._usage = False, 0, Counter()
-            try:
+            with suppress(PromptDropped):  # The person's own prompt has had its answer.
                 return await self.submit(asked, origin="plugin")
-            except PromptDropped:  # The person's own prompt has had its answer.
-                self.dropped = None
         self._on_end()
         return None
 

@@ -186,12 +186,14 @@ class ModAgent(Graph):
     def _has_thread(self, config: RunnableConfig) -> bool:
         """A server may lend its checkpointer. What a parent graph lends holds only this run."""
         settings = config["configurable"]
-        lent = settings.get("__pregel_checkpointer") and "__pregel_task_id" not in settings
-        saver = lent if self.checkpointer is None else self.checkpointer
         # A parent without a checkpointer lends None, which LangGraph prefers to the agent's own.
-        return (
-            bool(saver and settings.get("__pregel_checkpointer", True)) and "thread_id" in settings
-        )
+        if not (
+            settings.get("__pregel_checkpointer", self.checkpointer) and "thread_id" in settings
+        ):
+            return False
+        if self.checkpointer is None:
+            return "__pregel_task_id" not in settings
+        return bool(self.checkpointer)
 
     def _place_to_resume(self, config: RunnableConfig) -> Config:
         return None if self.checkpointer is False else nesting.place_to_resume(config)

@@ -21,7 +21,6 @@ State = Mapping[str, Any]
 Read = Callable[[], Awaitable[State]]  # Gives the thread's stored state.
 
 _NEED_NODES = ("prompt.submit", "session.append", "turn.start", "turn.complete")
-_NO_STATE: State = {}
 
 # The sessions that have counted a thread's earlier prompts, for `$.session.turns`.
 _counted: WeakSet[Session] = WeakSet()
@@ -38,7 +37,8 @@ async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> 
     """Begin the turn of a run that has this input. Raises `PromptDropped`."""
     if "__root__" in (fields := dict(_fields(given))):  # It is no state, as LangGraph will say.
         return Run(given)
-    new, state = _messages_in(fields.get("messages")), _NO_STATE
+    new = _messages_in(fields.get("messages"))
+    state: State = {}
     turn, fresh = turn_for(session, new)
     lean = may_be_lean and not any(map(session.hears, _NEED_NODES))
     try:

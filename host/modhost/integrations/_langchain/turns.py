@@ -58,9 +58,11 @@ def turn_of(session: Session, state: Any) -> Turn | None:
 def judge_of(session: Session, state: Mapping[str, Any]) -> AbstractAsyncContextManager[Turn]:
     """The run's own turn knows a middleware's edit of a result from a new result. But it would take
     one that was rewritten in a pause for such an edit too."""
-    turn = turn_in(session, state["mod_turn"]) if state.get("mod_turn") else None
-    is_fit = turn is not None and (is_running(turn) or inputs.awaits_its_prompt(turn))
-    return nullcontext(turn) if turn and is_fit else turn_in(session)
+    if id := state.get("mod_turn"):
+        turn = turn_in(session, id)
+        if is_running(turn) or inputs.awaits_its_prompt(turn):
+            return nullcontext(turn)
+    return turn_in(session)
 
 
 async def join(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
@@ -70,7 +72,9 @@ async def join(state: Mapping[str, Any], session: Session) -> dict[str, Any] | N
     # One without an id cannot be replaced, and passes again on its way to the model.
     changed = [each for each in (await history.reviewed(turn, stored)).values() if each.id]
     update: dict[str, Any] = {} if state.get("mod_turn") else {"mod_turn": turn.id}
-    return update | {"messages": changed} if changed else update or None
+    if changed:
+        update["messages"] = changed
+    return update or None
 
 
 async def end(state: Mapping[str, Any], session: Session) -> dict[str, Any] | None:
