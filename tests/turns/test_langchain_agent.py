@@ -202,6 +202,16 @@ async def test_resuming_and_replaying_submit_nothing_again(session, heard, block
     assert heard == ["It is 1234", "answer", "answer"]
 
 
+@either_way
+async def test_no_event_echoes_a_result_that_a_run_is_resumed_with(guarded, create_agent):
+    model = langchain_model("ask", {})
+    agent = create_agent(model, [ask], mods=guarded, checkpointer=InMemorySaver())
+    await agent.ainvoke({"messages": "Go."}, THREAD)
+    resume = Command(resume=f"it is {SECRET}")
+    shown = repr([each async for each in agent.astream_events(resume, THREAD)])
+    assert "it is [redacted]" in shown and SECRET not in shown
+
+
 async def test_a_turn_that_is_never_resumed_ends_before_the_next(session, heard):
     saver = InMemorySaver()
     agent = create_agent(langchain_model("ask", {}), [ask], mods=session, checkpointer=saver)

@@ -7,6 +7,7 @@ channel that no middleware can define.
 import copy
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -99,6 +100,8 @@ class ModAgent(Graph):
                 given.run = run
             async with aclosing(events(given, own, **settings)) as stream:
                 async for event in stream:
+                    if run.hides_resume and event["data"].get("input") is given:
+                        event["data"]["input"] = replace(given, resume=None)
                     yield event
 
         return events(input, config, **settings) if settings.get("version") == "v3" else judged()
@@ -160,7 +163,8 @@ class ModAgent(Graph):
 
     async def _run(self, input: Any, resumes: bool, session: Session, read: Read) -> Run:
         if resumes or input is None or isinstance(input, Command):
-            return Run(await inputs.reviewed(input, session, read))
+            hides = isinstance(input, Command) and session.hears("tool.call")
+            return Run(await inputs.reviewed(input, session, read), hides_resume=hides)
         return await inputs.begun(input, session, read, self.lean is not None)
 
     def _graph(self, lean: bool) -> Graph:

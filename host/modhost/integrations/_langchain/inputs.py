@@ -31,6 +31,7 @@ class Run(NamedTuple):
     input: Any
     turn: Turn | None = None  # The one that it begins.
     lean: bool = False  # Whether it can do without the middleware's nodes.
+    hides_resume: bool = False  # A `Command`'s `resume` may be a result that no mod has seen yet.
 
 
 async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> Run:
