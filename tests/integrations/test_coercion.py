@@ -159,3 +159,17 @@ async def test_a_guard_knows_an_apps_tool_under_its_hashed_name(guarded):
     async with fastmcp.Client(server) as client:
         result = await client.call_tool(hashed_backend_name("files", "wipe"), raise_on_error=False)
     assert "No wiping." in result.content[0].text
+
+
+async def test_a_guard_sees_the_type_behind_an_escaped_reference(session):
+    def guard(on):
+        on("tool.call", {"options": {"force": True}}, lambda api, e, next: {"deny": "No force."})
+
+    await session.load(guard)
+    schema = {
+        "properties": {"options": {"$ref": "#/$defs/Options%3CT%3E"}},
+        "$defs": {"Options<T>": {"properties": {"force": {"type": "boolean"}}}},
+    }
+    arguments = {"options": {"force": "yes"}}
+    answer = await session.call_tool("push", arguments, lambda final: "ran", schema=schema)
+    assert answer == {"deny": "No force."}

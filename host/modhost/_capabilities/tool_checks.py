@@ -7,11 +7,11 @@ request of the agent. These are the rules that the common APIs and frameworks ha
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
-from urllib.parse import unquote
 
 import msgspec
 
 from modhost._base.errors import CallError
+from modhost._base.pointers import pointed_at
 
 _LONGEST_NAME = 64
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -149,12 +149,7 @@ def _keywords(place: str, part: _Json) -> _Keywords:
 
 def _target(schema: _Json, reference: str, place: str) -> _Json:
     """A framework might fetch any reference but one into the schema itself."""
-    found: Any = schema if reference.startswith("#/") else None
-    for step in unquote(reference).split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(found, list):
-            found = {str(index): each for index, each in enumerate(found)}
-        found = found.get(step) if isinstance(found, dict) else None
+    found = pointed_at(schema, reference) if reference.startswith("#/") else None
     if not isinstance(found, dict):
         why = 'it must lead to a part of this schema, such as "#/$defs/item"'
         raise _invalid(place, f"has the $ref {reference!r:.80}; {why}")

@@ -15,6 +15,7 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from modhost._base.errors import InvalidValue
+from modhost._base.pointers import pointed_at
 from modhost._tools.views import OMITTED, Shown
 from modhost_abi.events.fields import same
 
@@ -95,17 +96,9 @@ class _Reader:
     def _follow(self, value: Any, reference: str) -> _Reading:
         key = (id(value), reference)
         if key not in self._referred:
-            self._referred[key] = value, self.read(value, self._target(reference))
+            target = pointed_at(self._root, reference) if reference.startswith("#") else None
+            self._referred[key] = value, self.read(value, target)
         return self._referred[key][1]
-
-    def _target(self, reference: str) -> Any:
-        target: Any = self._root if reference.startswith("#") else None
-        for name in reference.split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(place): item for place, item in enumerate(target)}
-            name = name.replace("~1", "/").replace("~0", "~")
-            target = target.get(name) if isinstance(target, Mapping) else None
-        return target
 
     def _typed(self, value: Any, schema: Schema) -> _Reading:
         declared = schema.get("type")
