@@ -339,7 +339,7 @@ class Turn:
             arrived.append(e)
             return {name: e[name] for name in ("text", "context", "origin") if name in e}
 
-        others = [part for part in parts if not isinstance(part, str)]
+        others = rows.files_of(parts)
         e: dict[str, Any] = {"text": text, "origin": {"kind": origin}}
         if others:
             e["attachments"] = rows.shown_blocks(others)

@@ -7,8 +7,9 @@ from typing import Any
 
 from agents import Agent, AgentsException, Handoff
 
+from modhost.integrations._openai_agents.items import parsed
 from modhost.integrations._openai_agents.runs import current, this_run
-from modhost.integrations._openai_agents.tools import parsed, written
+from modhost.integrations._openai_agents.tools import written
 from modhost.integrations._shared import awaited
 from modhost.tools import Tool, as_text
 

@@ -74,3 +74,11 @@ def _is_input(item: Any) -> bool:
 
 def block_of(part: Any) -> Any:
     return {"type": "input_text", "text": part} if isinstance(part, str) else part
+
+
+def parsed(text: str, heard: bool) -> dict[str, Any] | None:
+    """Broken input that no mod hears of is left for the SDK to reject in its own way."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text or "{}"), dict):
+            return value
+    return None if heard else {}

@@ -1,13 +1,11 @@
 """The Responses API's kinds of call and of result, as what mods know, and back."""
 
-import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from agents import UserError
 
-from modhost.integrations._openai_agents.items import block_of, parts_of
+from modhost.integrations._openai_agents.items import block_of, parsed, parts_of
 
 Call = tuple[str, Mapping[str, Any]]
 
@@ -88,7 +86,4 @@ def _call(item: Mapping[str, Any]) -> Call:
         return name, fields_of(item.get(field))
     if item["type"] == "custom_tool_call":
         return item["name"], {"input": item["input"]}
-    with suppress(ValueError, RecursionError):
-        if isinstance(arguments := json.loads(item["arguments"]), dict):
-            return item["name"], arguments
-    return item["name"], {}
+    return item["name"], parsed(item["arguments"], heard=False) or {}

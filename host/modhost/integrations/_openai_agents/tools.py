@@ -4,7 +4,6 @@ import datetime
 import decimal
 import json
 import uuid
-from contextlib import suppress
 from copy import copy
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
@@ -26,6 +25,7 @@ from agents import (
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
+from modhost.integrations._openai_agents.items import parsed
 from modhost.integrations._openai_agents.runs import current, this_run
 from modhost.integrations._shared import awaited, running_a_tool
 from modhost.tools import Shown, Tool, as_text
@@ -122,14 +122,6 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
 
 async def _gone(context: ToolContext[Any], text: str) -> str:
     return "The mod that served this tool is no longer loaded."
-
-
-def parsed(text: str, heard: bool) -> dict[str, Any] | None:
-    """Broken input that no mod hears of is left for the SDK to reject in its own way."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text or "{}"), dict):
-            return value
-    return None if heard else {}
 
 
 def written(final: dict[str, Any], text: str, heard: bool) -> str:

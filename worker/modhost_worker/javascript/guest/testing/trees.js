@@ -26,11 +26,11 @@ export function search(tree, { type, key, text } = {}) {
   return elementsOf(tree)
     .filter((node) => type === undefined || node.type === type)
     .filter((node) => key === undefined || node.props?.key === key)
+    .filter((node) => text === undefined || fits(shownText(node), text))
     .map((node) => {
       const { props = {}, children = [] } = withoutListKeys(node);
       return { type: node.type, key: node.props?.key, props, text: shownText(node), children };
-    })
-    .filter((match) => text === undefined || fits(match.text, text));
+    });
 }
 
 /** The tree as Claude Code gives it, where some elements keep no key. A query still finds one. */
