@@ -35,8 +35,7 @@ def test_an_empty_chunk_of_another_block_lets_no_secret_out(modkit, write, name)
     modkit.load(write(name, MODS[name]))
     empty = {"kind": "thinking", "index": 0, "text": ""}
     pieces = [{"kind": "text", "index": 1, "text": letter} for letter in "it is hunter2"]
-    modkit.stub("turn.step", {"answer": ""}, chunks=[x for each in pieces for x in (empty, each)])
-    chunks, _ = modkit.stream("turn.step", {"model": "any"})
+    chunks = shown_for(modkit, [x for each in pieces for x in (empty, each)])
     assert "".join(chunk["text"] for chunk in chunks) == "it is #"
 
 
@@ -206,6 +205,5 @@ def test_structured_output_is_rewritten_and_a_tools_arguments_are_not(modkit, wr
     for index, mark in enumerate([{}, {"isAnswer": True}]):
         pieces = [{"kind": "input", "json": letter, **mark} for letter in '{"a": "hunter2"}']
         sent += [each | {"index": index} for each in (TOOL, *pieces)]
-    modkit.stub("turn.step", {"answer": ""}, chunks=sent)
-    chunks, _ = modkit.stream("turn.step", {"model": "any"})
+    chunks = shown_for(modkit, sent)
     assert "".join(each.get("json", "") for each in chunks) == '{"a": "hunter2"}{"a": "#"}'

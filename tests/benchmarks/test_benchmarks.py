@@ -79,6 +79,7 @@ def test_the_other_commands_write_their_reports(tmp_path):
     wide = report(tmp_path, "wide", "benchmarks.wide", "--match", "passing python hooks")
     assert [point["size"] for point in wide["points"]] == [1, 25]
     proxied = report(tmp_path, "wide", "benchmarks.wide", "--match", "MCP server with")
+    assert proxied["points"]
     assert all(point["median"] > 0 for point in proxied["points"])
 
 
