@@ -161,6 +161,63 @@ def test_thoughts_that_an_answer_passes_keep_their_order_and_their_matches(modki
         assert shown == (whole or "".join(thoughts))
 
 
+COUNTING = {
+    "count.py": """
+        import re
+        from modhost.types import hold_back
+
+        def register(on):
+            @on("turn.step")
+            async def hide(api, e, next):
+                read = []
+
+                def rewrite(text):
+                    read.append(len(text))
+                    return re.sub("BEGIN[^;]*", "#", text)
+
+                def finished(text):
+                    read.append(len(text))
+                    return text.endswith(".")
+
+                async for chunk in hold_back(next(e), rewrite, 100, finished):
+                    yield chunk
+                yield {"kind": "text", "index": 0, "text": str(sum(read))}
+    """,
+    "count.js": """
+        import { holdBack } from "modhost"
+
+        export function register(on) {
+          on("turn.step", async function* ($, e, next) {
+            let read = 0
+            const rewrite = (text) => ((read += text.length), text.replace(/BEGIN[^;]*/g, "#"))
+            const finished = (text) => ((read += text.length), text.endsWith("."))
+            const result = yield* holdBack(next(e), rewrite, 100, finished)
+            yield { kind: "text", index: 0, text: `${read}` }
+            return result
+          })
+        }
+    """,
+}
+
+
+@pytest.mark.parametrize("name", COUNTING)
+@pytest.mark.parametrize("step", [0, 2], ids=["two blocks", "many blocks"])
+def test_a_match_that_answers_keep_interrupting_costs_linear_work(modkit, write, name, step):
+    modkit.load(write(name, COUNTING[name]))
+
+    def characters_read(count):
+        sent = []
+        for at, thought in enumerate(["So BEGIN", *["and so on, " * 9 + "too."] * count, "; done"]):
+            sent.append(text(step * at, thought) | {"kind": "thinking"})
+            sent.append(text(step * at + 1, "word " * 20))
+        *chunks, total = shown_for(modkit, sent)
+        for kind, whole in (("thinking", "So #; done"), ("text", "word " * 20 * (count + 2))):
+            assert "".join(each["text"] for each in chunks if each["kind"] == kind) == whole
+        return int(total["text"])
+
+    assert characters_read(400) < 5 * characters_read(100)
+
+
 def test_the_sample_hides_what_it_would_in_the_whole_wherever_blocks_are_cut(modkit):
     modkit.load(SAMPLE)
     secrets = [

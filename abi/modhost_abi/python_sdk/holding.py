@@ -9,6 +9,7 @@ _Test = Callable[[str], bool]
 _SPACES = " \t\r\n"
 _SEAM = 4  # The characters on each side by which the place where two blocks meet is known.
 _JOINED_CHARS = 4096
+_RESCANS = 4  # The characters of passed thinking that may be looked at again for each that comes.
 
 
 async def hold_back(
@@ -47,6 +48,8 @@ class _Waiting:
         self._passed: list[_Block] = []  # Thinking that may go on, though it holds nothing up.
         self._came = {"text": 0, "thinking": 0, "input": 0}  # In characters.
         self._since_thinking = 0
+        self._allowance = 0  # Taking up thinking spends it, so a long match costs linear time.
+        self._is_resting = False  # It is overspent, so new thinking joins `_passed` unread.
 
     def take(self, chunk: _Chunk) -> bool:
         """False for a chunk that need not wait."""
@@ -66,13 +69,16 @@ class _Waiting:
 
     def _add(self, chunk: _Chunk, field: str) -> None:
         kind, size = chunk["kind"], len(chunk[field])
-        self._since_thinking = 0 if kind == "thinking" else self._since_thinking + size
         if kind == "thinking":
-            self._take_up_thinking()
+            self._allowance += _RESCANS * (self._since_thinking + size)
+            self._is_resting = self._allowance < 0 and bool(self._passed)
+            if not self._is_resting:
+                self._take_up_thinking()
+        self._since_thinking = 0 if kind == "thinking" else self._since_thinking + size
         if (block := self._blocks.get(key := (kind, chunk.get("index")))) is None:
             block = self._blocks[key] = _Block(kind, field, self._rewrite, self._size)
-        if not block.is_queued:
-            block.is_queued = True
+        if not block.is_waiting:
+            block.is_waiting = True
             self._queue.append(block)
         if field == "text":  # Structured output goes on in no other block, so it awaits the end.
             self._came[kind] += size
@@ -80,9 +86,9 @@ class _Waiting:
 
     def _take_up_thinking(self) -> None:
         for block in reversed(self._passed):
-            block.is_queued = True
+            self._allowance -= len(block.held)
             self._queue.appendleft(block)
-        self._passed = []
+        self._passed, self._is_resting = [], False
 
     def ready(self, ended: bool) -> Iterator[_Chunk]:
         if ended:
@@ -90,18 +96,19 @@ class _Waiting:
         while self._queue:
             if not isinstance(first := self._queue[0], _Block):
                 yield first
+            elif first.kind == "thinking" and self._is_resting:
+                self._passed.append(first)
             elif self._is_over(first, ended):
                 if first.kind == "thinking" and first.held and self._passed:
                     self._passed.append(first)  # It may not overtake an earlier thought.
                 else:
+                    first.is_waiting = False
                     yield from first.release()
             elif first.kind == "thinking" and self._since_thinking >= self._size:
                 yield from self._pass(first)
             else:
                 yield from first.show_start()
                 return
-            if isinstance(first, _Block):
-                first.is_queued = False
             self._queue.popleft()
 
     def _is_over(self, first: "_Block", ended: bool) -> bool:
@@ -129,6 +136,7 @@ class _Waiting:
         # Only `True` counts, since an async function's coroutine would pass for a yes.
         if self._finished and self._finished("".join(each.held for each in thoughts)) is True:
             for each in thoughts:
+                each.is_waiting = each is thought
                 yield from each.release()
             self._passed = []
         self._passed.append(thought)
@@ -149,7 +157,7 @@ class _Block:
         self.kind = kind
         self.held = ""
         self.grew_at = 0  # How many characters of its kind had come by then.
-        self.is_queued = False
+        self.is_waiting = False  # In the queue, or passed.
         self._field, self._rewrite, self._size = field, rewrite, size
         self._chunk: _Chunk = {}
         self._due = size

@@ -2,6 +2,7 @@
 
 const SEAM = 4; // The characters on each side by which the place where two blocks meet is known.
 const JOINED_CHARS = 4096;
+const RESCANS = 4; // The characters of passed thinking that may be looked at again for each that comes.
 
 /**
  * The chunks of `turn.step`, with text, thinking and structured output put through `rewrite`.
@@ -30,6 +31,8 @@ class Waiting {
   passed = []; // Thinking that may go on, though it holds nothing up.
   came = { text: 0, thinking: 0, input: 0 }; // In characters.
   sinceThinking = 0;
+  allowance = 0; // Taking up thinking spends it, so a long match costs linear time.
+  isResting = false; // It is overspent, so new thinking joins `passed` unread.
 
   constructor(rewrite, size, finished) {
     Object.assign(this, { rewrite, size, finished });
@@ -54,21 +57,26 @@ class Waiting {
 
   add(chunk, field) {
     const { kind, index, [field]: { length } } = chunk;
+    if (kind === "thinking") {
+      this.allowance += RESCANS * (this.sinceThinking + length);
+      this.isResting = this.allowance < 0 && this.passed.length > 0;
+      if (!this.isResting) this.takeUpThinking();
+    }
     this.sinceThinking = kind === "thinking" ? 0 : this.sinceThinking + length;
-    if (kind === "thinking") this.takeUpThinking();
     const key = `${kind} ${index}`;
     if (!this.blocks.has(key)) this.blocks.set(key, new Block(kind, field, this.rewrite, this.size));
     const block = this.blocks.get(key);
-    if (!block.isQueued) this.queue.push(block);
-    block.isQueued = true;
+    if (!block.isWaiting) this.queue.push(block);
+    block.isWaiting = true;
     // Structured output goes on in no other block, so it awaits the end.
     if (field === "text") this.came[kind] += length;
     block.add(chunk, this.came[kind]);
   }
 
   takeUpThinking() {
-    for (const block of this.passed) block.isQueued = true;
-    this.queue.unshift(...this.passed.splice(0));
+    for (const block of this.passed) this.allowance -= block.held.length;
+    if (this.passed.length) this.queue = this.passed.splice(0).concat(this.queue);
+    this.isResting = false;
   }
 
   ready(ended) {
@@ -77,13 +85,16 @@ class Waiting {
     for (; this.queue.length; this.queue.shift()) {
       const first = this.queue[0];
       if (!(first instanceof Block)) shown.push(first);
+      else if (first.kind === "thinking" && this.isResting) this.passed.push(first);
       else if (this.isOver(first, ended)) {
         // It may not overtake an earlier thought.
         if (first.kind === "thinking" && first.held && this.passed.length) this.passed.push(first);
-        else shown.push(...first.release());
+        else {
+          first.isWaiting = false;
+          shown.push(...first.release());
+        }
       } else if (first.kind === "thinking" && this.sinceThinking >= this.size) shown.push(...this.pass(first));
       else return shown.concat(first.showStart());
-      if (first instanceof Block) first.isQueued = false;
     }
     return shown;
   }
@@ -115,6 +126,7 @@ class Waiting {
     // Only `true` counts, since an async function's promise would pass for a yes.
     if (this.finished?.(thoughts.map((each) => each.held).join("")) !== true) return [];
     this.passed = [thought];
+    for (const each of thoughts) each.isWaiting = each === thought;
     return thoughts.flatMap((each) => each.release());
   }
 }
@@ -129,7 +141,7 @@ function joined(earlier, later) {
 class Block {
   held = "";
   grewAt = 0; // How many characters of its kind had come by then.
-  isQueued = false;
+  isWaiting = false; // In the queue, or passed.
   begun = false; // Whether any of it has been shown.
   released = ""; // What has been shown for the start of `held`.
 
