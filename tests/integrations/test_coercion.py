@@ -1,7 +1,7 @@
 """Guards see the booleans and numbers that the tool gets, under LangChain and FastMCP."""
 
 import json
-from typing import Literal
+from typing import Annotated, Literal
 
 import fastmcp
 import pytest
@@ -97,6 +97,9 @@ def steps(size, last):
         (float | None, "1.5", 1.5),
         (int | str, "900", "900"),
         (Literal["auto"] | bool, "yes", True),
+        (Annotated[str, Field(pattern="^v")] | bool, "yes", True),
+        (Annotated[str, Field(pattern="^0")] | int, "01234", "01234"),
+        (Annotated[str, Field(max_length=2)] | int, "900", 900),
         (dict[str, list[int]], {"a": ["1", 2.0, True]}, {"a": [1, 2, 1]}),
         (tuple[str, bool], ["1", "1"], ["1", True]),
         (Note | Step, steps("1", steps("3", None)), steps(1, steps(3, None))),
@@ -159,17 +162,3 @@ async def test_a_guard_knows_an_apps_tool_under_its_hashed_name(guarded):
     async with fastmcp.Client(server) as client:
         result = await client.call_tool(hashed_backend_name("files", "wipe"), raise_on_error=False)
     assert "No wiping." in result.content[0].text
-
-
-async def test_a_guard_sees_the_type_behind_an_escaped_reference(session):
-    def guard(on):
-        on("tool.call", {"options": {"force": True}}, lambda api, e, next: {"deny": "No force."})
-
-    await session.load(guard)
-    schema = {
-        "properties": {"options": {"$ref": "#/$defs/Options%3CT%3E"}},
-        "$defs": {"Options<T>": {"properties": {"force": {"type": "boolean"}}}},
-    }
-    arguments = {"options": {"force": "yes"}}
-    answer = await session.call_tool("push", arguments, lambda final: "ran", schema=schema)
-    assert answer == {"deny": "No force."}

@@ -281,7 +281,7 @@ class Session:
             id=id,
             shown_errors=shown_errors,
             signals=signals,
-            several_hear=lambda: self._state.parts.mod_order.chain.tool_hearers > 1,
+            hearers=lambda: self._state.parts.mod_order.chain.tool_hearers,
         )
         try:
             answer = await calling

@@ -35,17 +35,17 @@ async def call_tool(
     id: str | None,
     shown_errors: Errors,
     signals: Errors,
-    several_hear: Callable[[], bool],
+    hearers: Callable[[], int],
 ) -> dict[str, Any]:
     """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`, and
-    `hears(e)` is false if no hook could run for it."""
+    `hears(e)` is false if no hook could run for it. `hearers()` counts the mods that hook it."""
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
     given = dict(arguments)
     try:
-        sent = View(
-            given if schema is None else conformed(given, schema, defaults=True), arguments=True
-        )
+        if schema is not None:
+            given = conformed(given, schema, defaults=True, guarded=hearers() > 0)
+        sent = View(given, arguments=True)
     except Misfit as misfit:
         return {"deny": f"{name} was not called: {misfit}"}
     runs: list[tuple[View, bool]] = []
@@ -59,7 +59,7 @@ async def call_tool(
                 final = sent.original()
             else:
                 final = _final(sent, rewritten, schema)
-                if schema is not None and several_hear():
+                if schema is not None and hearers() > 1:
                     _check_defaults(rewritten, conformed(final, schema, defaults=True))
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}

@@ -6,31 +6,42 @@ patterns and missing arguments are left for the tool to check.
 """
 
 import json
-import math
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from enum import IntEnum
-from itertools import chain, repeat
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from modhost._base.errors import InvalidValue
-from modhost._base.pointers import pointed_at
+from modhost._tools import references
+from modhost._tools.bounds import is_within, matches
+from modhost._tools.conversions import CONVERTERS, KINDS
 from modhost._tools.views import OMITTED, Shown
 from modhost_abi.events.fields import same
 
 Schema = Mapping[str, Any]
+
+_NULL = {"type": "null"}
+_UNEVALUATED = {"object": "unevaluatedProperties", "array": "unevaluatedItems"}
+_COMBINING = {
+    *("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"),
+    *references.KEYWORDS,
+    *_UNEVALUATED.values(),
+}
+_MOST_READINGS = 8
 
 
 class Misfit(Exception):
     """An argument that the tool might read differently than a guard. The text is for the model."""
 
 
-def conformed(arguments: dict[str, Any], schema: Schema, *, defaults: bool) -> dict[str, Any]:
-    """With `defaults`, mods see those of the arguments left out, which the tool applies itself."""
-    reader = _Reader(schema, defaults)
+def conformed(
+    arguments: dict[str, Any], schema: Schema, *, defaults: bool, guarded: bool = True
+) -> dict[str, Any]:
+    """With `defaults`, mods see those of the arguments left out, which the tool applies itself.
+    If `guarded`, a value is refused when the part of the schema with its type is missing."""
     try:
-        reading = reader.read(arguments, schema)
+        reading = _settled(arguments, _Whole(schema, guarded), defaults)
     except RecursionError:
         raise InvalidValue("a tool's arguments or its schema are nested too deeply") from None
     fault = reading.fault or _twins(arguments, _part(schema, "properties"))
@@ -62,15 +73,25 @@ class _Reading(NamedTuple):
     fit: _Fit = _Fit.EXACT
     fields: int = 0  # How many of an object's keys the schema names.
     fault: _Fault | None = None
+    changed: bool = False  # Whether any part of the value was given another type.
+    covered: Collection[Any] = ()  # The keys or places that some part of the schema is about.
 
 
 class _Reader:
-    def __init__(self, root: Schema, defaults: bool) -> None:
-        self._root = root
+    """One with `bounded` also counts a value outside a range or a pattern as one that does not fit.
+    That matters only where a schema chooses."""
+
+    def __init__(self, whole: "_Whole", defaults: bool, bounded: bool = False) -> None:
+        self._whole = whole
         self._defaults = defaults
+        self._bounded = bounded
         # Without this, a recursive union would cost twice as much for each level of a value.
         # The value is kept so that its id is not used again.
-        self._referred: dict[tuple[int, str], tuple[Any, _Reading]] = {}
+        self._referred: dict[tuple[int, int], tuple[Any, _Reading]] = {}
+
+    @cached_property
+    def _chooser(self) -> "_Reader":
+        return self if self._bounded else _Reader(self._whole, self._defaults, bounded=True)
 
     def read(self, value: Any, schema: Any) -> _Reading:
         if schema is False:
@@ -79,31 +100,75 @@ class _Reader:
             reading = self.read(value.form, schema)
             return reading._replace(value=replace(value, form=reading.value), fault=None)
         # Any other object was made by the embedder, and already is what the tool gets.
-        if not isinstance(schema, Mapping) or type(value) not in _KINDS:
+        if not isinstance(schema, Mapping) or type(value) not in KINDS:
             return _Reading(value)
         reading = self._typed(value, schema)
-        if isinstance(reference := schema.get("$ref"), str):
-            reading = _both(reading, self._follow(reading.value, reference))
-        for part in _list(schema, "allOf"):
-            reading = _both(reading, self.read(reading.value, part))
-        for choices in filter(None, (_list(schema, "anyOf"), _list(schema, "oneOf"))):
-            reading = _both(reading, _best([self.read(reading.value, each) for each in choices]))
+        if not _COMBINING.isdisjoint(schema):
+            reading = self._combined(reading, schema)
         allowed = [schema["const"]] if "const" in schema else _list(schema, "enum")
         if allowed and not any(same(reading.value, each) for each in allowed):
             return _misfit(value, f"must be one of {json.dumps(allowed, default=str)[:500]}")
+        if self._bounded and not self._is_within(reading.value, schema):
+            return reading._replace(fit=_Fit.NONE)
         return reading
 
-    def _follow(self, value: Any, reference: str) -> _Reading:
-        key = (id(value), reference)
-        if key not in self._referred:
-            target = pointed_at(self._root, reference) if reference.startswith("#") else None
+    def _combined(self, reading: _Reading, schema: Schema) -> _Reading:
+        """Go on with the other schemas that `schema` applies to the same value."""
+        for keyword in references.KEYWORDS:
+            if isinstance(schema.get(keyword), str):
+                reading = _both(reading, self._follow(reading.value, schema, keyword))
+        for part in _list(schema, "allOf"):
+            reading = _both(reading, self.read(reading.value, part))
+        for choices in filter(None, (_list(schema, "anyOf"), _list(schema, "oneOf"))):
+            reader = self._chooser if len(choices) - choices.count(_NULL) > 1 else self
+            reading = _both(reading, _best([reader.read(reading.value, c) for c in choices]))
+        if "if" in schema:
+            self._whole.has_conditions = True
+            test = self._chooser.read(reading.value, schema["if"])
+            reading = _both(reading, test) if _holds(test) else reading
+            branch = schema.get("then" if _holds(test) else "else")
+            reading = _both(reading, self.read(reading.value, branch))
+        for keyword in ("dependentSchemas", "dependencies"):
+            for key, part in _part(schema, keyword).items():
+                if type(reading.value) is dict and key in reading.value:
+                    reading = _both(reading, self.read(reading.value, part))
+        keyword = _UNEVALUATED.get(KINDS[type(reading.value)], "")
+        if keyword in schema:
+            covered, rest = set(reading.covered), [schema[keyword]]
+            reading = _both(
+                reading, self._inside(reading.value, lambda key: [] if key in covered else rest)
+            )
+        return reading
+
+    def _follow(self, value: Any, schema: Schema, keyword: str) -> _Reading:
+        if (target := self._whole.references.target(schema, keyword)) is None:
+            if not self._whole.guarded:
+                return _Reading(value)
+            why = f"the tool's schema has no part {schema[keyword]!r:.200} to give its type"
+            return _misfit(value, f"cannot be checked, since {why}")
+        if (key := (id(value), id(target))) not in self._referred:
             self._referred[key] = value, self.read(value, target)
         return self._referred[key][1]
+
+    def _is_within(self, value: Any, schema: Schema) -> bool:
+        def holds(part: Any, keyword: str) -> bool:
+            return _holds(self.read(part, schema[keyword]))
+
+        if "not" in schema and holds(value, "not"):
+            return False
+        if "contains" in schema and type(value) in (list, tuple):
+            count = sum(holds(item, "contains") for item in value)
+            if not is_within(count, {"minimum": schema.get("minContains", 1)}):
+                return False
+        if "propertyNames" in schema and type(value) is dict:
+            if not all(holds(key, "propertyNames") for key in value):
+                return False
+        return is_within(value, schema)
 
     def _typed(self, value: Any, schema: Schema) -> _Reading:
         declared = schema.get("type")
         kinds = [declared] if isinstance(declared, str) else _list(schema, "type")
-        kind = _KINDS[type(value)]
+        kind = KINDS[type(value)]
         if kinds and kind not in kinds and not (kind == "integer" and "number" in kinds):
             return _best([self._coerced(value, wanted, schema) for wanted in kinds])
         if kind == "object":
@@ -116,22 +181,28 @@ class _Reader:
         )
 
     def _coerced(self, value: Any, kind: object, schema: Schema) -> _Reading:
-        if (convert := _CONVERTERS.get(str(kind))) is None:
+        if (convert := CONVERTERS.get(str(kind))) is None:
             return _Reading(value, _Fit.LOOSE)  # JSON Schema has no such type.
         try:
             made = convert(value)
         except (ValueError, TypeError, KeyError, OverflowError):
             return _misfit(value, f"must be a valid {kind}")
         fit = _Fit.COERCED if kind in ("boolean", "integer", "number") else _Fit.LOOSE
-        return _both(_Reading(made, fit), self._typed(made, schema))
+        # To JSON Schema, 2.0 is an integer as it stands.
+        changed = not (kind == "integer" and type(value) is float)
+        return _both(_Reading(made, fit, changed=changed), self._typed(made, schema))
 
     def _object(self, value: dict[str, Any], schema: Schema) -> _Reading:
-        named = _part(schema, "properties")
-        parts = {
-            key: self.read(item, named[key] if key in named else _unnamed(key, schema))
-            for key, item in value.items()
-        }
-        reading = _gathered({key: part.value for key, part in parts.items()}, parts.items())
+        named, patterns = _part(schema, "properties"), _part(schema, "patternProperties")
+        rest = [schema["additionalProperties"]] if "additionalProperties" in schema else []
+
+        def parts_for(key: Any) -> list[Any]:
+            parts = [named[key]] if key in named else []
+            if patterns:
+                parts += (part for each, part in patterns.items() if matches(str(key), each))
+            return parts or rest
+
+        reading = self._inside(value, parts_for)
         for name, field in named.items() if self._defaults else ():
             if (
                 name not in value
@@ -140,17 +211,56 @@ class _Reader:
             ):
                 reading.value[name] = Shown(OMITTED, field["default"])
         whole = all(name in value for name in _list(schema, "required"))
-        return _Reading(
-            reading.value,
-            reading.fit if whole else _Fit.NONE,
-            reading.fields + len(value.keys() & named.keys()),
-            reading.fault or _near_names(value, named),
+        return reading._replace(
+            fit=reading.fit if whole else _Fit.NONE,
+            fields=reading.fields + len(value.keys() & named.keys()),
+            fault=reading.fault or _near_names(value, named),
         )
 
     def _array(self, value: list[Any] | tuple[Any, ...], schema: Schema) -> _Reading:
-        first, rest = _list(schema, "items") or _list(schema, "prefixItems"), schema.get("items")
-        parts = list(map(self.read, value, chain(first, repeat(rest))))
-        return _gathered(type(value)(part.value for part in parts), enumerate(parts))
+        older = isinstance(schema.get("items"), list)
+        first, others = ("items", "additionalItems") if older else ("prefixItems", "items")
+        placed, rest = _list(schema, first), [schema[others]] if others in schema else []
+        return self._inside(value, lambda place: placed[place : place + 1] or rest)
+
+    def _inside(self, value: Any, parts_for: Callable[[Any], list[Any]]) -> _Reading:
+        """Read each item of an object or an array by the schemas for its key or place."""
+        items, covered = [], []
+        fit, fields, fault, changed = _Fit.EXACT, 0, None, False
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            for part in parts_for(key):
+                item, its_fit, its_fields, its_fault, its_change, _ = self.read(item, part)
+                fit, fields, changed = min(fit, its_fit), fields + its_fields, changed or its_change
+                if fault is None and its_fault is not None:
+                    fault = _Fault(its_fault.text, (str(key), *its_fault.path))
+                covered.append(key)
+            items.append(item)
+        made = dict(zip(value, items, strict=True)) if type(value) is dict else type(value)(items)
+        return _Reading(made, fit, fields, fault, changed, covered)
+
+
+class _Whole:
+    """What the readers of one schema share."""
+
+    def __init__(self, root: Schema, guarded: bool) -> None:
+        self.root = root
+        self.guarded = guarded
+        self.has_conditions = False
+
+    @cached_property
+    def references(self) -> references.References:
+        return references.References(self.root)
+
+
+def _settled(arguments: dict[str, Any], whole: _Whole, defaults: bool) -> _Reading:
+    """An `if` may have tested a value that a later part of the schema gave another type."""
+    reader = _Reader(whole, defaults)
+    for _ in range(_MOST_READINGS):
+        reading = reader.read(arguments, whole.root)
+        if reading.fault or not (reading.changed and whole.has_conditions):
+            return reading
+        arguments = reading.value
+    return _misfit(arguments, "has a value to which the tool's schema gives two types")
 
 
 def _part(schema: Schema, keyword: str) -> Schema:
@@ -163,14 +273,8 @@ def _list(schema: Schema, keyword: str) -> list[Any]:
     return part if isinstance(part, list) else []
 
 
-def _unnamed(key: object, schema: Schema) -> Any:
-    for pattern, part in _part(schema, "patternProperties").items():
-        try:
-            if re.search(pattern, str(key)):
-                return part
-        except re.error:  # The pattern is in another dialect, so the key may well match.
-            return part
-    return schema.get("additionalProperties")
+def _holds(test: _Reading) -> bool:
+    return test.fault is None and test.fit > _Fit.NONE and not test.changed
 
 
 def _near_names(value: Mapping[Any, Any], named: Schema) -> _Fault | None:
@@ -196,81 +300,17 @@ def _misfit(value: Any, text: str) -> _Reading:
     return _Reading(value, _Fit.NONE, fault=None if value is None else _Fault(text))
 
 
-def _gathered(value: Any, parts: Iterable[tuple[object, _Reading]]) -> _Reading:
-    fit, fields, fault = _Fit.EXACT, 0, None
-    for key, part in parts:
-        fit, fields = min(fit, part.fit), fields + part.fields
-        if fault is None and part.fault is not None:
-            fault = _Fault(part.fault.text, (str(key), *part.fault.path))
-    return _Reading(value, fit, fields, fault)
-
-
 def _both(first: _Reading, second: _Reading) -> _Reading:
-    fit, fields = min(first.fit, second.fit), first.fields + second.fields
-    return _Reading(second.value, fit, fields, first.fault or second.fault)
+    return _Reading(
+        second.value,
+        min(first.fit, second.fit),
+        first.fields + second.fields,
+        first.fault or second.fault,
+        first.changed or second.changed,
+        [*first.covered, *second.covered],
+    )
 
 
 def _best(readings: list[_Reading]) -> _Reading:
     """As pydantic picks from a union: the most fields, then the closest fit, then the first."""
     return max(readings, key=lambda r: (r.fault is None, r.fit > _Fit.NONE, r.fields, r.fit))
-
-
-def _boolean(value: Any) -> bool:
-    return _BOOLEANS[value.lower() if isinstance(value, str) else value]
-
-
-def _number(value: Any) -> int | float:
-    try:
-        return value if isinstance(value, float) else int(value)
-    except ValueError:
-        if math.isfinite(number := float(value)):
-            return number
-        raise
-
-
-def _integer(value: Any) -> int:
-    if (number := _number(value)) != int(number):
-        raise ValueError
-    return int(number)
-
-
-def _string(value: Any) -> str:
-    if type(value) not in (int, float):
-        raise TypeError
-    return str(value)
-
-
-def _parsed(kind: type) -> Callable[[Any], Any]:
-    """Some clients send a list or an object as JSON text, and some servers parse it."""
-
-    def parse(value: Any) -> Any:
-        if type(parsed := json.loads(value)) is not kind:
-            raise TypeError
-        return parsed
-
-    return parse
-
-
-_KINDS = {
-    type(None): "null",
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    dict: "object",
-    list: "array",
-    tuple: "array",
-}
-_BOOLEANS: dict[object, bool] = {
-    **dict.fromkeys((0, "0", "f", "false", "n", "no", "off"), False),
-    **dict.fromkeys((1, "1", "t", "true", "y", "yes", "on"), True),
-}
-_CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    "boolean": _boolean,
-    "integer": _integer,
-    "number": _number,
-    "string": _string,
-    "array": _parsed(list),
-    "object": _parsed(dict),
-    "null": _parsed(type(None)),
-}

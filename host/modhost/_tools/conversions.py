@@ -1,0 +1,67 @@
+"""What a lenient tool makes of a value that has another JSON type than it declares."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+
+def _boolean(value: Any) -> bool:
+    return _BOOLEANS[value.lower() if isinstance(value, str) else value]
+
+
+def _number(value: Any) -> int | float:
+    try:
+        return value if isinstance(value, float) else int(value)
+    except ValueError:
+        if math.isfinite(number := float(value)):
+            return number
+        raise
+
+
+def _integer(value: Any) -> int:
+    if (number := _number(value)) != int(number):
+        raise ValueError
+    return int(number)
+
+
+def _string(value: Any) -> str:
+    if type(value) not in (int, float):
+        raise TypeError
+    return str(value)
+
+
+def _parsed(kind: type) -> Callable[[Any], Any]:
+    """Some clients send a list or an object as JSON text, and some servers parse it."""
+
+    def parse(value: Any) -> Any:
+        if type(parsed := json.loads(value)) is not kind:
+            raise TypeError
+        return parsed
+
+    return parse
+
+
+KINDS = {
+    type(None): "null",
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    dict: "object",
+    list: "array",
+    tuple: "array",
+}
+_BOOLEANS: dict[object, bool] = {
+    **dict.fromkeys((0, "0", "f", "false", "n", "no", "off"), False),
+    **dict.fromkeys((1, "1", "t", "true", "y", "yes", "on"), True),
+}
+CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "boolean": _boolean,
+    "integer": _integer,
+    "number": _number,
+    "string": _string,
+    "array": _parsed(list),
+    "object": _parsed(dict),
+    "null": _parsed(type(None)),
+}
