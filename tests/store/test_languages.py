@@ -19,6 +19,9 @@ MH_HOOK(count, "tool.call", {}) {
 """
 SCRIPT = """
     export function register(on) {
+      on("tool.call", { tool: "Swap" }, async ($, e) => ({
+        result: await $.store.compareAndSet("owner", e.from, "taken"),
+      }));
       on("tool.call", async ($, e) => ({
         result: [
           await $.store.increment("calls", { ttlMs: 100 }),
@@ -41,6 +44,13 @@ SCRIPT_TEST = """
       await clock.advance(1);
       expect(await call()).toEqual([1, false, ["calls"]]);
     });
+
+    test("ignores the order of keys, whatever their names", async ($, on) => {
+      mock.store(on, { owner: { a: 1, constructor: 2 } });
+      const swap = async (from) => (await $.tool.call({ tool: "Swap", from })).result;
+      expect(await swap({ constructor: 2, a: 1, more: null })).toBe(false);
+      expect(await swap({ constructor: 2, a: 1 })).toBe(true);
+    });
 """
 
 
@@ -55,4 +65,4 @@ def test_the_mock_store(write_mod):
     folder = write_mod("counter.js", SCRIPT, files={"tests/counter.test.ts": SCRIPT_TEST})
     command = [Path(sys.executable).with_name("modhost"), "test", folder]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert " 1 pass" in done.stdout, done.stdout + done.stderr
+    assert " 2 pass" in done.stdout, done.stdout + done.stderr

@@ -1,4 +1,5 @@
 // Ready-made stubs. Each only registers hooks on the `on` that it is given.
+import { equals } from "./equality.js";
 import { current } from "./trial.js";
 
 const DONE = Object.freeze({ value: undefined });
@@ -86,19 +87,11 @@ function store(on, entries = {}) {
     return { value: before + e.by };
   });
   on("store.compareAndSet", (_, e) => {
-    const holds = canonical(live().get(e.key) ?? null) === canonical(e.expected);
+    // Compared as JSON, in which -0 is 0.
+    const holds = equals(copied(live().get(e.key) ?? null), copied(e.expected));
     if (holds) put(e);
     return { value: holds };
   });
-}
-
-/** JSON that is the same for equal values, whatever the order of their keys. */
-function canonical(data) {
-  return JSON.stringify(data, (_, value) =>
-    value?.constructor === Object
-      ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : value,
-  );
 }
 
 function env(on, variables = {}) {
