@@ -105,8 +105,5 @@
     }
   }
 
-  Object.defineProperties(globalThis, {
-    AbortController: { value: AbortController, writable: true, configurable: true },
-    AbortSignal: { value: AbortSignal, writable: true, configurable: true },
-  });
+  host.extend(globalThis, { AbortController, AbortSignal });
 })

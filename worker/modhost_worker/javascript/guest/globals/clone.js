@@ -71,5 +71,5 @@
     return copy;
   }
 
-  Object.defineProperty(globalThis, "structuredClone", { value: structuredClone, ...HIDDEN });
+  host.extend(globalThis, { structuredClone });
 })

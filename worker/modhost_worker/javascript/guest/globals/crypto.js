@@ -156,5 +156,5 @@
     },
   };
 
-  Object.defineProperty(globalThis, "crypto", { value: crypto, writable: true, configurable: true });
+  host.extend(globalThis, { crypto });
 })

@@ -2,7 +2,6 @@
 // a year, as in "2024-03-09 10:05:06-0500", and gives NaN for "2024-03-09 10:05Z".
 (function (host) {
   "use strict";
-  const HIDDEN = { writable: true, configurable: true };
   const MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split(" ");
   const HOURS_EAST = new Map(Object.entries({
     z: 0, ut: 0, utc: 0, gmt: 0, edt: -4, est: -5, cdt: -5, cst: -6, mdt: -6, mst: -7, pdt: -7, pst: -8,
@@ -122,7 +121,7 @@
       return construct(NativeDate, isText ? [parse(items[0])] : items, target);
     },
   });
-  Object.defineProperty(NativeDate, "parse", { value: parse, ...HIDDEN });
-  Object.defineProperty(NativeDate.prototype, "constructor", { value, ...HIDDEN });
-  Object.defineProperty(globalThis, "Date", { value, ...HIDDEN });
+  host.extend(NativeDate, { parse });
+  host.extend(NativeDate.prototype, { constructor: value });
+  host.extend(globalThis, { Date: value });
 })

@@ -114,8 +114,5 @@
     }
   }
 
-  Object.defineProperties(globalThis, {
-    TextEncoder: { value: TextEncoder, writable: true, configurable: true },
-    TextDecoder: { value: TextDecoder, writable: true, configurable: true },
-  });
+  host.extend(globalThis, { TextEncoder, TextDecoder });
 })

@@ -2,7 +2,6 @@
 // en-US for any other locale, which prints a wrong date or amount without a word; this throws.
 (function (host) {
   "use strict";
-  const HIDDEN = { writable: true, configurable: true };
   const LOCALES = ["en", "en-US", "en-GB", "en-CA"];
 
   function canonical(tag) {
@@ -59,14 +58,11 @@
       Class.supportedLocalesOf = (locales) =>
         getCanonicalLocales(locales).filter((tag) => LOCALES.includes(withoutDefaults(tag)));
       const value = new Proxy(Class, { apply: (_, self, args) => new Class(...args) });
-      Object.defineProperty(Intl, Class.name, { value, ...HIDDEN });
+      host.extend(Intl, { [Class.name]: value });
     },
   };
 
-  const Intl = Object.defineProperties({}, {
-    [Symbol.toStringTag]: { value: "Intl" },
-    getCanonicalLocales: { value: getCanonicalLocales, ...HIDDEN },
-    shared: { value: shared, ...HIDDEN },
-  });
-  Object.defineProperty(globalThis, "Intl", { value: Intl, ...HIDDEN });
+  const Intl = Object.defineProperty({}, Symbol.toStringTag, { value: "Intl" });
+  host.extend(Intl, { getCanonicalLocales, shared });
+  host.extend(globalThis, { Intl });
 })

@@ -92,5 +92,5 @@
     if (key !== "timeZone") throw new RangeError(`Only "timeZone" has a list of values, not ${key}`);
     return Object.values(JSON.parse(zoneIndex)).map(([name]) => name).sort();
   }
-  Object.defineProperty(Intl, "supportedValuesOf", { value: supportedValuesOf, writable: true, configurable: true });
+  host.extend(Intl, { supportedValuesOf });
 })

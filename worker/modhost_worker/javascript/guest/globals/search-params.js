@@ -85,7 +85,5 @@
     }
   }
 
-  Object.defineProperty(globalThis, "URLSearchParams", {
-    value: URLSearchParams, writable: true, configurable: true,
-  });
+  host.extend(globalThis, { URLSearchParams });
 })

@@ -337,5 +337,5 @@
     }
   }
 
-  Object.defineProperty(globalThis, "URL", { value: URL, writable: true, configurable: true });
+  host.extend(globalThis, { URL });
 })
