@@ -25,13 +25,15 @@ class Drawing {
   /** The tree, drawn again if it has gone stale or `props` are given. */
   async tree(props) {
     if (!this.isLive) throw new Error(`the ${this.e.component} drawing was unmounted`);
-    if (props) this.e = { ...this.e, props };
-    else {
+    if (props) {
+      this.e = { ...this.e, props };
+      this.#latest = this.#redraw();
+    } else {
       const epoch = await this.#trial.epoch();
       if (epoch === this.#epoch) return this.#latest;
       this.#epoch = epoch;
+      this.#latest = this.#trial.raise("ui.render", this.e);
     }
-    this.#latest = props ? this.#redraw() : this.#trial.raise("ui.render", this.e);
     return this.#latest;
   }
 
