@@ -107,16 +107,22 @@ func (out *jsonWriter) writeObject(v Value, target reflect.Type) error {
 // quote makes one copy of a text, where json.Marshal would make three.
 func (out *jsonWriter) quote(text string) {
 	out.text = append(slices.Grow(out.text, len(text)+len(text)/16+64), '"')
-	for _, each := range []byte(text) {
+	start := 0 // Of a run of bytes that need no escape, which is copied at once.
+	for index, each := range []byte(text) {
+		if each >= ' ' && each != '"' && each != '\\' {
+			continue
+		}
+		if start < index {
+			out.text = append(out.text, text[start:index]...)
+		}
+		start = index + 1
 		if at := strings.IndexByte("\"\\\n\r\t", each); at >= 0 {
 			out.text = append(out.text, '\\', `"\nrt`[at])
-		} else if each < ' ' {
-			out.text = fmt.Appendf(out.text, `\u%04x`, each)
 		} else {
-			out.text = append(out.text, each)
+			out.text = fmt.Appendf(out.text, `\u%04x`, each)
 		}
 	}
-	out.text = append(out.text, '"')
+	out.text = append(append(out.text, text[start:]...), '"')
 }
 
 func (out *jsonWriter) close(bracket byte) {
