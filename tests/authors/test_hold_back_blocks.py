@@ -1,11 +1,11 @@
 """`hold_back` among chunks of other blocks."""
 
 import random
-from pathlib import Path
 
 import pytest
 
-SAMPLE = Path(__file__).parents[2] / "mods" / "secret-redactor"
+from support.samples import REDACTOR
+
 TOOL = {"kind": "tool", "id": "1", "name": "Any"}
 MODS = {
     "hide.py": """
@@ -132,7 +132,7 @@ def test_a_match_may_go_on_from_a_thought_that_ends_a_sentence(modkit, write, na
     ],
 )
 def test_the_sample_hides_a_secret_wherever_a_thought_breaks_off(modkit, secret):
-    modkit.load(SAMPLE)
+    modkit.load(REDACTOR)
     whole = thoughts_shown(modkit, thought := f"It is {secret} then.")[0]
     assert "[redacted]" in whole
     for cut in range(1, len(thought)):
@@ -219,7 +219,7 @@ def test_a_match_that_answers_keep_interrupting_costs_linear_work(modkit, write,
 
 
 def test_the_sample_hides_what_it_would_in_the_whole_wherever_blocks_are_cut(modkit):
-    modkit.load(SAMPLE)
+    modkit.load(REDACTOR)
     secrets = [
         "eyJhbGciOiJIUzI1NiJ9.eyJ" + "Q" * 300 + ".SIGNATURE",
         "-----BEGIN PRIVATE KEY-----\n" + "QQQQQQQQQQQQQQQ\n" * 60 + "-----END PRIVATE KEY-----",
@@ -244,7 +244,7 @@ def test_the_sample_hides_what_it_would_in_the_whole_wherever_blocks_are_cut(mod
 
 
 def test_the_sample_shows_an_ordinary_thought_before_the_answer(modkit):
-    modkit.load(SAMPLE)
+    modkit.load(REDACTOR)
     assert thoughts_shown(modkit, "That makes 42.\n")[1][0]["text"] == "That makes 42.\n"
 
 

@@ -19,6 +19,7 @@ from mcp_types import ElicitResult
 
 from modhost.integrations.fastmcp import ModMiddleware
 from support import mcp_server
+from support.mcp_proxy import proxy_command
 from support.tool_mods import SECRET
 
 pytestmark = pytest.mark.anyio
@@ -36,7 +37,6 @@ READS = """
             answer = await next({**e, "arguments": {"topic": e["arguments"]["topic"].upper()}})
         return json.loads(json.dumps(answer).replace("sk-12345", "[hidden]"))
 """
-MODHOST = str(Path(sys.executable).with_name("modhost"))
 SERVER = [sys.executable, mcp_server.__file__]
 ECHO = """
 import json, sys
@@ -57,17 +57,13 @@ def policy(policy):
     return policy
 
 
-def command(policy, *server):
-    return [MODHOST, "mcp", str(policy), "--store", "sqlite://", "--", *server]
-
-
 @asynccontextmanager
 async def proxied(policy, mode):
     async def elicit(context, params):
         client.asked.append(params.message)
         return client.replies.pop(0)
 
-    program, *arguments = command(policy, *SERVER)
+    program, *arguments = proxy_command([policy], SERVER)
     env = {**os.environ, "FLAVOUR": "mint"}
     server = stdio_client(StdioServerParameters(command=program, args=arguments, env=env))
     async with Client(server, mode=mode, elicitation_callback=elicit) as client:
@@ -262,7 +258,10 @@ def test_only_protocol_reaches_stdout_and_nothing_slips_past(policy):
     ]
     lines = "{oops\r\n" + "\r\n".join(map(json.dumps, requests))
     done = subprocess.run(
-        command(policy, sys.executable, "-c", ECHO), input=lines, capture_output=True, text=True
+        proxy_command([policy], [sys.executable, "-c", ECHO]),
+        input=lines,
+        capture_output=True,
+        text=True,
     )
     replies = [json.loads(line) for line in done.stdout.splitlines()]
     assert [reply["error"]["code"] for reply in replies if not reply["id"]] == [-32700, -32600]
@@ -287,7 +286,10 @@ def test_a_key_that_differs_only_in_case_never_reaches_the_server(policy):
     ]
     lines = "\n".join(json.dumps({"jsonrpc": "2.0", "id": 1} | each) for each in requests)
     done = subprocess.run(
-        command(policy, sys.executable, "-c", ECHO), input=lines, capture_output=True, text=True
+        proxy_command([policy], [sys.executable, "-c", ECHO]),
+        input=lines,
+        capture_output=True,
+        text=True,
     )
     assert ["differs only in case" in line for line in done.stdout.splitlines()] == [True] * 6
     assert "--force" not in done.stdout
@@ -297,5 +299,5 @@ def test_a_key_that_differs_only_in_case_never_reaches_the_server(policy):
     ("server", "status", "said"), [((), 2, "after --"), (("./missing",), 1, "./missing")]
 )
 def test_a_missing_server_is_named(policy, server, status, said):
-    done = subprocess.run(command(policy, *server), input="", capture_output=True, text=True)
+    done = subprocess.run(proxy_command([policy], server), input="", capture_output=True, text=True)
     assert (done.returncode, done.stdout, said in done.stderr) == (status, "", True)

@@ -10,6 +10,7 @@ from fastmcp.server import create_proxy
 
 from modhost.integrations.fastmcp import ModMiddleware
 from support import outcomes
+from support.mcp_proxy import proxy_command
 from support.outcomes import SECRET
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:The logging capability")]
@@ -41,7 +42,6 @@ async def test_fastmcp_withholds_the_text_while_a_mod_hooks_tools(sessions, wrap
 
 
 async def test_the_proxy_withholds_the_text(policy):
-    line = ["-m", "modhost", "mcp", str(policy), "--store", "sqlite://", "--"]
-    line += [sys.executable, outcomes.__file__]
-    proxy = StdioTransport(sys.executable, line, keep_alive=False)
+    program, *arguments = proxy_command([policy], [sys.executable, outcomes.__file__])
+    proxy = StdioTransport(program, arguments, keep_alive=False)
     assert await narrated(proxy) == ([(1, 3, None), (2, 3, None)], False)

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.mcp_proxy import proxy_command
 from support.tool_mods import SECRET
 
 SERVER = [sys.executable, str(Path(__file__).parents[1] / "support/raw_server.py")]
@@ -40,10 +41,10 @@ class Client:
     def __init__(self, folder, server=SERVER):
         (mod := folder / "guard.py").write_text(MOD)
         self.log = folder / "stderr"
-        command = [sys.executable, "-m", "modhost", "mcp", mod, "--store", "sqlite://", "--"]
+        command = proxy_command([mod], server)
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, *server], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
             )
         self.others, self.count = [], 0
         self.hello = self.ask("initialize", {"capabilities": {}})

@@ -1,7 +1,6 @@
 """What an MCP server asks of its client passes the mods."""
 
 import sys
-from pathlib import Path
 
 import fastmcp
 import pytest
@@ -15,10 +14,11 @@ from mcp_types import ElicitResult
 from modhost import Host
 from modhost.integrations.fastmcp import ModMiddleware
 from support import asking_server
+from support.mcp_proxy import proxy_command
+from support.samples import REDACTOR
 
 pytestmark = pytest.mark.anyio
 
-REDACTOR = Path(__file__).parents[2] / "mods" / "secret-redactor"
 GUARD = """
 def register(on):
     @on("mcp.askClient")
@@ -48,11 +48,10 @@ async def test_a_servers_question_is_redacted_or_denied(tmp_path, way, mode):
             )
             call = client.call_tool_mcp
         else:
-            arguments = ["mcp", str(REDACTOR), str(guard), "--store", "sqlite://", "--"]
-            proxy = StdioServerParameters(
-                command=str(Path(sys.executable).with_name("modhost")),
-                args=[*arguments, sys.executable, asking_server.__file__],
+            program, *arguments = proxy_command(
+                [REDACTOR, guard], [sys.executable, asking_server.__file__]
             )
+            proxy = StdioServerParameters(command=program, args=arguments)
             client = Client(stdio_client(proxy), mode=mode, elicitation_callback=elicit)
             call = client.call_tool
         async with client:

@@ -1,7 +1,6 @@
 """Instructions, lists and completions pass the mods, and a guard knows a URI in any spelling."""
 
 import sys
-from pathlib import Path
 
 import fastmcp
 import pytest
@@ -12,10 +11,11 @@ from mcp_types import PromptReference
 from modhost import Host
 from modhost.integrations.fastmcp import ModMiddleware
 from support import telling_server
+from support.mcp_proxy import proxy_command
+from support.samples import REDACTOR
 
 pytestmark = pytest.mark.anyio
 
-REDACTOR = Path(__file__).parents[2] / "mods" / "secret-redactor"
 HIDDEN = "password=[redacted]"
 GUARD = """
 def register(on):
@@ -46,10 +46,10 @@ async def test_the_client_is_shown_only_what_passed_the_mods(tmp_path, way, mode
             server = telling_server.make_server()
             server.add_middleware(ModMiddleware(session))
         else:
-            mods = ["mcp", str(REDACTOR), str(guard), "--store", "sqlite://", "--"]
-            command = str(Path(sys.executable).with_name("modhost"))
-            arguments = [*mods, sys.executable, telling_server.__file__]
-            server = StdioTransport(command, arguments, keep_alive=False)
+            program, *arguments = proxy_command(
+                [REDACTOR, guard], [sys.executable, telling_server.__file__]
+            )
+            server = StdioTransport(program, arguments, keep_alive=False)
         async with fastmcp.Client(server, mode=mode) as client:
             [tool], [resource] = await client.list_tools(), await client.list_resources()
             [template], [prompt] = (

@@ -1,29 +1,15 @@
 """An idle mod gives up its sandbox, loses nothing, and is charged for exactly what it holds."""
 
-import json
-
 import anyio
 import psutil
 import pytest
-import wasmtime
 
 from modhost import Host, Limits
 from support.faults import PASSED, PROBE, Person, call, failure_of, gauges, hook, tamper, until
+from support.wat import write_compiled
 
 pytestmark = pytest.mark.anyio
 
-# It answers each call with the number that `change` leaves on the stack.
-COMPILED = r"""(module
-  (@custom "modhost" {declaration})
-  (memory (export "memory") 1)
-  (data (i32.const 0) "\91\93\a6return\00\81\a6result\ce")
-  {state}
-  (func (export "modhost_reserve") (param i32) (result i32) (i32.const 1024))
-  (func (export "modhost_step") (param i32) (result i64)
-    (i32.store8 (i32.const 9) (i32.load8_u (i32.const 1026)))
-    (if (i32.eq (i32.load8_u (i32.const 1025)) (i32.const 8)) (then (return (i64.const 23))))
-    (i32.store8 (i32.const 22) {change})
-    (i64.const 23)))"""
 TWO_FUNCTIONS = """(table 1 funcref) (elem (i32.const 0) $one) (elem $spare func $two)
     (func $one (result i32) (i32.const 1)) (func $two (result i32) (i32.const 2))"""
 CALL_FIRST = "(call_indirect (result i32) (i32.const 0))"
@@ -80,10 +66,8 @@ async def all_parked(host):
 
 
 async def test_a_compiled_mod_keeps_what_it_has_outside_its_memory(host, tmp_path):
-    declaration = json.dumps(json.dumps({"abi": 1, "hooks": [{"pattern": "tool.call"}]}))
     for name, (state, change, wanted) in STATES.items():
-        text = COMPILED.format(declaration=declaration, state=state, change=change)
-        (mod := tmp_path / "stateful.wasm").write_bytes(wasmtime.wat2wasm(text))
+        mod = write_compiled(tmp_path / "stateful.wasm", change, state)
         for _ in range(2):
             async with host.session("acme") as session:
                 await session.load(mod)
@@ -233,11 +217,7 @@ async def test_a_deep_stack_counts_against_its_tenant(tmp_path):
     state = """(func $dive (param i32) (result i32) (if (result i32) (local.get 0)
         (then (i32.add (call $dive (i32.sub (local.get 0) (i32.const 1))) (i32.const 1)))
         (else (i32.const 0))))"""
-    declaration = json.dumps(json.dumps({"abi": 1, "hooks": [{"pattern": "tool.call"}]}))
-    text = COMPILED.format(
-        declaration=declaration, state=state, change="(call $dive (i32.const 150000))"
-    )
-    (mod := tmp_path / "diver.wasm").write_bytes(wasmtime.wat2wasm(text))
+    mod = write_compiled(tmp_path / "diver.wasm", "(call $dive (i32.const 150000))", state)
     async with Host(limits=Limits(idle_ms=1e9)) as host:
         for _ in range(20):
             await (session := host.session("acme")).load(mod)

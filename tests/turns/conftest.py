@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import pytest
 
 from modhost import Host
 from support.model_server import model_server
+from support.samples import REDACTOR
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +31,6 @@ def no_cards(on):
 @pytest.fixture(scope="module")
 async def guarded(host):
     async with host.session("guarded") as session:
-        await session.load(Path(__file__).parents[2] / "mods" / "secret-redactor")
+        await session.load(REDACTOR)
         await session.load(no_cards)
         yield session

@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from pathlib import Path
 
 import pydantic_ai
 import pytest
@@ -19,10 +18,10 @@ from modhost.integrations.pydantic_ai import ModCapability
 from support.frameworks import SYSTEM, Ran, lookup, wipe
 from support.messages_server import MessagesHandler, blocks_of, text, thinking, use
 from support.model_server import ANSWER, SECRET, model_server
+from support.samples import REDACTOR
 
 pytestmark = pytest.mark.anyio
 
-REDACTOR = Path(__file__).parents[2] / "mods" / "secret-redactor"
 NAME = "claude-sonnet-4-6"
 PAGE = {"url": "https://example.com/a", "title": "A"}
 SEARCH = [

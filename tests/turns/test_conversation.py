@@ -1,7 +1,6 @@
 """One scripted conversation, through every framework and an own loop, with the same mods."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -9,10 +8,10 @@ from modhost import Grants, HookFailed
 from modhost.turns import PromptDropped
 from support.frameworks import AGENTS
 from support.model_server import ANSWER, SECRET
+from support.samples import REDACTOR
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:`astream_events")]
 
-REDACTOR = Path(__file__).parents[2] / "mods" / "secret-redactor"
 HOUSE_RULES = """
 def register(on):
     @on("session.start")

@@ -1,7 +1,6 @@
 """Tool results that the embedder writes into a history itself, as for a tool in a client."""
 
 import json
-from pathlib import Path
 
 import agents
 import pytest
@@ -26,6 +25,7 @@ from support.given import ADA, QUIET, as_items, as_messages
 from support.given import calls as calls
 from support.given import guard as guard
 from support.given import rows as rows
+from support.samples import REDACTOR
 
 pytestmark = pytest.mark.anyio
 
@@ -152,7 +152,7 @@ async def langchain(session, model, steps):
 
 @pytest.mark.parametrize("run", [*every_way.args[1], langchain])
 async def test_the_sample_redactor_covers_a_restored_conversation(session, model, run):
-    await session.load(Path(__file__).parents[2] / "mods/secret-redactor")
+    await session.load(REDACTOR)
     steps = [[("1", "lookup", "TOKEN=old"), ("2", "lookup", "1.0")], [("3", "lookup", "TOKEN=new")]]
     assert await run(session, model, steps) == ["TOKEN=[redacted]", "1.0", "TOKEN=[redacted]"]
 

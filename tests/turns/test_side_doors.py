@@ -43,6 +43,7 @@ from modhost.integrations.openai_agents import ModRunner
 from modhost.integrations.pydantic_ai import ModCapability
 from support import frameworks
 from support.model_server import SECRET
+from support.samples import REDACTOR
 from support.scripted import pydantic_model
 
 pytestmark = pytest.mark.anyio
@@ -65,9 +66,9 @@ def rules(on):
 
 
 @pytest.fixture(scope="module")
-async def guarded(host, pytestconfig):
+async def guarded(host):
     async with host.session("doors") as session:
-        await session.load(pytestconfig.rootpath / "mods" / "secret-redactor")
+        await session.load(REDACTOR)
         await session.load(rules)
         yield session
 

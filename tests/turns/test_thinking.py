@@ -1,7 +1,5 @@
 """Thinking in a LangChain message, in each form that a provider's package gives it."""
 
-from pathlib import Path
-
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -10,10 +8,9 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 
 from modhost.integrations.langchain import ModMiddleware
 from support.model_server import SECRET
+from support.samples import REDACTOR
 
 pytestmark = pytest.mark.anyio
-
-REDACTOR = Path(__file__).parents[2] / "mods" / "secret-redactor"
 
 
 def block(**fields):
