@@ -4,6 +4,7 @@ A middleware runs only once LangGraph has streamed and stored a run's input, and
 graph that it is put into. So this takes the place of the class that LangChain builds agents with.
 """
 
+from collections.abc import Callable
 from typing import Any, TypedDict, get_type_hints
 
 from langchain.agents import factory
@@ -12,6 +13,8 @@ from langgraph.graph import StateGraph
 
 from modhost.integrations._langchain import turns
 from modhost.integrations._shared import Chooser
+
+_traceable: Any = vars(factory).get("traceable")
 
 
 class WithMods(AgentMiddleware[Any, Any]):
@@ -52,5 +55,15 @@ def _owner_of(node: Any) -> WithMods | None:
     return owner if isinstance(owner, WithMods) else None
 
 
+def _traced_unless_ours(**settings: Any) -> Callable[[Any], Any]:
+    """A span around a wrapper costs two trips to a thread, even when nothing is traced."""
+
+    def decorate(method: Any) -> Any:
+        is_ours = isinstance(getattr(method, "__self__", None), WithMods)
+        return method if is_ours else _traceable(**settings)(method)
+
+    return decorate
+
+
 def install() -> None:
-    vars(factory)["StateGraph"] = _Builder
+    vars(factory).update(StateGraph=_Builder, traceable=_traced_unless_ours)
