@@ -11,6 +11,7 @@ from mcp.client.stdio import stdio_client
 from modhost import Host
 from support import outcomes
 from support.drivers import DRIVERS, middleware, over_mcp
+from support.mcp_proxy import proxy_command
 from support.outcomes import SECRET
 
 pytestmark = pytest.mark.anyio
@@ -52,8 +53,7 @@ KINDS += ["error", "coded error", "exception"]
 async def callers(tmp_path_factory):
     """For each adapter, a way to call with the mod and a way without."""
     (mod := tmp_path_factory.mktemp("mods") / "table.py").write_text(MOD)
-    line = ["-m", "modhost", "mcp", str(mod), "--store", "sqlite://", "--"]
-    line += [sys.executable, outcomes.__file__]
+    _, *line = proxy_command([mod], [sys.executable, outcomes.__file__])
     async with (
         Host(store="sqlite://") as host,
         host.session("acme") as guarded,

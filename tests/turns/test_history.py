@@ -117,3 +117,27 @@ async def test_guards_read_a_text_block_of_either_api(session, model, heard, kin
         agent = frameworks.openai_agent(model.url)
         await ModRunner(session).run(agent, prompt, run_config={"tracing_disabled": True})
     assert model.requests == []
+
+
+@pytest.mark.parametrize("framework", ["langchain", "pydantic", "openai"])
+async def test_a_dropped_prompt_that_stays_in_a_history_stops_no_other(
+    session, model, heard, framework
+):
+    async def run(*prompts):
+        rows = [{"role": "user", "content": prompt} for prompt in prompts]
+        if framework == "langchain":
+            await frameworks.langchain_agent(session, model.url).ainvoke({"messages": rows})
+        elif framework == "pydantic":
+            history = [ModelRequest([UserPromptPart(prompt)]) for prompt in prompts[:-1]]
+            agent = frameworks.pydantic_agent(session, model.url)
+            await agent.run(prompts[-1], message_history=history)
+        else:
+            agent = frameworks.openai_agent(model.url)
+            await ModRunner(session).run(agent, rows, run_config={"tracing_disabled": True})
+
+    for prompts in (["my card"], ["fine", "my card"], ["crash", "fine"]):
+        with pytest.raises(PromptDropped):
+            await run(*prompts)
+    assert model.requests == []
+    await run("my card", "fine")
+    assert sent(model) == ["[This message was withheld.]", "fine\n\nMonday."]

@@ -104,22 +104,31 @@ class Turn:
         if context_window is not None:
             conversation.context_window = context_window
 
-    async def submit(self, prompt: str | Sequence[Any], *, origin: str = "composer") -> list[Any]:
+    async def submit(
+        self, prompt: str | Sequence[Any], *, origin: str = "composer", last: bool = True
+    ) -> list[Any]:
         """Raise `prompt.submit` and `turn.start`, and append the row. Raises `PromptDropped`.
 
         `prompt` is a text, or a list of texts and of other objects, such as images. So is what
         comes back, which ends with the mods' context. `origin` is a person's by default.
+        One that is not the `last` before a reply is withheld if it is dropped, since a history may
+        hold it for good.
         """
         parts = given = rows.given_parts(prompt)
         heard = self.hears_prompts
         await self._review_history()
-        text = _text_of(parts)
-        if self._mods.hears("prompt.submit"):
-            text, parts, context = await self._submitted(parts, origin)
-            parts = [*parts, *context]
-        self._conversation.count_prompt()
-        await self._start(text)
-        parts = await self._append_prompt(parts, origin)
+        text, context = _text_of(parts), list[str]()
+        try:
+            if self._mods.hears("prompt.submit"):
+                text, parts, context = await self._submitted(parts, origin)
+        except PromptDropped as dropped:
+            if last or dropped.failure is not None:
+                raise
+            parts = [_DROPPED]
+        else:
+            self._conversation.count_prompt()
+            await self._start(text)
+            parts = await self._append_prompt([*parts, *context], origin)
         if heard:
             self._judged.add(given, parts)
         as_given = parts == given and isinstance(prompt, list)  # Its blocks may have more fields.

@@ -131,8 +131,10 @@ class Turn:
     def __exit__(self, *exception: Any) -> None:
         self._bridge.call(self._turn.__aexit__, *exception)
 
-    def submit(self, prompt: str | Sequence[Any], *, origin: str = "composer") -> list[Any]:
-        return self._bridge.call(partial(self._turn.submit, prompt, origin=origin))
+    def submit(
+        self, prompt: str | Sequence[Any], *, origin: str = "composer", last: bool = True
+    ) -> list[Any]:
+        return self._bridge.call(partial(self._turn.submit, prompt, origin=origin, last=last))
 
     def review(self, prompt: str | Sequence[Any]) -> list[Any]:
         return self._bridge.call(self._turn.review, prompt)

@@ -34,8 +34,8 @@ def unanswered(history: Sequence[BaseMessage]) -> int:
     return start
 
 
-async def submitted(turn: Turn, prompt: BaseMessage) -> Any:
-    return with_parts(prompt, await turn.submit(parts_of(prompt)))
+async def submitted(turn: Turn, prompt: BaseMessage, last: bool = True) -> Any:
+    return with_parts(prompt, await turn.submit(parts_of(prompt), last=last))
 
 
 async def reviewed(

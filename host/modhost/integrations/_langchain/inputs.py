@@ -115,9 +115,10 @@ async def _submitted(turn: Turn, state: State, new: list[BaseMessage], fresh: in
         replaced = {message.id for message in new[fresh:]} - {None}
         earlier = [m for m in _merged(state, new[:fresh])[0] if m.id not in replaced]
         turn.update(history=partial(messages.rows, earlier))
-    final = await _judged(turn, state, new[:fresh])
-    for each in new[fresh:]:
-        final.append(await history.submitted(turn, each) if messages.is_prompt(each) else each)
+    final = await _judged(turn, state, new[:fresh]) + new[fresh:]
+    prompts = [at for at in range(fresh, len(new)) if messages.is_prompt(new[at])]
+    for at in prompts:
+        final[at] = await history.submitted(turn, new[at], last=at == prompts[-1])
     return final
 
 

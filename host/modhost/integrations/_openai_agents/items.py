@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -24,8 +25,9 @@ async def submitted(turn: Turn, given: str | list[Any]) -> str | list[Any]:
     final = given[: len(given) - fresh]
     turn.update(history=lambda: rows(final))
     final[:] = await reviewed(turn, final)
-    for item in given[len(given) - fresh :]:
-        final.append(await _judged(item, turn.submit))
+    last = max((at for at, item in enumerate(given) if _is_prompt(item)), default=-1)
+    for at in range(len(final), len(given)):
+        final.append(await _judged(given[at], partial(turn.submit, last=at == last)))
     return final
 
 
@@ -39,7 +41,7 @@ async def reviewed(turn: Turn, given: Any) -> Any:
 
 
 async def _judged(item: Any, judge: Callable[[list[Any]], Awaitable[list[Any]]]) -> Any:
-    if isinstance(item, dict) and item.get("role") == "user":
+    if _is_prompt(item):
         said = parts_of(item["content"])
         if (parts := await judge(said)) != said:
             return item | {"content": [block_of(part) for part in parts]}
@@ -66,6 +68,10 @@ def rows(items: str | Sequence[Any]) -> list[dict[str, Any]]:
                 {"role": "user", "content": [result | {"content": parts_of(item["output"])}]}
             )
     return found
+
+
+def _is_prompt(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("role") == "user"
 
 
 def _is_input(item: Any) -> bool:

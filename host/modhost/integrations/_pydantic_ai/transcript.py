@@ -102,6 +102,7 @@ class Transcript:
         fresh = unanswered(history)
         await self._review_prompts(history[: len(history) - len(fresh)])
         await self._review_results(history)
+        prompts = [p for request in fresh for p in request.parts if isinstance(p, UserPromptPart)]
         for request in fresh:
             results = any(isinstance(part, ToolReturnPart) for part in request.parts)
             for part in request.parts:
@@ -110,7 +111,7 @@ class Transcript:
                 if results and part.content != prompt:
                     part.content = await self.extra(part.content)
                 else:
-                    await self._submit(part)
+                    await self._submit(part, last=part is prompts[-1])
                 self._judged[id(part)] = part
 
     async def review(self, history: Sequence[ModelMessage]) -> None:
@@ -254,10 +255,10 @@ class Transcript:
                 if isinstance(part, UserPromptPart):
                     await self._review(part)
 
-    async def _submit(self, part: UserPromptPart) -> None:
+    async def _submit(self, part: UserPromptPart, last: bool) -> None:
         said = messages.prompt_parts(part)
         try:
-            new = await self._turn.submit(said)
+            new = await self._turn.submit(said, last=last)
         except PromptDropped:
             part.content = ""
             raise
