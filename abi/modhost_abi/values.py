@@ -58,8 +58,14 @@ NOTHING = Value(b"")  # JavaScript's `undefined`, and Python's `None` from a hoo
 
 
 def encode(data: object) -> Value:
-    """Encode what the host itself built from checked parts."""
-    return Value(orjson.dumps(data))
+    """Encode what the host itself built from checked parts, of which any may be a `Value`."""
+    return data if type(data) is Value else Value(orjson.dumps(data, _spliced))
+
+
+def _spliced(part: object) -> orjson.Fragment:
+    if type(part) is not Value:
+        raise TypeError
+    return orjson.Fragment(bytes(part))
 
 
 def checked(data: Any, max_bytes: int, max_depth: int = MAX_DEPTH) -> Value:

@@ -56,7 +56,7 @@ def copying(value: Value) -> Sliced[Any]:
 
 
 def outlining(value: Value, places: Container[int]) -> Sliced[Any]:
-    """`copying`, but a large member of an array at one of `places` stays text: a `Fragment`."""
+    """`copying`, but a large member of an array at one of `places` stays text: a `Value`."""
     if not places or value[0] != ARRAY:
         return (yield from copying(value))
     parts, members = json_parts(value), list[Any]()
@@ -67,7 +67,8 @@ def outlining(value: Value, places: Container[int]) -> Sliced[Any]:
         elif role == OPEN and len(members) not in places:
             members.append((yield from _Builder(parts).build(part[0], 1))[0])
         elif role == OPEN:
-            members.append(orjson.Fragment(value[part[1] : (yield from _skipping(parts, 1))]))
+            end = yield from _skipping(parts, 1)
+            members.append(Value(memoryview(value)[part[1] : end]))
         yield
     return members
 
@@ -96,6 +97,7 @@ def checking(parts: Parts, kind: int, check: Check, limits: Limits) -> Sliced[Va
         yield
         value = Value(text)
         value.remember(data)
+        yield  # Its taker makes a copy too, and new memory can be slow to fill.
         return value
     yield from _skipping(parts, builder.open)
     raise refusal

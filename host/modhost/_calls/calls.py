@@ -6,7 +6,6 @@ from functools import partial
 
 import anyio
 import anyio.lowlevel
-import orjson
 from msgspec.structs import replace
 
 from modhost._base.errors import CallError
@@ -310,7 +309,7 @@ class Calls:
 
 def _has_text(e: object) -> bool:
     """Whether a large value in it is still JSON text, which no matcher can be tested on."""
-    return isinstance(e, dict) and orjson.Fragment in map(type, e.values())
+    return isinstance(e, dict) and Value in map(type, e.values())
 
 
 async def _bottom(

@@ -153,7 +153,9 @@ class SessionState:
                     self._ended = True
                 return await gateway.through_mods(way, e, core, trace, into, self._ready_chain)
             if next(entrance.loop_is_due):
-                await anyio.lowlevel.checkpoint()
+                # Under asyncio, a task that has been in a cancel scope is quicker to check.
+                await anyio.lowlevel.cancel_shielded_checkpoint()
+                await entrance.check_cancelled()
             result = core(plain)
             if type(result) is CoroutineType or isawaitable(result):
                 result = await result

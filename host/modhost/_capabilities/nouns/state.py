@@ -1,7 +1,5 @@
 """`$.state`: values that last as long as the session."""
 
-import orjson
-
 from modhost._base.errors import CallError
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost._capabilities.state import Address
@@ -51,7 +49,7 @@ def _own_write(context: Context, call: ApiCall, e: Fields) -> Fields:
         return e
     # A large one is decoded, in slices, only if a hook hears the call.
     large = len(cell.value) > LARGE_BYTES
-    return e | {"previous": orjson.Fragment(bytes(cell.value)) if large else cell.value.copy()}
+    return e | {"previous": cell.value if large else cell.value.copy()}
 
 
 def _address(e: Fields) -> Address:
