@@ -67,8 +67,9 @@ def outlining(value: Value, places: Container[int]) -> Sliced[Any]:
         elif role == OPEN and len(members) not in places:
             members.append((yield from _Builder(parts).build(part[0], 1))[0])
         elif role == OPEN:
-            end = yield from _skipping(parts, 1)
-            members.append(Value(memoryview(value)[part[1] : end]))
+            text = value[part[1] : (yield from _skipping(parts, 1))]
+            yield  # A `Value` is another copy, even of a memoryview.
+            members.append(Value(text))
         yield
     return members
 
