@@ -5,6 +5,7 @@ import pytest
 
 from modhost import Grants, HookFailed, LimitExceeded, blocking, tools, turns
 from modhost.tools import Tool
+from modhost.turns import PromptDropped
 
 pytestmark = pytest.mark.anyio
 
@@ -170,3 +171,14 @@ async def test_a_result_may_be_the_answer_of_call_tool(session):
             with pytest.raises(TypeError, match="Give a"):
                 await turn.append_result("3", other)
     assert [row["content"][0]["is_error"] for row in history] == [True, False]
+
+
+async def test_a_prompt_takes_no_endless_context(session):
+    def wordy(on):
+        on("prompt.submit", lambda api, e, next: next({**e, "context": ["a"] * 4097}))
+
+    await session.load(wordy)
+    async with session.turn() as turn:
+        with pytest.raises(PromptDropped) as dropped:
+            await turn.submit("Go.")
+    assert "4,096 entries" in dropped.value.failure["message"]

@@ -189,12 +189,20 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
         _check_pin(name, had, has, "message.")
     if same(has.get("content"), had.get("content")):
         return
+    for block in _blocks(has):
+        if block.get("type") == "tool_result":
+            _blocks(block)
     if not same(_fixed_blocks(had), _fixed_blocks(has)):
         raise InvalidShape(
             "a changed block; only text, media and a tool result's content may change"
         )
     if _media(has) - _media(had):
         raise InvalidShape("new or changed media, which can only be dropped or moved")
+
+
+def _context_is_short(before: _Fields, after: _Fields) -> None:
+    if isinstance(context := after.get("context"), list):
+        _few(context, "entries in context")
 
 
 def _blocks(message: _Fields) -> list[_Fields]:
@@ -267,6 +275,7 @@ _NOT_OBJECTS = {"vcs.detect": "object|null", "vcs.list": "object[]"}
 _Rule = Callable[[_Fields, _Fields], None]
 _REWRITE_RULES: dict[str, _Rule] = {
     "plugin.register": _provides_only_shrinks,
+    "prompt.submit": _context_is_short,
     "session.append": _message_keeps_its_frame,
 }
 _RESULT_RULES: dict[str, _Rule] = {
