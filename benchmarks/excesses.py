@@ -42,6 +42,7 @@ _ROWS = [
     _Row("Storing 8 MB of lists, which is refused", "containers"),
     _Row("Results of 500,000 lists", "large-result", _MOST_CONTAINERS),
     _Row("Rewrites with 500,000 lists", "large-rewrite", _MOST_CONTAINERS),
+    _Row("The same two through `call_tool`, with a schema", "large-edit", _MOST_CONTAINERS),
     _Row("Pending calls of 8 MB", "pending-calls"),
     _Row("5,000 small pending calls", "pending-calls", 1),
     _Row("1,100 fetches that hang", "fetches"),

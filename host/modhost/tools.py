@@ -4,7 +4,7 @@ from modhost._base.raised import TOOL_EVENTS as EVENTS
 from modhost._base.records import Registration
 from modhost._tools.calls import input_schema
 from modhost._tools.offers import Tool
-from modhost._tools.schemas import folded
+from modhost._tools.schemas.names import folded
 from modhost._tools.text import as_text
 from modhost._tools.views import Shown
 

@@ -8,6 +8,7 @@ import subprocess
 import typing
 import uuid
 
+import anyio
 import pydantic
 import pytest
 
@@ -351,3 +352,34 @@ async def test_an_output_that_no_mod_hears_need_not_have_a_json_form(session):
 
     output = {"rows": [Unprintable()]}
     assert (await session.call_tool("Query", {}, lambda arguments: output))["result"] is output
+
+
+async def test_a_long_edit_lets_the_loop_turn_and_keeps_its_originals(session):
+    turns, seen = 0, []
+
+    def grower(on):
+        @on("tool.call")
+        async def grow(api, e, next):
+            seen.append(turns)
+            answer = await next({**e, "rows": e["rows"] + [[]] * 100_000})
+            return {"result": [[]] * 100_000 + answer["result"]}
+
+    def tool(arguments):
+        seen.append(turns)
+        assert arguments["rows"][0] is note and len(arguments["rows"]) == 100_001
+        return [note]
+
+    async def count():
+        nonlocal turns
+        while True:
+            turns += 1
+            await anyio.sleep(0.001)
+
+    await session.load(grower)
+    note, schema = Note("kept"), {"properties": {"rows": {"items": {"items": {}}}}}
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(count)
+        answer = await session.call_tool("t", {"rows": [note]}, tool, schema=schema)
+        tasks.cancel_scope.cancel()
+    assert answer["result"][-1] is note and len(answer["result"]) == 100_001
+    assert seen[0] + 1 < seen[1] < turns - 1

@@ -1,6 +1,8 @@
 """Guards see the booleans and numbers that the tool gets, under LangChain and FastMCP."""
 
 import json
+from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Literal
 
 import fastmcp
@@ -100,6 +102,7 @@ def steps(size, last):
         (Annotated[str, Field(pattern="^v")] | bool, "yes", True),
         (Annotated[str, Field(pattern="^0")] | int, "01234", "01234"),
         (Annotated[str, Field(max_length=2)] | int, "900", 900),
+        (Step | dict[str, str], {"kind": "step", "size": "07"}, {"kind": "step", "size": "07"}),
         (dict[str, list[int]], {"a": ["1", 2.0, True]}, {"a": [1, 2, 1]}),
         (tuple[str, bool], ["1", "1"], ["1", True]),
         (Note | Step, steps("1", steps("3", None)), steps(1, steps(3, None))),
@@ -111,6 +114,13 @@ async def test_mods_see_what_the_tool_gets(guarded, through, kind, sent, seen):
 
     for show in (True, False):
         assert await through(guarded, act, {"value": sent, "show": show}) == json.dumps(seen)
+
+
+async def test_a_value_that_the_tool_takes_as_it_is_stays_so(guarded, through):
+    def act(where: Path | int, wait: timedelta) -> str:
+        return f"{where} {wait}"
+
+    assert await through(guarded, act, {"where": "007", "wait": 30}) == "007 0:00:30"
 
 
 async def test_a_langchain_alias_is_coerced(guarded):

@@ -49,6 +49,12 @@ SCHEMAS = {
     "unevaluated": schema_of({"unevaluatedProperties": FLAG}),
     "two patterns": schema_of({"patternProperties": {"^f": {}, "e$": FLAG}}),
     "name and pattern": schema_of({"properties": {"force": {}}, "patternProperties": {"f": FLAG}}),
+    "a parent that lists its children": schema_of(
+        {"$ref": "#/$defs/pet"},
+        pet={"oneOf": [{"$ref": "#/$defs/cat"}]},
+        cat={"allOf": [{"$ref": "#/$defs/pet"}, FORCE]},
+    ),
+    "malformed": schema_of(FORCE | {"required": [["a"]], "patternProperties": {"(": {}}}),
     "not": schema_of({"anyOf": [{"not": {}}, FORCE]}),
 }
 
@@ -65,6 +71,7 @@ async def test_no_keyword_hides_a_type(push, name):
         ({"const": "hard"}, "hard", "soft"),
         ({"type": "number"}, 5, "5"),
         ({"pattern": "^h"}, "hard", "soft"),
+        ({"pattern": r"^\p{Lu}"}, "Él", "él"),
         ({"minLength": 2}, "ab", "a"),
         ({"exclusiveMaximum": 3}, 2, 3),
         ({"multipleOf": 0.1}, 0.3, 0.35),
@@ -117,3 +124,49 @@ async def test_a_type_that_cannot_be_found_stops_only_a_guarded_call(session, pu
     arguments, schema = {"options": {"force": "yes"}}, schema_of(options)
     assert await session.call_tool("push", arguments, dict, schema=schema) == {"result": arguments}
     assert "options cannot be checked" in (await push({"force": "yes"}, schema))["deny"]
+
+
+async def test_a_choice_that_does_not_fit_hides_no_fault_of_one_that_does(push):
+    by_path = {"properties": {"path": TEXT, "force": FLAG}}
+    for other in ({"properties": {"id": TEXT}, "required": ["id"]}, {"not": {}}, False):
+        schema = schema_of({"anyOf": [other, by_path]})
+        answer = await push({"path": "a", "Path": "a", "force": "yes"}, schema)
+        assert "differs only in case" in answer["deny"]
+        assert "valid boolean" in (await push({"path": "a", "force": "banana"}, schema))["deny"]
+
+
+async def test_json_text_is_parsed_where_a_server_may_parse_it(push):
+    schema = schema_of({"anyOf": [TEXT, FORCE | {"type": "object"}]})
+    assert await push('{"force": "yes"}', schema) == {"deny": "No force."}
+    for text in ("{force}", "[1]"):
+        assert await push(text, schema) == {"result": {"options": text}}
+
+
+@pytest.mark.parametrize(
+    "field", [{"$ref": "#/$defs/on"}, {"anyOf": [{"$ref": "#/$defs/on"}, {"type": "null"}]}]
+)
+async def test_a_guard_sees_a_default_behind_a_reference(push, field):
+    schema = schema_of({"properties": {"force": field}}, on=FLAG | {"default": True})
+    assert await push({}, schema) == {"deny": "No force."}
+
+
+async def test_a_default_meets_no_condition(push):
+    conditions = {"if": {"required": ["mode"]}, "then": FORCE, "dependentSchemas": {"mode": FORCE}}
+    schema = schema_of({"properties": {"mode": {"default": "hard"}}} | conditions)
+    assert await push({"force": "007"}, schema) == {"result": {"options": {"force": "007"}}}
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "allOf"])
+async def test_a_deep_value_of_a_recursive_schema_is_read(push, keyword):
+    """Reading each level once for each part would never end."""
+    parts = [{"properties": {"of": {"$ref": "#/$defs/it"}, "force": FLAG}} for _ in range(3)]
+    sent, typed = {"force": "no"}, {"force": False}
+    for _ in range(40):
+        sent, typed = {"of": sent}, {"of": typed}
+    answer = await push(sent, schema_of({"$ref": "#/$defs/it"}, it={keyword: parts}))
+    assert answer == {"result": {"options": typed}}
+
+
+async def test_a_pattern_that_backtracks_without_end_stops_the_call(push):
+    schema = schema_of({"anyOf": [TEXT | {"pattern": "^(a|aa)+$"}, FLAG]})
+    assert "takes too long" in (await push("a" * 200 + "!", schema))["deny"]

@@ -202,7 +202,7 @@ class Session:
         and completes with an `agentId`.
         """
         if self._turns is None:
-            self._turns = OpenTurns(self._call_log)
+            self._turns = OpenTurns(self._call_log, self._state.tenant.share.in_thread)
             for name, answer in self._turns.conversation.answers().items():
                 self._state.parts.callbacks.cores.setdefault(name, answer)
             self.will_raise(TURN_EVENTS)
@@ -282,6 +282,7 @@ class Session:
             shown_errors=shown_errors,
             signals=signals,
             hearers=lambda: self._state.parts.mod_order.chain.tool_hearers,
+            in_thread=self._state.tenant.share.in_thread,
         )
         try:
             answer = await calling

@@ -8,11 +8,13 @@ from operator import is_not
 from typing import Any
 
 from modhost._base.errors import InvalidValue
+from modhost._base.pacing import InThread, paced, walk
 from modhost._base.records import Registration
 from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
-from modhost._tools.schemas import Misfit, Schema, conformed
+from modhost._tools.schemas.arguments import Misfit, conformed
+from modhost._tools.schemas.reader import Schema
 from modhost._tools.views import OMITTED, Shown, View
 from modhost_abi.events.fields import same
 
@@ -36,18 +38,21 @@ async def call_tool(
     shown_errors: Errors,
     signals: Errors,
     hearers: Callable[[], int],
+    in_thread: InThread,
 ) -> dict[str, Any]:
     """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`, and
     `hears(e)` is false if no hook could run for it. `hearers()` counts the mods that hook it."""
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
     given = dict(arguments)
-    try:
-        if schema is not None:
-            given = conformed(given, schema, defaults=True, guarded=hearers() > 0)
-        sent = View(given, arguments=True)
-    except Misfit as misfit:
-        return {"deny": f"{name} was not called: {misfit}"}
+    if schema is not None:
+        try:
+            given = await walk(
+                in_thread, partial(conformed, given, schema, defaults=True, guarded=hearers() > 0)
+            )
+        except Misfit as misfit:
+            return {"deny": f"{name} was not called: {misfit}"}
+    sent = View(given, arguments=True)
     runs: list[tuple[View, bool]] = []
     raised = False
 
@@ -58,9 +63,7 @@ async def call_tool(
             if same(rewritten := arguments_of(e), sent.shown):
                 final = sent.original()
             else:
-                final = _final(sent, rewritten, schema)
-                if schema is not None and hearers() > 1:
-                    _check_defaults(rewritten, conformed(final, schema, defaults=True))
+                final = await walk(in_thread, _final, sent, rewritten, schema, hearers() > 1)
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:
@@ -77,7 +80,7 @@ async def call_tool(
     if run is not None and not hears(e):
         return await _unheard(dispatch, name, partial(run, sent.original()))
     try:
-        answer = _with_originals(await dispatch(e, run and core), runs)
+        answer = await walk(in_thread, _with_originals, await dispatch(e, run and core), runs)
     except _Escape as escape:
         error = escape.args[0]
     else:
@@ -129,30 +132,36 @@ def _without_shown(value: Any, done: dict[int, Any]) -> Any:
     return done[id(value)]
 
 
-def _final(sent: View, rewritten: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
+def _final(
+    sent: View, rewritten: dict[str, Any], schema: Schema | None, several: bool
+) -> dict[str, Any]:
     final: dict[str, Any] = sent.merged(rewritten)
     if schema is None:
         return final
     # The guards below the mod that rewrote have judged the value as it wrote it.
     typed = conformed(final, schema, defaults=False)
-    before, after = (View(each, arguments=True).shown for each in (final, typed))
-    for name in before:
-        if not same(before[name], after[name]):
-            raise Misfit(f"{name:.200} does not have the type that the tool's schema declares")
+    for name in final:
+        if typed[name] is not final[name]:
+            if not same(*(View(each[name], arguments=True).shown for each in (final, typed))):
+                raise Misfit(
+                    f"{name!s:.200} does not have the type that the tool's schema declares"
+                )
+    if several:
+        whole = View(conformed(typed, schema, defaults=True), arguments=True)
+        _check_defaults(rewritten, whole.shown)
     return typed
 
 
-def _check_defaults(rewritten: dict[str, Any], with_defaults: dict[str, Any]) -> None:
+def _check_defaults(seen: Any, whole: Any) -> None:
     """A guard below the mod that left an argument out has not seen the default that it gets."""
-    pairs = [(rewritten, View(with_defaults, arguments=True).shown)]
-    while pairs:
-        seen, whole = pairs.pop()
-        if type(seen) is type(whole) is list:
-            pairs += zip(seen, whole, strict=False)
-        elif type(seen) is type(whole) is dict:
-            if missing := whole.keys() - seen.keys():
-                raise Misfit(f"{min(missing):.200} is left out but has a default; pass its value")
-            pairs += ((seen[name], whole[name]) for name in whole)
+    if type(seen) is type(whole) is list:
+        for pair in zip(paced(seen), whole, strict=False):
+            _check_defaults(*pair)
+    elif type(seen) is type(whole) is dict:
+        for name in paced(whole):
+            if name not in seen:
+                raise Misfit(f"{name:.200} is left out but has a default; pass its value")
+            _check_defaults(seen[name], whole[name])
 
 
 def _with_originals(answer: dict[str, Any], runs: list[tuple[View, bool]]) -> dict[str, Any]:

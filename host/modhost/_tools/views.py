@@ -14,6 +14,7 @@ import msgspec
 import orjson
 
 from modhost._base.errors import InvalidValue
+from modhost._base.pacing import paced
 from modhost._tools.objects import field_names, with_fields
 from modhost_abi.events.fields import same
 from modhost_abi.values import MAX_INTEGER
@@ -75,10 +76,10 @@ class View:
         shown: Any
         stand_ins = self._stand_ins
         if kind is list or kind is tuple:
-            shown = [self._show(item) for item in value]
+            shown = [self._show(item) for item in paced(value)]
         elif kind is dict:
             shown = {}
-            for key, item in value.items():
+            for key, item in paced(value.items()):
                 name = _text(key) if type(key) is str else _text(str(self._show(key)))
                 while name in shown:  # 1 and "1" are two keys, and neither may hide the other.
                     name += "_"
@@ -102,8 +103,8 @@ class View:
         if kind not in (dict, list, tuple) or not (self._arguments or id(value) in self._holders):
             return value
         if kind is not dict:
-            return kind(map(self._unwrapped, value))
-        parts = ((key, self._unwrapped(item)) for key, item in value.items())
+            return kind(map(self._unwrapped, paced(value)))
+        parts = ((key, self._unwrapped(item)) for key, item in paced(value.items()))
         return {key: part for key, part in parts if part is not OMITTED}
 
     def _restored(self, original: Any, shown: Any, edited: Any) -> Any:
@@ -118,7 +119,7 @@ class View:
             parts, restored = dict(zip(shown, original.items(), strict=True)), {}
             # JavaScript sorts keys that look like integers, so those that stay keep their order.
             staying = (name for name in shown if name in edited)
-            for name in (next(staying) if each in parts else each for each in edited):
+            for name in (next(staying) if each in parts else each for each in paced(edited)):
                 item = edited[name]
                 if name not in parts:
                     restored[name] = self._moved(item, name)
@@ -128,7 +129,7 @@ class View:
         if type(original) in (list, tuple) and type(edited) is list:
             return type(original)(
                 self._moved(item) if at is None else self._restored(original[at], shown[at], item)
-                for item, at in zip(edited, _places(shown, edited), strict=True)
+                for item, at in zip(paced(edited), _places(shown, edited), strict=True)
             )
         return self._moved(edited)
 
@@ -146,7 +147,9 @@ class View:
                 form = self._with_attributes(original, shown, edited, form)
                 names = field_names(original, by_alias=not self._arguments)
                 changed = (
-                    key for key in form if key not in shown or not same(shown[key], edited[key])
+                    key
+                    for key in paced(form)
+                    if key not in shown or not same(shown[key], edited[key])
                 )
                 made = with_fields(original, {names.get(key, key): form[key] for key in changed})
             else:
@@ -173,7 +176,7 @@ class View:
         if not self._movable:
             return edited
         if type(edited) is list:
-            return [self._moved(item, key) for item in edited]
+            return [self._moved(item, key) for item in paced(edited)]
         if type(edited) not in (str, dict):
             return edited
         text = _canonical(edited)
@@ -182,7 +185,7 @@ class View:
                 return found
         if type(edited) is str:
             return edited
-        return {name: self._moved(item, name) for name, item in edited.items()}
+        return {name: self._moved(item, name) for name, item in paced(edited.items())}
 
     @cached_property
     def _movable(self) -> dict[tuple[str | None, bytes], Any]:
@@ -204,10 +207,10 @@ class View:
             if known is not None and type(value) is not int:
                 visit(known[1], shown, key)
             elif type(value) is dict:
-                for item, (name, part) in zip(value.values(), shown.items(), strict=True):
+                for item, (name, part) in zip(value.values(), paced(shown.items()), strict=True):
                     visit(item, part, name)
             elif type(value) in (list, tuple):
-                for item, part in zip(value, shown, strict=True):
+                for item, part in zip(value, paced(shown), strict=True):
                     visit(item, part, key)
 
         if self._objects:
@@ -222,17 +225,20 @@ def _canonical(shown: Any) -> bytes:
 def _places(shown: list[Any], edited: list[Any]) -> list[int | None]:
     """Where in `shown` each item of `edited` came from. A mod may drop, add and reorder items."""
     by_text: defaultdict[bytes, deque[int]] = defaultdict(deque)
-    for place, item in enumerate(shown):
+    for place, item in enumerate(paced(shown)):
         by_text[_canonical(item)].append(place)
-    places = [each.popleft() if (each := by_text[_canonical(item)]) else None for item in edited]
+    places = [
+        each.popleft() if (each := by_text.get(_canonical(item))) else None
+        for item in paced(edited)
+    ]
     free = dict.fromkeys(sorted(set(range(len(shown))) - set(places)))
     # A changed row is known by the fields that it shares with exactly one of those that are left.
     owners: dict[tuple[str, bytes], int | None] = {}
-    for place in free:
+    for place in paced(free):
         for field in _fields(shown[place]):
             owners[field] = None if field in owners else place
-    for index, item in enumerate(edited):
-        if places[index] is None:
+    for index, item in enumerate(paced(edited)):
+        if free and places[index] is None:
             votes = Counter(at for field in _fields(item) if (at := owners.get(field)) in free)
             if votes:
                 places[index] = best = votes.most_common(1)[0][0]
@@ -240,11 +246,13 @@ def _places(shown: list[Any], edited: list[Any]) -> list[int | None]:
     if places.count(None) != len(free):
         return places
     rest = iter(free)
-    return [next(rest) if place is None else place for place in places]
+    return [next(rest) if place is None else place for place in paced(places)]
 
 
 def _fields(item: Any) -> list[tuple[str, bytes]]:
-    return [(key, _canonical(part)) for key, part in item.items()] if type(item) is dict else []
+    return (
+        [(key, _canonical(part)) for key, part in paced(item.items())] if type(item) is dict else []
+    )
 
 
 def _form(value: Any, argument: bool) -> Any:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from modhost._base.pacing import InThread, walk
 from modhost._tools.text import as_text
 from modhost._tools.views import Shown, View
 from modhost._turns import rows
@@ -21,10 +22,13 @@ _EVENTS = "tool.call", "history.result", "session.append"
 class Answers:
     """One turn's. `Turn` describes what it does."""
 
-    def __init__(self, mods: Mods, judged: JudgedResults, log: CallLog) -> None:
+    def __init__(
+        self, mods: Mods, judged: JudgedResults, log: CallLog, in_thread: InThread
+    ) -> None:
         self._mods = mods
         self._judged = judged
         self._log = log
+        self._in_thread = in_thread
         self._began = self._step_began = log.now
         self._asked: dict[str, Asked] = {}  # The latest step's calls.
         self._answered: set[str] = set()  # The calls whose results have passed since that step.
@@ -133,7 +137,8 @@ class Answers:
         )
         if same(answer["result"], view.shown):
             return given
-        return Result(output.rebuild(view.merged(answer["result"])), given.is_error)
+        edited = await walk(self._in_thread, view.merged, answer["result"])
+        return Result(output.rebuild(edited), given.is_error)
 
     async def _appended(self, id: str, result: Result) -> Result:
         block = result.block(id)

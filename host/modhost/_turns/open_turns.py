@@ -3,6 +3,8 @@
 import os
 from functools import partial
 
+from modhost._base.pacing import InThread
+from modhost._turns.answers import Answers
 from modhost._turns.call_log import CallLog
 from modhost._turns.conversation import Conversation
 from modhost._turns.step import Mods
@@ -12,8 +14,9 @@ _MOST_OPEN = 256
 
 
 class OpenTurns:
-    def __init__(self, log: CallLog) -> None:
+    def __init__(self, log: CallLog, in_thread: InThread) -> None:
         self._log = log
+        self._in_thread = in_thread
         self.conversation = Conversation()
         self._open: dict[str, Turn] = {}
 
@@ -23,5 +26,6 @@ class OpenTurns:
             if len(self._open) >= _MOST_OPEN:  # A run that broke off never completes its turn.
                 del self._open[next(iter(self._open))]
             on_end = partial(self._open.pop, id, None)
-            self._open[id] = Turn(mods, self.conversation, self._log, id, on_end, subagent)
+            answers = Answers(mods, self.conversation.results, self._log, self._in_thread)
+            self._open[id] = Turn(mods, self.conversation, answers, id, on_end, subagent)
         return self._open[id]

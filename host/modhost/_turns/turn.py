@@ -17,7 +17,7 @@ from modhost._tools.views import Shown, View
 from modhost._turns import rows
 from modhost._turns.answers import Answers
 from modhost._turns.appending import appended
-from modhost._turns.call_log import Call, CallLog
+from modhost._turns.call_log import Call
 from modhost._turns.conversation import TOKENS, Conversation, History, rows_in
 from modhost._turns.history import last_calls, review_rows
 from modhost._turns.reply import Reply
@@ -49,7 +49,7 @@ class Turn:
         self,
         mods: Mods,
         conversation: Conversation,
-        log: CallLog,
+        answers: Answers,
         id: str,
         on_end: Callable[[], object],
         subagent: bool,
@@ -59,7 +59,7 @@ class Turn:
         self.follow_up: str | None = None  # Once complete: what a `classic.Stop` hook asks for.
         self._mods = mods
         self._judged = conversation.judged
-        self._answers = Answers(mods, conversation.results, log)
+        self._answers = answers
         self._conversation = Conversation() if subagent else conversation
         self._subagent = subagent
         self._turn_id = id  # What mods know it by. Each follow-up has its own.

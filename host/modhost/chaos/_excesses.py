@@ -25,6 +25,7 @@ EXCESSES = {
     "containers": (8_000_000, 4),
     "large-result": (8_000_000, 4),
     "large-rewrite": (8_000_000, 4),
+    "large-edit": (8_000_000, 4),
     "pending-calls": (8_000_000, 5_000),
     "fetches": (1, 1_100),
     "state": (4_000, 2_000),
@@ -35,6 +36,7 @@ EXCESSES = {
 
 _CALLS_AT_ONCE = ("large-text", "pending-calls", "fetches")  # The others make dispatches at once.
 _FILE_BYTES = 2_000
+_ROWS = {"properties": {"rows": {"type": "array", "items": {"type": "array"}}}}
 _GREEDY = MODS / "greedy.py"
 
 
@@ -63,9 +65,7 @@ class Glutton:
                 with suppress(ModhostError):
                     await self._load(session, address, rules=size if kind == "matchers" else 0)
                     dispatches = 1 if kind in _CALLS_AT_ONCE else at_once
-                    await _together(
-                        dispatches, lambda: session.dispatch("tool.call", e | {"host": "ok"}, _core)
-                    )
+                    await _together(dispatches, lambda: _call(session, e | {"host": "ok"}))
         return 0
 
     def _session(self) -> Session:
@@ -119,6 +119,15 @@ async def _together(times: int, work: Callable[[], Awaitable[object]]) -> None:
         for _ in range(times):
             group.start_soon(attempt)
             await anyio.sleep(0)  # As requests would arrive, not all in one turn of the loop.
+
+
+async def _call(session: Session, e: dict[str, Any]) -> None:
+    if e["tool"] == "large-edit":  # `call_tool` types an edit, and matches it with the original.
+        await session.call_tool(
+            e["tool"], {"size": e["size"], "rows": [[1]]}, lambda _: [[1]], schema=_ROWS
+        )
+    else:
+        await session.dispatch("tool.call", e, _core)
 
 
 async def _core(e: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,11 @@ def register(on, options):
     async def large_rewrite(api, e, next):
         return await next({**e, "rows": containers(e["size"])})
 
+    @on("tool.call", {"tool": "large-edit"})
+    async def large_edit(api, e, next):
+        await next({**e, "rows": (rows := containers(e["size"]))})
+        return {"result": rows}
+
     @on("tool.call", {"tool": "large-text"})
     async def large_text(api, e, next):
         text = "x" * e["size"]

@@ -1,9 +1,13 @@
 """The ranges and patterns of a JSON schema, by which a tool may choose between two types."""
 
-import re
 from collections.abc import Callable, Mapping
 from operator import ge, gt, le, lt
 from typing import Any
+
+from modhost._base.pacing import leave_the_loop, paced
+
+_MATCH_SECONDS = 0.1
+_SECONDS_PER_CHARACTER = 1e-7
 
 _Bounds = dict[str, Callable[[Any, Any], bool]]
 
@@ -14,9 +18,14 @@ def is_within(value: Any, schema: Mapping[str, Any]) -> bool:
 
 
 def matches(text: str, pattern: str) -> bool:
+    """Raises `TimeoutError`, since a model can choose a text on which a pattern backtracks."""
+    leave_the_loop()
+    import regex  # Few schemas need it, and it is slow to import.
+
+    seconds = _MATCH_SECONDS + len(text) * _SECONDS_PER_CHARACTER
     try:
-        return re.search(pattern, text) is not None
-    except re.error:  # The pattern is in another dialect, so the text may well match.
+        return regex.search(pattern, text, timeout=seconds, concurrent=True) is not None
+    except (regex.error, TypeError):  # It is in another dialect, so the text may well match.
         return True
 
 
@@ -48,7 +57,9 @@ _NUMBER: _Bounds = {
     "multipleOf": lambda value, step: abs(value / step - round(value / step, 0)) < 1e-9,
 }
 _ARRAY = _sizes("Items") | {
-    "uniqueItems": lambda value, unique: not unique or len(set(map(repr, value))) == len(value)
+    "uniqueItems": lambda value, unique: (
+        not unique or len(set(map(repr, paced(value)))) == len(value)
+    )
 }
 _BY_TYPE: dict[type, _Bounds] = {
     int: _NUMBER,

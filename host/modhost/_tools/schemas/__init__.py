@@ -1,0 +1,1 @@
+"""Reads a tool's JSON schema."""

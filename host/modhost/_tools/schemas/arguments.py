@@ -1,0 +1,67 @@
+"""Reads a call's arguments by the tool's JSON schema, so that guards see what the tool will.
+
+A tool may take `"yes"` for `true`, apply a default, or match `Force` to `force`, all after the mods
+have looked. So values get their declared types first, and one that cannot is refused. Ranges,
+patterns and missing arguments are left for the tool to check.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from modhost._base.errors import InvalidValue
+from modhost._tools.schemas.names import twins
+from modhost._tools.schemas.reader import Reader, Schema, Whole, list_in, part_of
+from modhost._tools.schemas.readings import Fit, Reading, misfit
+
+_MOST_READINGS = 8
+
+
+class Misfit(Exception):
+    """An argument that the tool might read differently than a guard. The text is for the model."""
+
+
+def conformed(
+    arguments: dict[str, Any], schema: Schema, *, defaults: bool, guarded: bool = True
+) -> dict[str, Any]:
+    """With `defaults`, mods see those of the arguments left out, which the tool applies itself.
+    If `guarded`, a value is refused when the part of the schema with its type is missing."""
+    try:
+        reading = _settled(arguments, Whole(schema, guarded), defaults)
+    except RecursionError:
+        raise InvalidValue("a tool's arguments or its schema are nested too deeply") from None
+    except TimeoutError:
+        raise Misfit("a pattern in its schema takes too long on one of the texts") from None
+    fault = reading.fault or twins(arguments, part_of(schema, "properties"))
+    if fault is not None:
+        raise Misfit(f"{'.'.join(fault.path)[:200] or 'the input'} {fault.text}")
+    whole: dict[str, Any] = reading.value
+    return whole
+
+
+def _settled(arguments: dict[str, Any], whole: Whole, defaults: bool) -> Reading:
+    """An `if` may have tested a value that a later part of the schema gave another type."""
+    reader = Reader(whole, defaults)
+    arguments = arguments | dict(_sent_as_text(arguments, whole))
+    for _ in range(_MOST_READINGS):
+        reading = reader.read(arguments, whole.root)
+        if reading.fault or not (reading.changed and whole.has_conditions):
+            return reading
+        arguments = reading.value
+    return misfit(arguments, "has a value to which the tool's schema gives two types")
+
+
+def _sent_as_text(arguments: dict[str, Any], whole: Whole) -> Iterator[tuple[str, Any]]:
+    """The Python MCP SDK parses an argument's JSON text even where it may be a text."""
+    for name, field in part_of(whole.root, "properties").items():
+        if type(text := arguments.get(name)) is str and text.lstrip()[:1] in ("[", "{"):
+            if isinstance(field, Mapping) and any(map(_is_text, list_in(field, "anyOf"))):
+                with suppress(ValueError):
+                    reader = Reader(whole, defaults=False, bounded=True)
+                    if reader.read(parsed := json.loads(text), field).fit > Fit.NONE:
+                        yield name, parsed
+
+
+def _is_text(schema: Any) -> bool:
+    return isinstance(schema, Mapping) and schema.get("type") == "string"

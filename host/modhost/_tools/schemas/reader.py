@@ -1,0 +1,255 @@
+"""Gives a value the types that a JSON schema declares for it."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from modhost._base.pacing import paced
+from modhost._tools.schemas import references
+from modhost._tools.schemas.bounds import is_within, matches
+from modhost._tools.schemas.conversions import CONVERTERS, KINDS
+from modhost._tools.schemas.names import near_names
+from modhost._tools.schemas.readings import Fault, Fit, Reading, best, both, holds, misfit
+from modhost._tools.views import OMITTED, Shown
+from modhost_abi.events.fields import same
+
+Schema = Mapping[str, Any]
+
+_NULL = {"type": "null"}
+_ANY_TEXT = ("path", "binary", "password")  # The formats that every text has.
+_UNEVALUATED = {"object": "unevaluatedProperties", "array": "unevaluatedItems"}
+_COMBINING = {
+    *("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"),
+    *references.KEYWORDS,
+    *_UNEVALUATED.values(),
+}
+
+
+class Reader:
+    """One with `bounded` also counts a value outside a range or a pattern as one that does not fit.
+    That matters only where a schema chooses."""
+
+    def __init__(self, whole: "Whole", defaults: bool, bounded: bool = False) -> None:
+        self._whole = whole
+        self._defaults = defaults
+        self._bounded = bounded
+        # Without this, a recursive union would cost twice as much for each level of a value.
+        # The value is kept so that its id is not used again.
+        self._referred: dict[tuple[int, int], tuple[Any, Reading]] = {}
+
+    @cached_property
+    def _chooser(self) -> "Reader":
+        return self if self._bounded else Reader(self._whole, self._defaults, bounded=True)
+
+    def read(self, value: Any, schema: Any) -> Reading:
+        if schema is False:
+            return Reading(value, Fit.NEVER)
+        if type(value) is Shown:
+            reading = self.read(value.form, schema)
+            if reading.value is not value.form:
+                value = replace(value, form=reading.value)
+            return reading._replace(value=value, fault=None)
+        # Any other object was made by the embedder, and already is what the tool gets.
+        if not isinstance(schema, Mapping) or type(value) not in KINDS:
+            return Reading(value)
+        reading = self._typed(value, schema)
+        if not _COMBINING.isdisjoint(schema):
+            reading = self._combined(reading, schema)
+        allowed = [schema["const"]] if "const" in schema else list_in(schema, "enum")
+        if allowed and not any(_equal(reading.value, each) for each in allowed):
+            return misfit(value, f"must be one of {json.dumps(allowed, default=str)[:500]}")
+        if self._bounded:
+            if "not" in schema and holds(self.read(reading.value, schema["not"])):
+                return reading._replace(fit=Fit.NEVER)
+            if not self._is_within(reading.value, schema):
+                return reading._replace(fit=min(reading.fit, Fit.NONE))
+        return reading
+
+    def _combined(self, reading: Reading, schema: Schema) -> Reading:
+        """Go on with the other schemas that `schema` applies to the same value."""
+        for keyword in references.KEYWORDS:
+            if isinstance(schema.get(keyword), str):
+                reading = both(reading, self._follow(reading.value, schema, keyword))
+        for part in list_in(schema, "allOf"):
+            reading = both(reading, self.read(reading.value, part))
+        for choices in filter(None, (list_in(schema, "anyOf"), list_in(schema, "oneOf"))):
+            reader = self._chooser if len(choices) - choices.count(_NULL) > 1 else self
+            reading = both(reading, best([reader.read(reading.value, c) for c in choices]))
+        if "if" in schema:
+            self._whole.has_conditions = True
+            test = self._chooser.read(_as_sent(reading.value), schema["if"])
+            if holds(test):
+                reading = reading._replace(covered=[*reading.covered, *test.covered])
+            branch = schema.get("then" if holds(test) else "else")
+            reading = both(reading, self.read(reading.value, branch))
+        for keyword in ("dependentSchemas", "dependencies"):
+            for key, part in part_of(schema, keyword).items():
+                if type(reading.value) is dict and key in _as_sent(reading.value):
+                    reading = both(reading, self.read(reading.value, part))
+        keyword = _UNEVALUATED.get(KINDS[type(reading.value)], "")
+        if keyword in schema:
+            covered, rest = set(reading.covered), [schema[keyword]]
+            reading = both(
+                reading, self._inside(reading.value, lambda key: [] if key in covered else rest)
+            )
+        return reading
+
+    def _follow(self, value: Any, schema: Schema, keyword: str) -> Reading:
+        if (target := self._whole.references.target(schema, keyword)) is None:
+            if not self._whole.guarded:
+                return Reading(value)
+            why = f"the tool's schema has no part {schema[keyword]!r:.200} to give its type"
+            return misfit(value, f"cannot be checked, since {why}")
+        if (key := (id(value), id(target))) not in self._referred:
+            self._referred[key] = value, Reading(value)  # A parent may list its own children.
+            self._referred[key] = value, (reading := self.read(value, target))
+            again = reading.value, reading._replace(changed=False)
+            self._referred.setdefault((id(reading.value), id(target)), again)
+        return self._referred[key][1]
+
+    def _is_within(self, value: Any, schema: Schema) -> bool:
+        def meets(part: Any, keyword: str) -> bool:
+            return holds(self.read(part, schema[keyword]))
+
+        if "contains" in schema and type(value) in (list, tuple):
+            count = sum(meets(item, "contains") for item in paced(value))
+            if not is_within(count, {"minimum": schema.get("minContains", 1)}):
+                return False
+        if "propertyNames" in schema and type(value) is dict:
+            if not all(meets(key, "propertyNames") for key in paced(value)):
+                return False
+        return is_within(value, schema)
+
+    def _typed(self, value: Any, schema: Schema) -> Reading:
+        declared = schema.get("type")
+        kinds = [declared] if isinstance(declared, str) else list_in(schema, "type")
+        kind = KINDS[type(value)]
+        if kinds and kind not in kinds and not (kind == "integer" and "number" in kinds):
+            return best([self._coerced(value, wanted, schema) for wanted in kinds])
+        if kind == "object":
+            return self._object(value, schema)
+        if kind == "array":
+            return self._array(value, schema)
+        if kind != "string" or "format" not in schema:
+            return Reading(value)
+        # To a tool, "5" is a number for `date | int`, and for `Path | int` whichever comes first.
+        return Reading(value, Fit.COERCED if schema["format"] in _ANY_TEXT else Fit.LOOSE)
+
+    def _coerced(self, value: Any, kind: object, schema: Schema) -> Reading:
+        if (convert := CONVERTERS.get(str(kind))) is None:
+            return Reading(value, Fit.LOOSE)  # JSON Schema has no such type.
+        if schema.get("format") == "duration" and type(value) in (int, float):
+            return Reading(value, Fit.LOOSE)  # Tools take 30 for seconds, but not "30".
+        try:
+            made = convert(value)
+        except (ValueError, TypeError, KeyError, OverflowError):
+            return misfit(value, f"must be a valid {kind}")
+        fit = Fit.COERCED if kind in ("boolean", "integer", "number") else Fit.LOOSE
+        # To JSON Schema, 2.0 is an integer as it stands.
+        changed = not (kind == "integer" and type(value) is float)
+        return both(Reading(made, fit, changed=changed), self._typed(made, schema))
+
+    def _object(self, value: dict[str, Any], schema: Schema) -> Reading:
+        named, patterns = part_of(schema, "properties"), part_of(schema, "patternProperties")
+        rest = [schema["additionalProperties"]] if "additionalProperties" in schema else []
+
+        def parts_for(key: Any) -> list[Any]:
+            parts = [named[key]] if key in named else []
+            if patterns:
+                parts += (part for each, part in patterns.items() if matches(str(key), each))
+            return parts or rest
+
+        reading = self._inside(value, parts_for)
+        left_out = {
+            name: Shown(OMITTED, default)
+            for name in (named if self._defaults else ())
+            if name not in value and (default := self._default_of(named[name])) is not None
+        }
+        whole = all(name in value for name in list_in(schema, "required") if type(name) is str)
+        return Reading(
+            reading.value | left_out if left_out else reading.value,
+            reading.fit if whole else min(reading.fit, Fit.NONE),
+            reading.fields + sum(name in value for name in named),
+            reading.fault or near_names(value, named),
+            reading.changed,
+            reading.covered,
+            reading.has_model or "properties" in schema,
+        )
+
+    def _default_of(self, field: Any, depth: int = 4) -> Any:
+        if not (isinstance(field, Mapping) and depth):
+            return None
+        if "default" in field or _COMBINING.isdisjoint(field):
+            return field.get("default")
+        choices = [each for each in list_in(field, "anyOf") if each != _NULL]
+        parts = list_in(field, "allOf") + (choices if len(choices) == 1 else [])
+        if isinstance(field.get("$ref"), str):
+            parts.append(self._whole.references.target(field, "$ref"))
+        defaults = (self._default_of(part, depth - 1) for part in parts)
+        return next((each for each in defaults if each is not None), None)
+
+    def _array(self, value: list[Any] | tuple[Any, ...], schema: Schema) -> Reading:
+        older = isinstance(schema.get("items"), list)
+        first, others = ("items", "additionalItems") if older else ("prefixItems", "items")
+        placed, rest = list_in(schema, first), [schema[others]] if others in schema else []
+        return self._inside(value, lambda place: placed[place : place + 1] or rest)
+
+    def _inside(self, value: Any, parts_for: Callable[[Any], list[Any]]) -> Reading:
+        """Read each item of an object or an array by the schemas for its key or place."""
+        new, covered = dict[Any, Any](), []
+        fit, fields, fault, changed, has_model = Fit.EXACT, 0, None, False, False
+        for key, item in paced(value.items()) if type(value) is dict else enumerate(paced(value)):
+            for part in parts_for(key):
+                inner = self.read(item, part)
+                if inner.value is not item:
+                    item = new[key] = inner.value
+                if fault is None and inner.fault is not None:
+                    fault = Fault(inner.fault.text, (str(key), *inner.fault.path))
+                fit, fields = min(fit, inner.fit), fields + inner.fields
+                changed, has_model = changed or inner.changed, has_model or inner.has_model
+                covered.append(key)
+        if new and type(value) is dict:
+            value = value | new
+        elif new:
+            value = type(value)(new.get(place, item) for place, item in enumerate(paced(value)))
+        return Reading(value, fit, fields, fault, changed, covered, has_model)
+
+
+class Whole:
+    """What the readers of one schema share."""
+
+    def __init__(self, root: Schema, guarded: bool) -> None:
+        self.root = root
+        self.guarded = guarded
+        self.has_conditions = False
+
+    @cached_property
+    def references(self) -> references.References:
+        return references.References(self.root)
+
+
+def _as_sent(value: Any) -> Any:
+    """Without the defaults that mods are shown, which meet no condition."""
+    if type(value) is not dict:
+        return value
+    omitted = [k for k, v in paced(value.items()) if type(v) is Shown and v.original is OMITTED]
+    return {k: v for k, v in paced(value.items()) if k not in omitted} if omitted else value
+
+
+def _equal(value: Any, allowed: Any) -> bool:
+    try:
+        return same(value, allowed)
+    except TypeError:  # They are equal to Python, and hold an integer too long to encode.
+        return True
+
+
+def part_of(schema: Schema, keyword: str) -> Schema:
+    part = schema.get(keyword)
+    return part if isinstance(part, Mapping) else {}
+
+
+def list_in(schema: Schema, keyword: str) -> list[Any]:
+    part = schema.get(keyword)
+    return part if isinstance(part, list) else []
