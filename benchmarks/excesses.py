@@ -17,10 +17,11 @@ from benchmarks.harness import Bench, megabytes, table
 from benchmarks.work import Json
 from modhost import Host, Limits
 from modhost._cli.timing import Summary, duration
-from modhost.chaos._excesses import EXCESSES, Glutton
+from modhost.chaos._excesses import EXCESSES, TENANT, Glutton
 
 _PAUSE = 0.002
-_MOST_CONTAINERS = 3 * (Limits().message_values - 100)  # In bytes, at three for each.
+# In bytes. An empty list has three, and counts as two values.
+_MOST_CONTAINERS = 3 * (Limits().message_values // 2 - 100)
 _MOST_DISPATCHES = Limits().queued_dispatches
 _NO_MODS = "tasks"  # What the embedder's own tasks cost its garbage collector.
 _NEIGHBOUR = 'def register(on): on("tool.call", lambda api, e, next: next(e))'
@@ -38,10 +39,10 @@ class _Row(NamedTuple):
 _ROWS = [
     _Row("1,000 matchers of 80 names, 10,000 calls", "matchers", at_once=_MOST_DISPATCHES),
     _Row("Storing 8 MB of text", "large-text"),
-    _Row("Storing 500,000 lists", "containers", _MOST_CONTAINERS),
+    _Row("Storing 250,000 lists", "containers", _MOST_CONTAINERS),
     _Row("Storing 8 MB of lists, which is refused", "containers"),
-    _Row("Results of 500,000 lists", "large-result", _MOST_CONTAINERS),
-    _Row("Rewrites with 500,000 lists", "large-rewrite", _MOST_CONTAINERS),
+    _Row("Results of 250,000 lists", "large-result", _MOST_CONTAINERS),
+    _Row("Rewrites with 250,000 lists", "large-rewrite", _MOST_CONTAINERS),
     _Row("The same two through `call_tool`, with a schema", "large-edit", _MOST_CONTAINERS),
     _Row("Pending calls of 8 MB", "pending-calls"),
     _Row("5,000 small pending calls", "pending-calls", 1),
@@ -106,6 +107,8 @@ async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
             work.check(e, answer)
             peak = max(peak, me.memory_info().rss - before)
         work.expect((noise.result(), host.status()["workers"][0]["strikes"]), (0, 0))
+        if size == _MOST_CONTAINERS:  # A refusal would cost far less.
+            work.expect(host.status()["tenants"][TENANT]["failures"], {})
     found = {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag}
     return found | {"own": own, "grew": peak}
 
