@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from operator import ge, gt, le, lt
 from typing import Any
 
-from modhost._base.pacing import leave_the_loop, paced
+from modhost._base.pacing import long_step, paced
 
 _MATCH_SECONDS = 0.1
 _SECONDS_PER_CHARACTER = 1e-7
@@ -19,14 +19,14 @@ def is_within(value: Any, schema: Mapping[str, Any]) -> bool:
 
 def matches(text: str, pattern: str) -> bool:
     """Raises `TimeoutError`, since a model can choose a text on which a pattern backtracks."""
-    leave_the_loop()
-    import regex  # Few schemas need it, and it is slow to import.
-
     seconds = _MATCH_SECONDS + len(text) * _SECONDS_PER_CHARACTER
-    try:
-        return regex.search(pattern, text, timeout=seconds, concurrent=True) is not None
-    except (regex.error, TypeError):  # It is in another dialect, so the text may well match.
-        return True
+    with long_step():
+        import regex  # Few schemas need it, and it is slow to import.
+
+        try:
+            return regex.search(pattern, text, timeout=seconds, concurrent=True) is not None
+        except (regex.error, TypeError):  # It is in another dialect, so the text may well match.
+            return True
 
 
 def _holds(test: Callable[[Any, Any], bool], value: Any, bound: Any) -> bool:
