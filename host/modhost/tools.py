@@ -7,5 +7,17 @@ from modhost._tools.offers import Tool
 from modhost._tools.schemas.names import folded
 from modhost._tools.text import as_text
 from modhost._tools.views import Shown
+from modhost_abi.events.shapes import MAX_ENTRIES
 
-__all__ = ["EVENTS", "Registration", "Shown", "Tool", "as_text", "folded", "input_schema"]
+MOST_BLOCKS = MAX_ENTRIES  # A framework makes an object of each, so give it a longer list as text.
+
+__all__ = [
+    "EVENTS",
+    "MOST_BLOCKS",
+    "Registration",
+    "Shown",
+    "Tool",
+    "as_text",
+    "folded",
+    "input_schema",
+]

@@ -240,6 +240,17 @@ def _context_is_kept(result: _Fields, below: _Fields) -> None:
         raise InvalidShape("a context without an entry that came from below")
 
 
+def _lists_grow_little(result: _Fields, below: _Fields) -> None:
+    """An adapter makes an object of each entry."""
+    has, had = result.get("result"), below.get("result")
+    if isinstance(has, dict):
+        for name in _few(list(has), "fields"):
+            known = had.get(name) if isinstance(had, dict) else None
+            if isinstance(has[name], list):
+                added = range(len(has[name]) - (len(known) if isinstance(known, list) else 0))
+                _few(added, f"entries added to {name[:64]}")
+
+
 def _sections_are_ordered(result: _Fields, below: _Fields) -> None:
     ids, in_session = set(), False
     for section in _few(result["sections"], "sections"):
@@ -281,6 +292,7 @@ _REWRITE_RULES: dict[str, _Rule] = {
 _RESULT_RULES: dict[str, _Rule] = {
     "tool.call": _context_is_kept,
     "tool.run": _context_is_kept,
+    **dict.fromkeys(("mcp.readResource", "mcp.getPrompt", "mcp.tellClient"), _lists_grow_little),
     "prompt.compose": _sections_are_ordered,
     "prompt.context": _blocks_are_named,
     "command.run": _exit_code_is_a_byte,

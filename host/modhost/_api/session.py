@@ -37,7 +37,7 @@ class Session:
         self._on_failure = on_failure
         self._bridge = bridge
         self._turns: OpenTurns | None = None
-        self._call_log = CallLog()
+        self._call_log = CallLog(state.parts.remembered)
         self._schemas: dict[str, Mapping[str, Any]] = {}  # Of the tools that have been offered.
         self._dispatch = state.dispatch if state.services.tracer is None else state.traced_dispatch
 
@@ -202,7 +202,8 @@ class Session:
         and completes with an `agentId`.
         """
         if self._turns is None:
-            self._turns = OpenTurns(self._call_log, self._state.tenant.share.in_thread)
+            room, share = self._state.parts.remembered, self._state.tenant.share
+            self._turns = OpenTurns(self._call_log, room, share.in_thread)
             for name, answer in self._turns.conversation.answers().items():
                 self._state.parts.callbacks.cores.setdefault(name, answer)
             self.will_raise(TURN_EVENTS)

@@ -46,10 +46,10 @@ class _Pace:
     def over(self, items: Iterable[_Item]) -> Iterator[_Item]:
         for place, item in enumerate(items):
             if not place % _ITEMS_PER_LOOK:
-                self._look()
+                self.look()
             yield item
 
-    def _look(self) -> None:
+    def look(self) -> None:
         self.items_left = _ITEMS_PER_LOOK
         if monotonic_ns() > self._end:
             if self.on_loop:
@@ -82,6 +82,12 @@ def paced(items: Collection[_Item]) -> Iterable[_Item]:
         return items
     pace.items_left -= len(items) + 1
     return items if pace.items_left > 0 else pace.over(items)
+
+
+def pause() -> None:
+    """After one step of a walk that may have taken long."""
+    if pace := _pace.get():
+        pace.look()
 
 
 @contextmanager

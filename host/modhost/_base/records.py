@@ -10,6 +10,8 @@ Surface = Literal["terminal", "desktop", "vscode", "mobile"]
 OnFailure = Literal["refuse", "skip"]
 OnOutage = Literal["refuse", "serve"]
 
+DESCRIPTION_CHARACTERS = 16_384  # Kept of what a mod says of a tool or a command.
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:

@@ -4,12 +4,11 @@ import re
 from typing import Literal
 
 from modhost._base.errors import CallError
-from modhost._base.records import Registration
+from modhost._base.records import DESCRIPTION_CHARACTERS, Registration
 from modhost._capabilities.capability import ApiCall, Context, Fields
 from modhost_abi.values import encode
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_DESCRIPTION_CHARACTERS = 16_384
 _REGISTRATION_BYTES = 64 << 10
 _OBJECT_BYTES_PER_JSON_BYTE = 8
 
@@ -32,7 +31,7 @@ def register(
         context.reporter.say("output", reserved(name), level="warning")
         return
     details = {field: value for field, value in e.items() if field not in ("name", "description")}
-    added = Registration(name, e["description"][:_DESCRIPTION_CHARACTERS], instance.name, details)
+    added = Registration(name, e["description"][:DESCRIPTION_CHARACTERS], instance.name, details)
     context.held.take(size_of(added) - (size_of(own[name]) if name in own else 0))
     setattr(instance, kind, own | {name: added})
     if not context.grants.rewrite:  # Such a mod may answer only for what it has registered.

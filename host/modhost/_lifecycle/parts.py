@@ -151,6 +151,7 @@ class SessionParts:
         self._substitutes = substitutes
         self._real_cwd = settings.cwd or os.getcwd()
         self._held = share.held.child()
+        self.remembered = tenant.share.remembered.child()  # What its turns keep of mods' edits.
         self._env_held = self._held.child()
         self._held_by: dict[int, Allowance] = {}  # By instance.
         self._state = State(limits.state_bytes, self._held)
@@ -204,6 +205,7 @@ class SessionParts:
         for held in self._held_by.values():
             held.close()
         self._held.close()
+        self.remembered.close()
         # These refer back to the session, which should be freed without a full collection.
         self.mod_order.hold = self.dispatcher.watcher = None
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from copy import deepcopy
 from functools import partial
 from operator import is_not
 from typing import Any
+
+import orjson
 
 from modhost._base.errors import InvalidValue
 from modhost._base.pacing import InThread, paced, walk
@@ -183,4 +184,5 @@ def input_schema(tool: Registration) -> dict[str, Any]:
     schema = tool.details.get("inputSchema") or {}
     properties = schema.get("properties")
     fields = {"type": "object", "properties": properties if isinstance(properties, dict) else {}}
-    return deepcopy(schema | fields)
+    copy: dict[str, Any] = orjson.loads(orjson.dumps(schema | fields))
+    return copy

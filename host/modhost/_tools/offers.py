@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from modhost._base.records import Registration
+from modhost._base.records import DESCRIPTION_CHARACTERS, Registration
+from modhost._base.slices import in_slices
 from modhost._tools.calls import input_schema
 
 ENGINE = {"plugin": "engine", "tier": "core"}
@@ -27,7 +28,11 @@ async def offered(
     providers: Mapping[str, Mapping[str, str]],
 ) -> list[Tool]:
     """`providers` says, by a tool's name, which mod registered it."""
-    every = [*tools, *(Tool(t.name, t.description, input_schema(t)) for t in registered)]
+    every = list(tools)
+    if registered:
+        await in_slices(
+            registered, lambda t: every.append(Tool(t.name, t.description, input_schema(t)))
+        )
     if hears("tool.offer"):
         every = [t for t in every if await is_offered(dispatch, t.name, providers.get(t.name))]
     if hears("tool.describe"):
@@ -35,7 +40,8 @@ async def offered(
             e = {"tool": tool.name, "description": tool.description}
             provider = providers.get(tool.name, ENGINE)
             answer = await dispatch("tool.describe", e | {"provider": provider})
-            every[place] = tool._replace(description=answer["description"])
+            most = len(tool.description) + DESCRIPTION_CHARACTERS
+            every[place] = tool._replace(description=answer["description"][:most])
     return every
 
 

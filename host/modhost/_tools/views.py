@@ -14,7 +14,7 @@ import msgspec
 import orjson
 
 from modhost._base.errors import InvalidValue
-from modhost._base.pacing import paced
+from modhost._base.pacing import paced, pause
 from modhost._tools.objects import field_names, with_fields
 from modhost_abi.events.fields import same
 from modhost_abi.values import MAX_INTEGER
@@ -29,6 +29,7 @@ class Shown:
 
     Mods see `form`. If they leave it alone, `original` comes out. Otherwise `rebuild(edited)` does,
     where `edited` has the original objects in every part of `form` that they did not change.
+    For a large edit it may run twice, and in a thread, so it must only make its result.
     """
 
     original: Any
@@ -219,7 +220,9 @@ class View:
 
 
 def _canonical(shown: Any) -> bytes:
-    return orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)
+    if len(text := orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)) > 4096:
+        pause()
+    return text
 
 
 def _places(shown: list[Any], edited: list[Any]) -> list[int | None]:

@@ -13,6 +13,7 @@ from modhost._turns.call_log import Asked, Call, CallLog
 from modhost._turns.results import JudgedResults, Result
 from modhost._turns.step import Mods
 from modhost_abi.events.fields import same
+from modhost_abi.events.shapes import MAX_ENTRIES
 
 _WITHHELD = "[This result was withheld, since its call is not known.]"
 _UNTOUCHED = object()
@@ -42,10 +43,11 @@ class Answers:
         self._answered.clear()
         self._step_began = self._log.now
 
-    def end_step(self, calls: Mapping[str, Call]) -> None:
+    def end_step(self, calls: Mapping[str, Call], sizes: Mapping[str, int]) -> None:
+        """`sizes` has the bytes of those that mods may have written."""
         self._asked = {id: Asked(call, self._step_began) for id, call in calls.items()}
         if calls and self._mods.hears("tool.call"):
-            self._log.add_asked(self._asked)
+            self._log.add_asked(self._asked, sizes)
 
     async def append(
         self, id: str, given: Result, refused: bool, in_history: Callable[[], Call | None]
@@ -156,7 +158,7 @@ def _as_output(result: Result) -> Shown:
 
 def _parts_in(edited: Any) -> list[Any]:
     """A mod can only write JSON, so any other object is one of the result's own."""
-    if type(edited) is not list or not all(map(_is_block, edited)):
+    if type(edited) is not list or len(edited) > MAX_ENTRIES or not all(map(_is_block, edited)):
         return [as_text(edited)]
     return rows.given_parts(edited)
 

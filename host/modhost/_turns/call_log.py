@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from modhost._base.shares import Allowance
+from modhost._turns.recent import Recent
+
 Call = tuple[str, Mapping[str, Any]]  # A tool's name and arguments.
 
 _MOST_MADE = 4096  # An embedder may call tools and have no turns.
@@ -26,20 +29,18 @@ class CallLog:
     """Models use ids again and turns run side by side, so the order of events decides which call a
     result is of. `now` counts the calls that have been made."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Allowance) -> None:
         self.now = 0
         self._made: deque[_Made] = deque(maxlen=_MOST_MADE)  # No turn has had their results yet.
-        self._asked: dict[str, Asked] = {}
+        self._asked: Recent[Asked] = Recent(_MOST_ASKED, room)
 
-    def add_asked(self, calls: Mapping[str, Asked]) -> None:
-        for id in calls:
-            self._asked.pop(id, None)
-        self._asked |= calls
-        while len(self._asked) > max(_MOST_ASKED, len(calls)):
-            del self._asked[next(iter(self._asked))]
+    def add_asked(self, calls: Mapping[str, Asked], sizes: Mapping[str, int]) -> None:
+        self._asked.most = max(_MOST_ASKED, len(calls))
+        for id, asked in calls.items():
+            self._asked.keep(id, asked, sizes.get(id, 0))
 
     def asked(self, id: str) -> Asked | None:
-        return self._asked.get(id)
+        return self._asked.recall(id) if id in self._asked else None
 
     def add_made(self, name: str, id: str | None) -> None:
         self.now += 1

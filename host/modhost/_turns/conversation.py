@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from modhost._base.pacing import InThread, paced, walk
+from modhost._base.shares import Allowance
 from modhost._turns import rows
 from modhost._turns.prompts import JudgedPrompts
 from modhost._turns.results import JudgedResults
@@ -17,16 +19,21 @@ _USUAL_WINDOW = 200_000
 class Conversation:
     """Its methods answer the `$.session` calls of the same names."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Allowance, in_thread: InThread) -> None:
         self.model_name = ""
         self.context_window: int | None = None
         self.history: History = []
-        self.judged = JudgedPrompts()
-        self.results = JudgedResults()
+        self.judged = JudgedPrompts(room)
+        self.results = JudgedResults(room)
+        self._room = room
+        self._in_thread = in_thread
         self._prompts = 0
         self._unseen: History | None = None  # The rows from before the first prompt.
         self.tokens: int | None = None  # What the latest step read and wrote.
         self._started_at = int(time.time() * 1000)
+
+    def of_subagent(self) -> "Conversation":
+        return Conversation(self._room, self._in_thread)
 
     def count_prompt(self) -> None:
         if not self._prompts:
@@ -48,10 +55,11 @@ class Conversation:
         return self._prompts
 
     async def messages(self, e: Mapping[str, Any]) -> list[rows.Row]:
-        found = rows_in(self.history)
+        found = list(rows_in(self.history))
         if isinstance(last := e.get("last"), int) and last > 0:
             found = found[-last:]
-        return list(map(rows.in_api_form if e.get("as") == "api" else rows.summary, found))
+        form = rows.in_api_form if e.get("as") == "api" else rows.summary
+        return await walk(self._in_thread, lambda: list(map(form, paced(found))))
 
     async def usage(self, e: Mapping[str, Any]) -> dict[str, Any]:
         window = self.context_window or _USUAL_WINDOW

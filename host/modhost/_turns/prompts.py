@@ -2,18 +2,22 @@
 
 import hashlib
 from collections.abc import Sequence
+from sys import getsizeof
 from typing import Any
 
+from modhost._base.shares import Allowance
 from modhost._turns import rows
-from modhost._turns.recent import RecentEdits
+from modhost._turns.recent import Recent
+
+_MOST_KEPT = 4096  # Two for each prompt that mods changed.
 
 
 class JudgedPrompts:
     """It keeps a digest of each prompt, and the text of only those that mods changed. A prompt that
     has been forgotten is judged again."""
 
-    def __init__(self) -> None:
-        self._edits: RecentEdits[list[str | int]] = RecentEdits()
+    def __init__(self, room: Allowance) -> None:
+        self._edits: Recent[list[str | int] | None] = Recent(_MOST_KEPT, room)
 
     def outcome(self, parts: Sequence[Any]) -> list[Any] | None:
         """What the mods made of these parts, or None if they have not seen them."""
@@ -28,7 +32,7 @@ class JudgedPrompts:
         """Either may come back in a history: the client has `parts`, and the run stores `final`."""
         places = {id(file): place for place, file in enumerate(rows.files_of(parts))}
         edit = [part if isinstance(part, str) else places[id(part)] for part in final]
-        self._edits.keep(_key(parts), edit)
+        self._edits.keep(_key(parts), edit, sum(map(getsizeof, edit)))
         self._edits.keep(_key(final), None)
 
 

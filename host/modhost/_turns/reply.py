@@ -8,6 +8,14 @@ from modhost._base.errors import HookFailed
 
 Chunk = dict[str, Any]
 
+_BLOCK_WEIGHT = 4096
+_VALUE_WEIGHT = 64
+
+
+def weight_of(text: str) -> int:
+    """About how many bytes a JSON text takes once it is parsed."""
+    return len(text) + _VALUE_WEIGHT * sum(map(text.count, ",[{"))
+
 
 @dataclass(slots=True)
 class Block:
@@ -39,7 +47,7 @@ class Reply:
     def __init__(self) -> None:
         self.stop_reason: str | None = None
         self.usage: dict[str, Any] | None = None
-        self.size = 0  # Its characters, and a little for each chunk.
+        self.size = 0  # Its characters, and more for each chunk, block and value of an input.
         self._blocks: dict[tuple[str, int], Block] = {}
 
     @property
@@ -76,15 +84,16 @@ class Reply:
         chunk["index"] = index
         block = self._blocks.get(("tool" if kind == "input" else kind, index))
         if kind == "tool":
-            self.size += len(chunk["id"]) + len(chunk["name"])
+            self.size += _BLOCK_WEIGHT + len(chunk["id"]) + len(chunk["name"])
             self._blocks.setdefault((kind, index), Block(kind, index, chunk["id"], chunk["name"]))
             return block is None
         if block is None:
             if kind == "input":  # A mod cancels a call by dropping its `tool` chunk.
                 return False
             block = self._blocks[kind, index] = Block(kind, index)
+            self.size += _BLOCK_WEIGHT
         block.pieces.append(piece := chunk[fields[0]])
-        self.size += len(piece)
+        self.size += weight_of(piece) if kind == "input" else len(piece)
         return True
 
     def reword(self, texts: list[str]) -> None:

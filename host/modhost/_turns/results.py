@@ -2,13 +2,19 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
+from sys import getsizeof
 from typing import Any, NamedTuple
 
 import orjson
 
+from modhost._base.shares import Allowance
 from modhost._tools.views import View
 from modhost._turns import rows
-from modhost._turns.recent import RecentEdits
+from modhost._turns.recent import Recent
+from modhost._turns.reply import weight_of
+
+_MOST_KEPT = 4096  # Two for each result that mods changed.
 
 
 class Result(NamedTuple):
@@ -26,8 +32,8 @@ class Result(NamedTuple):
 class JudgedResults:
     """It keeps a digest of each result, and the parts of only those that mods changed."""
 
-    def __init__(self) -> None:
-        self._edits: RecentEdits[Result] = RecentEdits()
+    def __init__(self, room: Allowance) -> None:
+        self._edits: Recent[Result | None] = Recent(_MOST_KEPT, room)
 
     def outcome(self, id: str, given: Result) -> Result | None:
         """What the mods made of this result, or None if they have not seen it."""
@@ -43,7 +49,12 @@ class JudgedResults:
         """Either may come back in a history: a client has `given`, and the run stores `final`."""
         self._edits.keep(_key(id, final.parts), None)
         if final != given:
-            self._edits.keep(_key(id, given.parts), Result(_by_place(final, given), final.is_error))
+            parts = _by_place(final, given)
+            size = sum(
+                getsizeof(p) if type(p) in (str, int) else weight_of(_json(p).decode())
+                for p in parts
+            )
+            self._edits.keep(_key(id, given.parts), Result(parts, final.is_error), size)
 
 
 def _by_place(final: Result, given: Result) -> list[Any]:
@@ -56,7 +67,14 @@ def _by_place(final: Result, given: Result) -> list[Any]:
 def _key(id: str, parts: Sequence[Any]) -> bytes:
     """Some models use an id again. A framework may have joined the texts into one."""
     text = "\n\n".join(part for part in parts if isinstance(part, str))
-    files = [View(part).shown for part in rows.files_of(parts)]
     digest = hashlib.sha256(f"{id!r}{len(text)} {text}".encode(errors="surrogatepass"))
-    digest.update(orjson.dumps(files, option=orjson.OPT_SORT_KEYS))
+    for part in rows.files_of(parts):
+        digest.update(_json(part))
     return digest.digest()
+
+
+def _json(part: Any) -> bytes:
+    if type(part) is dict:  # A mod may have written it, too large to go through in Python.
+        with suppress(TypeError):
+            return orjson.dumps(part, option=orjson.OPT_SORT_KEYS)
+    return orjson.dumps(View(part).shown, option=orjson.OPT_SORT_KEYS)

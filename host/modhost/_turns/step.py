@@ -85,6 +85,11 @@ class Step:
             await awaited(self._into(chunk))
 
     async def _show_within_limit(self, chunk: Chunk) -> None:
-        await self._show(chunk)
+        adds = self._reply.add(chunk)
         if self._reply.size > _MOST_ADDED + sum(each.size for each in self._sent):
-            raise LimitExceeded(f"mods added over {_MOST_ADDED:,} characters to one reply")
+            raise LimitExceeded(
+                f"mods added over {_MOST_ADDED:,} characters to one reply, or as much in blocks"
+                " and in values of a call's input"
+            )
+        if adds and self._into is not None:
+            await awaited(self._into(chunk))

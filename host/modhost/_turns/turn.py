@@ -20,7 +20,7 @@ from modhost._turns.appending import appended
 from modhost._turns.call_log import Call
 from modhost._turns.conversation import TOKENS, Conversation, History, rows_in
 from modhost._turns.history import last_calls, review_rows
-from modhost._turns.reply import Reply
+from modhost._turns.reply import Reply, weight_of
 from modhost._turns.results import Result
 from modhost._turns.step import Ask, Into, Mods, Step
 from modhost._turns.system import composed
@@ -60,7 +60,7 @@ class Turn:
         self._mods = mods
         self._judged = conversation.judged
         self._answers = answers
-        self._conversation = Conversation() if subagent else conversation
+        self._conversation = conversation.of_subagent() if subagent else conversation
         self._subagent = subagent
         self._turn_id = id  # What mods know it by. Each follow-up has its own.
         self._on_end = on_end
@@ -200,7 +200,10 @@ class Turn:
         )
         await self._record(reply)
         self.answer = reply.text
-        self._answers.end_step({call.id: (call.name, call.input or {}) for call in reply.calls})
+        calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
+        self._answers.end_step(
+            calls, {c.id: weight_of(c.id + c.name + c.text) for c in reply.calls}
+        )
         return reply
 
     async def note_step(
@@ -210,7 +213,7 @@ class Turn:
         result may come back without its call."""
         await self._start("")
         self._answers.begin_step()
-        self._answers.end_step(calls or {})
+        self._answers.end_step(calls or {}, {})
         self._steps += 1
         self.answer = answer
         self._count(usage)

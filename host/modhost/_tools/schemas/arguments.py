@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from modhost._base.errors import InvalidValue
+from modhost._tools.schemas.conversions import is_too_long_to_parse
 from modhost._tools.schemas.names import twins
 from modhost._tools.schemas.reader import Reader, Schema, Whole, list_in, part_of
 from modhost._tools.schemas.readings import Fit, Reading, misfit
@@ -55,13 +56,17 @@ def _settled(arguments: dict[str, Any], whole: Whole, defaults: bool) -> Reading
 def _sent_as_text(arguments: dict[str, Any], whole: Whole) -> Iterator[tuple[str, Any]]:
     """The Python MCP SDK parses an argument's JSON text even where it may be a text."""
     for name, field in part_of(whole.root, "properties").items():
-        if type(text := arguments.get(name)) is str and text.lstrip()[:1] in ("[", "{"):
-            if isinstance(field, Mapping) and any(map(_is_text, list_in(field, "anyOf"))):
-                with suppress(ValueError):
-                    reader = Reader(whole, defaults=False, bounded=True)
-                    if reader.read(parsed := json.loads(text), field).fit > Fit.NONE:
-                        yield name, parsed
+        text = arguments.get(name)
+        if type(text) is str and text.lstrip()[:1] in ("[", "{") and _is_text_or_more(field):
+            if is_too_long_to_parse(text):
+                raise Misfit(f"{name:.200} is too long for JSON text; send it as a value")
+            with suppress(ValueError):
+                reader = Reader(whole, defaults=False, bounded=True)
+                if reader.read(parsed := json.loads(text), field).fit > Fit.NONE:
+                    yield name, parsed
 
 
-def _is_text(schema: Any) -> bool:
-    return isinstance(schema, Mapping) and schema.get("type") == "string"
+def _is_text_or_more(field: Any) -> bool:
+    choices = list_in(field, "anyOf") if isinstance(field, Mapping) else ()
+    kinds = [choice.get("type") for choice in choices if isinstance(choice, Mapping)]
+    return "string" in kinds and any(kind in (None, "array", "object") for kind in kinds)

@@ -1,11 +1,14 @@
 """The ranges and patterns of a JSON schema, by which a tool may choose between two types."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from operator import ge, gt, le, lt
 from typing import Any
 
-from modhost._base.pacing import long_step, paced
+from modhost._base.pacing import long_step, paced, pause
 
+_QUICK_SECONDS = 0.001
 _MATCH_SECONDS = 0.1
 _SECONDS_PER_CHARACTER = 1e-7
 
@@ -19,14 +22,25 @@ def is_within(value: Any, schema: Mapping[str, Any]) -> bool:
 
 def matches(text: str, pattern: str) -> bool:
     """Raises `TimeoutError`, since a model can choose a text on which a pattern backtracks."""
-    seconds = _MATCH_SECONDS + len(text) * _SECONDS_PER_CHARACTER
+    if (search := _compiled(pattern)) is None:  # It is in another dialect, so it may well match.
+        return True
+    pause()
+    with suppress(TimeoutError):
+        return search(text, timeout=_QUICK_SECONDS, concurrent=False) is not None
+    with long_step():
+        seconds = _MATCH_SECONDS + len(text) * _SECONDS_PER_CHARACTER
+        return search(text, timeout=seconds, concurrent=True) is not None
+
+
+@lru_cache(1024)
+def _compiled(pattern: str) -> Callable[..., object] | None:
     with long_step():
         import regex  # Few schemas need it, and it is slow to import.
 
         try:
-            return regex.search(pattern, text, timeout=seconds, concurrent=True) is not None
-        except (regex.error, TypeError):  # It is in another dialect, so the text may well match.
-            return True
+            return regex.compile(pattern).search
+        except regex.error:
+            return None
 
 
 def _holds(test: Callable[[Any, Any], bool], value: Any, bound: Any) -> bool:

@@ -5,6 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from modhost._base.pacing import pause
+
+_MOST_MARKS = 100_000
+
+
+def is_too_long_to_parse(text: str) -> bool:
+    """Parsing cannot be paused, and a mod's text may hold more values than its messages may."""
+    return len(text) > _MOST_MARKS and sum(map(text.count, ",[{")) > _MOST_MARKS
+
 
 def _boolean(value: Any) -> bool:
     return _BOOLEANS[value.lower() if isinstance(value, str) else value]
@@ -35,7 +44,11 @@ def _parsed(kind: type) -> Callable[[Any], Any]:
     """Some clients send a list or an object as JSON text, and some servers parse it."""
 
     def parse(value: Any) -> Any:
-        if type(parsed := json.loads(value)) is not kind:
+        if type(value) is str and is_too_long_to_parse(value):
+            raise ValueError
+        parsed = json.loads(value)
+        pause()
+        if type(parsed) is not kind:
             raise TypeError
         return parsed
 

@@ -25,6 +25,7 @@ _COMBINING = {
     *references.KEYWORDS,
     *_UNEVALUATED.values(),
 }
+_TYPING = {"type", "const", "enum", *_COMBINING}
 
 
 class Reader:
@@ -53,8 +54,10 @@ class Reader:
             return reading._replace(value=value, fault=None)
         # Any other object was made by the embedder, and already is what the tool gets.
         if not isinstance(schema, Mapping) or type(value) not in KINDS:
-            return Reading(value)
+            return Reading(value, Fit.TAKEN if schema is True else Fit.EXACT)
         reading = self._typed(value, schema)
+        if _TYPING.isdisjoint(schema) or (type(value) is int and schema.get("type") == "number"):
+            reading = reading._replace(fit=min(reading.fit, Fit.TAKEN))
         if not _COMBINING.isdisjoint(schema):
             reading = self._combined(reading, schema)
         allowed = [schema["const"]] if "const" in schema else list_in(schema, "enum")
@@ -146,7 +149,7 @@ class Reader:
             made = convert(value)
         except (ValueError, TypeError, KeyError, OverflowError):
             return misfit(value, f"must be a valid {kind}")
-        fit = Fit.COERCED if kind in ("boolean", "integer", "number") else Fit.LOOSE
+        fit = Fit.COERCED if kind in ("boolean", "integer", "number") else Fit.FORCED
         # To JSON Schema, 2.0 is an integer as it stands.
         changed = not (kind == "integer" and type(value) is float)
         return both(Reading(made, fit, changed=changed), self._typed(made, schema))
@@ -168,9 +171,10 @@ class Reader:
             if name not in value and (default := self._default_of(named[name])) is not None
         }
         whole = all(name in value for name in list_in(schema, "required") if type(name) is str)
+        fit = Fit.TAKEN if "properties" in schema else Fit.EXACT
         return Reading(
             reading.value | left_out if left_out else reading.value,
-            reading.fit if whole else min(reading.fit, Fit.NONE),
+            min(reading.fit, fit if whole else Fit.NONE),
             reading.fields + sum(name in value for name in named),
             reading.fault or near_names(value, named),
             reading.changed,

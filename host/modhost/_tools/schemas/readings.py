@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 class Fit(IntEnum):
     NEVER = -1  # The schema rules it out, as `false` does.
     NONE = 0
-    LOOSE = 1
-    COERCED = 2
-    EXACT = 3
+    FORCED = 1  # By a conversion that few tools make, such as of a number to a text.
+    LOOSE = 2  # It is a text of some format, which has not been checked.
+    COERCED = 3
+    TAKEN = 4  # As it is, but as a model, as any value, or as a number though it is an integer.
+    EXACT = 5
 
 
 class Fault(NamedTuple):
@@ -50,11 +52,15 @@ def both(first: Reading, second: Reading) -> Reading:
 
 
 def best(readings: list[Reading]) -> Reading:
-    """As pydantic picks from a union: an exact plain type, then the most fields, then the closest
+    """As pydantic picks from a union: of two models the one with more fields, otherwise the closer
     fit, then the first. A fault does not rule a choice out, since the tool may still make it."""
 
-    def rank(r: Reading) -> tuple[int, ...]:
-        is_plain = r.fit == Fit.EXACT and not r.has_model
-        return min(r.fit, Fit.LOOSE), is_plain, r.fields, r.fit, r.fault is None
+    def rank(r: Reading, by_fields: bool) -> tuple[int, ...]:
+        return min(r.fit, Fit.LOOSE), r.fields * by_fields, r.fit, r.fault is None
 
-    return max(readings, key=rank)
+    chosen = readings[0]
+    for each in readings[1:]:
+        by_fields = (chosen.has_model and each.has_model) or each.fit <= Fit.NONE
+        if rank(each, by_fields) > rank(chosen, by_fields):
+            chosen = each
+    return chosen

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal
 
 from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
-from modhost.tools import Shown, as_text
+from modhost.tools import MOST_BLOCKS, Shown, as_text
 
 _Form = Literal["text", "blocks", "structured", "wrapped", "whole"]
 FLAGS = ("isError", "resultType")
@@ -127,14 +127,15 @@ def _form_of(schema: Json | None, failed: bool) -> _Form:
 
 def _written(form: _Form, value: Any, blocks: list[Json] | None) -> Json:
     """`blocks` is the content that the server sent, whose layout is kept."""
-    if form == "whole" and isinstance(value, dict) and _are_blocks(value.get("content")):
+    most = MOST_BLOCKS + len(blocks or ())
+    if form == "whole" and isinstance(value, dict) and _are_blocks(value.get("content"), most):
         whole = {name: part for name, part in value.items() if name not in FLAGS}
         if not isinstance(whole.get("_meta"), dict):
             whole.pop("_meta", None)
         return whole
-    if form in ("text", "blocks") and _are_blocks(value):
+    if form in ("text", "blocks") and _are_blocks(value, most):
         return {"content": value}
-    each = len(blocks or ()) > 1 and isinstance(value, list)
+    each = len(blocks or ()) > 1 and isinstance(value, list) and len(value) <= most
     result: Json = {"content": [_block(as_text(item)) for item in (value if each else [value])]}
     if form == "wrapped":
         result["structuredContent"] = {"result": value}
@@ -158,10 +159,12 @@ def _block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _are_blocks(value: object) -> bool:
+def _are_blocks(value: object, most: int) -> bool:
     kinds = ("text", "image", "audio", "resource", "resource_link")
-    return isinstance(value, list) and all(
-        isinstance(block, dict) and block.get("type") in kinds for block in value
+    return (
+        isinstance(value, list)
+        and len(value) <= most
+        and all(isinstance(block, dict) and block.get("type") in kinds for block in value)
     )
 
 

@@ -28,7 +28,7 @@ from pydantic import BaseModel
 from modhost.integrations._openai_agents.items import parsed
 from modhost.integrations._openai_agents.runs import current, this_run
 from modhost.integrations._shared import awaited, running_a_tool
-from modhost.tools import Shown, Tool, as_text
+from modhost.tools import MOST_BLOCKS, Shown, Tool, as_text
 
 _CONTENT = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
 _AS_THEY_READ = (str, int, float, bytes, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
@@ -131,6 +131,8 @@ def written(final: dict[str, Any], text: str, heard: bool) -> str:
 
 def _parts(output: Any) -> list[Any]:
     """What the model reads: the output's `str()`, unless it is all content."""
+    if isinstance(output, list | tuple) and len(output) > MOST_BLOCKS:
+        return [str(output)]
     parts = []
     for item in output if isinstance(output, list | tuple) and output else [output]:
         kind = item.get("type") if isinstance(item, dict) else getattr(item, "type", None)
