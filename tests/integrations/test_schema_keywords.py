@@ -1,6 +1,10 @@
 """A guard sees an argument's type wherever in a tool's JSON schema that is declared."""
 
+import random
+from typing import Any, Literal
+
 import pytest
+from pydantic import ValidationError, create_model
 
 pytestmark = pytest.mark.anyio
 
@@ -170,3 +174,63 @@ async def test_a_deep_value_of_a_recursive_schema_is_read(push, keyword):
 async def test_a_pattern_that_backtracks_without_end_stops_the_call(push):
     schema = schema_of({"anyOf": [TEXT | {"pattern": "^(a|aa)+$"}, FLAG]})
     assert "takes too long" in (await push("a" * 200 + "!", schema))["deny"]
+
+
+def random_type(chance, depth):
+    draw = chance.random()
+    if not depth or draw < 0.25:
+        return chance.choice([int, str, bool, float, Literal[1, 2], bool | None, Any])
+    if draw < 0.4:
+        return dict[str, random_type(chance, depth - 1)]
+    if draw < 0.6:
+        return random_type(chance, depth - 1) | random_type(chance, depth - 1)
+    fields = {
+        name: (random_type(chance, depth - 1), ...) if chance.random() < 0.5 else (bool, True)
+        for name in chance.sample("abc", chance.randint(1, 3))
+    }
+    return create_model(f"Model{chance.getrandbits(32)}", **fields)
+
+
+def random_value(chance, depth):
+    if depth and chance.random() < 0.7:
+        names = chance.sample("abc", chance.randint(0, 3))
+        return {name: random_value(chance, depth - 1) for name in names}
+    return chance.choice(["5", "true", "a", "yes", "1", 1, 0, True, False, None, 1.5])
+
+
+def true_paths(value):
+    if not isinstance(value, dict):
+        return {()} if value is True else set()
+    return {(key, *path) for key, part in value.items() for path in true_paths(part)}
+
+
+async def test_a_guard_sees_every_true_that_pydantic_finds_in_a_union(session):
+    seen, checked = [], 0
+
+    async def watch(api, e, next):
+        seen.append(e["x"])
+        return await next(e)
+
+    await session.load(lambda on: on("tool.call")(watch))
+    for seed in range(150):
+        chance = random.Random(seed)
+        model = create_model("Arguments", x=(random_type(chance, 2) | random_type(chance, 2), ...))
+        schema = model.model_json_schema()
+        for _ in range(20):
+            sent = {"x": random_value(chance, chance.randint(1, 2))}
+            answer = await session.call_tool("t", sent, dict, schema=schema)
+            try:
+                got = model.model_validate(answer.get("result")).model_dump(warnings=False)
+            except ValidationError:
+                continue
+            assert true_paths(got["x"]) <= true_paths(seen[-1]), (seed, sent)
+            checked += 1
+    assert checked > 500
+
+
+async def test_json_text_with_endless_values_is_not_parsed(push):
+    text = str([[]] * 100_000)
+    assert "valid array" in (await push(text, schema_of({"type": "array"})))["deny"]
+    either = schema_of({"anyOf": [TEXT, {"type": "array"}]})
+    assert "too long" in (await push(text, either))["deny"]
+    assert "result" in await push(text, schema_of({"anyOf": [TEXT, {"type": "null"}]}))

@@ -42,14 +42,15 @@ def conformed(
 
 
 def _settled(arguments: dict[str, Any], whole: Whole, defaults: bool) -> Reading:
-    """An `if` may have tested a value that a later part of the schema gave another type."""
+    """With its new types, a value may meet another `if`, or suit another choice of a union."""
     reader = Reader(whole, defaults)
     arguments = arguments | dict(_sent_as_text(arguments, whole))
     for _ in range(_MOST_READINGS):
         reading = reader.read(arguments, whole.root)
-        if reading.fault or not (reading.changed and whole.has_conditions):
+        if reading.fault or not (reading.changed and whole.chooses):
             return reading
-        arguments = reading.value
+        # The tool chooses before it applies any default.
+        arguments = Reader(whole, defaults=False).read(arguments, whole.root).value
     return misfit(arguments, "has a value to which the tool's schema gives two types")
 
 

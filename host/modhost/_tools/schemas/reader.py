@@ -63,6 +63,8 @@ class Reader:
         allowed = [schema["const"]] if "const" in schema else list_in(schema, "enum")
         if allowed and not any(_equal(reading.value, each) for each in allowed):
             return misfit(value, f"must be one of {json.dumps(allowed, default=str)[:500]}")
+        if allowed and type(value) is bool and reading.fit == Fit.COERCED:
+            reading = reading._replace(fit=Fit.TAKEN)  # Pydantic finds true among 1 and 2.
         if self._bounded:
             if "not" in schema and holds(self.read(reading.value, schema["not"])):
                 return reading._replace(fit=Fit.NEVER)
@@ -79,9 +81,10 @@ class Reader:
             reading = both(reading, self.read(reading.value, part))
         for choices in filter(None, (list_in(schema, "anyOf"), list_in(schema, "oneOf"))):
             reader = self._chooser if len(choices) - choices.count(_NULL) > 1 else self
+            self._whole.chooses |= reader._bounded
             reading = both(reading, best([reader.read(reading.value, c) for c in choices]))
         if "if" in schema:
-            self._whole.has_conditions = True
+            self._whole.chooses = True
             test = self._chooser.read(_as_sent(reading.value), schema["if"])
             if holds(test):
                 reading = reading._replace(covered=[*reading.covered, *test.covered])
@@ -89,7 +92,11 @@ class Reader:
             reading = both(reading, self.read(reading.value, branch))
         for keyword in ("dependentSchemas", "dependencies"):
             for key, part in part_of(schema, keyword).items():
-                if type(reading.value) is dict and key in _as_sent(reading.value):
+                if (
+                    type(value := reading.value) is dict
+                    and key in value
+                    and not _is_default(value[key])
+                ):
                     reading = both(reading, self.read(reading.value, part))
         keyword = _UNEVALUATED.get(KINDS[type(reading.value)], "")
         if keyword in schema:
@@ -170,12 +177,14 @@ class Reader:
             for name in (named if self._defaults else ())
             if name not in value and (default := self._default_of(named[name])) is not None
         }
-        whole = all(name in value for name in list_in(schema, "required") if type(name) is str)
+        required = (name for name in list_in(schema, "required") if type(name) is str)
+        whole = all(name in value and not _is_default(value[name]) for name in required)
+        given = [name for name in named if name in value and not _is_default(value[name])]
         fit = Fit.TAKEN if "properties" in schema else Fit.EXACT
         return Reading(
             reading.value | left_out if left_out else reading.value,
             min(reading.fit, fit if whole else Fit.NONE),
-            reading.fields + sum(name in value for name in named),
+            reading.fields + len(given),
             reading.fault or near_names(value, named),
             reading.changed,
             reading.covered,
@@ -227,7 +236,7 @@ class Whole:
     def __init__(self, root: Schema, guarded: bool) -> None:
         self.root = root
         self.guarded = guarded
-        self.has_conditions = False
+        self.chooses = False
 
     @cached_property
     def references(self) -> references.References:
@@ -238,8 +247,11 @@ def _as_sent(value: Any) -> Any:
     """Without the defaults that mods are shown, which meet no condition."""
     if type(value) is not dict:
         return value
-    omitted = [k for k, v in paced(value.items()) if type(v) is Shown and v.original is OMITTED]
-    return {k: v for k, v in paced(value.items()) if k not in omitted} if omitted else value
+    return {key: item for key, item in paced(value.items()) if not _is_default(item)}
+
+
+def _is_default(item: Any) -> bool:
+    return type(item) is Shown and item.original is OMITTED
 
 
 def _equal(value: Any, allowed: Any) -> bool:
