@@ -9,7 +9,8 @@ from modhost._tools.text import as_text
 from modhost._tools.views import Shown
 from modhost_abi.events.shapes import MAX_ENTRIES
 
-MOST_BLOCKS = MAX_ENTRIES  # A framework makes an object of each, so give it a longer list as text.
+# A framework makes an object of each block, so give it as text a list that grew by more.
+MOST_BLOCKS = MAX_ENTRIES
 
 __all__ = [
     "EVENTS",

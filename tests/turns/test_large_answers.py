@@ -2,6 +2,7 @@
 
 import json
 
+import anyio
 import fastmcp
 import pytest
 from mcp.shared.exceptions import MCPError
@@ -56,13 +57,15 @@ async def test_edits_past_a_tenants_share_are_forgotten_and_made_again():
 )
 async def test_a_reply_takes_only_so_many_blocks_and_values(session, chunks):
     async def step(api, e, next):
+        async for chunk in next(e):
+            yield chunk
         for chunk in chunks:
             yield chunk
 
     await session.load(lambda on: on("turn.step")(step))
     async with session.turn() as turn:
         with pytest.raises(LimitExceeded):
-            await turn.step(None)
+            await turn.step(lambda e, emit: anyio.sleep(0))
 
 
 async def test_a_description_grows_only_so_far(session):
@@ -94,3 +97,38 @@ async def test_a_resource_takes_only_so_many_more_contents(session):
     async with fastmcp.Client(server) as client:
         with pytest.raises(MCPError, match="misreturn"):
             await client.read_resource("notes://a")
+
+
+async def test_a_result_whose_edit_has_given_way_is_withheld():
+    def redactor(on):
+        @on("tool.call")
+        async def redact(api, e, next):
+            return {"result": (await next(e))["result"].replace("secret", "#")}
+
+    async def review(session, id, **more):
+        async with session.turn() as turn:
+            return (await turn.review_result(id, "secret" + "." * 100_000, **more)).parts[0]
+
+    limits = Limits(tenant_state_bytes=1_000_000)
+    async with Host(limits=limits) as host, host.session("a") as idle, host.session("a") as busy:
+        await idle.load(redactor)
+        await busy.load(redactor)
+        for session, id in ((idle, "1"), (idle, "2"), (busy, "3")):
+            assert (await review(session, id, call=("read", {}))).startswith("#.")
+        assert "withheld" in await review(idle, "1", old=True)
+        assert (await review(idle, "2", old=True)).startswith("#.")
+        assert (await review(busy, "3", old=True)).startswith("#.")
+
+
+@pytest.mark.parametrize("event", ["history.result", "session.append"])
+async def test_a_tools_own_long_list_takes_a_small_edit(session, event):
+    def edited(value):
+        return json.loads(json.dumps(value).replace("secret", "#"))
+
+    async def redact(api, e, next):
+        return edited(await next(edited(e)))
+
+    await session.load(lambda on: on(event)(redact))
+    async with session.turn() as turn:
+        parts, _ = await turn.review_result("1", ["secret", *"a" * MOST_BLOCKS * 2], old=True)
+    assert parts == ["#", *"a" * MOST_BLOCKS * 2]

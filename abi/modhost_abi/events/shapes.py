@@ -120,6 +120,8 @@ def _check_answer(event: Event, result: object, below: object) -> None:
     if not isinstance(result, dict):
         raise InvalidShape("something that is not a result object")
     _check_alternatives(event, result)
+    if isinstance(notes := result.get("additionalContext"), list):  # Of a `classic.*` event.
+        _few(notes, "entries in additionalContext")
     if rule := _RESULT_RULES.get(event.name):
         rule(result, below if isinstance(below, dict) else {})
 
@@ -189,9 +191,8 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
         _check_pin(name, had, has, "message.")
     if same(has.get("content"), had.get("content")):
         return
-    for block in _blocks(has):
-        if block.get("type") == "tool_result":
-            _blocks(block)
+    _few(range(len(_content(has)) - len(_content(had))), "added blocks")
+    _few(range(_inner_blocks(has) - _inner_blocks(had)), "blocks added to a tool's result")
     if not same(_fixed_blocks(had), _fixed_blocks(has)):
         raise InvalidShape(
             "a changed block; only text, media and a tool result's content may change"
@@ -206,9 +207,15 @@ def _context_is_short(before: _Fields, after: _Fields) -> None:
 
 
 def _blocks(message: _Fields) -> list[_Fields]:
-    content = message.get("content")
-    blocks = _few(content, "blocks") if isinstance(content, list) else ()
-    return [each for each in blocks if isinstance(each, dict)]
+    return [each for each in _content(message) if isinstance(each, dict)]
+
+
+def _content(holder: _Fields) -> list[Any]:
+    return content if isinstance(content := holder.get("content"), list) else []
+
+
+def _inner_blocks(message: _Fields) -> int:
+    return sum(len(_content(block)) for block in _blocks(message))
 
 
 def _media(message: _Fields) -> Counter[bytes]:
@@ -287,6 +294,7 @@ _Rule = Callable[[_Fields, _Fields], None]
 _REWRITE_RULES: dict[str, _Rule] = {
     "plugin.register": _provides_only_shrinks,
     "prompt.submit": _context_is_short,
+    "mcp.tellClient": lambda before, after: _lists_grow_little(after, before),
     "session.append": _message_keeps_its_frame,
 }
 _RESULT_RULES: dict[str, _Rule] = {

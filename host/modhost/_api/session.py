@@ -202,8 +202,8 @@ class Session:
         and completes with an `agentId`.
         """
         if self._turns is None:
-            room, share = self._state.parts.remembered, self._state.tenant.share
-            self._turns = OpenTurns(self._call_log, room, share.in_thread)
+            memory, share = self._state.parts.remembered, self._state.tenant.share
+            self._turns = OpenTurns(self._call_log, memory, share.in_thread)
             for name, answer in self._turns.conversation.answers().items():
                 self._state.parts.callbacks.cores.setdefault(name, answer)
             self.will_raise(TURN_EVENTS)

@@ -10,6 +10,7 @@ from typing import TypeVar
 import anyio
 
 from modhost._base.errors import CallError
+from modhost._base.recent import Room
 from modhost._base.tasks import MAX_THREADS, Tasks
 from modhost_abi.chain.meter import Bucket
 from modhost_abi.limits import Limits
@@ -133,7 +134,7 @@ class Share:
         self.cpu_ns = 0  # Spent for it in threads and in helper processes.
         self.pending = Allowance("Limits.tenant_pending_bytes", limits.tenant_pending_bytes)
         self.held = Allowance("Limits.tenant_state_bytes", limits.tenant_state_bytes)
-        self.remembered = Allowance("Limits.tenant_state_bytes", limits.tenant_state_bytes // 4)
+        self.remembered = Room(limits.tenant_state_bytes // 4)
         self.log_rate = Bucket(_LOGGING_MODS * limits.log_bytes_per_second)
         self._limits = limits
         self._tasks = tasks

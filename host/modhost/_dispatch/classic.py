@@ -179,7 +179,7 @@ class Classic:
             return await raise_event(_RUN, e, constant(answer), sender)
 
         again = await raise_event(_CALL, e, run, sender)
-        known = fields_of(again).get("context") or ()
+        known = set(fields_of(again).get("context") or ())
         return with_context(again, [note for note in notes if note not in known])
 
     async def _screened(self, sender: Sender, notes: list[str], cause: Event) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from modhost._base.callbacks import Callbacks, Function
 from modhost._base.grants import Grants
+from modhost._base.recent import Memory
 from modhost._base.records import Notice, Question, Restart
 from modhost._base.shares import Allowance
 from modhost._base.tasks import Tasks
@@ -151,7 +152,7 @@ class SessionParts:
         self._substitutes = substitutes
         self._real_cwd = settings.cwd or os.getcwd()
         self._held = share.held.child()
-        self.remembered = tenant.share.remembered.child()  # What its turns keep of mods' edits.
+        self.remembered = Memory(share.remembered)  # What its turns keep of mods' edits.
         self._env_held = self._held.child()
         self._held_by: dict[int, Allowance] = {}  # By instance.
         self._state = State(limits.state_bytes, self._held)

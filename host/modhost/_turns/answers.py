@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from modhost._base.pacing import InThread, walk
@@ -153,12 +154,16 @@ class Answers:
 
 def _as_output(result: Result) -> Shown:
     alone = len(result.parts) == 1 and isinstance(result.parts[0], str)
-    return Shown(None, result.parts[0] if alone else rows.blocks_of(result.parts), _parts_in)
+    return Shown(
+        None,
+        result.parts[0] if alone else rows.blocks_of(result.parts),
+        partial(_parts_in, len(result.parts) + MAX_ENTRIES),
+    )
 
 
-def _parts_in(edited: Any) -> list[Any]:
+def _parts_in(most: int, edited: Any) -> list[Any]:
     """A mod can only write JSON, so any other object is one of the result's own."""
-    if type(edited) is not list or len(edited) > MAX_ENTRIES or not all(map(_is_block, edited)):
+    if type(edited) is not list or len(edited) > most or not all(map(_is_block, edited)):
         return [as_text(edited)]
     return rows.given_parts(edited)
 

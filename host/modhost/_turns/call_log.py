@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from modhost._base.shares import Allowance
-from modhost._turns.recent import Recent
+from modhost._base.recent import Memory, Recent
 
 Call = tuple[str, Mapping[str, Any]]  # A tool's name and arguments.
 
 _MOST_MADE = 4096  # An embedder may call tools and have no turns.
-_MOST_ASKED = 256  # These hold their arguments.
+_MOST_ASKED = 256  # These hold their arguments, while there is room.
+_LONGEST_NAMES = 2048
 
 
 class Asked(NamedTuple):
@@ -29,15 +29,16 @@ class CallLog:
     """Models use ids again and turns run side by side, so the order of events decides which call a
     result is of. `now` counts the calls that have been made."""
 
-    def __init__(self, room: Allowance) -> None:
+    def __init__(self, memory: Memory) -> None:
         self.now = 0
         self._made: deque[_Made] = deque(maxlen=_MOST_MADE)  # No turn has had their results yet.
-        self._asked: Recent[Asked] = Recent(_MOST_ASKED, room)
+        self._asked: Recent[Asked] = Recent(_MOST_ASKED, memory)
 
     def add_asked(self, calls: Mapping[str, Asked], sizes: Mapping[str, int]) -> None:
         self._asked.most = max(_MOST_ASKED, len(calls))
         for id, asked in calls.items():
-            self._asked.keep(id, asked, sizes.get(id, 0))
+            if len(id) + len(name := asked.call[0]) <= _LONGEST_NAMES:
+                self._asked.keep(id, asked, sizes.get(id, 0), asked._replace(call=(name, {})))
 
     def asked(self, id: str) -> Asked | None:
         return self._asked.recall(id) if id in self._asked else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from modhost._base.pacing import InThread, paced, walk
-from modhost._base.shares import Allowance
+from modhost._base.recent import Memory
 from modhost._turns import rows
 from modhost._turns.prompts import JudgedPrompts
 from modhost._turns.results import JudgedResults
@@ -19,13 +19,13 @@ _USUAL_WINDOW = 200_000
 class Conversation:
     """Its methods answer the `$.session` calls of the same names."""
 
-    def __init__(self, room: Allowance, in_thread: InThread) -> None:
+    def __init__(self, memory: Memory, in_thread: InThread) -> None:
         self.model_name = ""
         self.context_window: int | None = None
         self.history: History = []
-        self.judged = JudgedPrompts(room)
-        self.results = JudgedResults(room)
-        self._room = room
+        self.judged = JudgedPrompts(memory)
+        self.results = JudgedResults(memory)
+        self._memory = memory
         self._in_thread = in_thread
         self._prompts = 0
         self._unseen: History | None = None  # The rows from before the first prompt.
@@ -33,7 +33,7 @@ class Conversation:
         self._started_at = int(time.time() * 1000)
 
     def of_subagent(self) -> "Conversation":
-        return Conversation(self._room, self._in_thread)
+        return Conversation(self._memory, self._in_thread)
 
     def count_prompt(self) -> None:
         if not self._prompts:

@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from modhost._base.pacing import InThread
-from modhost._base.shares import Allowance
+from modhost._base.recent import Memory
 from modhost._turns.answers import Answers
 from modhost._turns.call_log import CallLog
 from modhost._turns.conversation import Conversation
@@ -15,10 +15,10 @@ _MOST_OPEN = 256
 
 
 class OpenTurns:
-    def __init__(self, log: CallLog, room: Allowance, in_thread: InThread) -> None:
+    def __init__(self, log: CallLog, memory: Memory, in_thread: InThread) -> None:
         self._log = log
         self._in_thread = in_thread
-        self.conversation = Conversation(room, in_thread)
+        self.conversation = Conversation(memory, in_thread)
         self._open: dict[str, Turn] = {}
 
     def find(self, mods: Mods, id: str | None, subagent: bool) -> Turn:

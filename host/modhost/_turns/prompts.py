@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from sys import getsizeof
 from typing import Any
 
-from modhost._base.shares import Allowance
+from modhost._base.recent import Memory, Recent
 from modhost._turns import rows
-from modhost._turns.recent import Recent
 
 _MOST_KEPT = 4096  # Two for each prompt that mods changed.
 
@@ -16,8 +15,8 @@ class JudgedPrompts:
     """It keeps a digest of each prompt, and the text of only those that mods changed. A prompt that
     has been forgotten is judged again."""
 
-    def __init__(self, room: Allowance) -> None:
-        self._edits: Recent[list[str | int] | None] = Recent(_MOST_KEPT, room)
+    def __init__(self, memory: Memory) -> None:
+        self._edits: Recent[list[str | int] | None] = Recent(_MOST_KEPT, memory)
 
     def outcome(self, parts: Sequence[Any]) -> list[Any] | None:
         """What the mods made of these parts, or None if they have not seen them."""

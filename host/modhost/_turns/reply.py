@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modhost._base.errors import HookFailed
+from modhost_abi.wire.large import count_values
 
 Chunk = dict[str, Any]
 
@@ -12,9 +13,9 @@ _BLOCK_WEIGHT = 4096
 _VALUE_WEIGHT = 64
 
 
-def weight_of(text: str) -> int:
+def weight_of(text: bytes) -> int:
     """About how many bytes a JSON text takes once it is parsed."""
-    return len(text) + _VALUE_WEIGHT * sum(map(text.count, ",[{"))
+    return len(text) + _VALUE_WEIGHT * count_values(text)
 
 
 @dataclass(slots=True)
@@ -32,6 +33,10 @@ class Block:
         return "".join(self.pieces)
 
     @property
+    def json(self) -> bytes:
+        return self.text.encode(errors="replace")
+
+    @property
     def input(self) -> dict[str, Any] | None:
         """A tool call's arguments, or None if they are not a JSON object."""
         try:
@@ -47,7 +52,7 @@ class Reply:
     def __init__(self) -> None:
         self.stop_reason: str | None = None
         self.usage: dict[str, Any] | None = None
-        self.size = 0  # Its characters, and more for each chunk, block and value of an input.
+        self.size = 0  # Its characters, and more for each chunk and block.
         self._blocks: dict[tuple[str, int], Block] = {}
 
     @property
@@ -93,7 +98,7 @@ class Reply:
             block = self._blocks[kind, index] = Block(kind, index)
             self.size += _BLOCK_WEIGHT
         block.pieces.append(piece := chunk[fields[0]])
-        self.size += weight_of(piece) if kind == "input" else len(piece)
+        self.size += len(piece)
         return True
 
     def reword(self, texts: list[str]) -> None:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from modhost._base.shares import Allowance
+from modhost._base.recent import Memory, Recent
 from modhost._tools.views import View
 from modhost._turns import rows
-from modhost._turns.recent import Recent
 from modhost._turns.reply import weight_of
 
 _MOST_KEPT = 4096  # Two for each result that mods changed.
@@ -29,11 +28,15 @@ class Result(NamedTuple):
         return block | {"is_error": self.is_error}
 
 
+# The result as it was given may hold what only a hook on `tool.call` would remove.
+_LOST = Result(["[This result was withheld, since the mods' edit of it is no longer kept.]"], True)
+
+
 class JudgedResults:
     """It keeps a digest of each result, and the parts of only those that mods changed."""
 
-    def __init__(self, room: Allowance) -> None:
-        self._edits: Recent[Result | None] = Recent(_MOST_KEPT, room)
+    def __init__(self, memory: Memory) -> None:
+        self._edits: Recent[Result | None] = Recent(_MOST_KEPT, memory)
 
     def outcome(self, id: str, given: Result) -> Result | None:
         """What the mods made of this result, or None if they have not seen it."""
@@ -51,10 +54,9 @@ class JudgedResults:
         if final != given:
             parts = _by_place(final, given)
             size = sum(
-                getsizeof(p) if type(p) in (str, int) else weight_of(_json(p).decode())
-                for p in parts
+                getsizeof(p) if type(p) in (str, int) else weight_of(_json(p)) for p in parts
             )
-            self._edits.keep(_key(id, given.parts), Result(parts, final.is_error), size)
+            self._edits.keep(_key(id, given.parts), Result(parts, final.is_error), size, _LOST)
 
 
 def _by_place(final: Result, given: Result) -> list[Any]:

@@ -8,12 +8,14 @@ from modhost._base.records import Registration
 from modhost._base.tasks import awaited
 from modhost._tools.views import View
 from modhost._turns.reply import Chunk, Reply
+from modhost_abi.wire.large import count_values
 
 Emit = Callable[[Chunk], Awaitable[None]]
 Ask = Callable[[dict[str, Any], Emit], Awaitable[object]]
 Into = Callable[[Chunk], Awaitable[object]]
 
 _MOST_ADDED = 4 << 20  # The characters that mods may add to one reply.
+_MOST_ADDED_VALUES = 65_536  # In its calls' inputs, which are parsed in one go.
 
 
 class Mods(Protocol):
@@ -64,6 +66,8 @@ class Step:
         result = await mods.stream("turn.step", e, self._core, into=self._show_within_limit)
         if not self._sent and not reply.blocks and result["answer"]:  # A mod answered alone.
             await self._show({"kind": "text", "index": 0, "text": result["answer"]})
+        if _values_in(reply) > _MOST_ADDED_VALUES + sum(map(_values_in, self._sent)):
+            raise LimitExceeded(f"mods added over {_MOST_ADDED_VALUES:,} values to a reply's calls")
         reply.usage = self._sent[-1].usage if self._sent else None
         return reply
 
@@ -89,7 +93,10 @@ class Step:
         if self._reply.size > _MOST_ADDED + sum(each.size for each in self._sent):
             raise LimitExceeded(
                 f"mods added over {_MOST_ADDED:,} characters to one reply, or as much in blocks"
-                " and in values of a call's input"
             )
         if adds and self._into is not None:
             await awaited(self._into(chunk))
+
+
+def _values_in(reply: Reply) -> int:
+    return sum(count_values(call.json) for call in reply.calls)

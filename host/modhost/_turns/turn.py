@@ -201,9 +201,7 @@ class Turn:
         await self._record(reply)
         self.answer = reply.text
         calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
-        self._answers.end_step(
-            calls, {c.id: weight_of(c.id + c.name + c.text) for c in reply.calls}
-        )
+        self._answers.end_step(calls, {c.id: weight_of(c.json) for c in reply.calls})
         return reply
 
     async def note_step(

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from modhost._base.pacing import pause
+from modhost_abi.wire.large import count_values
 
-_MOST_MARKS = 100_000
+_MOST_VALUES = 100_000
 
 
 def is_too_long_to_parse(text: str) -> bool:
     """Parsing cannot be paused, and a mod's text may hold more values than its messages may."""
-    return len(text) > _MOST_MARKS and sum(map(text.count, ",[{")) > _MOST_MARKS
+    return len(text) > _MOST_VALUES and count_values(text.encode(errors="replace")) > _MOST_VALUES
 
 
 def _boolean(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """FastMCP's answers to all other requests, as `mcp.tellClient` shows them, and back."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from fastmcp.server.middleware import CallNext, MiddlewareContext
@@ -82,7 +83,12 @@ def _changed(component: Any, before: Json, after: Json) -> Any:
     changes, known = {}, type(component).model_fields
     for key in before.keys() | after.keys():
         if before.get(key) != after.get(key) and (field := _FIELDS.get(key, key)) in known:
-            changes[field] = TypeAdapter(known[field].annotation).validate_python(after.get(key))
+            changes[field] = _adapter(component.__class__, field).validate_python(after.get(key))
     if "meta" in changes:  # FastMCP writes the tags into it anew.
         changes["tags"] = set(object_at(after, "_meta", "fastmcp").get("tags", ()))
     return component.model_copy(update=changes) if changes else component
+
+
+@cache
+def _adapter(kind: Any, field: str) -> TypeAdapter[Any]:
+    return TypeAdapter(kind.model_fields[field].annotation)

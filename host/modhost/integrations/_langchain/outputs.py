@@ -123,13 +123,16 @@ def reply_in(output: Any, call: ToolCall) -> ToolMessage | None:
 
 
 def with_reply(part: Any, call: ToolCall, change: Callable[[ToolMessage], Any]) -> Any:
-    """Change the message that answers the call, wherever in the output it is."""
+    """Change the message that answers the call, wherever in the output LangGraph would find it."""
     if isinstance(part, ToolMessage) and part.tool_call_id == call["id"]:
         return change(part)
     if isinstance(part, Command):
-        return replace(part, update=with_reply(part.update, call, change))
-    if type(part) is dict:
-        return {key: with_reply(item, call, change) for key, item in part.items()}
-    if type(part) is list:
+        if type(update := part.update) is dict:
+            update = {key: with_reply(item, call, change) for key, item in update.items()}
+        return replace(part, update=with_reply(update, call, change))
+    # A mod may have put a long list of its own in an update.
+    if type(part) is list and any(
+        issubclass(t, ToolMessage | Command) for t in set(map(type, part))
+    ):
         return [with_reply(item, call, change) for item in part]
     return part

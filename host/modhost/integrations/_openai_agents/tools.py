@@ -83,10 +83,14 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
     if (arguments := parsed(text, heard) if function else {"input": text}) is None:
         return f"{tool.name} was not called: its input must be a JSON object"
 
+    most = MOST_BLOCKS
+
     async def run(final: dict[str, Any]) -> Any:
+        nonlocal most
         given = written(final, text, heard) if function else final["input"]
         with running_a_tool():
             output = await awaited(tool.on_invoke_tool(context, given))
+        most = MOST_BLOCKS + (len(output) if isinstance(output, list | tuple) else 0)
         as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
         return output if as_json or not heard else _shown(output, str)
 
@@ -107,6 +111,8 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
         answer = {"result": str(error) or type(error).__name__, "isError": True}
     failed = "deny" in answer or bool(answer.get("isError"))
     output = answer["deny"] if "deny" in answer else answer["result"]
+    if isinstance(output, list | tuple) and len(output) > most and _is_content(output[0]):
+        output = as_text(output)
     notes = answer.get("context") or []
     if not (notes or turn.hears_results):
         return output if function else as_text(output)
@@ -131,15 +137,20 @@ def written(final: dict[str, Any], text: str, heard: bool) -> str:
 
 def _parts(output: Any) -> list[Any]:
     """What the model reads: the output's `str()`, unless it is all content."""
-    if isinstance(output, list | tuple) and len(output) > MOST_BLOCKS:
-        return [str(output)]
     parts = []
     for item in output if isinstance(output, list | tuple) and output else [output]:
-        kind = item.get("type") if isinstance(item, dict) else getattr(item, "type", None)
-        if not isinstance(item, (*_CONTENT, dict)) or kind not in ("text", "image", "file"):
+        if not _is_content(item):
             return [str(output)]
-        parts.append(dict(item).get("text", "") if kind == "text" else item)
+        parts.append(dict(item).get("text", "") if _kind(item) == "text" else item)
     return parts
+
+
+def _kind(item: Any) -> object:
+    return item.get("type") if isinstance(item, dict) else getattr(item, "type", None)
+
+
+def _is_content(item: Any) -> bool:
+    return isinstance(item, (*_CONTENT, dict)) and _kind(item) in ("text", "image", "file")
 
 
 def _shown(part: Any, read: Any = repr) -> Any:

@@ -90,7 +90,10 @@ def _tool_return(original: ToolReturn[Any], edited: Any) -> ToolReturn[Any]:
     if not (_parts(original) and isinstance(edited, dict) and "return_value" in edited):
         return replace(original, return_value=edited, content=None, metadata=None)
     content = edited.get("content")
-    if isinstance(content, list | tuple) and len(content) <= MOST_BLOCKS:
+    most = MOST_BLOCKS + (
+        len(original.content) if isinstance(original.content, list | tuple) else 0
+    )
+    if isinstance(content, list | tuple) and len(content) <= most:
         # A mod can only write JSON, so an object is the tool's.
         content = [item if is_dataclass(item) else as_text(item) for item in content]
     elif content is not None:
