@@ -11,7 +11,6 @@ Call = tuple[str, Mapping[str, Any]]  # A tool's name and arguments.
 
 _MOST_MADE = 4096  # An embedder may call tools and have no turns.
 _MOST_ASKED = 256  # These hold their arguments, while there is room.
-_LONGEST_NAMES = 2048
 
 
 class Asked(NamedTuple):
@@ -37,8 +36,7 @@ class CallLog:
     def add_asked(self, calls: Mapping[str, Asked], sizes: Mapping[str, int]) -> None:
         self._asked.most = max(_MOST_ASKED, len(calls))
         for id, asked in calls.items():
-            if len(id) + len(name := asked.call[0]) <= _LONGEST_NAMES:
-                self._asked.keep(id, asked, sizes.get(id, 0), asked._replace(call=(name, {})))
+            self._asked.keep(id, asked, len(id) + len(asked.call[0]) + sizes.get(id, 0))
 
     def asked(self, id: str) -> Asked | None:
         return self._asked.recall(id) if id in self._asked else None
