@@ -58,6 +58,8 @@ SCHEMAS = {
         pet={"oneOf": [{"$ref": "#/$defs/cat"}]},
         cat={"allOf": [{"$ref": "#/$defs/pet"}, FORCE]},
     ),
+    "capitals": schema_of({"type": "OBJECT", "properties": {"force": {"type": "BOOLEAN"}}}),
+    "Python's names": schema_of({"type": "dict", "properties": {"force": {"type": "bool"}}}),
     "malformed": schema_of(FORCE | {"required": [["a"]], "patternProperties": {"(": {}}}),
     "not": schema_of({"anyOf": [{"not": {}}, FORCE]}),
 }

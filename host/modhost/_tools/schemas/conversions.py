@@ -11,6 +11,12 @@ from modhost_abi.wire.large import count_values
 _MOST_VALUES = 100_000
 
 
+def standard_type(declared: object) -> str:
+    """Gemini's schemas have "BOOLEAN", and some that people write have Python's names."""
+    name = str(declared).lower()
+    return _PYTHON_NAMES.get(name, name)
+
+
 def is_too_long_to_parse(text: str) -> bool:
     """Parsing cannot be paused, and a mod's text may hold more values than its messages may."""
     return len(text) > _MOST_VALUES and count_values(text.encode(errors="replace")) > _MOST_VALUES
@@ -56,7 +62,7 @@ def _parsed(kind: type) -> Callable[[Any], Any]:
     return parse
 
 
-KINDS = {
+KINDS: dict[type, str] = {
     type(None): "null",
     str: "string",
     bool: "boolean",
@@ -66,6 +72,7 @@ KINDS = {
     list: "array",
     tuple: "array",
 }
+_PYTHON_NAMES = {kind.__name__: name for kind, name in KINDS.items()}
 _BOOLEANS: dict[object, bool] = {
     **dict.fromkeys((0, "0", "f", "false", "n", "no", "off"), False),
     **dict.fromkeys((1, "1", "t", "true", "y", "yes", "on"), True),

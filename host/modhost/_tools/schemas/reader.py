@@ -9,7 +9,7 @@ from typing import Any
 from modhost._base.pacing import paced
 from modhost._tools.schemas import references
 from modhost._tools.schemas.bounds import is_within, matches
-from modhost._tools.schemas.conversions import CONVERTERS, KINDS
+from modhost._tools.schemas.conversions import CONVERTERS, KINDS, standard_type
 from modhost._tools.schemas.names import near_names
 from modhost._tools.schemas.readings import Fault, Fit, Reading, best, both, holds, misfit
 from modhost._tools.views import OMITTED, Shown
@@ -136,6 +136,8 @@ class Reader:
         declared = schema.get("type")
         kinds = [declared] if isinstance(declared, str) else list_in(schema, "type")
         kind = KINDS[type(value)]
+        if kind not in kinds:
+            kinds = list(map(standard_type, kinds))
         if kinds and kind not in kinds and not (kind == "integer" and "number" in kinds):
             return best([self._coerced(value, wanted, schema) for wanted in kinds])
         if kind == "object":
