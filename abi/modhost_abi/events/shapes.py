@@ -40,8 +40,7 @@ def check_rewrite(event: Event, before: _Fields, after: object) -> _Fields:
     """
     if not isinstance(after, dict):
         raise InvalidShape(f"the wrong type: it must be an object, not {describe(after)}")
-    if len(after) > len(before) + MAX_ENTRIES:
-        raise InvalidShape(f"more than {MAX_ENTRIES:,} added fields")
+    _check_count(len(after) - len(before), "added fields")
     for name in (*before, *after) if event.sealed else event.fields.pinned:
         if name in _RESTORED and name in before and name not in after:
             after = {**after, name: before[name]}
@@ -164,9 +163,13 @@ def _with_short_reason(event: Event, result: _Fields) -> _Fields:
 
 
 def _few(entries: Sequence[Any], what: str) -> Sequence[Any]:
-    if len(entries) > MAX_ENTRIES:
-        raise InvalidShape(f"more than {MAX_ENTRIES:,} {what}")
+    _check_count(len(entries), what)
     return entries
+
+
+def _check_count(count: int, what: str) -> None:
+    if count > MAX_ENTRIES:
+        raise InvalidShape(f"more than {MAX_ENTRIES:,} {what}")
 
 
 def _provides_only_shrinks(before: _Fields, after: _Fields) -> None:
@@ -191,8 +194,8 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
         _check_pin(name, had, has, "message.")
     if same(has.get("content"), had.get("content")):
         return
-    _few(range(len(_content(has)) - len(_content(had))), "added blocks")
-    _few(range(_inner_blocks(has) - _inner_blocks(had)), "blocks added to a tool's result")
+    _check_count(len(_content(has)) - len(_content(had)), "added blocks")
+    _check_count(_inner_blocks(has) - _inner_blocks(had), "blocks added to a tool's result")
     if not same(_fixed_blocks(had), _fixed_blocks(has)):
         raise InvalidShape(
             "a changed block; only text, media and a tool result's content may change"
@@ -254,8 +257,8 @@ def _lists_grow_little(result: _Fields, below: _Fields) -> None:
         for name in _few(list(has), "fields"):
             known = had.get(name) if isinstance(had, dict) else None
             if isinstance(has[name], list):
-                added = range(len(has[name]) - (len(known) if isinstance(known, list) else 0))
-                _few(added, f"entries added to {name[:64]}")
+                added = len(has[name]) - (len(known) if isinstance(known, list) else 0)
+                _check_count(added, f"entries added to {name[:64]}")
 
 
 def _sections_are_ordered(result: _Fields, below: _Fields) -> None:

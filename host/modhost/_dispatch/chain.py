@@ -1,6 +1,7 @@
 """A session's mods at one moment, and the route that each event takes through them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ class Chain:
             )
         return self._may_hook_classic
 
-    @property
+    @cached_property
     def tool_hearers(self) -> int:
         """How many mods have a hook that a tool call meets on its way to the tool."""
         events = ("tool.call", *_BEFORE_A_TOOL)

@@ -1,7 +1,7 @@
 """Passes the answer to each of a turn's tool calls through the mods once, wherever it was made."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from modhost._tools.views import Shown, View
 from modhost._turns import rows
 from modhost._turns.appending import appended
 from modhost._turns.call_log import Asked, Call, CallLog
+from modhost._turns.reply import Block, weight_of
 from modhost._turns.results import JudgedResults, Result
 from modhost._turns.step import Mods
 from modhost_abi.events.fields import same
@@ -44,11 +45,11 @@ class Answers:
         self._answered.clear()
         self._step_began = self._log.now
 
-    def end_step(self, calls: Mapping[str, Call], sizes: Mapping[str, int]) -> None:
-        """`sizes` has the bytes of those that mods may have written."""
+    def end_step(self, calls: Mapping[str, Call], blocks: Sequence[Block] = ()) -> None:
+        """`blocks` are those of the calls, if mods may have written them."""
         self._asked = {id: Asked(call, self._step_began) for id, call in calls.items()}
         if calls and self._mods.hears("tool.call"):
-            self._log.add_asked(self._asked, sizes)
+            self._log.add_asked(self._asked, {each.id: weight_of(each.json) for each in blocks})
 
     async def append(
         self, id: str, given: Result, refused: bool, in_history: Callable[[], Call | None]

@@ -20,7 +20,7 @@ from modhost._turns.appending import appended
 from modhost._turns.call_log import Call
 from modhost._turns.conversation import TOKENS, Conversation, History, rows_in
 from modhost._turns.history import last_calls, review_rows
-from modhost._turns.reply import Reply, weight_of
+from modhost._turns.reply import Reply
 from modhost._turns.results import Result
 from modhost._turns.step import Ask, Into, Mods, Step
 from modhost._turns.system import composed
@@ -201,7 +201,7 @@ class Turn:
         await self._record(reply)
         self.answer = reply.text
         calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
-        self._answers.end_step(calls, {c.id: weight_of(c.json) for c in reply.calls})
+        self._answers.end_step(calls, reply.calls)
         return reply
 
     async def note_step(
@@ -211,7 +211,7 @@ class Turn:
         result may come back without its call."""
         await self._start("")
         self._answers.begin_step()
-        self._answers.end_step(calls or {}, {})
+        self._answers.end_step(calls or {})
         self._steps += 1
         self.answer = answer
         self._count(usage)

@@ -22,13 +22,13 @@ import msgspec
 
 from modhost._base.errors import CallError
 from modhost._base.grants import Grants, remedy
+from modhost._base.pacing import InThread
 from modhost._capabilities.arguments import shaped
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost_abi.limits import Limits
 from modhost_abi.values import Value
 
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]
-InThread = Callable[..., Awaitable[Any]]
 
 _PORTS = {"http": 80, "https": 443}
 _REDIRECTS = (301, 302, 303, 307, 308)

@@ -2,7 +2,7 @@
 
 A tool may take `"yes"` for `true`, apply a default, or match `Force` to `force`, all after the mods
 have looked. So values get their declared types first, and one that cannot is refused. Ranges,
-patterns and missing arguments are left for the tool to check.
+patterns and missing arguments only decide which type that is, and are left for the tool to check.
 """
 
 import json

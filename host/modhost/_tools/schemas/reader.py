@@ -40,9 +40,14 @@ class Reader:
         # The value is kept so that its id is not used again.
         self._referred: dict[tuple[int, int], tuple[Any, Reading]] = {}
 
-    @cached_property
+    @property
     def _chooser(self) -> "Reader":
-        return self if self._bounded else Reader(self._whole, self._defaults, bounded=True)
+        return self if self._bounded else self._bounded_twin
+
+    @cached_property
+    def _bounded_twin(self) -> "Reader":
+        """A reader that kept itself would hold all that it has read until a collection."""
+        return Reader(self._whole, self._defaults, bounded=True)
 
     def read(self, value: Any, schema: Any) -> Reading:
         if schema is False:
@@ -92,11 +97,7 @@ class Reader:
             reading = both(reading, self.read(reading.value, branch))
         for keyword in ("dependentSchemas", "dependencies"):
             for key, part in part_of(schema, keyword).items():
-                if (
-                    type(value := reading.value) is dict
-                    and key in value
-                    and not _is_default(value[key])
-                ):
+                if type(reading.value) is dict and _is_given(reading.value, key):
                     reading = both(reading, self.read(reading.value, part))
         keyword = _UNEVALUATED.get(KINDS[type(reading.value)], "")
         if keyword in schema:
@@ -180,13 +181,12 @@ class Reader:
             if name not in value and (default := self._default_of(named[name])) is not None
         }
         required = (name for name in list_in(schema, "required") if type(name) is str)
-        whole = all(name in value and not _is_default(value[name]) for name in required)
-        given = [name for name in named if name in value and not _is_default(value[name])]
+        whole = all(_is_given(value, name) for name in required)
         fit = Fit.TAKEN if "properties" in schema else Fit.EXACT
         return Reading(
             reading.value | left_out if left_out else reading.value,
             min(reading.fit, fit if whole else Fit.NONE),
-            reading.fields + len(given),
+            reading.fields + sum(_is_given(value, name) for name in named),
             reading.fault or near_names(value, named),
             reading.changed,
             reading.covered,
@@ -249,11 +249,11 @@ def _as_sent(value: Any) -> Any:
     """Without the defaults that mods are shown, which meet no condition."""
     if type(value) is not dict:
         return value
-    return {key: item for key, item in paced(value.items()) if not _is_default(item)}
+    return {key: item for key, item in paced(value.items()) if _is_given(value, key)}
 
 
-def _is_default(item: Any) -> bool:
-    return type(item) is Shown and item.original is OMITTED
+def _is_given(value: dict[str, Any], key: str) -> bool:
+    return key in value and not (type(item := value[key]) is Shown and item.original is OMITTED)
 
 
 def _equal(value: Any, allowed: Any) -> bool:
