@@ -23,10 +23,12 @@ def when(mode):
 
 @pytest.fixture
 def push(session):
-    async def push(options, schema):
+    async def push(options, schema, **settings):
         if not session.mods:
             await session.load(guard)
-        return await session.call_tool("push", {"options": options}, dict, schema=schema)
+        return await session.call_tool(
+            "push", {"options": options}, dict, schema=schema, **settings
+        )
 
     def guard(on):
         on("tool.call", {"options": {"force": True}}, lambda api, e, next: {"deny": "No force."})
@@ -141,11 +143,33 @@ async def test_a_choice_that_does_not_fit_hides_no_fault_of_one_that_does(push):
         assert "valid boolean" in (await push({"path": "a", "force": "banana"}, schema))["deny"]
 
 
-async def test_json_text_is_parsed_where_a_server_may_parse_it(push):
-    schema = schema_of({"anyOf": [TEXT, FORCE | {"type": "object"}]})
-    assert await push('{"force": "yes"}', schema) == {"deny": "No force."}
-    for text in ("{force}", "[1]"):
-        assert await push(text, schema) == {"result": {"options": text}}
+@pytest.mark.parametrize("field", [{}, {"anyOf": [TEXT, FORCE | {"type": "object"}]}])
+async def test_json_text_is_parsed_only_for_an_mcp_server(push, field):
+    schema, text = schema_of(field), ' {"force": true, "other": 1}'
+    assert await push(text, schema) == {"result": {"options": text}}
+    assert await push(text, schema, mcp=True) == {"deny": "No force."}
+
+
+@pytest.mark.parametrize(
+    ("field", "text"),
+    [
+        ({}, "{force}"),
+        ({}, "5"),
+        (TEXT, '{"force": true}'),
+        ({"type": ["string", "null"]}, "null"),
+        ({"anyOf": [{"$ref": "#/$defs/text"}, {"type": "null"}]}, "null"),
+        ({"anyOf": [TEXT, {"type": "array"}]}, '{"force": true}'),
+    ],
+)
+async def test_an_mcp_server_gets_a_text_that_can_be_nothing_else(push, field, text):
+    assert await push(text, schema_of(field, text=TEXT), mcp=True) == {"result": {"options": text}}
+
+
+async def test_a_value_whose_new_types_suit_another_choice_is_denied(push):
+    model = {"type": "object", "properties": {"quiet": FLAG}}
+    schema = schema_of({"anyOf": [model, {"type": "object", "additionalProperties": FLAG}]})
+    assert "fits two choices" in (await push({"quiet": "yes", "other": False}, schema))["deny"]
+    assert await push({"quiet": True}, schema) == {"result": {"options": {"quiet": True}}}
 
 
 @pytest.mark.parametrize(
@@ -234,5 +258,5 @@ async def test_json_text_with_endless_values_is_not_parsed(push):
     text = str([[]] * 100_000)
     assert "valid array" in (await push(text, schema_of({"type": "array"})))["deny"]
     either = schema_of({"anyOf": [TEXT, {"type": "array"}]})
-    assert "too long" in (await push(text, either))["deny"]
+    assert "too long" in (await push(text, either, mcp=True))["deny"]
     assert "result" in await push(text, schema_of({"anyOf": [TEXT, {"type": "null"}]}))

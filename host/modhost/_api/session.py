@@ -237,6 +237,7 @@ class Session:
         run: Callable[[dict[str, Any]], Any] | None = None,
         *,
         schema: Mapping[str, Any] | None = None,
+        mcp: bool = False,
         id: str | None = None,
         shown_errors: tuple[type[Exception], ...] = (),
         signals: tuple[type[Exception], ...] = (),
@@ -250,7 +251,8 @@ class Session:
         `input.tool` to them.
 
         `schema` is the JSON schema of the arguments, by default the one that `offer_tools` got.
-        They get its types before any mod sees them, and the call is denied if they cannot.
+        They get its types before any mod sees them, and the call is denied if they cannot. `mcp`
+        says that the tool is an MCP server's, which may parse JSON text in them.
         `shown_errors` are the exceptions whose text a model or a client will read: mods get one as
         a result with `isError`, and it is then raised with their edits. `signals` are a
         framework's control flow, which no hook may catch or retry.
@@ -279,6 +281,7 @@ class Session:
             arguments,
             run,
             schema=schema,
+            mcp=mcp,
             id=id,
             shown_errors=shown_errors,
             signals=signals,

@@ -14,12 +14,14 @@ from modhost._base.records import Registration
 from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
-from modhost._tools.schemas.arguments import Misfit, conformed
+from modhost._tools.schemas.arguments import conformed
 from modhost._tools.schemas.reader import Schema
+from modhost._tools.schemas.readings import Misfit
 from modhost._tools.views import OMITTED, Shown, View
 from modhost_abi.events.fields import same
 
 Run = Callable[[dict[str, Any]], Any]
+Conform = Callable[..., dict[str, Any]]  # `conformed`, for one tool.
 Errors = tuple[type[Exception], ...]
 
 
@@ -35,6 +37,7 @@ async def call_tool(
     run: Run | None,
     *,
     schema: Schema | None,
+    mcp: bool,
     id: str | None,
     shown_errors: Errors,
     signals: Errors,
@@ -46,10 +49,11 @@ async def call_tool(
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
     given = dict(arguments)
-    if schema is not None:
+    conform = None if schema is None else partial(conformed, schema=schema, mcp=mcp)
+    if conform is not None:
         try:
             given = await walk(
-                in_thread, partial(conformed, given, schema, defaults=True, guarded=hearers() > 0)
+                in_thread, partial(conform, given, defaults=True, guarded=hearers() > 0)
             )
         except Misfit as misfit:
             return {"deny": f"{name} was not called: {misfit}"}
@@ -64,7 +68,7 @@ async def call_tool(
             if same(rewritten := arguments_of(e), sent.shown):
                 final = sent.original()
             else:
-                final = await walk(in_thread, _final, sent, rewritten, schema, hearers() > 1)
+                final = await walk(in_thread, _final, sent, rewritten, conform, hearers() > 1)
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:
@@ -134,13 +138,13 @@ def _without_shown(value: Any, done: dict[int, Any]) -> Any:
 
 
 def _final(
-    sent: View, rewritten: dict[str, Any], schema: Schema | None, several: bool
+    sent: View, rewritten: dict[str, Any], conform: Conform | None, several: bool
 ) -> dict[str, Any]:
     final: dict[str, Any] = sent.merged(rewritten)
-    if schema is None:
+    if conform is None:
         return final
     # The guards below the mod that rewrote have judged the value as it wrote it.
-    typed = conformed(final, schema, defaults=False)
+    typed = conform(final, defaults=False)
     for name in final:
         if typed[name] is not final[name]:
             if not same(*(View(each[name], arguments=True).shown for each in (final, typed))):
@@ -148,7 +152,7 @@ def _final(
                     f"{name!s:.200} does not have the type that the tool's schema declares"
                 )
     if several:
-        whole = View(conformed(typed, schema, defaults=True), arguments=True)
+        whole = View(conform(typed, defaults=True), arguments=True)
         _check_defaults(rewritten, whole.shown)
     return typed
 

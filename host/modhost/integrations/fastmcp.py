@@ -12,25 +12,23 @@ from modhost.integrations._mcp.telling import HANDSHAKES, is_heard
 from modhost.integrations._shared import Chooser, needing, session_for
 
 with needing("mcp"):
-    from fastmcp import FastMCP
     from fastmcp.exceptions import FastMCPError, ToolError
     from fastmcp.prompts import PromptResult
     from fastmcp.resources import ResourceResult
     from fastmcp.server.dependencies import get_context
     from fastmcp.server.middleware import CallNext, MiddlewareContext
     from fastmcp.server.middleware.tool_injection import ToolInjectionMiddleware
-    from fastmcp.server.providers.addressing import parse_hashed_backend_name
     from fastmcp.tools.base import InputRequiredToolResult, Tool, ToolResult
-    from fastmcp.utilities.versions import VersionSpec
     from mcp.shared.exceptions import MCPError
 
-    from modhost.integrations._fastmcp import questions, telling, wire
-    from modhost.integrations._fastmcp.lookup import PREFIX, ModTool, ModTools
+    from modhost.integrations._fastmcp import called, questions, telling, wire
+    from modhost.integrations._fastmcp.lookup import PREFIX, ModTools
     from modhost.integrations._fastmcp.notifications import text_withheld
 
 __all__ = ["ModMiddleware"]
 
 _BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
+_UNREAD = None, False
 _Read = TypeVar("_Read", ResourceResult, PromptResult)
 
 
@@ -115,8 +113,9 @@ class ModMiddleware(ToolInjectionMiddleware):
         session = await self._session(context)
         call_next = questions.through_mods(session, call_next)
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
-        tool = await _resolved(server, message.name, _version(message.meta)) if server else None
+        tool = await called.find(server, message.name, message.meta) if server else None
         heard = session.hears("tool.call")
+        schema, mcp = await called.reading(server, tool) if server and tool and heard else _UNREAD
         runs: list[tuple[Json, wire.ToolOutcome]] = []
 
         async def run(arguments: dict[str, Any]) -> tools.Shown:
@@ -137,7 +136,8 @@ class ModMiddleware(ToolInjectionMiddleware):
                 tool.name if tool else message.name,
                 message.arguments or {},
                 run,
-                schema=_schema(server, tool) if server and tool and heard else None,
+                schema=schema,
+                mcp=mcp,
                 shown_errors=(Exception,),  # The server sends the text of any to the client.
                 signals=(InputRequired,),
             )
@@ -196,27 +196,3 @@ class ModMiddleware(ToolInjectionMiddleware):
         if "error" in reply:
             raise wire.error_in(reply)
         return rebuilt(reply["result"])
-
-
-def _schema(server: FastMCP[Any], tool: Tool) -> Json:
-    """A strict server rejects what another would coerce, so only its defaults matter."""
-    if not server.strict_input_validation:
-        return tool.parameters
-    named = tool.parameters.get("properties", {})
-    return {"properties": {name: {"default": named[name].get("default")} for name in named}}
-
-
-async def _resolved(server: FastMCP[Any], name: str, version: VersionSpec | None) -> Tool | None:
-    """An app's tool also answers to a hashed name, by which no guard would know it."""
-    tool = await server.get_tool(name, version)
-    if tool is None and (hashed := parse_hashed_backend_name(name)):
-        return await server.get_tool_by_hash(*hashed, version=version)
-    return None if isinstance(tool, ModTool) else tool
-
-
-def _version(meta: Any) -> VersionSpec | None:
-    """The client may ask for an older version of a tool, which has a schema of its own."""
-    asked = (meta or {}).get("fastmcp", {}).get("version")
-    if asked is None:
-        return None
-    return VersionSpec(eq=asked) if isinstance(asked, str) else VersionSpec(**asked)

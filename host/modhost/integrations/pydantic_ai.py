@@ -296,6 +296,7 @@ class ModCapability(AbstractCapability[Any]):
                 given.arguments,
                 run,
                 schema=given.schema() if heard and not _is_a_mods(tool_def) else None,
+                mcp=given.is_mcp,
                 id=call.tool_call_id,
                 shown_errors=(Exception,) if caught else (),
                 signals=_SIGNALS,

@@ -70,6 +70,8 @@ class Reader:
             return misfit(value, f"must be one of {json.dumps(allowed, default=str)[:500]}")
         if allowed and type(value) is bool and reading.fit == Fit.COERCED:
             reading = reading._replace(fit=Fit.TAKEN)  # Pydantic finds true among 1 and 2.
+        elif allowed and type(value) is str and reading.fit == Fit.COERCED:
+            reading = reading._replace(fit=Fit.FORCED)  # It does not find "1" there.
         if self._bounded:
             if "not" in schema and holds(self.read(reading.value, schema["not"])):
                 return reading._replace(fit=Fit.NEVER)
@@ -87,7 +89,7 @@ class Reader:
         for choices in filter(None, (list_in(schema, "anyOf"), list_in(schema, "oneOf"))):
             reader = self._chooser if len(choices) - choices.count(_NULL) > 1 else self
             self._whole.chooses |= reader._bounded
-            reading = both(reading, best([reader.read(reading.value, c) for c in choices]))
+            reading = both(reading, reader._chosen(reading.value, choices))
         if "if" in schema:
             self._whole.chooses = True
             test = self._chooser.read(_as_sent(reading.value), schema["if"])
@@ -106,6 +108,18 @@ class Reader:
                 reading, self._inside(reading.value, lambda key: [] if key in covered else rest)
             )
         return reading
+
+    def _chosen(self, value: Any, choices: list[Any]) -> Reading:
+        """The tool chooses again once a value has its new types. If it then takes an object for
+        another choice, it would keep other keys than it does without mods."""
+        readings = [self.read(value, choice) for choice in choices]
+        chosen = best(readings)
+        if chosen.changed and self._bounded and not (self._defaults or chosen.fault):
+            again = [self.read(chosen.value, choice) for choice in choices]
+            own = next(new for old, new in zip(readings, again, strict=True) if old is chosen)
+            if (other := best(again)) is not own and (other.has_model or own.has_model):
+                return misfit(value, "fits two choices; give each part its declared type")
+        return chosen
 
     def _follow(self, value: Any, schema: Schema, keyword: str) -> Reading:
         if (target := self._whole.references.target(schema, keyword)) is None:

@@ -5,6 +5,10 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 
+class Misfit(Exception):
+    """An argument that the tool might read differently than a guard. The text is for the model."""
+
+
 class Fit(IntEnum):
     NEVER = -1  # The schema rules it out, as `false` does.
     NONE = 0

@@ -54,6 +54,7 @@ async def call_tool(
             call["args"] | mirrors,
             run,
             schema=_schema(tool, aliases) if tool else None,
+            mcp=tool is not None and _is_mcp(tool),
             id=call["id"],
             # Tool events carry the text of any exception, and an outer middleware may too.
             shown_errors=(Exception,) if heard else (),
@@ -102,6 +103,11 @@ async def _appended(turn: Turn, call: ToolCall, output: Any) -> Any:
 def _note(turn: Turn, reply: ToolMessage) -> None:
     turn.note_result(reply.tool_call_id, parts_of(reply))
     mark_own(reply)
+
+
+def _is_mcp(tool: BaseTool) -> bool:
+    """Both of LangChain's MCP clients make their tools so, and only one marks them."""
+    return isinstance(tool.args_schema, dict) and tool.response_format == "content_and_artifact"
 
 
 def _aliases(tool: BaseTool) -> dict[str, str]:

@@ -66,6 +66,7 @@ async def _call_tool(
         params.get("arguments") or {},
         run,
         schema=object_at(tool, "inputSchema") if checked else None,
+        mcp=True,
         signals=(InputRequired,),
     )
     output = tool.get("outputSchema")

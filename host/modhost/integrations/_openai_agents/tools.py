@@ -17,11 +17,13 @@ from agents import (
     FunctionTool,
     LocalShellTool,
     ShellTool,
+    ToolOriginType,
     ToolOutputFileContent,
     ToolOutputImage,
     ToolOutputText,
     UserError,
 )
+from agents.tool import get_function_tool_origin
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
@@ -100,6 +102,7 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
             arguments,
             run,
             schema=getattr(tool, "params_json_schema", None) if heard else None,
+            mcp=_is_mcp(tool),
             id=context.tool_call_id,
             # The SDK gives the model the text of whatever a custom tool raises.
             shown_errors=() if function else (Exception,),
@@ -124,6 +127,11 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
     if all(isinstance(part, str) for part in parts):
         return "\n\n".join(parts)
     return [ToolOutputText(text=part) if isinstance(part, str) else part for part in parts]
+
+
+def _is_mcp(tool: FunctionTool | CustomTool) -> bool:
+    origin = get_function_tool_origin(tool) if isinstance(tool, FunctionTool) else None
+    return origin is not None and origin.type == ToolOriginType.MCP
 
 
 async def _gone(context: ToolContext[Any], text: str) -> str:

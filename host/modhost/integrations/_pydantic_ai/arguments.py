@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from modhost.integrations._shared import awaited
 
 Arguments = dict[str, Any]
+_MCP_METADATA = {"meta", "annotations"}  # An MCP toolset gives each of its tools these.
 _COERCIONS = ("bool_type", "int_type", "float_type")
 
 
@@ -24,6 +25,7 @@ class ValidatedCall:
         self._raw = raw = call.args_as_dict()
         self._validated = validated
         self._schema = tool.parameters_json_schema
+        self.is_mcp = (tool.metadata or {}).keys() >= _MCP_METADATA
         declared = self._schema.get("properties", {})
         values = plain(validated)
         if len(values) == 1 and not values.keys() & (declared.keys() | raw.keys()):
@@ -38,6 +40,8 @@ class ValidatedCall:
     def schema(self) -> dict[str, Any]:
         """The tools of an MCP server, or made from a schema, have had no validation. Where there
         was some, the value is final and need not fit the schema any more."""
+        if self.is_mcp:
+            return self._schema
         raw, values, declared = self._sent, self._values, self._schema.get("properties", {})
         final = {
             name: {"default": field.get("default")} if isinstance(field, dict) else True

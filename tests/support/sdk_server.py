@@ -1,0 +1,21 @@
+"""A server of the Python MCP SDK, whose one tool says what it got."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from mcp.server.mcpserver import MCPServer
+
+
+def act(value: Any = None, text: str | None = None, path: Path | None = None, on: bool = False):
+    return json.dumps({"value": value, "text": text, "path": path and str(path), "on": on})
+
+
+def remote():
+    server = MCPServer("remote")
+    server.add_tool(act)
+    return server
+
+
+if __name__ == "__main__":
+    remote().run()
