@@ -3,6 +3,7 @@
 import anyio
 import pytest
 from langchain import agents
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from modhost.integrations.langchain import ModMiddleware, create_agent
@@ -26,6 +27,10 @@ def reader():
 
 def stored(saver):
     return repr(list(saver.list(None)))
+
+
+def beginning_with(agent):
+    return StateGraph(MessagesState).add_node("agent", agent).set_entry_point("agent")
 
 
 def ask() -> str:

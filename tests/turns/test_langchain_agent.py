@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
     SummarizationMiddleware,
     before_agent,
 )
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
@@ -26,7 +27,17 @@ from langgraph.types import Command, Overwrite, Send
 from modhost import ModhostError
 from modhost.integrations.langchain import ModMiddleware, asubmit, create_agent
 from modhost.turns import PromptDropped
-from support.langchain_agents import MODES, THREAD, ask, either_way, listing, reader, run, stored
+from support.langchain_agents import (
+    MODES,
+    THREAD,
+    ask,
+    beginning_with,
+    either_way,
+    listing,
+    reader,
+    run,
+    stored,
+)
 from support.langchain_agents import heard as heard
 from support.model_server import SECRET
 from support.scripted import langchain_model
@@ -210,6 +221,23 @@ async def test_no_event_echoes_a_result_that_a_run_is_resumed_with(guarded, crea
     resume = Command(resume=f"it is {SECRET}")
     shown = repr([each async for each in agent.astream_events(resume, THREAD)])
     assert "it is [redacted]" in shown and SECRET not in shown
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+@pytest.mark.parametrize("outer", [False, True])
+async def test_no_callback_gets_a_result_that_a_run_is_resumed_with(guarded, blocking, outer):
+    class Follower(BaseCallbackHandler):
+        def on_chain_start(self, serialized, inputs, **rest):
+            told.append(inputs)
+
+    told, saver = [], InMemorySaver()
+    agent = listing(langchain_model("ask", {}), [ask], mods=guarded)
+    graph = (beginning_with(agent) if outer else agent.builder).compile(checkpointer=saver)
+    await graph.ainvoke({"messages": "Go."}, THREAD)
+    config = THREAD | {"callbacks": [Follower()]}
+    state = await run(graph, blocking, Command(resume=f"it is {SECRET}"), config)
+    assert state["messages"][2].text == "it is [redacted]"
+    assert isinstance(told[0], Command) and SECRET not in repr(told)
 
 
 async def test_a_turn_that_is_never_resumed_ends_before_the_next(session, heard):

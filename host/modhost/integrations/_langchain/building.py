@@ -1,10 +1,11 @@
-"""Makes LangChain's `create_agent` give a `ModAgent` when `ModMiddleware` is in its list.
+"""Makes an agent with `ModMiddleware`, or a graph that begins with one, compile to our classes.
 
 A middleware runs only once LangGraph has streamed and stored a run's input, and has no say in the
-graph that it is put into. So this takes the place of the class that LangChain builds agents with.
+graph that it is put into. So this takes the place of the method that LangGraph compiles with.
 """
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypedDict, get_type_hints
 
 from langchain.agents import factory
@@ -14,6 +15,7 @@ from langgraph.graph import StateGraph
 from modhost.integrations._langchain import turns
 from modhost.integrations._shared import Chooser
 
+_compile = StateGraph.compile
 _traceable: Any = vars(factory).get("traceable")
 
 
@@ -29,19 +31,26 @@ class WithMods(AgentMiddleware[Any, Any]):
             self.state_schema = _with_turn(self.state_schema)  # A subclass has its own.
 
 
-class _Builder(StateGraph[Any, Any, Any, Any]):
-    def compile(self, *arguments: Any, **settings: Any) -> Any:
-        owners = map(_owner_of, self.nodes.values())
-        if (middleware := next(filter(None, owners), None)) is None:
-            return super().compile(*arguments, **settings)
-        # These build on LangGraph's private names, which a `ToolNode` must be able to do without.
-        from modhost.integrations._langchain import agent, writes
+@wraps(_compile)
+def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
+    middleware = next(filter(None, map(_owner_of, builder.nodes.values())), None)
+    if middleware is None and not any(hasattr(n.runnable, "mods") for n in builder.nodes.values()):
+        return _compile(builder, *arguments, **settings)
+    # These build on LangGraph's private names, which a `ToolNode` must be able to do without.
+    from modhost.integrations._langchain import agent, graph, outer, writes
 
-        builder = writes.judged(self, middleware._chooser)
-        attributes = vars(StateGraph.compile(builder, *arguments, **settings))
-        attributes["builder"] = self
-        attributes.pop("__orig_class__", None)
-        return agent.ModAgent(mods=middleware._chooser, **attributes)
+    if middleware is not None:
+        mods = middleware._chooser
+        made = _compile(writes.judged(builder, mods), *arguments, **settings)
+        return agent.ModAgent(mods=mods, **_attributes(made) | {"builder": builder})
+    made = _compile(builder, *arguments, **settings)
+    if isinstance(entry := outer.entry_of(builder), graph.JudgedGraph):
+        return outer.OuterGraph(mods=entry.mods, **_attributes(made))
+    return made
+
+
+def _attributes(graph: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(graph).items() if name != "__orig_class__"}
 
 
 def _with_turn(schema: type) -> Any:
@@ -66,4 +75,5 @@ def _traced_unless_ours(**settings: Any) -> Callable[[Any], Any]:
 
 
 def install() -> None:
-    vars(factory).update(StateGraph=_Builder, traceable=_traced_unless_ours)
+    StateGraph.compile = _compile_with_mods  # type: ignore[method-assign,assignment]
+    vars(factory).update(traceable=_traced_unless_ours)
