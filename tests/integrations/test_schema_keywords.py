@@ -168,7 +168,7 @@ async def test_an_mcp_server_gets_a_text_that_can_be_nothing_else(push, field, t
 async def test_a_value_whose_new_types_suit_another_choice_is_denied(push):
     model = {"type": "object", "properties": {"quiet": FLAG}}
     schema = schema_of({"anyOf": [model, {"type": "object", "additionalProperties": FLAG}]})
-    assert "fits two choices" in (await push({"quiet": "yes", "other": False}, schema))["deny"]
+    assert "two of its types" in (await push({"quiet": "yes", "other": False}, schema))["deny"]
     assert await push({"quiet": True}, schema) == {"result": {"options": {"quiet": True}}}
 
 
@@ -260,3 +260,17 @@ async def test_json_text_with_endless_values_is_not_parsed(push):
     either = schema_of({"anyOf": [TEXT, {"type": "array"}]})
     assert "too long" in (await push(text, either, mcp=True))["deny"]
     assert "result" in await push(text, schema_of({"anyOf": [TEXT, {"type": "null"}]}))
+
+
+async def test_a_value_that_two_models_read_alike_gets_its_type(push):
+    model = {"type": "object", "properties": {"id": {"type": "integer"}}}
+    schema = schema_of(
+        {"anyOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/b"}]}, a=model, b=model | {}
+    )
+    assert await push({"id": "1"}, schema) == {"result": {"options": {"id": 1}}}
+
+
+@pytest.mark.parametrize("other", [{"type": "number"}, {"type": "string", "enum": ["a"]}])
+async def test_null_as_text_is_null_beside_any_other_type(push, other):
+    schema = schema_of({"anyOf": [TEXT, other, {"type": "null"}]})
+    assert await push("null", schema, mcp=True) == {"result": {"options": None}}

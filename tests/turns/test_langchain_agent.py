@@ -360,3 +360,21 @@ del langgraph.pregel.main._build_server_info, langgraph.pregel.main._coerce_cont
 from modhost.integrations.langchain import ModMiddleware
 """
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+async def test_no_event_of_an_outer_graph_echoes_a_resume(guarded):
+    agent = listing(langchain_model("ask", {}), [ask], mods=guarded)
+    inner = beginning_with(agent).compile()
+    graph = beginning_with(inner).compile(checkpointer=InMemorySaver())
+    await graph.ainvoke({"messages": "Go."}, THREAD)
+    resume = Command(resume=f"it is {SECRET}")
+    shown = repr([each async for each in graph.astream_events(resume, THREAD)])
+    assert "it is [redacted]" in shown and SECRET not in shown
+
+
+async def test_a_subgraphs_turn_that_is_never_resumed_ends_before_the_next(session, heard):
+    agent = create_agent(langchain_model("ask", {}), [ask], mods=session)
+    graph = beginning_with(agent).compile(checkpointer=InMemorySaver())
+    for prompt in ("one", "two"):
+        await graph.ainvoke({"messages": prompt}, THREAD)
+    assert heard[:2] == ["one", "aborted"] and heard[-1] == "answer"

@@ -28,7 +28,6 @@ with needing("mcp"):
 __all__ = ["ModMiddleware"]
 
 _BACKGROUND = "The tool began a background task. Mods cannot see its result, so it is withheld."
-_UNREAD = None, False
 _Read = TypeVar("_Read", ResourceResult, PromptResult)
 
 
@@ -115,7 +114,9 @@ class ModMiddleware(ToolInjectionMiddleware):
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
         tool = await called.find(server, message.name, message.meta) if server else None
         heard = session.hears("tool.call")
-        schema, mcp = await called.reading(server, tool) if server and tool and heard else _UNREAD
+        schema, mcp = None, False
+        if server and tool and heard:
+            schema, mcp = await called.schema_of(server, tool)
         runs: list[tuple[Json, wire.ToolOutcome]] = []
 
         async def run(arguments: dict[str, Any]) -> tools.Shown:

@@ -41,10 +41,11 @@ def _settled(arguments: dict[str, Any], whole: Whole, defaults: bool) -> Reading
     reader = Reader(whole, defaults)
     for _ in range(_MOST_READINGS):
         reading = reader.read(arguments, whole.root)
-        if reading.fault or not (reading.changed and whole.chooses):
+        if reading.fault or not whole.chooses:
             return reading
         # The tool chooses before it applies any default.
-        if (reading := Reader(whole, defaults=False).read(arguments, whole.root)).fault:
-            return reading
-        arguments = reading.value
+        bare = Reader(whole, defaults=False).read(arguments, whole.root) if defaults else reading
+        if bare.fault or not reading.changed:
+            return bare if bare.fault else reading
+        arguments = bare.value
     return misfit(arguments, "has a value to which the tool's schema gives two types")

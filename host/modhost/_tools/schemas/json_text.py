@@ -15,7 +15,7 @@ from modhost._tools.schemas.reader import Reader, Whole, list_in, part_of
 from modhost._tools.schemas.readings import Fit, Misfit
 
 _PARSED = re.compile(r"\s*(\[|\{|null\s*$)")
-_SCALARS = ("string", "integer", "number", "boolean", "null")
+_CLASSES = {"format", "enum", "const"}  # With these, a text is a class of its own, such as a path.
 _DEEPEST = 8
 
 
@@ -33,11 +33,9 @@ def parsed_arguments(arguments: dict[str, Any], whole: Whole) -> Iterator[tuple[
 
 
 def _takes_text(field: Any, whole: Whole) -> bool:
-    """A text with a format is a class of its own to the SDK, such as a path."""
-    choices = list(_choices(field, whole, _DEEPEST))
-    if not all(kind in _SCALARS and "format" not in choice for kind, choice in choices):
-        return False
-    return any(kind == "string" for kind, _ in choices)
+    """Only for `str` and `str | None`, since `Decimal` has the schema of `float | str`."""
+    choices = _choices(field, whole, _DEEPEST)
+    return all(kind in ("string", "null") and _CLASSES.isdisjoint(part) for kind, part in choices)
 
 
 def _choices(field: Any, whole: Whole, depth: int) -> Iterator[tuple[Any, Mapping[str, Any]]]:

@@ -17,6 +17,7 @@ from modhost_abi.events.fields import same
 
 Schema = Mapping[str, Any]
 
+_UNCLEAR = "could have two of its types; write its booleans and numbers exactly as one declares"
 _NULL = {"type": "null"}
 _ANY_TEXT = ("path", "binary", "password")  # The formats that every text has.
 _UNEVALUATED = {"object": "unevaluatedProperties", "array": "unevaluatedItems"}
@@ -69,9 +70,9 @@ class Reader:
         if allowed and not any(_equal(reading.value, each) for each in allowed):
             return misfit(value, f"must be one of {json.dumps(allowed, default=str)[:500]}")
         if allowed and type(value) is bool and reading.fit == Fit.COERCED:
-            reading = reading._replace(fit=Fit.TAKEN)  # Pydantic finds true among 1 and 2.
+            reading = reading._replace(fit=Fit.EXACT)  # Pydantic finds true among 1 and 2.
         elif allowed and type(value) is str and reading.fit == Fit.COERCED:
-            reading = reading._replace(fit=Fit.FORCED)  # It does not find "1" there.
+            reading = reading._replace(fit=Fit.FORCED)  # Pydantic finds no "1" among 1 and 2.
         if self._bounded:
             if "not" in schema and holds(self.read(reading.value, schema["not"])):
                 return reading._replace(fit=Fit.NEVER)
@@ -114,11 +115,12 @@ class Reader:
         another choice, it would keep other keys than it does without mods."""
         readings = [self.read(value, choice) for choice in choices]
         chosen = best(readings)
-        if chosen.changed and self._bounded and not (self._defaults or chosen.fault):
-            again = [self.read(chosen.value, choice) for choice in choices]
+        if chosen.value is not value and self._bounded and not (self._defaults or chosen.fault):
+            fresh = Reader(self._whole, defaults=False, bounded=True)  # Ours has the old fits.
+            again = [fresh.read(chosen.value, choice) for choice in choices]
             own = next(new for old, new in zip(readings, again, strict=True) if old is chosen)
             if (other := best(again)) is not own and (other.has_model or own.has_model):
-                return misfit(value, "fits two choices; give each part its declared type")
+                return misfit(value, _UNCLEAR)
         return chosen
 
     def _follow(self, value: Any, schema: Schema, keyword: str) -> Reading:

@@ -23,7 +23,7 @@ async def find(server: FastMCP[Any], name: str, meta: Any) -> Tool | None:
     return None if isinstance(tool, ModTool) else tool
 
 
-async def reading(server: FastMCP[Any], tool: Tool) -> tuple[Json, bool]:
+async def schema_of(server: FastMCP[Any], tool: Tool) -> tuple[Json, bool]:
     """`call_tool`'s `schema` and `mcp`. A strict server rejects what another would coerce, so only
     its defaults matter. But it is strict only with functions of its own."""
     owner, original = await _origin(server, tool)

@@ -1,4 +1,4 @@
-"""Makes an agent with `ModMiddleware`, or a graph that begins with one, compile to our classes.
+"""Makes an agent with `ModMiddleware`, or a graph that holds one, compile to our classes.
 
 A middleware runs only once LangGraph has streamed and stored a run's input, and has no say in the
 graph that it is put into. So this takes the place of the method that LangGraph compiles with.
@@ -33,24 +33,20 @@ class WithMods(AgentMiddleware[Any, Any]):
 
 @wraps(_compile)
 def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
-    middleware = next(filter(None, map(_owner_of, builder.nodes.values())), None)
-    if middleware is None and not any(hasattr(n.runnable, "mods") for n in builder.nodes.values()):
-        return _compile(builder, *arguments, **settings)
-    # These build on LangGraph's private names, which a `ToolNode` must be able to do without.
-    from modhost.integrations._langchain import agent, graph, outer, writes
+    # Our classes build on LangGraph's private names, which a `ToolNode` must be able to do without.
+    if middleware := next(filter(None, map(_owner_of, builder.nodes.values())), None):
+        from modhost.integrations._langchain import agent, writes
 
-    if middleware is not None:
         mods = middleware._chooser
-        made = _compile(writes.judged(builder, mods), *arguments, **settings)
-        return agent.ModAgent(mods=mods, **_attributes(made) | {"builder": builder})
+        attributes = vars(_compile(writes.judged(builder, mods), *arguments, **settings))
+        attributes.pop("__orig_class__", None)
+        return agent.ModAgent(mods=mods, **attributes | {"builder": builder})
     made = _compile(builder, *arguments, **settings)
-    if isinstance(entry := outer.entry_of(builder), graph.JudgedGraph):
-        return outer.OuterGraph(mods=entry.mods, **_attributes(made))
+    if any(hasattr(each, "has_mods") for node in made.nodes.values() for each in node.subgraphs):
+        from modhost.integrations._langchain.resuming import OuterGraph
+
+        made.__class__ = OuterGraph
     return made
-
-
-def _attributes(graph: object) -> dict[str, Any]:
-    return {name: value for name, value in vars(graph).items() if name != "__orig_class__"}
 
 
 def _with_turn(schema: type) -> Any:

@@ -21,6 +21,7 @@ from modhost.tools import Shown
 from modhost.turns import Turn
 
 _UNCHANGED = object()
+_MCP_CLIENTS = "langchain.mcp", "langchain_mcp_adapters"
 
 
 async def call_tool(
@@ -106,8 +107,9 @@ def _note(turn: Turn, reply: ToolMessage) -> None:
 
 
 def _is_mcp(tool: BaseTool) -> bool:
-    """Both of LangChain's MCP clients make their tools so, and only one marks them."""
-    return isinstance(tool.args_schema, dict) and tool.response_format == "content_and_artifact"
+    """`langchain.mcp` marks most of its tools, and `langchain_mcp_adapters` marks none."""
+    module = getattr(getattr(tool, "coroutine", None), "__module__", None) or ""
+    return module.startswith(_MCP_CLIENTS) or "mcp" in (tool.metadata or ())
 
 
 def _aliases(tool: BaseTool) -> dict[str, str]:

@@ -31,18 +31,15 @@ class Run(NamedTuple):
     input: Any
     turn: Turn | None = None  # The one that it begins.
     lean: bool = False  # Whether it can do without the middleware's nodes.
-    handed: list[Turn] | None = None  # An outer graph's turn, until its agent takes it.
 
 
-async def begun(
-    given: Any, session: Session, read: Read, ahead: Turn | None, *, may_be_lean: bool
-) -> Run:
-    """Begin the turn of a run with this input, or go on with `ahead`. Raises `PromptDropped`."""
+async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> Run:
+    """Begin the turn of a run that has this input. Raises `PromptDropped`."""
     if "__root__" in (fields := dict(_fields(given))):  # It is no state, as LangGraph will say.
         return Run(given)
     new = _messages_in(fields.get("messages"))
     state: State = {}
-    turn, fresh = turn_for(session, new, ahead)
+    turn, fresh = turn_for(session, new)
     lean = may_be_lean and not any(map(session.hears, _NEED_NODES))
     try:
         if not lean or session not in _counted or any(map(messages.is_result, new)):
@@ -57,7 +54,7 @@ async def begun(
         _unprompted.add(turn)
     elif final != new:
         fields["messages"] = _in_form_of(fields["messages"], final)
-    return Run(fields, turn, lean)
+    return Run(fields | {"mod_turn": turn.id, "mod_lean": lean}, turn, lean)
 
 
 async def reviewed(update: Any, session: Session, read: Read) -> Any:

@@ -1,10 +1,18 @@
 """Where an agent's run lies among the checkpoints of a graph that calls it."""
 
 from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 
+from modhost import Session
+from modhost.turns import Turn
+
 _SCRATCHPAD = "__pregel_scratchpad"
+
+# For each turn that began within a graph: the thread, and the outermost graph's checkpoint.
+_begun: WeakKeyDictionary[Session, WeakKeyDictionary[Turn, tuple[Any, Any]]] = WeakKeyDictionary()
 
 
 def numbered(given: RunnableConfig | None, whole: RunnableConfig) -> RunnableConfig | None:
@@ -30,3 +38,24 @@ def place_to_resume(whole: RunnableConfig) -> RunnableConfig | None:
     space = settings["checkpoint_ns"] + (f"|{number}" if number else "")
     kept = {name: settings[name] for name in ("thread_id", "__pregel_checkpointer")}
     return {"configurable": kept | {"checkpoint_ns": space}}
+
+
+def note(session: Session, whole: RunnableConfig, turn: Turn | None) -> None:
+    if turn and None not in (place := _outer_place(whole)):
+        _begun.setdefault(session, WeakKeyDictionary())[turn] = place
+
+
+async def end_abandoned(session: Session, whole: RunnableConfig) -> None:
+    """A thread that has left a checkpoint will not resume the turns that were interrupted there."""
+    thread, checkpoint = _outer_place(whole)
+    begun = _begun.get(session) or WeakKeyDictionary()
+    for turn, place in list(begun.items()) if checkpoint else ():
+        if place[0] == thread and place[1] != checkpoint and begun.pop(turn, None):
+            await turn.complete(reason="aborted")
+
+
+def _outer_place(whole: RunnableConfig) -> tuple[Any, Any]:
+    """A graph without a checkpointer resumes nothing, and its runs may share a thread's id."""
+    settings = whole["configurable"]
+    checkpoints = settings.get("checkpoint_map") if settings.get("__pregel_checkpointer") else None
+    return settings.get("thread_id"), (checkpoints or {}).get("")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel._loop import PregelLoop
 from langgraph.types import Command
 
@@ -17,6 +18,22 @@ _begin_loop = PregelLoop.__init__
 class _WithoutResume(Command[Any]):
     __slots__ = ("_given",)
     _given: Callable[[], Command[Any]]  # A function, so that no dump of attributes has the value.
+
+
+class OuterGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A graph of the embedder's own that holds an agent. It cannot tell which session the agent
+    will pick, so it always hides the value."""
+
+    has_mods = True
+
+    def stream(self, input: Any, *rest: Any, **settings: Any) -> Any:
+        return super().stream(hidden(input), *rest, **settings)
+
+    def astream(self, input: Any, *rest: Any, **settings: Any) -> Any:
+        return super().astream(hidden(input), *rest, **settings)
+
+    def astream_events(self, input: Any, *rest: Any, **settings: Any) -> Any:
+        return super().astream_events(hidden(input), *rest, **settings)
 
 
 def hidden(input: Any) -> Any:

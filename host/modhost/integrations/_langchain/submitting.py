@@ -5,14 +5,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from langchain_core.messages import BaseMessage, HumanMessage
-from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
 from modhost.integrations._langchain import history
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
-
-_HANDED = "__modhost_turn"
 
 # The turns whose prompt no run has been given yet. Each prompt's message has its turn's id.
 _submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
@@ -30,25 +27,9 @@ async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     return message
 
 
-def turn_for(
-    session: Session, given: Sequence[BaseMessage], ahead: Turn | None
-) -> tuple[Turn, int]:
+def turn_for(session: Session, given: Sequence[BaseMessage]) -> tuple[Turn, int]:
     """A run's turn, and where the messages begin that are still to be submitted."""
-    if given and (turn := ahead or _submitted.pop(given[-1].id or "", None)):
+    if given and (turn := _submitted.pop(given[-1].id or "", None)):
         # A review finds its prompt judged, unless it has been changed since.
         return turn_in(session, turn.id), len(given)
     return turn_in(session), history.unanswered(given)
-
-
-def handing(config: RunnableConfig | None, handed: list[Turn] | None) -> RunnableConfig | None:
-    """A config that passes an outer graph's turn down to the first agent that runs."""
-    if not handed:
-        return config
-    made = config.copy() if config else RunnableConfig()
-    made["configurable"] = (made.get("configurable") or {}) | {_HANDED: handed}
-    return made
-
-
-def take(config: RunnableConfig) -> Turn | None:
-    handed: list[Turn] | None = config["configurable"].get(_HANDED)
-    return handed.pop() if handed else None
