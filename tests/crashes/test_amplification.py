@@ -114,3 +114,13 @@ async def test_a_refusal_stays_short(session, write):
     with pytest.raises(LoadError, match=r"not provided \(option a0\)") as refusal:
         await session.load(write("m/hooks/m.py", "").parents[1])
     assert len(str(refusal.value)) < 3000
+
+
+@pytest.mark.parametrize("added", [2000, 3000])
+async def test_fields_that_add_up_over_a_chain_are_no_strike(write, added):
+    async with Host() as host, host.session("acme") as session:
+        for name in "ab":
+            body = f"return await next({{**e, **{{f'{name}{{n}}': 0 for n in range({added})}}}})"
+            await session.load(write(f"{name}.py", hook(body)))
+        answer = await call(session)
+        assert (answer == PASSED, strikes(host)) == (added == 2000, [0])

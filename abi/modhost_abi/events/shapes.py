@@ -36,11 +36,12 @@ def check_event(event: Event, e: object) -> None:
 def check_rewrite(event: Event, before: _Fields, after: object) -> _Fields:
     """The event that the lower links get when a hook that received `before` passes on `after`.
 
-    The message completes "next() passed an argument with ...".
+    The message completes "next() passed an argument with ...". The supervisor checks a run of hooks
+    as one, so each rule that holds at every hop must hold from the first to the last.
     """
     if not isinstance(after, dict):
         raise InvalidShape(f"the wrong type: it must be an object, not {describe(after)}")
-    _check_count(len(after) - len(before), "added fields")
+    _check_growth(len(before), len(after), "fields")
     for name in (*before, *after) if event.sealed else event.fields.pinned:
         if name in _RESTORED and name in before and name not in after:
             after = {**after, name: before[name]}
@@ -167,6 +168,12 @@ def _few(entries: Sequence[Any], what: str) -> Sequence[Any]:
     return entries
 
 
+def _check_growth(before: int, after: int, what: str) -> None:
+    """What was long before may stay so. An allowance for each hook would add up over a chain."""
+    if after > before:
+        _check_count(after, what)
+
+
 def _check_count(count: int, what: str) -> None:
     if count > MAX_ENTRIES:
         raise InvalidShape(f"more than {MAX_ENTRIES:,} {what}")
@@ -194,8 +201,8 @@ def _message_keeps_its_frame(before: _Fields, after: _Fields) -> None:
         _check_pin(name, had, has, "message.")
     if same(has.get("content"), had.get("content")):
         return
-    _check_count(len(_content(has)) - len(_content(had)), "added blocks")
-    _check_count(_inner_blocks(has) - _inner_blocks(had), "blocks added to a tool's result")
+    _check_growth(len(_content(had)), len(_content(has)), "blocks")
+    _check_growth(_inner_blocks(had), _inner_blocks(has), "blocks in a tool's result")
     if not same(_fixed_blocks(had), _fixed_blocks(has)):
         raise InvalidShape(
             "a changed block; only text, media and a tool result's content may change"
@@ -250,17 +257,6 @@ def _context_is_kept(result: _Fields, below: _Fields) -> None:
         raise InvalidShape("a context without an entry that came from below")
 
 
-def _lists_grow_little(result: _Fields, below: _Fields) -> None:
-    """An adapter makes an object of each entry."""
-    has, had = result.get("result"), below.get("result")
-    if isinstance(has, dict):
-        for name in _few(list(has), "fields"):
-            known = had.get(name) if isinstance(had, dict) else None
-            if isinstance(has[name], list):
-                added = len(has[name]) - (len(known) if isinstance(known, list) else 0)
-                _check_count(added, f"entries added to {name[:64]}")
-
-
 def _sections_are_ordered(result: _Fields, below: _Fields) -> None:
     ids, in_session = set(), False
     for section in _few(result["sections"], "sections"):
@@ -297,13 +293,11 @@ _Rule = Callable[[_Fields, _Fields], None]
 _REWRITE_RULES: dict[str, _Rule] = {
     "plugin.register": _provides_only_shrinks,
     "prompt.submit": _context_is_short,
-    "mcp.tellClient": lambda before, after: _lists_grow_little(after, before),
     "session.append": _message_keeps_its_frame,
 }
 _RESULT_RULES: dict[str, _Rule] = {
     "tool.call": _context_is_kept,
     "tool.run": _context_is_kept,
-    **dict.fromkeys(("mcp.readResource", "mcp.getPrompt", "mcp.tellClient"), _lists_grow_little),
     "prompt.compose": _sections_are_ordered,
     "prompt.context": _blocks_are_named,
     "command.run": _exit_code_is_a_byte,
