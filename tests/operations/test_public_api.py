@@ -26,7 +26,7 @@ PUBLIC = {
         UsageRequest
     """,
     "modhost.testing": "Clock Drawing Kit Lab",
-    "modhost.tools": "EVENTS MOST_BLOCKS Registration Shown Tool as_text folded input_schema",
+    "modhost.tools": "EVENTS Registration Shown Tool as_text folded input_schema outgrows",
     "modhost.turns": "Block EVENTS PromptDropped Reply Turn",
     "modhost.types": """
         AbortError Api CommandRun Hook HooksError Next On Options PluginRegister PromptSubmit

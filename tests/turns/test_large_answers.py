@@ -1,6 +1,7 @@
 """What a mod's large answers make a turn keep, and an adapter build, has a bound."""
 
 import json
+from functools import partial
 
 import anyio
 import fastmcp
@@ -9,7 +10,8 @@ from mcp.shared.exceptions import MCPError
 
 from modhost import Host, LimitExceeded, Limits
 from modhost.integrations.fastmcp import ModMiddleware
-from modhost.tools import MOST_BLOCKS, Tool
+from modhost.tools import Shown, Tool
+from support.drivers import DRIVERS
 
 pytestmark = pytest.mark.anyio
 
@@ -53,6 +55,7 @@ async def test_edits_past_a_tenants_share_are_forgotten_and_made_again():
             {"kind": "tool", "index": 0, "id": "1", "name": "t"},
             {"kind": "input", "index": 0, "json": json.dumps({"rows": [[]] * 50_000})},
         ],
+        [{"kind": "tool", "index": index, "id": str(index), "name": "t"} for index in range(100)],
     ],
 )
 async def test_a_reply_takes_only_so_many_blocks_and_values(session, chunks):
@@ -74,28 +77,85 @@ async def test_a_description_grows_only_so_far(session):
     assert tool.description == "x" * (4 + 16_384)
 
 
+ROWS = [{"type": "text", "text": "a"}] * 4000
+
+
+@pytest.mark.parametrize("runs", [False, True])
+async def test_a_result_that_grew_comes_as_text_only_on_request(session, runs):
+    hook = answering("tool.call", {"result": ROWS})
+    await session.load(hook if runs else lambda on: on("tool.call")(lambda *_: {"result": ROWS}))
+    call = partial(session.call_tool, "t", {}, lambda _: [1])
+    assert await call() == {"result": ROWS}
+    assert json.loads((await call(on_large="text"))["result"]) == ROWS
+    assert "Limits.added_values" in (await call(on_large="deny"))["deny"]
+    with pytest.raises(ValueError, match="on_large"):
+        await call(on_large="cut")
+
+
+async def test_no_text_takes_the_place_of_a_result_with_a_file(session):
+    await session.load(answering("tool.call", {"result": ROWS}))
+    output = [Shown(object(), {"kind": "file"})]
+    answer = await session.call_tool("t", {}, lambda _: output, on_large="text")
+    assert "Limits.added_values" in answer["deny"]
+
+
+async def test_a_field_may_be_added_to_each_of_many_rows(session):
+    rows = [{"id": place} for place in range(30_000)]
+    marked = [row | {"seen": True} for row in rows]
+    await session.load(answering("tool.call", {"result": marked}))
+    for on_large in ("text", "deny"):
+        answer = await session.call_tool("t", {}, lambda _: rows, on_large=on_large)
+        assert answer == {"result": marked}
+
+
+@pytest.mark.parametrize(("most", "runs"), [(10_000, 0), (20_000, 1)])
+async def test_arguments_grow_only_as_far_as_the_limit(most, runs):
+    async with Host(limits=Limits(added_values=most)) as host, host.session("acme") as session:
+        await session.load(lambda on: on("tool.call")(lambda api, e, next: next({**e, "r": ROWS})))
+        answer = await session.call_tool("t", {}, (got := []).append, on_large="text")
+    assert (len(got), "deny" in answer) == (runs, not runs)
+
+
+@pytest.mark.parametrize("name", DRIVERS)
+async def test_no_framework_gets_a_rewrite_past_the_limit(session, name):
+    await session.load(lambda on: on("tool.call")(lambda api, e, next: next({**e, "r": ROWS})))
+    given = await DRIVERS[name](session, "push", {"force": False})
+    assert ("Limits.added_values" in str(given.outcome)) == (name != "own loop")
+
+
 async def test_too_many_blocks_in_a_result_become_one_text(session):
-    blocks = [{"type": "text", "text": "a"}] * (MOST_BLOCKS + 2)
-    await session.load(answering("history.result", {"result": blocks}), name="old")
-    await session.load(answering("tool.call", {"result": blocks}), name="new")
+    await session.load(answering("history.result", {"result": ROWS}), name="old")
+    await session.load(answering("tool.call", {"result": ROWS}), name="new")
     async with session.turn() as turn:
         [text], _ = await turn.review_result("1", "Hi.", old=True)
-    assert json.loads(text) == blocks
+        answer = await session.call_tool("t", {}, lambda _: "Hi.", id="2")
+        assert await turn.append_result("2", answer) == [json.dumps(ROWS)]
+    assert json.loads(text) == ROWS
 
     server = fastmcp.FastMCP(middleware=[ModMiddleware(session)])
     server.tool(lambda: "Hi.", name="say", output_schema=None)
     async with fastmcp.Client(server) as client:
         [block] = (await client.call_tool("say")).content
-    assert json.loads(block.text) == blocks
+    assert json.loads(block.text) == ROWS
 
 
-async def test_a_resource_takes_only_so_many_more_contents(session):
-    contents = [{"uri": "notes://a", "text": "a"}] * (MOST_BLOCKS + 2)
-    await session.load(answering("mcp.readResource", {"result": {"contents": contents}}))
+async def test_a_list_in_place_of_an_object_is_an_error_result(session):
+    await session.load(answering("tool.call", {"result": [1]}))
+    server = fastmcp.FastMCP(middleware=[ModMiddleware(session)])
+    server.tool(lambda: {"a": 1}, name="say", output_schema={"type": "object"})
+    async with fastmcp.Client(server) as client:
+        result = await client.call_tool_mcp("say", {})
+    assert (result.is_error, result.content[0].text) == (True, "[1]")
+
+
+@pytest.mark.parametrize("event", ["mcp.readResource", "mcp.tellClient"])
+async def test_an_mcp_answer_grows_only_so_far_at_any_depth(session, event):
+    await session.load(answering(event, {"result": {"contents": [{"_meta": {"a": ROWS}}]}}))
     server = fastmcp.FastMCP(middleware=[ModMiddleware(session)])
     server.resource("notes://a", name="a")(lambda: "Hi.")
     async with fastmcp.Client(server) as client:
-        with pytest.raises(MCPError, match="misreturn"):
+        with pytest.raises(MCPError, match="added_values"):
+            await client.list_resources()
             await client.read_resource("notes://a")
 
 
@@ -130,5 +190,5 @@ async def test_a_tools_own_long_list_takes_a_small_edit(session, event):
 
     await session.load(lambda on: on(event)(redact))
     async with session.turn() as turn:
-        parts, _ = await turn.review_result("1", ["secret", *"a" * MOST_BLOCKS * 2], old=True)
-    assert parts == ["#", *"a" * MOST_BLOCKS * 2]
+        parts, _ = await turn.review_result("1", ["secret", *"a" * 8192], old=True)
+    assert parts == ["#", *"a" * 8192]

@@ -16,11 +16,13 @@ from modhost._base.records import OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool, input_schema
+from modhost._tools.growth import OnLarge
 from modhost._tools.offers import Tool, is_offered, offered
 from modhost._turns.call_log import CallLog
 from modhost._turns.conversation import History
 from modhost._turns.open_turns import OpenTurns
 from modhost._turns.turn import Turn
+from modhost_abi.limits import Limits
 from modhost_abi.wire.records import TIERS
 
 if TYPE_CHECKING:  # A host imports the supervisor while its first worker starts.
@@ -70,6 +72,10 @@ class Session:
     @property
     def id(self) -> str:
         return self._state.id
+
+    @property
+    def limits(self) -> Limits:
+        return self._state.parts.limits
 
     @property
     def mods(self) -> list[Mod]:
@@ -238,6 +244,7 @@ class Session:
         *,
         schema: Mapping[str, Any] | None = None,
         mcp: bool = False,
+        on_large: OnLarge = "keep",
         id: str | None = None,
         shown_errors: tuple[type[Exception], ...] = (),
         signals: tuple[type[Exception], ...] = (),
@@ -256,7 +263,13 @@ class Session:
         `shown_errors` are the exceptions whose text a model or a client will read: mods get one as
         a result with `isError`, and it is then raised with their edits. `signals` are a
         framework's control flow, which no hook may catch or retry.
+
+        `on_large` is for a caller that would be slow over many values. With "deny", a call is
+        denied if mods add more than `Limits.added_values` to its arguments or its result. With
+        "text", a result that grew comes as JSON text instead, where that loses nothing.
         """
+        if on_large not in ("keep", "text", "deny"):
+            raise ValueError(f'on_large must be "keep", "text" or "deny", not {on_large!r}')
         if self._state.is_behind:
             await self._state.update()
         integration = self._state.integration
@@ -282,6 +295,8 @@ class Session:
             run,
             schema=schema,
             mcp=mcp,
+            on_large=on_large,
+            most_added=self.limits.added_values,
             id=id,
             shown_errors=shown_errors,
             signals=signals,

@@ -14,6 +14,7 @@ from modhost._base.records import Registration
 from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
+from modhost._tools.growth import OnLarge, Outgrown, bounded, outgrows
 from modhost._tools.schemas.arguments import conformed
 from modhost._tools.schemas.reader import Schema
 from modhost._tools.schemas.readings import Misfit
@@ -38,6 +39,8 @@ async def call_tool(
     *,
     schema: Schema | None,
     mcp: bool,
+    on_large: OnLarge,
+    most_added: int,
     id: str | None,
     shown_errors: Errors,
     signals: Errors,
@@ -60,6 +63,7 @@ async def call_tool(
     sent = View(given, arguments=True)
     runs: list[tuple[View, bool]] = []
     raised = False
+    bound = partial(bounded, on_large=on_large, most=most_added)
 
     async def core(e: dict[str, Any]) -> Any:
         nonlocal raised
@@ -67,6 +71,8 @@ async def call_tool(
         try:
             if same(rewritten := arguments_of(e), sent.shown):
                 final = sent.original()
+            elif on_large != "keep" and outgrows(rewritten, sent.shown, most_added):
+                return {"deny": f"{name} was not called: {Outgrown(most_added)}"}
             else:
                 final = await walk(in_thread, _final, sent, rewritten, conform, hearers() > 1)
         except Misfit as misfit:
@@ -85,7 +91,11 @@ async def call_tool(
     if run is not None and not hears(e):
         return await _unheard(dispatch, name, partial(run, sent.original()))
     try:
-        answer = await walk(in_thread, _with_originals, await dispatch(e, run and core), runs)
+        answer = await walk(
+            in_thread, _with_originals, await dispatch(e, run and core), runs, bound
+        )
+    except Outgrown as outgrown:
+        return {"deny": f"The result of {name} was withheld: {outgrown}"}
     except _Escape as escape:
         error = escape.args[0]
     else:
@@ -169,17 +179,19 @@ def _check_defaults(seen: Any, whole: Any) -> None:
             _check_defaults(seen[name], whole[name])
 
 
-def _with_originals(answer: dict[str, Any], runs: list[tuple[View, bool]]) -> dict[str, Any]:
-    if "result" not in answer or not runs:
+def _with_originals(
+    answer: dict[str, Any], runs: list[tuple[View, bool]], bound: Callable[[Any, View | None], Any]
+) -> dict[str, Any]:
+    if "result" not in answer:
         return answer
     result = answer["result"]
     for view, failed in reversed(runs):
         if same(result, view.shown):
             return answer | {"result": view.original()} | ({"isError": True} if failed else {})
-    view, failed = runs[-1]
-    if failed and not answer.get("isError"):  # A mod put a result in the error's place.
-        return answer
-    return answer | {"result": view.merged(result)}
+    if not runs or (runs[-1][1] and not answer.get("isError")):  # The result is a mod's own.
+        return answer | {"result": bound(result, None)}
+    view, _ = runs[-1]
+    return answer | {"result": view.merged(bound(result, view))}
 
 
 def input_schema(tool: Registration) -> dict[str, Any]:

@@ -1,8 +1,13 @@
 """Results as text."""
 
+import io
 import json
 
+from modhost._base.pacing import pause
+from modhost._tools.growth import MOST_AS_OBJECTS, outgrows
 from modhost._tools.views import View
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=lambda part: View(part).shown)
 
 
 def as_text(result: object) -> str:
@@ -10,6 +15,20 @@ def as_text(result: object) -> str:
     if isinstance(result, str):
         return result
     try:
-        return json.dumps(result, ensure_ascii=False, default=lambda part: View(part).shown)
+        return _ENCODER.encode(result)
     except TypeError:  # It has keys that JSON lacks.
-        return json.dumps(View(result).shown, ensure_ascii=False)
+        return _ENCODER.encode(View(result).shown)
+
+
+def as_text_paced(result: object) -> str:
+    """`as_text`, for a walk."""
+    if not outgrows(result, None, MOST_AS_OBJECTS):
+        return as_text(result)
+    text = io.StringIO()
+    try:
+        for piece in _ENCODER.iterencode(result):
+            text.write(piece)
+            pause()
+    except TypeError:
+        return as_text(result)
+    return text.getvalue()

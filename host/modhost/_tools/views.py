@@ -59,6 +59,10 @@ class View:
         except RecursionError:
             raise InvalidValue("a tool's value is nested too deeply, or holds itself") from None
 
+    @property
+    def has_stand_ins(self) -> bool:
+        return self._stand_ins > 0
+
     def original(self) -> Any:
         return self._unwrapped(self._value)
 

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from modhost._base.pacing import InThread, walk
-from modhost._tools.text import as_text
+from modhost._tools.growth import Outgrown, bounded
+from modhost._tools.text import as_text, as_text_paced
 from modhost._tools.views import Shown, View
 from modhost._turns import rows
 from modhost._turns.appending import appended
@@ -60,6 +61,12 @@ class Answers:
         final = await self._appended(id, given)
         self._remember(id, final)
         return final
+
+    async def said_by(self, answer: Mapping[str, Any]) -> list[str]:
+        if not answer.keys() & {"deny", "result"}:
+            raise TypeError('Give a tool\'s own dict as call_tool does, in {"result": ...}')
+        text = await walk(self._in_thread, as_text_paced, answer.get("deny", answer.get("result")))
+        return [text, *(answer.get("context") or ())]
 
     def note(self, id: str, result: Result) -> None:
         if self.heard:
@@ -123,7 +130,7 @@ class Answers:
         output = output or _as_output(given)
         shown, before = Shown(_UNTOUCHED, output.form, is_error=given.is_error), self._log.now
         try:
-            answer = await self._mods.call_tool(*call, lambda _: shown, id=id)
+            answer = await self._mods.call_tool(*call, lambda _: shown, id=id, on_large="text")
         finally:
             self._log.take(id, before)
         if "deny" in answer:
@@ -141,7 +148,11 @@ class Answers:
         )
         if same(answer["result"], view.shown):
             return given
-        edited = await walk(self._in_thread, view.merged, answer["result"])
+        try:
+            edited = bounded(answer["result"], view, "text", self._mods.limits.added_values)
+        except Outgrown as outgrown:
+            return Result([f"This result was withheld: {outgrown}"], True)
+        edited = await walk(self._in_thread, view.merged, edited)
         return Result(output.rebuild(edited), given.is_error)
 
     async def _appended(self, id: str, result: Result) -> Result:

@@ -6,8 +6,10 @@ from typing import Any, Protocol
 from modhost._base.errors import LimitExceeded
 from modhost._base.records import Registration
 from modhost._base.tasks import awaited
+from modhost._tools.growth import OnLarge, Outgrown
 from modhost._tools.views import View
 from modhost._turns.reply import Chunk, Reply
+from modhost_abi.limits import Limits
 from modhost_abi.wire.large import count_values
 
 Emit = Callable[[Chunk], Awaitable[None]]
@@ -15,7 +17,7 @@ Ask = Callable[[dict[str, Any], Emit], Awaitable[object]]
 Into = Callable[[Chunk], Awaitable[object]]
 
 _MOST_ADDED = 4 << 20  # The characters that mods may add to one reply.
-_MOST_ADDED_VALUES = 65_536  # In its calls' inputs, which are parsed in one go.
+_CALL_VALUES = 150  # A call costs a framework about as much as this many values.
 
 
 class Mods(Protocol):
@@ -24,10 +26,19 @@ class Mods(Protocol):
     @property
     def tools(self) -> list[Registration]: ...
 
+    @property
+    def limits(self) -> Limits: ...
+
     def hears(self, event: str) -> bool: ...
 
     async def call_tool(
-        self, name: str, arguments: Mapping[str, Any], run: Callable[[Any], Any], *, id: str
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        run: Callable[[Any], Any],
+        *,
+        id: str,
+        on_large: OnLarge,
     ) -> dict[str, Any]: ...
 
     async def dispatch(
@@ -66,8 +77,10 @@ class Step:
         result = await mods.stream("turn.step", e, self._core, into=self._show_within_limit)
         if not self._sent and not reply.blocks and result["answer"]:  # A mod answered alone.
             await self._show({"kind": "text", "index": 0, "text": result["answer"]})
-        if _values_in(reply) > _MOST_ADDED_VALUES + sum(map(_values_in, self._sent)):
-            raise LimitExceeded(f"mods added over {_MOST_ADDED_VALUES:,} values to a reply's calls")
+        # A framework parses the inputs in one go, and begins all the calls in another.
+        most = mods.limits.added_values
+        if _values_in(reply) > most + 2 * sum(map(_values_in, self._sent)):
+            raise LimitExceeded(f"{Outgrown(most)} to a reply's calls")
         reply.usage = self._sent[-1].usage if self._sent else None
         return reply
 
@@ -99,4 +112,4 @@ class Step:
 
 
 def _values_in(reply: Reply) -> int:
-    return sum(count_values(call.json) for call in reply.calls)
+    return sum(_CALL_VALUES + count_values(call.json) for call in reply.calls)

@@ -12,7 +12,6 @@ import anyio
 
 from modhost._base.errors import ModhostError
 from modhost._tools.failures import reworded
-from modhost._tools.text import as_text
 from modhost._tools.views import Shown, View
 from modhost._turns import rows
 from modhost._turns.answers import Answers
@@ -224,7 +223,7 @@ class Turn:
         refused = isinstance(content, Mapping) and "deny" in content
         if isinstance(content, Mapping):
             is_error = is_error or refused or bool(content.get("isError"))
-            content = _said_by(content)
+            content = await self._answers.said_by(content)
         given = Result(rows.given_parts(content), is_error)
         final = await self._answers.append(id, given, refused, partial(self._in_history, id))
         self._keep("user", [final.block(id)])
@@ -391,12 +390,6 @@ class Turn:
 
 def _text_of(parts: Sequence[Any]) -> str:
     return "\n".join(part for part in parts if isinstance(part, str))
-
-
-def _said_by(answer: Mapping[str, Any]) -> list[str]:
-    if not answer.keys() & {"deny", "result"}:
-        raise TypeError('Give a tool\'s own dict as call_tool does, in {"result": ...}')
-    return [as_text(answer.get("deny", answer.get("result"))), *(answer.get("context") or ())]
 
 
 def _content(reply: Reply) -> list[Any]:

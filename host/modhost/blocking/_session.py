@@ -28,6 +28,7 @@ class Session:
         self._bridge = bridge
         self.tenant = session.tenant
         self.id = session.id
+        self.limits = session.limits
 
     def __enter__(self) -> Self:
         self._bridge.call(self._session.__aenter__)

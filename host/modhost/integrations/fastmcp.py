@@ -139,6 +139,7 @@ class ModMiddleware(ToolInjectionMiddleware):
                 run,
                 schema=schema,
                 mcp=mcp,
+                on_large="deny" if tool and tool.output_schema else "text",
                 shown_errors=(Exception,),  # The server sends the text of any to the client.
                 signals=(InputRequired,),
             )

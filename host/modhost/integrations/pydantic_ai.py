@@ -297,6 +297,7 @@ class ModCapability(AbstractCapability[Any]):
                 run,
                 schema=given.schema() if heard and not _is_a_mods(tool_def) else None,
                 mcp=given.is_mcp,
+                on_large="text",
                 id=call.tool_call_id,
                 shown_errors=(Exception,) if caught else (),
                 signals=_SIGNALS,

@@ -1,9 +1,10 @@
 """FastMCP's answers to all other requests, as `mcp.tellClient` shows them, and back."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import cache
 from typing import Any
 
+from anyio.lowlevel import checkpoint
 from fastmcp.server.middleware import CallNext, MiddlewareContext
 from pydantic import BaseModel, TypeAdapter
 
@@ -19,6 +20,7 @@ _LISTS = {
     "resources/list": ("resources", "to_mcp_resource"),
     "resources/templates/list": ("resourceTemplates", "to_mcp_template"),
 }
+_ENTRIES_AT_ONCE = 100
 _FIELDS = {
     "_meta": "meta",
     "inputSchema": "parameters",
@@ -45,7 +47,7 @@ async def through_mods(
 async def answer(session: Session, method: str, output: Any) -> Any:
     if method in _LISTS:
         key, to_wire = _LISTS[method]
-        said = {key: [wire.dumped(getattr(each, to_wire)()) for each in output]}
+        said = {key: [wire.dumped(getattr(each, to_wire)()) async for each in _paced(output)]}
     else:
         said = wire.dumped(output) if isinstance(output, BaseModel) else dict(output or {})
     reply = await telling.told_reply(session, method, {"result": said})
@@ -54,11 +56,11 @@ async def answer(session: Session, method: str, output: Any) -> Any:
     if (result := reply["result"]) is said:
         return output
     if method in _LISTS:
-        return _components(output, said[key], result.get(key))
+        return await _components(output, said[key], result.get(key))
     return output.model_validate(result) if isinstance(output, BaseModel) else result
 
 
-def _components(originals: Sequence[Any], shown: list[Json], edited: Any) -> list[Any]:
+async def _components(originals: Sequence[Any], shown: list[Json], edited: Any) -> list[Any]:
     """An entry stays a copy of its component, whose `auth` outer middleware may yet check. So mods
     can change and drop entries, but not add one."""
     named: dict[tuple[str, str], list[int]] = {}
@@ -66,12 +68,19 @@ def _components(originals: Sequence[Any], shown: list[Json], edited: Any) -> lis
         for name in _names(entry):
             named.setdefault(name, []).append(place)
     kept, taken = [], set()
-    for entry in edited if isinstance(edited, list) else ():
+    async for entry in _paced(edited if isinstance(edited, list) else ()):
         free = ([at for at in named.get(name, ()) if at not in taken] for name in _names(entry))
         if places := next(filter(None, free), None):
             taken.add(place := next((at for at in places if shown[at] == entry), places[0]))
             kept.append(_changed(originals[place], shown[place], entry))
     return kept
+
+
+async def _paced(entries: Sequence[Any]) -> AsyncIterator[Any]:
+    for place, entry in enumerate(entries, 1):
+        if not place % _ENTRIES_AT_ONCE:
+            await checkpoint()
+        yield entry
 
 
 def _names(entry: Any) -> list[tuple[str, str]]:

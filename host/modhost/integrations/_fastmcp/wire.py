@@ -30,7 +30,9 @@ def tool_reply(outcome: ToolOutcome) -> Json:
 def tool_outcome(reply: Json) -> ToolOutcome:
     if "error" in reply:
         return error_in(reply)
-    return ToolResult.from_mcp_result(CallToolResult.model_validate(reply["result"]))
+    if isinstance((result := reply["result"]).get("structuredContent"), list):
+        result = result | {"structuredContent": None, "isError": True}  # FastMCP takes no list.
+    return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
 
 
 def error_reply(error: Exception) -> Json:

@@ -56,6 +56,7 @@ async def call_tool(
             run,
             schema=_schema(tool, aliases) if tool else None,
             mcp=tool is not None and _is_mcp(tool),
+            on_large="text",
             id=call["id"],
             # Tool events carry the text of any exception, and an outer middleware may too.
             shown_errors=(Exception,) if heard else (),

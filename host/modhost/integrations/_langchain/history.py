@@ -86,8 +86,10 @@ def _call_id(result: BaseMessage) -> str:
 
 def _proof(result: BaseMessage, salt: bytes) -> str:
     """It needs no secret, since whoever writes a history can as well put a reply after a result."""
-    said = repr((_call_id(result), result.content)).encode()
-    return str(UUID(bytes=salt + hashlib.sha256(salt + said).digest()[:8]))
+    digest = hashlib.sha256(salt + repr(_call_id(result)).encode())
+    said = result.content if isinstance(result.content, str) else repr(result.content)
+    digest.update(said.encode(errors="surrogatepass"))
+    return str(UUID(bytes=salt + digest.digest()[:8]))
 
 
 def _has_passed(result: BaseMessage) -> bool:

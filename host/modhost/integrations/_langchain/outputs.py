@@ -10,7 +10,7 @@ from langgraph.types import Command, Send
 
 from modhost.integrations._langchain.messages import parts_of, with_parts
 from modhost.integrations._shared import with_items_shown
-from modhost.tools import MOST_BLOCKS, Shown, as_text
+from modhost.tools import Shown, as_text
 
 _EXTRAS = ("artifact", "additional_kwargs", "response_metadata")
 
@@ -66,7 +66,6 @@ def _message(original: BaseMessage, edited: Any) -> BaseMessage:
         fields |= {name: edited[name] for name in extras if name in edited}
         edited = edited["content"]
     blocks = isinstance(original.content, list) and isinstance(edited, list)
-    blocks = blocks and len(edited) <= len(original.content) + MOST_BLOCKS
     return original.model_copy(update=fields | {"content": edited if blocks else as_text(edited)})
 
 

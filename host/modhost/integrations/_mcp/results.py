@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any, Literal
 
 from modhost.integrations._mcp.messages import INTERNAL, Json, object_at
-from modhost.tools import MOST_BLOCKS, Shown, as_text
+from modhost.tools import Shown, as_text
 
 _Form = Literal["text", "blocks", "structured", "wrapped", "whole"]
+_MOST_BLOCKS = 1024  # That are made of a mod's items or notes. More are put into one.
 FLAGS = ("isError", "resultType")
 
 
@@ -79,6 +80,7 @@ def answered(answer: Json, schema: Json | None) -> Json:
     if notes:
         content = result.get("content") or []
         blocks = content if isinstance(content, list) else [_block(as_text(content))]
+        notes = notes if len(notes) <= _MOST_BLOCKS else ["\n\n".join(notes)]
         result["content"] = [*blocks, *map(_block, notes)]
     return {"result": result}
 
@@ -127,14 +129,14 @@ def _form_of(schema: Json | None, failed: bool) -> _Form:
 
 def _written(form: _Form, value: Any, blocks: list[Json] | None) -> Json:
     """`blocks` is the content that the server sent, whose layout is kept."""
-    most = MOST_BLOCKS + len(blocks or ())
-    if form == "whole" and isinstance(value, dict) and _are_blocks(value.get("content"), most):
+    if form == "whole" and isinstance(value, dict) and _are_blocks(value.get("content")):
         whole = {name: part for name, part in value.items() if name not in FLAGS}
         if not isinstance(whole.get("_meta"), dict):
             whole.pop("_meta", None)
         return whole
-    if form in ("text", "blocks") and _are_blocks(value, most):
+    if form in ("text", "blocks") and _are_blocks(value):
         return {"content": value}
+    most = _MOST_BLOCKS + len(blocks or ())
     each = len(blocks or ()) > 1 and isinstance(value, list) and len(value) <= most
     result: Json = {"content": [_block(as_text(item)) for item in (value if each else [value])]}
     if form == "wrapped":
@@ -159,12 +161,10 @@ def _block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _are_blocks(value: object, most: int) -> bool:
+def _are_blocks(value: object) -> bool:
     kinds = ("text", "image", "audio", "resource", "resource_link")
-    return (
-        isinstance(value, list)
-        and len(value) <= most
-        and all(isinstance(block, dict) and block.get("type") in kinds for block in value)
+    return isinstance(value, list) and all(
+        isinstance(block, dict) and block.get("type") in kinds for block in value
     )
 
 

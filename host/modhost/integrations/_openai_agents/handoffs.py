@@ -74,7 +74,12 @@ async def _call(handoff: Handoff[Any, Any], context: Any, text: str) -> Agent[An
 
     schema = handoff.input_json_schema if heard else None
     answer = await session.call_tool(
-        handoff.tool_name, arguments, run, schema=schema, signals=(AgentsException,)
+        handoff.tool_name,
+        arguments,
+        run,
+        schema=schema,
+        on_large="text",
+        signals=(AgentsException,),
     )
     if "deny" in answer or answer.get("isError") or not targets:
         raise _NotHandedOff(as_text(answer.get("deny", answer.get("result"))))

@@ -29,8 +29,8 @@ from pydantic import BaseModel
 
 from modhost.integrations._openai_agents.items import parsed
 from modhost.integrations._openai_agents.runs import current, this_run
-from modhost.integrations._shared import awaited, running_a_tool
-from modhost.tools import MOST_BLOCKS, Shown, Tool, as_text
+from modhost.integrations._shared import awaited, running_a_tool, with_items_shown
+from modhost.tools import Shown, Tool, as_text
 
 _CONTENT = (ToolOutputText, ToolOutputImage, ToolOutputFileContent)
 _AS_THEY_READ = (str, int, float, bytes, datetime.date, datetime.time, decimal.Decimal, uuid.UUID)
@@ -85,15 +85,12 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
     if (arguments := parsed(text, heard) if function else {"input": text}) is None:
         return f"{tool.name} was not called: its input must be a JSON object"
 
-    most = MOST_BLOCKS
+    as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
 
     async def run(final: dict[str, Any]) -> Any:
-        nonlocal most
         given = written(final, text, heard) if function else final["input"]
         with running_a_tool():
             output = await awaited(tool.on_invoke_tool(context, given))
-        most = MOST_BLOCKS + (len(output) if isinstance(output, list | tuple) else 0)
-        as_json = getattr(tool, "output_json_schema", None) or tool.allowed_callers
         return output if as_json or not heard else _shown(output, str)
 
     try:
@@ -103,6 +100,7 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
             run,
             schema=getattr(tool, "params_json_schema", None) if heard else None,
             mcp=_is_mcp(tool),
+            on_large="deny" if as_json else "text",
             id=context.tool_call_id,
             # The SDK gives the model the text of whatever a custom tool raises.
             shown_errors=() if function else (Exception,),
@@ -114,8 +112,6 @@ async def _call(tool: FunctionTool | CustomTool, context: ToolContext[Any], text
         answer = {"result": str(error) or type(error).__name__, "isError": True}
     failed = "deny" in answer or bool(answer.get("isError"))
     output = answer["deny"] if "deny" in answer else answer["result"]
-    if isinstance(output, list | tuple) and len(output) > most and _is_content(output[0]):
-        output = as_text(output)
     notes = answer.get("context") or []
     if not (notes or turn.hears_results):
         return output if function else as_text(output)
@@ -166,10 +162,8 @@ def _shown(part: Any, read: Any = repr) -> Any:
     say, and the text itself where it is not."""
     if part is None or isinstance(part, _AS_THEY_READ):
         return part
-    if type(part) is dict:
-        return Shown(part, {key: _shown(item) for key, item in part.items()})
-    if type(part) in (list, tuple):
-        return Shown(part, type(part)(map(_shown, part)))
+    if type(part) in (dict, list, tuple):
+        return with_items_shown(part, _shown)
     if (found := _fields(part)) is None:
         return Shown(part, read(part))
     return Shown(part, _shown(found), partial(_with_fields, part, found))

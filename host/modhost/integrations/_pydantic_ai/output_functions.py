@@ -41,7 +41,7 @@ async def call(
         except outputs.READ_BY_THE_MODEL as error:
             return outputs.shown_error(error)
 
-    answer = await session.call_tool(tool.name, arguments, run, id=id)
+    answer = await session.call_tool(tool.name, arguments, run, id=id, on_large="deny")
     answer.pop("context", None)  # No model reads the output.
     try:
         return outputs.answered(answer)

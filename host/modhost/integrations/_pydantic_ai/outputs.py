@@ -12,7 +12,7 @@ from pydantic_ai.exceptions import ModelRetry, ToolFailed, ToolFailedError, Tool
 from pydantic_ai.messages import BinaryContent, FileUrl, TextContent, ToolReturn
 
 from modhost.integrations._shared import with_items_shown
-from modhost.tools import MOST_BLOCKS, Shown, as_text
+from modhost.tools import Shown, as_text
 
 # The framework gives the model the text of these.
 READ_BY_THE_MODEL = (ModelRetry, ToolRetryError, ToolFailed, ToolFailedError, ValidationError)
@@ -90,10 +90,7 @@ def _tool_return(original: ToolReturn[Any], edited: Any) -> ToolReturn[Any]:
     if not (_parts(original) and isinstance(edited, dict) and "return_value" in edited):
         return replace(original, return_value=edited, content=None, metadata=None)
     content = edited.get("content")
-    most = MOST_BLOCKS + (
-        len(original.content) if isinstance(original.content, list | tuple) else 0
-    )
-    if isinstance(content, list | tuple) and len(content) <= most:
+    if isinstance(content, list | tuple):
         # A mod can only write JSON, so an object is the tool's.
         content = [item if is_dataclass(item) else as_text(item) for item in content]
     elif content is not None:

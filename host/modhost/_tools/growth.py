@@ -1,0 +1,56 @@
+"""Bounds what mods add to a value that a framework will walk on the event loop, in one go."""
+
+from typing import Any, Literal
+
+import orjson
+
+from modhost._base.pacing import pause
+from modhost._tools.views import View
+
+OnLarge = Literal["keep", "text", "deny"]
+
+MOST_AS_OBJECTS = 4096  # Pydantic AI takes about 4 µs for each.
+_CONTAINERS = dict, list, tuple
+
+
+class Outgrown(Exception):
+    """The text is for a model or a client."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__(f"mods added more values than Limits.added_values ({most:,})")
+
+
+def outgrows(edited: Any, original: Any, most: int) -> bool:
+    """Whether `edited` has over `most` values more than twice those of `original`. So a field may
+    be added to each of any number of rows. The check itself stops at that size."""
+    if edited is original or _count(edited, most) <= most:
+        return False
+    most += 2 * _count(original, None)
+    return _count(edited, most) > most
+
+
+def bounded(result: Any, original: View | None, on_large: OnLarge, most: int) -> Any:
+    """The mods' result, or its JSON text. Raises `Outgrown`. `original` is the tool's own output,
+    of which a text would lose any stand-in, such as a file."""
+    shown = original and original.shown
+    is_plain = original is None or isinstance(shown, str) or not original.has_stand_ins
+    if on_large == "text" and is_plain:
+        if outgrows(result, shown, MOST_AS_OBJECTS):
+            result = orjson.dumps(result).decode()
+            pause()
+    elif on_large != "keep" and outgrows(result, shown, most):
+        raise Outgrown(most)
+    return result
+
+
+def _count(value: Any, most: int | None) -> int:
+    count, waiting = 0, [value] if type(value) in _CONTAINERS else []
+    while waiting:
+        count += len(items := waiting.pop())
+        if most is not None and count > most:
+            break
+        values = items.values() if type(items) is dict else items
+        waiting += [item for item in values if type(item) in _CONTAINERS and item]
+        if not len(waiting) % 64:
+            pause()
+    return count
