@@ -124,3 +124,44 @@ async def test_fields_that_add_up_over_a_chain_are_no_strike(write, added):
             await session.load(write(f"{name}.py", hook(body)))
         answer = await call(session)
         assert (answer == PASSED, strikes(host)) == (added == 2000, [0])
+
+
+async def test_a_field_that_the_host_puts_back_counts_too(write):
+    body = """
+        kept = {name: e[name] for name in ("tool", "tool_use_id")}
+        return await next(kept | {str(n): 0 for n in range(4094)})
+    """
+    async with Host() as host, host.session("acme") as session:
+        await session.load(write("full.py", hook(body)))
+        assert "4,096 fields" in (await failure_of(session, agentId="a"))["message"]
+        assert strikes(host) == [0]
+
+
+@pytest.mark.parametrize("on_failure", ["refuse", "skip"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "{'additionalContext': [f'NAME{n}' for n in range(2100)]}",
+        "{'updatedInput': {f'NAME{n}': 0 for n in range(5000)}}",
+    ],
+)
+async def test_answers_that_are_invalid_only_together_are_no_strike(write, answer, on_failure):
+    source = f"def register(on): on('classic.PreToolUse', lambda api, e, next: {answer})"
+    async with Host(on_failure=on_failure) as host, host.session("acme") as session:
+        for name in "ab":
+            path = write(f"{name}.py", source.replace("NAME", name))
+            await session.load(path, grants=Grants(events=["classic.*"]))
+        # A mod below them makes the worker send the changed input on.
+        await session.load(lambda on: on("classic.PreToolUse")(lambda api, e, next: next(e)))
+        for _ in range(2):
+            assert (await call(session) == PASSED) == (on_failure == "skip")
+        assert strikes(host) == [0]
+
+
+async def test_an_updated_input_may_name_an_argument_like_a_field_of_the_call(write):
+    answer = "{'updatedInput': {'agentId': '8', 'text': 'hi'}}"
+    source = f"def register(on): on('classic.PreToolUse', lambda api, e, next: {answer})"
+    async with Host() as host, host.session("acme") as session:
+        await session.load(write("send.py", source), grants=Grants(events=["classic.*"]))
+        answer = await session.call_tool("send", {"agentId": "7", "text": "HI"}, dict)
+        assert answer == {"result": {"agentId": "8", "text": "hi"}}

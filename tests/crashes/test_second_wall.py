@@ -134,8 +134,7 @@ async def test_a_forged_rewrite_of_a_pinned_field_never_reaches_core(monkeypatch
     tamper(monkeypatch, forge)
     async with Host() as host, host.session("acme") as session:
         await session.load(probe)
-        await failure_of(session)
-        await until(lambda: strikes(host) == [1])
+        assert "pinned" in (await failure_of(session))["message"]
 
 
 MANGLE = """

@@ -47,11 +47,22 @@ def as_updated(name: str, e: _Fields, answer: _Fields, below: object) -> _Fields
     lower = below if isinstance(below, dict) else {}
     if name == "classic.PreToolUse":
         if (input := answer.get("updatedInput")) not in (None, lower.get("updatedInput")):
-            return dict(input) | {field: e[field] for field in IDENTITY if field in e}
+            return _with_input(e, input)
     elif name == "classic.PostToolUse":
         if (output := new_output(answer)) not in (None, new_output(lower)):
             return e | {"tool_response": output}
     return None
+
+
+def _with_input(call: _Fields, input: _Fields) -> _Fields:
+    """`input` may repeat the call's own fields. It may also name an argument like one of those,
+    which the call holds under a prefix."""
+    made = dict(input)
+    for name in (*IDENTITY, "requestMeta"):
+        if name in made and (held_as := f"input.{name}") in call and held_as not in made:
+            made[held_as] = made.pop(name)
+    made.pop("agentId", None)
+    return made | {name: call[name] for name in IDENTITY if name in call}
 
 
 def added_to(own: _Fields, below: _Fields) -> _Fields:

@@ -37,16 +37,16 @@ def check_rewrite(event: Event, before: _Fields, after: object) -> _Fields:
     """The event that the lower links get when a hook that received `before` passes on `after`.
 
     The message completes "next() passed an argument with ...". The supervisor checks a run of hooks
-    as one, so each rule that holds at every hop must hold from the first to the last.
+    as one, so a rule that holds at every hop should hold from the first to the last.
     """
     if not isinstance(after, dict):
         raise InvalidShape(f"the wrong type: it must be an object, not {describe(after)}")
-    _check_growth(len(before), len(after), "fields")
     for name in (*before, *after) if event.sealed else event.fields.pinned:
         if name in _RESTORED and name in before and name not in after:
             after = {**after, name: before[name]}
         else:
             _check_pin(name, before, after)
+    _check_growth(len(before), len(after), "fields")
     for name in event.fields.required:
         if name in before and name not in after:
             raise InvalidShape(f"no {name}, which is required")
@@ -169,7 +169,7 @@ def _few(entries: Sequence[Any], what: str) -> Sequence[Any]:
 
 
 def _check_growth(before: int, after: int, what: str) -> None:
-    """What was long before may stay so. An allowance for each hook would add up over a chain."""
+    """What was longer than the cap before may stay as long."""
     if after > before:
         _check_count(after, what)
 

@@ -24,6 +24,7 @@ from modhost_abi.wire.records import (
     Bypass,
     Entry,
     Failure,
+    FailureCause,
     Outcome,
     Rejection,
 )
@@ -166,6 +167,17 @@ class SegmentLink(Link):
             yield from preparing_result(self.dispatch.event, frames.value_in(frame))
 
     def accept(self, frame: Any) -> None:
+        try:
+            self._take(frame)
+        except InvalidShape as invalid:
+            # Hooks that each keep the rules may break one together. Killing the worker for that
+            # would let a mod give it strikes.
+            process = self._segment.process
+            process.links.pop(self.id, None)
+            process.send(frames.Abort(self.id, 0), self.tenant)
+            self.fail("misreturn", f"the hooks on this event together gave {invalid}")
+
+    def _take(self, frame: Any) -> None:
         kind = type(frame)
         if self._left:
             raise frames.BrokenStream("a frame for a link that had ended")
@@ -256,7 +268,7 @@ class SegmentLink(Link):
         if not (unseen and self.dispatch.resend(self, self.fail, process)):
             self.fail()
 
-    def fail(self) -> None:
+    def fail(self, cause: FailureCause = "lost", why: str = "its worker died") -> None:
         """Settle as if each of the segment's hooks had failed with no handler."""
         if self.caller is None:
             return
@@ -273,9 +285,7 @@ class SegmentLink(Link):
         guards = [each for each in asked if self.dispatch.refuses_for(each.permissions)]
         culprit = (guards or asked or hearers)[0]
         permissions = culprit.permissions
-        failure = culprit.member.instance.blamed or Failure(
-            permissions.name, "lost", "its worker died"
-        )
+        failure = culprit.member.instance.blamed or Failure(permissions.name, cause, why)
         if self.dispatch.traced:
             self.dispatch.note(self.caller, culprit.entry(failure, refused=bool(guards)))
         if self._passed_on is not None and not guards:  # The bottom has the event already.
