@@ -378,3 +378,13 @@ async def test_a_subgraphs_turn_that_is_never_resumed_ends_before_the_next(sessi
     for prompt in ("one", "two"):
         await graph.ainvoke({"messages": prompt}, THREAD)
     assert heard[:2] == ["one", "aborted"] and heard[-1] == "answer"
+
+
+async def test_another_graph_with_the_same_thread_id_ends_no_turn(session, heard):
+    asker = create_agent(langchain_model("ask", {}), [ask], mods=session)
+    graph = beginning_with(asker).compile(checkpointer=InMemorySaver())
+    other = beginning_with(create_agent(reader(), mods=session))
+    await graph.ainvoke({"messages": "one"}, THREAD)
+    await other.compile(checkpointer=InMemorySaver()).ainvoke({"messages": "two"}, THREAD)
+    await graph.ainvoke(Command(resume="Fine."), THREAD)
+    assert heard == ["one", "two", "answer", "answer"]

@@ -170,7 +170,7 @@ class ModAgent(Graph):
             return Run(resuming.hidden(final) if session.hears("tool.call") else final)
         await nesting.end_abandoned(session, whole)
         run = await inputs.begun(input, session, read, self.lean is not None)
-        nesting.note(session, whole, run.turn)
+        nesting.note_place(session, whole, run.turn)
         return run
 
     def _graph(self, lean: bool) -> Graph:

@@ -42,7 +42,8 @@ def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
         attributes.pop("__orig_class__", None)
         return agent.ModAgent(mods=mods, **attributes | {"builder": builder})
     made = _compile(builder, *arguments, **settings)
-    if any(hasattr(each, "has_mods") for node in made.nodes.values() for each in node.subgraphs):
+    inner = (each for node in made.nodes.values() for each in node.subgraphs)
+    if any(getattr(each, "has_mods", False) for each in inner):
         from modhost.integrations._langchain.resuming import OuterGraph
 
         made.__class__ = OuterGraph

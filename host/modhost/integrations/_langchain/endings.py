@@ -6,7 +6,7 @@ the run, since an outer middleware may retry. So this joins the exit stack of th
 
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
@@ -16,10 +16,15 @@ from modhost.turns import Turn
 
 _REASONS = {"done": "answer", "out_of_steps": "error"}  # By the loop's status.
 _loops: WeakKeyDictionary[Turn, ref[Any]] = WeakKeyDictionary()
+_interrupted: WeakSet[Turn] = WeakSet()
 
 
 def has_run(turn: Turn) -> bool:
     return turn in _loops
+
+
+def is_interrupted(turn: Turn) -> bool:
+    return turn in _interrupted
 
 
 def is_running(turn: Turn) -> bool:
@@ -34,12 +39,15 @@ def end_with_the_run(session: Session, turn: Turn) -> None:
     if stack is None or is_running(turn):
         return
     _loops[turn] = ref(loop)
+    _interrupted.discard(turn)
 
     async def end(kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is None and loop.status in _REASONS:
             await turn.complete(reason=_REASONS[loop.status])
         elif error is not None and not isinstance(error, GraphBubbleUp):
             await turn.fail(error)
+        else:
+            _interrupted.add(turn)
 
     def end_blocking(*outcome: Any) -> None:
         blocking.on_loop(session, lambda *_: end(*outcome))

@@ -1,18 +1,26 @@
 """Where an agent's run lies among the checkpoints of a graph that calls it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
+from modhost.integrations._langchain import endings
 from modhost.turns import Turn
 
 _SCRATCHPAD = "__pregel_scratchpad"
 
-# For each turn that began within a graph: the thread, and the outermost graph's checkpoint.
-_begun: WeakKeyDictionary[Session, WeakKeyDictionary[Turn, tuple[Any, Any]]] = WeakKeyDictionary()
+
+class _Place(NamedTuple):
+    """Where the outermost graph is."""
+
+    thread: tuple[int, Any]  # Its checkpointer's `id()`, and its own id.
+    checkpoint: str
+
+
+_begun: WeakKeyDictionary[Session, WeakKeyDictionary[Turn, _Place]] = WeakKeyDictionary()
 
 
 def numbered(given: RunnableConfig | None, whole: RunnableConfig) -> RunnableConfig | None:
@@ -40,22 +48,25 @@ def place_to_resume(whole: RunnableConfig) -> RunnableConfig | None:
     return {"configurable": kept | {"checkpoint_ns": space}}
 
 
-def note(session: Session, whole: RunnableConfig, turn: Turn | None) -> None:
-    if turn and None not in (place := _outer_place(whole)):
+def note_place(session: Session, whole: RunnableConfig, turn: Turn | None) -> None:
+    if turn and (place := _outer_place(whole)):
         _begun.setdefault(session, WeakKeyDictionary())[turn] = place
 
 
 async def end_abandoned(session: Session, whole: RunnableConfig) -> None:
-    """A thread that has left a checkpoint will not resume the turns that were interrupted there."""
-    thread, checkpoint = _outer_place(whole)
-    begun = _begun.get(session) or WeakKeyDictionary()
-    for turn, place in list(begun.items()) if checkpoint else ():
-        if place[0] == thread and place[1] != checkpoint and begun.pop(turn, None):
+    """Complete the turns that were interrupted at a checkpoint which their thread has left."""
+    if (now := _outer_place(whole)) is None or (begun := _begun.get(session)) is None:
+        return
+    for turn, then in list(begun.items()):
+        has_left = then.thread == now.thread and then.checkpoint != now.checkpoint
+        if has_left and endings.is_interrupted(turn) and turn in begun:
+            del begun[turn]
             await turn.complete(reason="aborted")
 
 
-def _outer_place(whole: RunnableConfig) -> tuple[Any, Any]:
-    """A graph without a checkpointer resumes nothing, and its runs may share a thread's id."""
+def _outer_place(whole: RunnableConfig) -> _Place | None:
     settings = whole["configurable"]
-    checkpoints = settings.get("checkpoint_map") if settings.get("__pregel_checkpointer") else None
-    return settings.get("thread_id"), (checkpoints or {}).get("")
+    saver, checkpoints = settings.get("__pregel_checkpointer"), settings.get("checkpoint_map") or {}
+    if not (saver and "" in checkpoints):
+        return None
+    return _Place((id(saver), settings.get("thread_id")), checkpoints[""])
