@@ -48,7 +48,7 @@ class Limits:
     # Sizes
     message_bytes: int = 8 * _MIB  # One event, result or call, as JSON.
     message_values: int = 500_000  # Strings, numbers and so on in one value from a mod.
-    added_values: int = 10_000  # Added by mods to a value for a framework, past doubling it.
+    added_values: int = 10_000  # Values that mods add to what a framework has to walk.
     message_depth: int = MAX_DEPTH  # Nesting of one value.
     file_bytes: int = _MIB  # One source or data file.
     source_bytes: int = 8 * _MIB  # All source files of one mod. Its data has half that, apart.

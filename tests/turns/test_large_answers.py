@@ -5,11 +5,15 @@ from functools import partial
 
 import anyio
 import fastmcp
+import pydantic_ai
 import pytest
 from mcp.shared.exceptions import MCPError
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 
-from modhost import Host, LimitExceeded, Limits
+from modhost import Host, LimitExceeded, Limits, LoadError
 from modhost.integrations.fastmcp import ModMiddleware
+from modhost.integrations.pydantic_ai import ModCapability
 from modhost.tools import Shown, Tool
 from support.drivers import DRIVERS
 
@@ -54,6 +58,10 @@ async def test_edits_past_a_tenants_share_are_forgotten_and_made_again():
         [
             {"kind": "tool", "index": 0, "id": "1", "name": "t"},
             {"kind": "input", "index": 0, "json": json.dumps({"rows": [[]] * 50_000})},
+        ],
+        [
+            {"kind": "tool", "index": 0, "id": "1", "name": "t"},
+            {"kind": "input", "index": 0, "json": json.dumps({"rows": [10**4000] * 50})},
         ],
         [{"kind": "tool", "index": index, "id": str(index), "name": "t"} for index in range(100)],
     ],
@@ -192,3 +200,94 @@ async def test_a_tools_own_long_list_takes_a_small_edit(session, event):
     async with session.turn() as turn:
         parts, _ = await turn.review_result("1", ["secret", *"a" * 8192], old=True)
     assert parts == ["#", *"a" * 8192]
+
+
+async def test_a_text_has_all_pages_and_their_long_integers(session):
+    async def join(api, e, next):
+        pages = [(await next({**e, "page": page}))["result"] for page in range(2)]
+        return {"result": pages[0] + pages[1] + [0] * e["more"]}
+
+    await session.load(lambda on: on("tool.call")(join))
+    pages = [[2**60, *range(19_999)], [2**61]]
+    call = partial(session.call_tool, "t", run=lambda given: pages[given["page"]])
+    assert await call({"more": 0}, on_large="deny") == {"result": pages[0] + pages[1]}
+    text = (await call({"more": 50_000}, on_large="text"))["result"]
+    assert json.loads(text)[:20_001] == pages[0] + pages[1]
+
+
+async def test_no_text_shows_what_a_stored_result_hides(session):
+    form = {"content": "[]", "artifact": "hidden"}
+    await session.load(answering("history.result", {"result": form | {"content": ROWS[:2000]}}))
+    output = Shown(None, form, lambda edited: [json.dumps(edited["content"])])
+    async with session.turn() as turn:
+        [text], _ = await turn.review_result("1", "[]", old=True, output=output)
+    assert json.loads(text) == ROWS[:2000]
+
+
+async def test_the_calls_that_mods_add_count_over_a_turn(session):
+    async def step(api, e, next):
+        for index in range(30):
+            yield {"kind": "tool", "index": index, "id": str(index), "name": "t"}
+        async for chunk in next(e):
+            yield chunk
+
+    await session.load(lambda on: on("turn.step")(step))
+    async with session.turn() as turn:
+        for _ in range(2):
+            assert len((await turn.step(lambda e, emit: anyio.sleep(0))).calls) == 30
+        with pytest.raises(LimitExceeded, match="added_values"):
+            await turn.step(lambda e, emit: anyio.sleep(0))
+
+
+async def test_a_row_grows_only_so_far_at_any_depth(session):
+    def stuff(api, e, next):
+        [block] = e["message"]["content"]
+        return next({**e, "message": {**e["message"], "content": [{**block, "more": ROWS}]}})
+
+    await session.load(lambda on: on("session.append")(stuff))
+    async with session.turn() as turn:
+        with pytest.raises(LimitExceeded, match="added_values"):
+            await turn.submit("Hi.")
+
+
+async def test_the_results_of_a_pydantic_ai_run_share_the_limit(session):
+    def respond(messages, info):
+        calls = [ToolCallPart("t", {}) for _ in range(5)]
+        return ModelResponse(calls if len(messages) == 1 else [TextPart("done")])
+
+    rows = list(range(3000))
+    await session.load(answering("tool.call", {"result": rows}))
+    tools, mods = [pydantic_ai.Tool(lambda: "", name="t")], [ModCapability(session)]
+    run = await pydantic_ai.Agent(FunctionModel(respond), tools=tools, capabilities=mods).run("Go.")
+    results = [part.content for part in run.all_messages()[2].parts]
+    assert (results.count(rows), results.count(json.dumps(rows))) == (3, 2)
+
+
+async def test_the_tools_of_a_sessions_mods_share_their_room(host, write):
+    source = """
+        def register(on):
+            @on("session.start")
+            async def start(api, e, next):
+                schema = {"type": "object", "properties": {f"p{n}": {} for n in range(900)}}
+                for name in "abcdefghij":
+                    await api.tool.register(name=name, description="", inputSchema=schema)
+                return await next(e)
+    """
+    one, two = write("one.py", source), write("two.py", source)
+    for _ in range(3):  # Its start is then kept, and not run again.
+        async with host.session("acme") as session:
+            await session.load(two)
+    async with host.session("acme") as session:
+        await session.load(one)
+        with pytest.raises(LoadError, match="added_values"):
+            await session.load(two)
+        assert len(session.tools) == 10
+
+
+async def test_a_malformed_entry_is_put_down_to_a_mod(session):
+    await session.load(answering("mcp.readResource", {"result": {"contents": [{}]}}))
+    server = fastmcp.FastMCP(middleware=[ModMiddleware(session)])
+    server.resource("notes://a", name="a")(lambda: "Hi.")
+    async with fastmcp.Client(server) as client:
+        with pytest.raises(MCPError, match="A mod answered"):
+            await client.read_resource("notes://a")

@@ -16,7 +16,7 @@ from modhost._base.records import OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool, input_schema
-from modhost._tools.growth import OnLarge
+from modhost._tools.large_results import OnLarge
 from modhost._tools.offers import Tool, is_offered, offered
 from modhost._turns.call_log import CallLog
 from modhost._turns.conversation import History
@@ -266,7 +266,8 @@ class Session:
 
         `on_large` is for a caller that would be slow over many values. With "deny", a call is
         denied if mods add more than `Limits.added_values` to its arguments or its result. With
-        "text", a result that grew comes as JSON text instead, where that loses nothing.
+        "text", a result that grew comes as JSON text instead, unless the output has a `Shown`
+        that is more than a text.
         """
         if on_large not in ("keep", "text", "deny"):
             raise ValueError(f'on_large must be "keep", "text" or "deny", not {on_large!r}')

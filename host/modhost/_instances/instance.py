@@ -98,6 +98,7 @@ class Instance:
         "spec",
         "store",
         "template",
+        "tool_values",
         "tools",
         "withheld",
     )
@@ -126,6 +127,7 @@ class Instance:
         self.hooks = _NO_HOOKS
         self.commands: Mapping[str, Registration] = _EMPTY
         self.tools: Mapping[str, Registration] = _EMPTY
+        self.tool_values = 0  # What they count for, against a session's room for tools.
         self.methods: Mapping[str, int] = _EMPTY  # What it added to `$`, and the handle of each.
         self.withheld = _NO_NOUNS  # The nouns that it took away from `$`.
         self.awaited = 0  # By its tail calls, after the worker has stopped counting.

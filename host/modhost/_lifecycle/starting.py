@@ -7,7 +7,7 @@ state after it in the template, and a session needs no sandbox for the mod until
 
 from modhost._base.errors import CallError
 from modhost._base.records import Trace
-from modhost._capabilities.registry import copy_of, size_of
+from modhost._capabilities.registry import check_room, copy_of, size_of
 from modhost._dispatch.defaults import completed
 from modhost._dispatch.host_dispatch import Rejected, constant
 from modhost._dispatch.member import member_of
@@ -63,7 +63,7 @@ def _outcome_of(instance: Instance) -> KeptStart:
     commands, tools = (
         tuple(map(copy_of, each.values())) for each in (instance.commands, instance.tools)
     )
-    return KeptStart(commands, tools, sum(map(size_of, commands + tools)))
+    return KeptStart(commands, tools, sum(map(size_of, commands + tools)), instance.tool_values)
 
 
 def _repeat(kept: KeptStart, instance: Instance, parts: SessionParts) -> bool:
@@ -71,15 +71,15 @@ def _repeat(kept: KeptStart, instance: Instance, parts: SessionParts) -> bool:
     commands, tools = ({each.name: copy_of(each) for each in kind} for kind in kept[:2])
     if not parts.mod_order.reserved_tools.isdisjoint(tools):
         return False
-    for other in parts.mod_order.loaded:
-        if other.name != instance.name and (
-            commands.keys() & other.instance.commands or tools.keys() & other.instance.tools
-        ):
-            return False
+    others = [each.instance for each in parts.mod_order.loaded if each.name != instance.name]
+    if any(commands.keys() & other.commands or tools.keys() & other.tools for other in others):
+        return False
     try:
+        check_room(kept.tool_values + sum(other.tool_values for other in others), parts.limits)
         parts.held_by(instance).take(kept.bytes)
     except CallError:
         return False
     instance.commands, instance.tools = commands, tools
+    instance.tool_values = kept.tool_values
     instance.send_later(frames.SkipStart(instance.number))
     return True

@@ -24,6 +24,7 @@ class KeptStart(NamedTuple):
     commands: tuple[Registration, ...]
     tools: tuple[Registration, ...]
     bytes: int  # As they count against their tenant.
+    tool_values: int
 
 
 class Starts:

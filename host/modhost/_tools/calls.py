@@ -14,7 +14,8 @@ from modhost._base.records import Registration
 from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools.failures import reworded, shown_error
-from modhost._tools.growth import OnLarge, Outgrown, bounded, outgrows
+from modhost._tools.growth import Outgrown, outgrows
+from modhost._tools.large_results import OnLarge, bounded
 from modhost._tools.schemas.arguments import conformed
 from modhost._tools.schemas.reader import Schema
 from modhost._tools.schemas.readings import Misfit
@@ -180,7 +181,7 @@ def _check_defaults(seen: Any, whole: Any) -> None:
 
 
 def _with_originals(
-    answer: dict[str, Any], runs: list[tuple[View, bool]], bound: Callable[[Any, View | None], Any]
+    answer: dict[str, Any], runs: list[tuple[View, bool]], bound: Callable[[Any, list[View]], Any]
 ) -> dict[str, Any]:
     if "result" not in answer:
         return answer
@@ -189,9 +190,9 @@ def _with_originals(
         if same(result, view.shown):
             return answer | {"result": view.original()} | ({"isError": True} if failed else {})
     if not runs or (runs[-1][1] and not answer.get("isError")):  # The result is a mod's own.
-        return answer | {"result": bound(result, None)}
-    view, _ = runs[-1]
-    return answer | {"result": view.merged(bound(result, view))}
+        return answer | {"result": bound(result, [])}
+    views = [view for view, failed in runs[:-1] if not failed]
+    return answer | {"result": bound(result, [*views, runs[-1][0]])}
 
 
 def input_schema(tool: Registration) -> dict[str, Any]:

@@ -1,15 +1,10 @@
-"""Bounds what mods add to a value that a framework will walk on the event loop, in one go."""
+"""Measures what mods add to a value that a framework will walk on the event loop, in one go."""
 
-from typing import Any, Literal
-
-import orjson
+from typing import Any
 
 from modhost._base.pacing import pause
-from modhost._tools.views import View
 
-OnLarge = Literal["keep", "text", "deny"]
-
-MOST_AS_OBJECTS = 4096  # Pydantic AI takes about 4 µs for each.
+MANY_VALUES = 4096  # Past this a value is slow to walk: Pydantic AI takes about 4 µs for each.
 _CONTAINERS = dict, list, tuple
 
 
@@ -27,20 +22,6 @@ def outgrows(edited: Any, original: Any, most: int) -> bool:
         return False
     most += 2 * _count(original, None)
     return _count(edited, most) > most
-
-
-def bounded(result: Any, original: View | None, on_large: OnLarge, most: int) -> Any:
-    """The mods' result, or its JSON text. Raises `Outgrown`. `original` is the tool's own output,
-    of which a text would lose any stand-in, such as a file."""
-    shown = original and original.shown
-    is_plain = original is None or isinstance(shown, str) or not original.has_stand_ins
-    if on_large == "text" and is_plain:
-        if outgrows(result, shown, MOST_AS_OBJECTS):
-            result = orjson.dumps(result).decode()
-            pause()
-    elif on_large != "keep" and outgrows(result, shown, most):
-        raise Outgrown(most)
-    return result
 
 
 def _count(value: Any, most: int | None) -> int:

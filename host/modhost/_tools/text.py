@@ -4,7 +4,7 @@ import io
 import json
 
 from modhost._base.pacing import pause
-from modhost._tools.growth import MOST_AS_OBJECTS, outgrows
+from modhost._tools.growth import MANY_VALUES, outgrows
 from modhost._tools.views import View
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=lambda part: View(part).shown)
@@ -22,7 +22,7 @@ def as_text(result: object) -> str:
 
 def as_text_paced(result: object) -> str:
     """`as_text`, for a walk."""
-    if not outgrows(result, None, MOST_AS_OBJECTS):
+    if not outgrows(result, None, MANY_VALUES):
         return as_text(result)
     text = io.StringIO()
     try:

@@ -66,8 +66,11 @@ class View:
     def original(self) -> Any:
         return self._unwrapped(self._value)
 
-    def merged(self, edited: Any) -> Any:
-        """`edited`, with the original object wherever a part was left alone."""
+    def merged(self, edited: Any, earlier: Sequence["View"] = ()) -> Any:
+        """`edited`, with the original object wherever a part was left alone. It may also hold parts
+        of `earlier` values, as when a mod joins the pages that a tool gave."""
+        for other in reversed(earlier):
+            self._movable = other._movable | self._movable
         return self._restored(self._value, self.shown, edited)
 
     def _show(self, value: Any) -> Any:

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from modhost._base.pacing import InThread, walk
-from modhost._tools.growth import Outgrown, bounded
+from modhost._tools.growth import Outgrown
+from modhost._tools.large_results import bounded
 from modhost._tools.text import as_text, as_text_paced
 from modhost._tools.views import Shown, View
 from modhost._turns import rows
@@ -62,7 +63,7 @@ class Answers:
         self._remember(id, final)
         return final
 
-    async def said_by(self, answer: Mapping[str, Any]) -> list[str]:
+    async def parts_of_answer(self, answer: Mapping[str, Any]) -> list[str]:
         if not answer.keys() & {"deny", "result"}:
             raise TypeError('Give a tool\'s own dict as call_tool does, in {"result": ...}')
         text = await walk(self._in_thread, as_text_paced, answer.get("deny", answer.get("result")))
@@ -142,17 +143,17 @@ class Answers:
         """Raise `history.result`, where `tool.call` would have guards count or ask again."""
         if not self._mods.hears("history.result"):
             return given
-        view = View((output := output or _as_output(given)).form)
+        view = View(Shown(None, (output := output or _as_output(given)).form))
         answer = await self._mods.dispatch(
             "history.result", {"tool_use_id": id}, lambda e: {"result": view.shown}
         )
         if same(answer["result"], view.shown):
             return given
         try:
-            edited = bounded(answer["result"], view, "text", self._mods.limits.added_values)
+            most = self._mods.limits.added_values
+            edited = await walk(self._in_thread, bounded, answer["result"], [view], "text", most)
         except Outgrown as outgrown:
             return Result([f"This result was withheld: {outgrown}"], True)
-        edited = await walk(self._in_thread, view.merged, edited)
         return Result(output.rebuild(edited), given.is_error)
 
     async def _appended(self, id: str, result: Result) -> Result:

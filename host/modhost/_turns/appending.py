@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from modhost._base.errors import HookFailed
+from modhost._base.errors import HookFailed, LimitExceeded
+from modhost._tools.growth import Outgrown, outgrows
 from modhost._turns import rows
 from modhost._turns.step import Mods
 
@@ -13,9 +14,11 @@ async def appended(
     """The content as it reaches the bottom of the chain, or None if no mod changed it."""
     if not mods.hears("session.append"):
         return None
-    arrived = []
+    arrived: list[Any] = []
 
     def core(e: dict[str, Any]) -> dict[str, Any]:
+        if outgrows(e["message"], message, most := mods.limits.added_values):
+            raise LimitExceeded(f"{Outgrown(most)} to the {door} row")
         arrived.append(e["message"].get("content"))
         return {"message": e["message"], "uuid": e["uuid"]}
 

@@ -69,7 +69,8 @@ def _by_place(final: Result, given: Result) -> list[Any]:
 def _key(id: str, parts: Sequence[Any]) -> bytes:
     """Some models use an id again. A framework may have joined the texts into one."""
     text = "\n\n".join(part for part in parts if isinstance(part, str))
-    digest = hashlib.sha256(f"{id!r}{len(text)} {text}".encode(errors="surrogatepass"))
+    digest = hashlib.sha256(f"{id!r}{len(text)} ".encode())
+    digest.update(text.encode(errors="surrogatepass"))
     for part in rows.files_of(parts):
         digest.update(_json(part))
     return digest.digest()

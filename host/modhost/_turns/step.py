@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 from modhost._base.errors import LimitExceeded
+from modhost._base.json_cost import cost_in_values
 from modhost._base.records import Registration
 from modhost._base.tasks import awaited
-from modhost._tools.growth import OnLarge, Outgrown
+from modhost._tools.growth import Outgrown
+from modhost._tools.large_results import OnLarge
 from modhost._tools.views import View
 from modhost._turns.reply import Chunk, Reply
 from modhost_abi.limits import Limits
-from modhost_abi.wire.large import count_values
 
 Emit = Callable[[Chunk], Awaitable[None]]
 Ask = Callable[[dict[str, Any], Emit], Awaitable[object]]
@@ -56,11 +57,17 @@ class Mods(Protocol):
 
 
 class Step:
-    """`count` gets the usage of each request, of which a hook may make several."""
+    """`count` gets the usage of each request, of which a hook may make several. `added` counts
+    the values that mods have added to the turn's calls."""
 
     def __init__(
-        self, ask: Ask, into: Into | None, count: Callable[[dict[str, Any] | None], None]
+        self,
+        ask: Ask,
+        into: Into | None,
+        count: Callable[[dict[str, Any] | None], None],
+        added: int,
     ) -> None:
+        self.added = added
         self._ask = ask
         self._into = into
         self._count = count
@@ -78,9 +85,9 @@ class Step:
         if not self._sent and not reply.blocks and result["answer"]:  # A mod answered alone.
             await self._show({"kind": "text", "index": 0, "text": result["answer"]})
         # A framework parses the inputs in one go, and begins all the calls in another.
-        most = mods.limits.added_values
-        if _values_in(reply) > most + 2 * sum(map(_values_in, self._sent)):
-            raise LimitExceeded(f"{Outgrown(most)} to a reply's calls")
+        self.added += max(0, _values_in(reply) - 2 * sum(map(_values_in, self._sent)))
+        if self.added > (most := mods.limits.added_values):
+            raise LimitExceeded(f"{Outgrown(most)} to a turn's calls")
         reply.usage = self._sent[-1].usage if self._sent else None
         return reply
 
@@ -112,4 +119,4 @@ class Step:
 
 
 def _values_in(reply: Reply) -> int:
-    return sum(_CALL_VALUES + count_values(call.json) for call in reply.calls)
+    return sum(_CALL_VALUES + cost_in_values(call.json) for call in reply.calls)

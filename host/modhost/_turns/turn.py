@@ -64,6 +64,7 @@ class Turn:
         self._turn_id = id  # What mods know it by. Each follow-up has its own.
         self._on_end = on_end
         self._began = time.monotonic()
+        self._added = 0  # The values that mods have added to its calls, follow-ups included.
         self._started = False
         self._running = False
         self._steps = 0
@@ -193,10 +194,11 @@ class Turn:
         e = {"model": self._model, "turnId": self._turn_id, "index": self._steps}
         e["messageCount"] = message_count
         self._steps += 1
-        step = Step(ask, into, self._count)
+        step = Step(ask, into, self._count, self._added)
         reply = await (
             step.through(self._mods, e) if self._mods.hears("turn.step") else step.direct(e)
         )
+        self._added = step.added
         await self._record(reply)
         self.answer = reply.text
         calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
@@ -223,7 +225,7 @@ class Turn:
         refused = isinstance(content, Mapping) and "deny" in content
         if isinstance(content, Mapping):
             is_error = is_error or refused or bool(content.get("isError"))
-            content = await self._answers.said_by(content)
+            content = await self._answers.parts_of_answer(content)
         given = Result(rows.given_parts(content), is_error)
         final = await self._answers.append(id, given, refused, partial(self._in_history, id))
         self._keep("user", [final.block(id)])

@@ -197,4 +197,7 @@ class ModMiddleware(ToolInjectionMiddleware):
                 return outcome
         if "error" in reply:
             raise wire.error_in(reply)
-        return rebuilt(reply["result"])
+        try:
+            return rebuilt(reply["result"])
+        except (KeyError, TypeError, ValueError):
+            raise MCPError(INTERNAL, f"A mod answered {method} with a malformed entry") from None

@@ -49,6 +49,7 @@ with needing("pydantic-ai"):
         system,
     )
     from modhost.integrations._pydantic_ai.arguments import Arguments, ValidatedCall, differ, plain
+    from modhost.integrations._pydantic_ai.growth import GrownResults
     from modhost.integrations._pydantic_ai.model import Intercepted
     from modhost.integrations._pydantic_ai.transcript import Transcript, unanswered
 
@@ -65,6 +66,7 @@ class ModCapability(AbstractCapability[Any]):
     session: Session
     _turn: Turn
     _transcript: Transcript
+    _grown: GrownResults
     _deferred_early: set[str | None]  # The calls that a tool's `args_validator` has deferred.
     _intercepted = _looks_again = False
 
@@ -81,6 +83,7 @@ class ModCapability(AbstractCapability[Any]):
         await run.session.refresh()
         run._turn = turn_in(run.session)
         run._transcript = Transcript(run._turn)
+        run._grown = GrownResults(run.session.limits.added_values)
         run._deferred_early = set()
         return CombinedCapability([events.FirstListener(run._turn, run._transcript), run])
 
@@ -271,11 +274,13 @@ class ModCapability(AbstractCapability[Any]):
         changed: bool = False,
     ) -> Any:
         given = ValidatedCall(call, tool_def, args, changed)
+        made: list[Any] = []
 
         async def run(arguments: Arguments) -> Any:
             try:
                 with running_a_tool():
-                    return outputs.shown(await handler(await given.final(ctx, arguments)))
+                    made.append(await handler(await given.final(ctx, arguments)))
+                    return outputs.shown(made[-1])
             except outputs.READ_BY_THE_MODEL as error:
                 return outputs.shown_error(error)
             except exceptions.SkipToolExecution as skip:
@@ -311,6 +316,8 @@ class ModCapability(AbstractCapability[Any]):
                 raise
             failure = error
         else:
+            if "result" in answer:
+                answer["result"] = await self._grown.admit(answer["result"], made)
             return await self._transcript.output(call, answer)
         raise await self._turn.append_error(call.tool_call_id, failure)
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from modhost._base.json_cost import cost_in_values
 from modhost._base.pacing import pause
-from modhost_abi.wire.large import count_values
 
 _MOST_VALUES = 100_000
 
@@ -19,7 +19,7 @@ def standard_type(declared: object) -> str:
 
 def is_too_long_to_parse(text: str) -> bool:
     """Parsing cannot be paused, and a mod's text may hold more values than its messages may."""
-    return len(text) > _MOST_VALUES and count_values(text.encode(errors="replace")) > _MOST_VALUES
+    return len(text) > _MOST_VALUES and cost_in_values(text.encode(errors="replace")) > _MOST_VALUES
 
 
 def _boolean(value: Any) -> bool:

@@ -5,7 +5,7 @@ from modhost.integrations._mcp.messages import Json
 from modhost.tools import outgrows
 
 
-def within_limit(session: Session, answer: Json, original: Json | None) -> Json:
+def denied_if_outgrown(session: Session, answer: Json, original: Json | None) -> Json:
     """The answer, or a refusal in its place."""
     if outgrows(answer, original, most := session.limits.added_values):
         return {"deny": f"Mods added more values than Limits.added_values ({most:,})"}

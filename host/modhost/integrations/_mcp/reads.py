@@ -5,7 +5,7 @@ from typing import Any
 
 from modhost import Session
 from modhost.integrations._mcp import uris
-from modhost.integrations._mcp.growth import within_limit
+from modhost.integrations._mcp.growth import denied_if_outgrown
 from modhost.integrations._mcp.messages import INTERNAL, REFUSED, Json, object_at
 from modhost.integrations._mcp.results import FLAGS, split_meta
 from modhost.tools import as_text
@@ -42,7 +42,7 @@ async def mediated(
     e, runs = _event(method, params), []
 
     async def core(final: Json) -> Json:
-        if (refusal := within_limit(session, final, e)) is not final:
+        if (refusal := denied_if_outgrown(session, final, e)) is not final:
             return refusal
         if method == "prompts/get":
             reply = await send({name: final[name] for name in e})
@@ -58,7 +58,7 @@ async def mediated(
         return shown
 
     answer = await session.dispatch(EVENTS[method], e, core)
-    if "deny" in (answer := within_limit(session, answer, runs[-1][1] if runs else None)):
+    if "deny" in (answer := denied_if_outgrown(session, answer, runs[-1][1] if runs else None)):
         return {"error": {"code": REFUSED, "message": answer["deny"]}}
     for reply, shown in reversed(runs):
         if answer == shown:

@@ -1,7 +1,7 @@
 """What a server asks of the client's user or model, as the event `mcp.askClient`."""
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp.growth import within_limit
+from modhost.integrations._mcp.growth import denied_if_outgrown
 from modhost.integrations._mcp.messages import Json, object_at
 
 EVENT = "mcp.askClient"
@@ -22,7 +22,7 @@ async def reviewed(session: Session, method: object, params: Json) -> Json:
         return {"params": e["params"]}
 
     answer = await session.dispatch(EVENT, {"method": method, "params": params}, core)
-    if "deny" in (answer := within_limit(session, answer, params)):
+    if "deny" in (answer := denied_if_outgrown(session, answer, params)):
         raise QuestionDenied(answer["deny"])
     final: Json = answer["params"]
     return params if final == params else final

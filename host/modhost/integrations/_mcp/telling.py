@@ -2,7 +2,7 @@
 lists, its completions, its other replies and its notifications."""
 
 from modhost import ModhostError, Session
-from modhost.integrations._mcp.growth import within_limit
+from modhost.integrations._mcp.growth import denied_if_outgrown
 from modhost.integrations._mcp.messages import REFUSED, Json, object_at
 
 EVENT = "mcp.tellClient"
@@ -68,7 +68,7 @@ async def _passed(session: Session, method: str, content: Json) -> Json:
     if not content or not session.hears(EVENT, e):
         return content
     answer = await session.dispatch(EVENT, e, lambda e: {"result": e["result"]})
-    if "deny" in (answer := within_limit(session, answer, e)):
+    if "deny" in (answer := denied_if_outgrown(session, answer, e)):
         raise Withheld(answer["deny"])
     final: Json = answer["result"]
     return content if final == content else final

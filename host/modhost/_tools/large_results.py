@@ -1,0 +1,28 @@
+"""What becomes of a result that mods have made large, as `call_tool`'s `on_large` says."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from modhost._tools.growth import MANY_VALUES, Outgrown, outgrows
+from modhost._tools.text import as_text_paced
+from modhost._tools.views import View
+
+OnLarge = Literal["keep", "text", "deny"]
+
+
+def bounded(result: Any, outputs: Sequence[View], on_large: OnLarge, most: int) -> Any:
+    """The mods' result with the originals of the tool's outputs, or its JSON text. Raises
+    `Outgrown`. A text would lose a stand-in's file, or show its hidden parts."""
+    shown = [output.shown for output in outputs]
+    is_plain = all(isinstance(each.shown, str) or not each.has_stand_ins for each in outputs)
+    if on_large == "text" and is_plain:
+        if outgrows(result, shown, MANY_VALUES):
+            has_originals = outputs and not isinstance(shown[-1], str)
+            result = as_text_paced(_merged(result, outputs) if has_originals else result)
+    elif on_large != "keep" and outgrows(result, shown, most):
+        raise Outgrown(most)
+    return _merged(result, outputs) if outputs else result
+
+
+def _merged(result: Any, outputs: Sequence[View]) -> Any:
+    return outputs[-1].merged(result, outputs[:-1])
