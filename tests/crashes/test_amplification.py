@@ -165,3 +165,11 @@ async def test_an_updated_input_may_name_an_argument_like_a_field_of_the_call(wr
         await session.load(write("send.py", source), grants=Grants(events=["classic.*"]))
         answer = await session.call_tool("send", {"agentId": "7", "text": "HI"}, dict)
         assert answer == {"result": {"agentId": "8", "text": "hi"}}
+
+
+async def test_matching_an_edit_with_its_original_takes_little_memory(session, write):
+    body = "return {'result': [*(await next(e))['result'][1:], {str(n): 0 for n in range(30_000)}]}"
+    await session.load(write("edit.py", hook(body)))
+    with memory_under(60):
+        answer = await session.call_tool("t", {}, lambda _: list(range(30_000)))
+    assert len(answer["result"][-1]) == len(answer["result"]) == 30_000

@@ -291,3 +291,16 @@ async def test_a_malformed_entry_is_put_down_to_a_mod(session):
     async with fastmcp.Client(server) as client:
         with pytest.raises(MCPError, match="A mod answered"):
             await client.read_resource("notes://a")
+
+
+async def test_mods_see_a_tools_empty_list_as_a_list(session):
+    async def append(api, e, next):
+        return {"result": [*(await next(e))["result"], 1]}
+
+    def rows() -> list[int]:
+        return []
+
+    await session.load(lambda on: on("tool.call")(append))
+    server = fastmcp.FastMCP(middleware=[ModMiddleware(session)], tools=[rows])
+    async with fastmcp.Client(server) as client:
+        assert (await client.call_tool("rows")).data == [1]

@@ -21,6 +21,7 @@ from modhost_abi.values import MAX_INTEGER
 
 OMITTED: Any = object()  # As the original of a `Shown`: the key goes unless mods change its value.
 _AMBIGUOUS: Any = object()
+_MOST_SORTED_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,9 +228,12 @@ class View:
 
 
 def _canonical(shown: Any) -> bytes:
-    if len(text := orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)) > 4096:
+    """A large value keeps its order of keys, since sorting them cannot be paused."""
+    if len(text := orjson.dumps(shown)) <= _MOST_SORTED_BYTES and type(shown) in (dict, list):
+        text = orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)
+    if len(text) > 4096:
         pause()
-    return text
+    return memoryview(text).tobytes()  # Each of orjson's own takes 4 KB, however short it is.
 
 
 def _places(shown: list[Any], edited: list[Any]) -> list[int | None]:
@@ -259,10 +263,9 @@ def _places(shown: list[Any], edited: list[Any]) -> list[int | None]:
     return [next(rest) if place is None else place for place in paced(places)]
 
 
-def _fields(item: Any) -> list[tuple[str, bytes]]:
-    return (
-        [(key, _canonical(part)) for key, part in paced(item.items())] if type(item) is dict else []
-    )
+def _fields(item: Any) -> Iterator[tuple[str, bytes]]:
+    for key, part in paced(item.items()) if type(item) is dict else ():
+        yield key, _canonical(part)
 
 
 def _form(value: Any, argument: bool) -> Any:

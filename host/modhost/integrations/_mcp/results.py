@@ -113,11 +113,11 @@ def _read(result: Json) -> tuple[_Form, Any]:
         texts = _texts(content)
         return ("text", texts[0]) if texts and len(texts) == 1 else ("blocks", content)
     if whole.keys() == {"content", "structuredContent"}:
+        if isinstance(structured, dict) and structured.keys() == {"result"}:
+            if _mirrors(content, structured["result"]):  # An empty list has no text at all.
+                return "wrapped", structured["result"]
         if _mirrors(content, structured):
             return "structured", structured
-        if isinstance(structured, dict) and structured.keys() == {"result"}:
-            if _mirrors(content, structured["result"]):
-                return "wrapped", structured["result"]
     return "whole", whole
 
 
