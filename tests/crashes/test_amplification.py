@@ -173,3 +173,32 @@ async def test_matching_an_edit_with_its_original_takes_little_memory(session, w
     with memory_under(60):
         answer = await session.call_tool("t", {}, lambda _: list(range(30_000)))
     assert len(answer["result"][-1]) == len(answer["result"]) == 30_000
+
+
+async def test_an_observer_cannot_have_a_guard_judge_an_input_that_is_then_lost(host, write):
+    answer = "{'updatedInput': {'command': 'ls'}, 'additionalContext': list(map(str, range(4096)))}"
+    source = f"def register(on): on('classic.PreToolUse', lambda api, e, next: {answer})"
+
+    def guard(api, e, next):
+        return {"deny": "No."} if e["command"] == "rm" else {"additionalContext": ["Fine."]}
+
+    async with host.session("acme") as session:
+        grants = Grants(events=["classic.*"])
+        await session.load(write("notes.py", source), grants=grants, on_failure="skip")
+        await session.load(lambda on: on("classic.PreToolUse")(guard))
+        await failure_of(session, command="rm")
+
+
+async def test_a_guard_sees_an_argument_that_a_second_update_names_like_a_field(session, write):
+    def updating(**input):
+        return f"def register(on): on('classic.PreToolUse', lambda *_: {{'updatedInput': {input}}})"
+
+    def guard(api, e, next):
+        return {"deny": "No."} if e.get("input.agentId") == "admin" else {}
+
+    for name, input in (("a", {"text": "a"}), ("b", {"agentId": "admin"})):
+        await session.load(
+            write(f"{name}.py", updating(**input)), grants=Grants(events=["classic.*"])
+        )
+    await session.load(lambda on: on("classic.PreToolUse")(guard))
+    assert await session.call_tool("send", {"agentId": "7"}, dict) == {"deny": "No."}

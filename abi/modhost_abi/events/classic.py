@@ -55,14 +55,15 @@ def as_updated(name: str, e: _Fields, answer: _Fields, below: object) -> _Fields
 
 
 def _with_input(call: _Fields, input: _Fields) -> _Fields:
-    """`input` may repeat the call's own fields. It may also name an argument like one of those,
-    which the call holds under a prefix."""
-    made = dict(input)
-    for name in (*IDENTITY, "requestMeta"):
-        if name in made and (held_as := f"input.{name}") in call and held_as not in made:
-            made[held_as] = made.pop(name)
-    made.pop("agentId", None)
-    return made | {name: call[name] for name in IDENTITY if name in call}
+    """`input` may repeat the call's own fields. With any other value such a key is an argument,
+    which a call holds under a prefix. Only pinned fields decide, so every link reads it alike."""
+    own, made = {name: call[name] for name in IDENTITY if name in call}, dict(input)
+    for name in IDENTITY:
+        if name in made and (value := made.pop(name)) != own.get(name):
+            made.setdefault(f"input.{name}", value)
+    if not isinstance(made.get("requestMeta", {}), dict):
+        made.setdefault("input.requestMeta", made.pop("requestMeta"))
+    return made | own
 
 
 def added_to(own: _Fields, below: _Fields) -> _Fields:

@@ -11,6 +11,7 @@ from modhost._dispatch.host_dispatch import HostDispatch
 from modhost._process.process import Process
 from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link, NextCall
+from modhost_abi.events import classic
 from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
 from modhost_abi.events.index import Prefilter
@@ -187,9 +188,9 @@ class SegmentLink(Link):
             self._cpu = frame.cpu
             self._leave(self.e, self.bypass)
         elif kind is frames.Leave:
+            e = self._rewritten(frame.e)
             self._tail_callers, self._entries = frame.tail_callers, _checked(frame.trace)
-            bypass = frame.bypass if self._segment.managed else self.bypass
-            self._leave(self._rewritten(frame.e), bypass)
+            self._leave(e, frame.bypass if self._segment.managed else self.bypass)
         elif kind is frames.Descend:
             if frame.call in self._calls:
                 raise frames.BrokenStream("a call that is open already")
@@ -284,15 +285,18 @@ class SegmentLink(Link):
         asked = [each for each in hearers if any(each.may_want(e, self.bypass) for e in events)]
         guards = [each for each in asked if self.dispatch.refuses_for(each.permissions)]
         culprit = (guards or asked or hearers)[0]
+        # The links below have judged an updated input or output, which is lost with the answer.
+        is_classic, updated = classic.is_classic(self.dispatch.event.name), events[1] != self.e
+        refuses = bool(guards) or (is_classic and updated and not self._left)
         permissions = culprit.permissions
         failure = culprit.member.instance.blamed or Failure(permissions.name, cause, why)
         if self.dispatch.traced:
-            self.dispatch.note(self.caller, culprit.entry(failure, refused=bool(guards)))
+            self.dispatch.note(self.caller, culprit.entry(failure, refused=refuses))
         if self._passed_on is not None and not guards:  # The bottom has the event already.
             self.dispatch.report(permissions, failure, refused=False)
             return
         # If none of them can have matched, none of them has a say.
-        self.give_up(msgspec.structs.replace(permissions, refuses=bool(guards)), failure)
+        self.give_up(msgspec.structs.replace(permissions, refuses=refuses), failure)
 
     def record(self, caller: Above, outcome: Outcome) -> None:
         awaited = monotonic_ns() - self._left
