@@ -8,6 +8,7 @@ import fastmcp
 import pydantic_ai
 import pytest
 from mcp.shared.exceptions import MCPError
+from pydantic import BaseModel, SecretStr
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -16,6 +17,7 @@ from modhost.integrations.fastmcp import ModMiddleware
 from modhost.integrations.pydantic_ai import ModCapability
 from modhost.tools import Shown, Tool
 from support.drivers import DRIVERS
+from support.scripted import pydantic_model
 
 pytestmark = pytest.mark.anyio
 
@@ -304,3 +306,35 @@ async def test_mods_see_a_tools_empty_list_as_a_list(session):
     server = fastmcp.FastMCP(middleware=[ModMiddleware(session)], tools=[rows])
     async with fastmcp.Client(server) as client:
         assert (await client.call_tool("rows")).data == [1]
+
+
+async def test_a_stored_text_that_a_mod_only_parses_stays(session):
+    await session.load(answering("history.result", {"result": ROWS}))
+    async with session.turn() as turn:
+        parts, _ = await turn.review_result("1", json.dumps(ROWS), old=True)
+    assert parts == [json.dumps(ROWS)]
+
+
+async def test_joined_pages_never_trade_what_they_hide(session):
+    class Key(BaseModel):
+        secret: SecretStr
+
+    async def join(api, e, next):
+        return {"result": [(await next({**e, "user": each}))["result"][0] for each in "ab"]}
+
+    await session.load(lambda on: on("tool.call")(join))
+    answer = await session.call_tool("t", {}, lambda given: [Key(secret=given["user"])])
+    assert answer["result"] == [Key(secret="a"), Key(secret="b")]
+
+
+async def test_a_models_own_rows_are_not_added_by_a_mod(session):
+    class Table(BaseModel):
+        rows: list[int]
+
+    table = Table(rows=list(range(20_000)))
+    await session.load(answering("tool.call", {"result": (noted := {**dict(table), "note": "a"})}))
+    tools, mods = [pydantic_ai.Tool(lambda: table, name="t")], [ModCapability(session)]
+    run = await pydantic_ai.Agent(pydantic_model("t", {}), tools=tools, capabilities=mods).run(
+        "Go."
+    )
+    assert run.all_messages()[2].parts[0].content == noted

@@ -54,6 +54,7 @@ class View:
         # By the id of each object that JSON lacks: the object, its next form, and what mods see.
         self._objects: dict[int, tuple[Any, Any, Any]] = {}
         self._stand_ins = 0
+        self._earlier: Sequence[View] = ()
         self._holders: set[int] = set()  # The ids of the containers that have a `Shown` inside.
         try:
             self.shown = self._show(value)
@@ -70,8 +71,11 @@ class View:
     def merged(self, edited: Any, earlier: Sequence["View"] = ()) -> Any:
         """`edited`, with the original object wherever a part was left alone. It may also hold parts
         of `earlier` values, as when a mod joins the pages that a tool gave."""
-        for other in reversed(earlier):
-            self._movable = other._movable | self._movable
+        pages = [view._value for view in (*earlier, self)]
+        if earlier and {type(edited), *map(type, pages)} == {list} and len(edited) > len(pages[-1]):
+            # Only their order tells rows apart that look the same.
+            return View([row for page in pages for row in page]).merged(edited)
+        self._earlier = earlier
         return self._restored(self._value, self.shown, edited)
 
     def _show(self, value: Any) -> Any:
@@ -200,15 +204,17 @@ class View:
     def _movable(self) -> dict[tuple[str | None, bytes], Any]:
         """By the key that each lay under (or None, for any), and by what mods saw of it."""
         found: dict[tuple[str | None, bytes], Any] = {}
-        numbers = {shown for value, _, shown in self._objects.values() if type(value) is int}
+        views = [*self._earlier, self]
+        objects = {key: known for view in views for key, known in paced(view._objects.items())}
+        numbers = {shown for value, _, shown in objects.values() if type(value) is int}
 
         def visit(value: Any, shown: Any, key: str) -> None:
-            known = self._objects.get(id(value))
+            known = view._objects.get(id(value))
             if type(shown) is str:
                 movable = shown in numbers and type(value) in (int, str)
             else:
-                movable = known is not None and type(shown) is dict and value is not self._value
-            if movable and (original := self._unwrapped(value)) is not OMITTED:
+                movable = known is not None and type(shown) is dict and value is not view._value
+            if movable and (original := view._unwrapped(value)) is not OMITTED:
                 for place in ((key, text := _canonical(shown)), (None, text)):
                     first = found.setdefault(place, original)
                     if first is not original and (type(shown) is dict or first != original):
@@ -222,8 +228,8 @@ class View:
                 for item, part in zip(value, paced(shown), strict=True):
                     visit(item, part, key)
 
-        if self._objects:
-            visit(self._value, self.shown, "")
+        for view in views if objects else ():
+            visit(view._value, view.shown, "")
         return found
 
 

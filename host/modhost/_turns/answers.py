@@ -143,7 +143,8 @@ class Answers:
         """Raise `history.result`, where `tool.call` would have guards count or ask again."""
         if not self._mods.hears("history.result"):
             return given
-        view = View(Shown(None, (output := output or _as_output(given)).form))
+        output = output or _as_output(given)
+        view = View(Shown(output.form, output.form))  # Its form may have hidden parts.
         answer = await self._mods.dispatch(
             "history.result", {"tool_use_id": id}, lambda e: {"result": view.shown}
         )

@@ -279,16 +279,16 @@ class ModCapability(AbstractCapability[Any]):
         async def run(arguments: Arguments) -> Any:
             try:
                 with running_a_tool():
-                    made.append(await handler(await given.final(ctx, arguments)))
-                    return outputs.shown(made[-1])
+                    made.append(outputs.shown(await handler(await given.final(ctx, arguments))))
             except outputs.READ_BY_THE_MODEL as error:
                 return outputs.shown_error(error)
             except exceptions.SkipToolExecution as skip:
-                return outputs.shown(skip.result)
+                made.append(outputs.shown(skip.result))
             except exceptions.CallDeferred:
                 if differ(arguments, given.arguments):  # What is handed out is the call itself.
                     call.args = to_jsonable_python(arguments)
                 raise
+            return made[-1]
 
         heard = self.session.hears("tool.call")
         # Another capability may catch a tool's exception, and give the model its text.
@@ -316,7 +316,7 @@ class ModCapability(AbstractCapability[Any]):
                 raise
             failure = error
         else:
-            if "result" in answer:
+            if heard and "result" in answer:
                 answer["result"] = await self._grown.admit(answer["result"], made)
             return await self._transcript.output(call, answer)
         raise await self._turn.append_error(call.tool_call_id, failure)

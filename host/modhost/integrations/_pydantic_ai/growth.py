@@ -5,6 +5,7 @@ from typing import Any
 
 import anyio
 from pydantic_ai.messages import ToolReturn
+from pydantic_core import to_jsonable_python
 
 from modhost.integrations._pydantic_ai.outputs import shown
 from modhost.tools import as_text, outgrows
@@ -22,18 +23,24 @@ class GrownResults:
         self._outputs: list[Any] = []
 
     async def admit(self, result: Any, outputs: list[Any]) -> Any:
-        """The result that mods made of the tool's `outputs`, or its JSON text."""
-        if any(result is each for each in outputs):
+        """The result that mods made of the `outputs` that they were shown, or its JSON text."""
+        if any(result is getattr(each, "original", each) for each in outputs):
             return result
         if isinstance(result, ToolReturn):
-            values = [getattr(each, "return_value", each) for each in outputs]
-            return replace(result, return_value=await self.admit(result.return_value, values))
+            value = await self.admit(result.return_value, outputs)
+            return result if value is result.return_value else replace(result, return_value=value)
         if not outgrows(result, outputs, _FEW_VALUES):
             return result
         async with self._one_at_a_time:
-            if not outgrows([*self._results, result], [*self._outputs, outputs], self._most):
-                self._results.append(result)
-                self._outputs.append(outputs)
+            # The values inside a model or a stand-in count for the tool too.
+            try:
+                given = to_jsonable_python(outputs, bytes_mode="base64", serialize_unknown=True)
+            except ValueError:  # The framework could not have sent it either.
+                given = outputs
+            if not outgrows(result, given, _FEW_VALUES):
                 return result
-            has_files = shown(outputs) is not outputs
-            return result if has_files else as_text(result)
+            if outgrows([*self._results, result], [*self._outputs, given], self._most):
+                return as_text(result) if shown(result) is result else result  # A file is no text.
+            self._results.append(result)
+            self._outputs.append(given)
+            return result
