@@ -71,7 +71,7 @@ class View:
     def merged(self, edited: Any, earlier: Sequence["View"] = ()) -> Any:
         """`edited`, with the original object wherever a part was left alone. It may also hold parts
         of `earlier` values, as when a mod joins the pages that a tool gave."""
-        pages = [view._value for view in (*earlier, self)]
+        pages: list[Any] = [view._value for view in (*earlier, self)]
         if earlier and {type(edited), *map(type, pages)} == {list} and len(edited) > len(pages[-1]):
             # Only their order tells rows apart that look the same.
             return View([row for page in pages for row in page]).merged(edited)
