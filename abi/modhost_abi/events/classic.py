@@ -23,6 +23,7 @@ RAISED_BY = {
     for name in names.split()
 }
 IDENTITY = ("tool", "tool_use_id", "agentId")  # The fields of a tool call that are not its input.
+ARGUMENT_PREFIX = "input."  # For an argument that is named like a field of the call.
 _OUTPUTS = ("updatedToolOutput", "updatedMCPToolOutput")
 _UPDATES = ("updatedInput", *_OUTPUTS)
 
@@ -60,9 +61,9 @@ def _with_input(call: _Fields, input: _Fields) -> _Fields:
     own, made = {name: call[name] for name in IDENTITY if name in call}, dict(input)
     for name in IDENTITY:
         if name in made and (value := made.pop(name)) != own.get(name):
-            made.setdefault(f"input.{name}", value)
+            made.setdefault(ARGUMENT_PREFIX + name, value)
     if not isinstance(made.get("requestMeta", {}), dict):
-        made.setdefault("input.requestMeta", made.pop("requestMeta"))
+        made.setdefault(ARGUMENT_PREFIX + "requestMeta", made.pop("requestMeta"))
     return made | own
 
 

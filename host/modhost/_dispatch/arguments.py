@@ -7,20 +7,22 @@ had got it already, which keeps the mapping reversible.
 from collections.abc import Mapping
 from typing import Any
 
-from modhost_abi.events.classic import IDENTITY
+from modhost_abi.events.classic import ARGUMENT_PREFIX, IDENTITY
 
 _OWN_FIELDS = (*IDENTITY, "requestMeta")
-_PREFIX = "input."
 
 
 def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {_PREFIX + name if _clashes(name) else name: value for name, value in arguments.items()}
+    return {
+        ARGUMENT_PREFIX + name if _clashes(name) else name: value
+        for name, value in arguments.items()
+    }
 
 
 def arguments_of(call: Mapping[str, Any]) -> dict[str, Any]:
     """The tool's true input."""
     return {
-        name.removeprefix(_PREFIX) if _clashes(name) else name: value
+        name.removeprefix(ARGUMENT_PREFIX) if _clashes(name) else name: value
         for name, value in call.items()
         if name not in _OWN_FIELDS
     }
@@ -33,6 +35,6 @@ def check_for(call: Mapping[str, Any]) -> dict[str, Any]:
 
 def _clashes(name: str) -> bool:
     start = 0
-    while name.startswith(_PREFIX, start):
-        start += len(_PREFIX)
+    while name.startswith(ARGUMENT_PREFIX, start):
+        start += len(ARGUMENT_PREFIX)
     return name[start:] in _OWN_FIELDS

@@ -175,7 +175,7 @@ class SegmentLink(Link):
             # would let a mod give it strikes.
             process = self._segment.process
             process.links.pop(self.id, None)
-            process.send(frames.Abort(self.id, 0), self.tenant)
+            _Remote(process, self.tenant, self.id).abort()
             self.fail("misreturn", f"the hooks on this event together gave {invalid}")
 
     def _take(self, frame: Any) -> None:

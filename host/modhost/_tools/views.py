@@ -205,8 +205,8 @@ class View:
         """By the key that each lay under (or None, for any), and by what mods saw of it."""
         found: dict[tuple[str | None, bytes], Any] = {}
         views = [*self._earlier, self]
-        objects = {key: known for view in views for key, known in paced(view._objects.items())}
-        numbers = {shown for value, _, shown in objects.values() if type(value) is int}
+        objects = [known for view in views for known in paced(view._objects.values())]
+        numbers = {shown for value, _, shown in objects if type(value) is int}
 
         def visit(value: Any, shown: Any, key: str) -> None:
             known = view._objects.get(id(value))
