@@ -83,12 +83,12 @@ async def under_openai_agents(session, arguments):
 
 @pytest.fixture
 async def seen(session):
-    seen = {}
+    seen = []
 
     def watch(on):
         @on("tool.call")
         async def note(api, e, next):
-            seen.update({name: e.get(name) for name in ("value", "text", "path", "on")})
+            seen.append({name: e.get(name) for name in ("value", "text", "path", "on")})
             return await next(e)
 
     await session.load(watch)
@@ -109,14 +109,14 @@ async def seen(session):
 )
 async def test_mods_see_what_the_server_makes_of_a_text(session, seen, through):
     answer = await through(session, {"value": TEXT, "text": TEXT, "path": "null", "on": "yes"})
-    assert json.loads(answer) == seen
-    assert seen == {"value": {"force": True}, "text": TEXT, "path": None, "on": True}
+    assert json.loads(answer) == {"value": {"force": True}, "text": TEXT, "path": None, "on": True}
+    assert json.loads(answer) in seen
 
 
 async def test_a_function_of_a_mounted_server_keeps_its_text(session, seen):
     (server := fastmcp.FastMCP()).mount(fastmcp.FastMCP(tools=[act]))
     assert json.loads(await call(server, session, {"value": TEXT}))["value"] == TEXT
-    assert seen["value"] == TEXT
+    assert [each["value"] for each in seen] == [TEXT]
 
 
 async def test_the_proxy_guards_an_object_that_is_sent_as_text(tmp_path):

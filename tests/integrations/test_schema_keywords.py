@@ -144,7 +144,7 @@ async def test_a_choice_that_does_not_fit_hides_no_fault_of_one_that_does(push):
 
 
 @pytest.mark.parametrize("field", [{}, {"anyOf": [TEXT, FORCE | {"type": "object"}]}])
-async def test_json_text_is_parsed_only_for_an_mcp_server(push, field):
+async def test_json_text_is_judged_as_its_value_only_for_an_mcp_server(push, field):
     schema, text = schema_of(field), ' {"force": true, "other": 1}'
     assert await push(text, schema) == {"result": {"options": text}}
     assert await push(text, schema, mcp=True) == {"deny": "No force."}
@@ -155,13 +155,16 @@ async def test_json_text_is_parsed_only_for_an_mcp_server(push, field):
     [
         ({}, "{force}"),
         ({}, "5"),
+        ({}, '{"force": false, "price": 1.10}'),
+        ({"type": ["string", "number", "null"]}, "null"),
+        ({"anyOf": [TEXT | {"format": "textarea"}, {"type": "null"}]}, "null"),
         (TEXT, '{"force": true}'),
         ({"type": ["string", "null"]}, "null"),
         ({"anyOf": [{"$ref": "#/$defs/text"}, {"type": "null"}]}, "null"),
         ({"anyOf": [TEXT, {"type": "array"}]}, '{"force": true}'),
     ],
 )
-async def test_an_mcp_server_gets_a_text_that_can_be_nothing_else(push, field, text):
+async def test_an_mcp_server_gets_a_text_that_guards_pass_as_it_was_sent(push, field, text):
     assert await push(text, schema_of(field, text=TEXT), mcp=True) == {"result": {"options": text}}
 
 
@@ -270,7 +273,7 @@ async def test_a_value_that_two_models_read_alike_gets_its_type(push):
     assert await push({"id": "1"}, schema) == {"result": {"options": {"id": 1}}}
 
 
-@pytest.mark.parametrize("other", [{"type": "number"}, {"type": "string", "enum": ["a"]}])
-async def test_null_as_text_is_null_beside_any_other_type(push, other):
-    schema = schema_of({"anyOf": [TEXT, other, {"type": "null"}]})
-    assert await push("null", schema, mcp=True) == {"result": {"options": None}}
+async def test_a_uuid_of_digits_stays_a_text(push):
+    schema = schema_of({"anyOf": [TEXT | {"format": "uuid"}, {"type": "integer"}]})
+    assert await push("1" * 32, schema) == {"result": {"options": "1" * 32}}
+    assert await push("1", schema) == {"result": {"options": 1}}

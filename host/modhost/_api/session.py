@@ -236,6 +236,10 @@ class Session:
             for name in instance.tools
         }
 
+    def _tool_hearers(self) -> int:
+        parts = self._state.parts
+        return parts.mod_order.chain.tool_hearers + ("tool.check" in parts.callbacks.cores)
+
     async def call_tool(
         self,
         name: str,
@@ -259,7 +263,8 @@ class Session:
 
         `schema` is the JSON schema of the arguments, by default the one that `offer_tools` got.
         They get its types before any mod sees them, and the call is denied if they cannot. `mcp`
-        says that the tool is an MCP server's, which may parse JSON text in them.
+        says that the tool is an MCP server's, which may parse JSON text in them: mods then
+        judge the call with that parsed too.
         `shown_errors` are the exceptions whose text a model or a client will read: mods get one as
         a result with `isError`, and it is then raised with their edits. `signals` are a
         framework's control flow, which no hook may catch or retry.
@@ -301,7 +306,7 @@ class Session:
             id=id,
             shown_errors=shown_errors,
             signals=signals,
-            hearers=lambda: self._state.parts.mod_order.chain.tool_hearers,
+            hearers=self._tool_hearers,
             in_thread=self._state.tenant.share.in_thread,
         )
         try:

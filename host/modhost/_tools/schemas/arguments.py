@@ -5,35 +5,54 @@ have looked. So values get their declared types first, and one that cannot is re
 patterns and missing arguments only decide which type that is, and are left for the tool to check.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from modhost._base.errors import InvalidValue
-from modhost._tools.schemas.json_text import parsed_arguments
+from modhost._tools.schemas.json_text import parsed_texts
 from modhost._tools.schemas.names import twins
 from modhost._tools.schemas.reader import Reader, Schema, Whole, part_of
 from modhost._tools.schemas.readings import Misfit, Reading, misfit
+from modhost._tools.views import View
 
 _MOST_READINGS = 8
 
 
 def conformed(
-    arguments: dict[str, Any], schema: Schema, *, mcp: bool, defaults: bool, guarded: bool = True
+    arguments: dict[str, Any], schema: Schema, *, defaults: bool, guarded: bool = True
 ) -> dict[str, Any]:
     """With `defaults`, mods see those of the arguments left out, which the tool applies itself.
     If `guarded`, a value is refused when the part of the schema with its type is missing."""
-    try:
-        whole = Whole(schema, guarded)
-        parsed = dict(parsed_arguments(arguments, whole)) if mcp and guarded else {}
-        reading = _settled(arguments | parsed, whole, defaults)
-    except RecursionError:
-        raise InvalidValue("a tool's arguments or its schema are nested too deeply") from None
-    except TimeoutError:
-        raise Misfit("a pattern in its schema takes too long on one of the texts") from None
+    with _within_limits():
+        reading = _settled(arguments, Whole(schema, guarded), defaults)
     fault = reading.fault or twins(arguments, part_of(schema, "properties"))
     if fault is not None:
         raise Misfit(f"{'.'.join(fault.path)[:200] or 'the input'} {fault.text}")
     typed: dict[str, Any] = reading.value
     return typed
+
+
+def as_parsed(arguments: dict[str, Any], schema: Schema) -> list[tuple[str, dict[str, Any]]]:
+    """What else an MCP server may make of conformed arguments, as mods see it, each with the name
+    of one that it parses."""
+    with _within_limits():
+        found = parsed_texts(arguments, Whole(schema, guarded=True))
+    sent = View(arguments, arguments=True).original() if found else {}
+    return [
+        (min(each), View(conformed(sent | each, schema, defaults=True), arguments=True).shown)
+        for each in found
+    ]
+
+
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise InvalidValue("a tool's arguments or its schema are nested too deeply") from None
+    except TimeoutError:
+        raise Misfit("a pattern in its schema takes too long on one of the texts") from None
 
 
 def _settled(arguments: dict[str, Any], whole: Whole, defaults: bool) -> Reading:

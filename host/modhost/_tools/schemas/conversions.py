@@ -22,6 +22,14 @@ def is_too_long_to_parse(text: str) -> bool:
     return len(text) > _MOST_VALUES and cost_in_values(text.encode(errors="replace")) > _MOST_VALUES
 
 
+def parsed(text: Any) -> Any:
+    if type(text) is str and is_too_long_to_parse(text):
+        raise ValueError
+    value = json.loads(text)
+    pause()
+    return value
+
+
 def _boolean(value: Any) -> bool:
     return _BOOLEANS[value.lower() if isinstance(value, str) else value]
 
@@ -51,13 +59,9 @@ def _parsed(kind: type) -> Callable[[Any], Any]:
     """Some clients send a list or an object as JSON text, and some servers parse it."""
 
     def parse(value: Any) -> Any:
-        if type(value) is str and is_too_long_to_parse(value):
-            raise ValueError
-        parsed = json.loads(value)
-        pause()
-        if type(parsed) is not kind:
+        if type(made := parsed(value)) is not kind:
             raise TypeError
-        return parsed
+        return made
 
     return parse
 

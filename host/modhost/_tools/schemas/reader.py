@@ -3,23 +3,23 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from modhost._base.pacing import paced
 from modhost._tools.schemas import references
-from modhost._tools.schemas.bounds import is_within, matches
-from modhost._tools.schemas.conversions import CONVERTERS, KINDS, standard_type
+from modhost._tools.schemas.bounds import has_format, is_within, matches
+from modhost._tools.schemas.conversions import CONVERTERS, KINDS, parsed, standard_type
 from modhost._tools.schemas.names import near_names
 from modhost._tools.schemas.readings import Fault, Fit, Reading, best, both, holds, misfit
-from modhost._tools.views import OMITTED, Shown
+from modhost._tools.views import OMITTED, Shown, View
 from modhost_abi.events.fields import same
 
 Schema = Mapping[str, Any]
 
-_UNCLEAR = "could have two of its types; write its booleans and numbers exactly as one declares"
+UNCLEAR = "could have two of its types; write its booleans and numbers exactly as one declares"
 _NULL = {"type": "null"}
-_ANY_TEXT = ("path", "binary", "password")  # The formats that every text has.
+_as_json = partial(json.dumps, ensure_ascii=False)
 _UNEVALUATED = {"object": "unevaluatedProperties", "array": "unevaluatedItems"}
 _COMBINING = {
     *("allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"),
@@ -53,7 +53,7 @@ class Reader:
     def read(self, value: Any, schema: Any) -> Reading:
         if schema is False:
             return Reading(value, Fit.NEVER)
-        if type(value) is Shown:
+        if type(value) is Shown and value.rebuild is not _as_json:
             reading = self.read(value.form, schema)
             if reading.value is not value.form:
                 value = replace(value, form=reading.value)
@@ -78,7 +78,21 @@ class Reader:
                 return reading._replace(fit=Fit.NEVER)
             if not self._is_within(reading.value, schema):
                 return reading._replace(fit=min(reading.fit, Fit.NONE))
+        if "contentSchema" in schema and schema.get("contentMediaType") == "application/json":
+            if type(reading.value) is str and self._whole.guarded:
+                return both(reading, self._content(reading.value, schema["contentSchema"]))
         return reading
+
+    def _content(self, text: str, schema: Any) -> Reading:
+        """A tool parses a text that it declares to be JSON, so mods see the value."""
+        try:
+            inner = self.read(parsed(text), schema)
+        except ValueError:
+            return misfit(text, "must be valid JSON text")
+        if inner.changed:
+            text = _as_json(View(inner.value, arguments=True).original())
+        value = Shown(text, inner.value, _as_json) if self._defaults else text
+        return Reading(value, inner.fit, fault=inner.fault, changed=inner.changed)
 
     def _combined(self, reading: Reading, schema: Schema) -> Reading:
         """Go on with the other schemas that `schema` applies to the same value."""
@@ -102,7 +116,7 @@ class Reader:
             for key, part in part_of(schema, keyword).items():
                 if type(reading.value) is dict and _is_given(reading.value, key):
                     reading = both(reading, self.read(reading.value, part))
-        keyword = _UNEVALUATED.get(KINDS[type(reading.value)], "")
+        keyword = _UNEVALUATED.get(KINDS.get(type(reading.value), ""), "")
         if keyword in schema:
             covered, rest = set(reading.covered), [schema[keyword]]
             reading = both(
@@ -115,12 +129,15 @@ class Reader:
         another choice, it would keep other keys than it does without mods."""
         readings = [self.read(value, choice) for choice in choices]
         chosen = best(readings)
+        if type(value) is str and type(chosen.value) in (dict, list):  # A tool parses it first.
+            parsing = Reading(value, Fit.FORCED, changed=True)
+            return both(parsing, self._chosen(parsed(value), choices))
         if chosen.value is not value and self._bounded and not (self._defaults or chosen.fault):
             fresh = Reader(self._whole, defaults=False, bounded=True)  # Ours has the old fits.
             again = [fresh.read(chosen.value, choice) for choice in choices]
             own = next(new for old, new in zip(readings, again, strict=True) if old is chosen)
             if (other := best(again)) is not own and (other.has_model or own.has_model):
-                return misfit(value, _UNCLEAR)
+                return misfit(value, UNCLEAR)
         return chosen
 
     def _follow(self, value: Any, schema: Schema, keyword: str) -> Reading:
@@ -164,7 +181,7 @@ class Reader:
         if kind != "string" or "format" not in schema:
             return Reading(value)
         # To a tool, "5" is a number for `date | int`, and for `Path | int` whichever comes first.
-        return Reading(value, Fit.COERCED if schema["format"] in _ANY_TEXT else Fit.LOOSE)
+        return Reading(value, Fit.COERCED if has_format(value, schema["format"]) else Fit.LOOSE)
 
     def _coerced(self, value: Any, kind: object, schema: Schema) -> Reading:
         if (convert := CONVERTERS.get(str(kind))) is None:

@@ -1,0 +1,45 @@
+"""What a tool gets once mods have rewritten its arguments."""
+
+from typing import Any
+
+from modhost._base.pacing import paced
+from modhost._tools.schemas.arguments import conformed
+from modhost._tools.schemas.reader import Schema
+from modhost._tools.schemas.readings import Misfit
+from modhost._tools.views import View
+from modhost_abi.events.fields import same
+
+
+def final_arguments(
+    sent: View, rewritten: dict[str, Any], schema: Schema | None, several: bool
+) -> dict[str, Any]:
+    """Raises `Misfit`. `several` says that more than one guard hears the call."""
+    final: dict[str, Any] = sent.merged(rewritten)
+    if schema is None:
+        return final
+    # The guards below the mod that rewrote have judged the value as it wrote it.
+    typed = conformed(final, schema, defaults=False)
+    for name in final:
+        if typed[name] is not final[name]:
+            if not same(*(View(each[name], arguments=True).shown for each in (final, typed))):
+                raise Misfit(
+                    f"{name!s:.200} does not have the type that the tool's schema declares"
+                )
+    if several:
+        whole = View(conformed(typed, schema, defaults=True), arguments=True)
+        _check_seen(rewritten, whole.shown)
+    return typed
+
+
+def _check_seen(seen: Any, whole: Any) -> None:
+    """A guard below the mod that left an argument out has not seen the default that it gets."""
+    if type(seen) is type(whole) is list:
+        for pair in zip(paced(seen), whole, strict=False):
+            _check_seen(*pair)
+    elif type(seen) is type(whole) is dict:
+        for name in paced(whole):
+            if name not in seen:
+                raise Misfit(f"{name:.200} is left out but has a default; pass its value")
+            _check_seen(seen[name], whole[name])
+    elif type(seen) is str and seen != whole:
+        raise Misfit("a text that the tool parses as JSON was added, which guards would not see")
