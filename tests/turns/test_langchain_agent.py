@@ -17,9 +17,11 @@ from langchain.agents.middleware import (
 )
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
+from langgraph.func import entrypoint
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Overwrite, Send
@@ -370,6 +372,21 @@ async def test_no_event_of_an_outer_graph_echoes_a_resume(guarded):
     resume = Command(resume=f"it is {SECRET}")
     shown = repr([each async for each in graph.astream_events(resume, THREAD)])
     assert "it is [redacted]" in shown and SECRET not in shown
+
+
+async def test_only_a_tracer_gets_the_resume_of_a_graph_that_looks_its_agent_up(guarded):
+    known = {"it": listing(langchain_model("ask", {}), [ask], mods=guarded)}
+
+    @entrypoint(checkpointer=InMemorySaver())
+    async def flow(prompt):
+        return await known["it"].ainvoke({"messages": prompt})
+
+    await flow.ainvoke("Go.", THREAD)
+    config = THREAD | {"callbacks": [tracer := RunCollectorCallbackHandler()]}
+    events = flow.astream_events(Command(resume=f"it is {SECRET}"), config)
+    shown = repr([each async for each in events])
+    assert "it is [redacted]" in shown and SECRET not in shown
+    assert SECRET in repr(tracer.traced_runs[0].inputs)
 
 
 async def test_a_subgraphs_turn_that_is_never_resumed_ends_before_the_next(session, heard):

@@ -20,7 +20,7 @@ from langgraph.runtime import ExecutionInfo, Runtime
 from langgraph.types import Command, StateUpdate
 
 from modhost import ModhostError, Session, blocking
-from modhost.integrations._langchain import endings, inputs, nesting, resuming, writes
+from modhost.integrations._langchain import endings, inputs, nesting, threads, writes
 from modhost.integrations._langchain.inputs import Read, Run, State
 from modhost.integrations._shared import AnySession, Chooser, session_for, session_now
 
@@ -28,7 +28,7 @@ Graph = CompiledStateGraph[Any, Any, Any, Any]
 Steps = Sequence[Sequence[StateUpdate]]
 Config = RunnableConfig | None
 
-_RUNTIME = "__pregel_runtime"
+RUNTIME = "__pregel_runtime"
 
 
 class _Judged(dict[str, Any]):
@@ -58,12 +58,12 @@ class ModAgent(Graph):
         self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
     ) -> Iterator[Any]:
         config = nesting.numbered(config, whole := ensure_config(self.config, config))
-        session, place = self._session_now(whole, context), self._place_to_resume(whole)
+        session, place = self.session_now(whole, context), self._place_to_resume(whole)
         resumes = place is not None and self.get_state(place).created_at is not None
         run = blocking.on_loop(
             session,
             lambda inner, here: self._run(
-                input, resumes, inner, partial(here, self._state, whole), whole
+                input, resumes, inner, partial(here, threads.state, self, whole), whole
             ),
         )
         try:
@@ -135,11 +135,11 @@ class ModAgent(Graph):
     def bulk_update_state(
         self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
     ) -> RunnableConfig:
-        state = self._state(whole := ensure_config(self.config, config))
+        state = threads.state(self, whole := ensure_config(self.config, config))
         if _are_for_mods(supersteps):
             work = partial(_reviewed, supersteps, state)
             try:
-                session = self._session_now(whole, context)
+                session = self.session_now(whole, context)
                 supersteps = blocking.on_loop(session, lambda inner, _: work(inner))
             except (ModhostError, TypeError) as error:
                 error.add_note("Mods must see this update. In async code, use aupdate_state.")
@@ -151,25 +151,25 @@ class ModAgent(Graph):
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
     ) -> RunnableConfig:
-        state = await self._astate(whole := ensure_config(self.config, config))
+        state = await threads.astate(self, whole := ensure_config(self.config, config))
         if _are_for_mods(supersteps):
-            supersteps = await _reviewed(supersteps, state, await self._session(whole, context))
+            supersteps = await _reviewed(supersteps, state, await self.session(whole, context))
         graph = self._graph(self._stays_lean(state, supersteps))
         return await graph.abulk_update_state(config, supersteps)
 
     async def _arun(self, input: Any, whole: RunnableConfig, context: Any) -> Run:
-        session, place = await self._session(whole, context), self._place_to_resume(whole)
+        session, place = await self.session(whole, context), self._place_to_resume(whole)
         resumes = place is not None and (await self.aget_state(place)).created_at is not None
-        return await self._run(input, resumes, session, partial(self._astate, whole), whole)
+        return await self._run(input, resumes, session, partial(threads.astate, self, whole), whole)
 
     async def _run(
         self, input: Any, resumes: bool, session: Session, read: Read, whole: RunnableConfig
     ) -> Run:
         if resumes or input is None or isinstance(input, Command):
-            final = await inputs.reviewed(resuming.as_given(input), session, read)
-            return Run(resuming.hidden(final) if session.hears("tool.call") else final)
+            return Run(await inputs.reviewed(input, session, read))
         await nesting.end_abandoned(session, whole)
-        run = await inputs.begun(input, session, read, self.lean is not None)
+        thread = nesting.outer_thread(whole)
+        run = await inputs.begun(input, session, read, self.lean is not None, thread)
         nesting.note_place(session, whole, run.turn)
         return run
 
@@ -187,32 +187,14 @@ class ModAgent(Graph):
         named = {update[1] for step in steps for update in step} & self.nodes.keys()
         return bool(state.get("mod_lean") and self.lean and named <= self.lean().nodes.keys())
 
-    def _state(self, config: RunnableConfig) -> State:
-        return self.get_state(config).values if self._has_thread(config) else {}
-
-    async def _astate(self, config: RunnableConfig) -> State:
-        return (await self.aget_state(config)).values if self._has_thread(config) else {}
-
-    def _has_thread(self, config: RunnableConfig) -> bool:
-        """A server may lend its checkpointer. What a parent graph lends holds only this run."""
-        settings = config["configurable"]
-        # A parent without a checkpointer lends None, which LangGraph prefers to the agent's own.
-        if not (
-            settings.get("__pregel_checkpointer", self.checkpointer) and "thread_id" in settings
-        ):
-            return False
-        if self.checkpointer is None:
-            return "__pregel_task_id" not in settings
-        return bool(self.checkpointer)
-
     def _place_to_resume(self, config: RunnableConfig) -> Config:
         return None if self.checkpointer is False else nesting.place_to_resume(config)
 
-    async def _session(self, config: RunnableConfig, context: Any) -> Session:
+    async def session(self, config: RunnableConfig, context: Any) -> Session:
         with self._as_in_a_node(config, context) as runtime:
             return await session_for(self.mods, runtime)
 
-    def _session_now(self, config: RunnableConfig, context: Any) -> AnySession:
+    def session_now(self, config: RunnableConfig, context: Any) -> AnySession:
         with self._as_in_a_node(config, context) as runtime:
             return session_now(self.mods, runtime)
 
@@ -220,7 +202,7 @@ class ModAgent(Graph):
     def _as_in_a_node(self, config: RunnableConfig, context: Any) -> Iterator[Runtime[Any]]:
         """The function that picks the session may read its runtime, or call `get_config`."""
         settings = config["configurable"]
-        parent, thread = settings.get(_RUNTIME), settings.get("thread_id")
+        parent, thread = settings.get(RUNTIME), settings.get("thread_id")
         runtime = Runtime(
             context=_coerce_context(self.context_schema, context)
             or getattr(parent, "context", context),
@@ -230,7 +212,7 @@ class ModAgent(Graph):
             or getattr(parent, "server_info", None),
         )
         token = var_child_runnable_config.set(
-            config | {"configurable": settings | {_RUNTIME: runtime}}
+            config | {"configurable": settings | {RUNTIME: runtime}}
         )
         try:
             yield runtime

@@ -1,4 +1,4 @@
-"""Makes an agent with `ModMiddleware`, or a graph that holds one, compile to our classes.
+"""Makes an agent with `ModMiddleware`, or a graph that begins with one, compile to our classes.
 
 A middleware runs only once LangGraph has streamed and stored a run's input, and has no say in the
 graph that it is put into. So this takes the place of the method that LangGraph compiles with.
@@ -12,7 +12,7 @@ from langchain.agents import factory
 from langchain.agents.middleware import AgentMiddleware
 from langgraph.graph import StateGraph
 
-from modhost.integrations._langchain import turns
+from modhost.integrations._langchain import resuming, turns
 from modhost.integrations._shared import Chooser
 
 _compile = StateGraph.compile
@@ -42,11 +42,11 @@ def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
         attributes.pop("__orig_class__", None)
         return agent.ModAgent(mods=mods, **attributes | {"builder": builder})
     made = _compile(builder, *arguments, **settings)
-    inner = (each for node in made.nodes.values() for each in node.subgraphs)
-    if any(getattr(each, "has_mods", False) for each in inner):
-        from modhost.integrations._langchain.resuming import OuterGraph
+    if any(hasattr(node.runnable, "has_mods") for node in builder.nodes.values()):
+        from modhost.integrations._langchain import outer
 
-        made.__class__ = OuterGraph
+        if outer.begins_with_an_agent(made):
+            made.__class__ = outer.OuterGraph
     return made
 
 
@@ -73,4 +73,5 @@ def _traced_unless_ours(**settings: Any) -> Callable[[Any], Any]:
 
 def install() -> None:
     StateGraph.compile = _compile_with_mods  # type: ignore[method-assign,assignment]
+    resuming.install()
     vars(factory).update(traceable=_traced_unless_ours)

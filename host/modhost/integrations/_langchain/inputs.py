@@ -11,9 +11,8 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.types import Command, Overwrite, Send
 
 from modhost import Session
-from modhost.integrations._langchain import history, messages
+from modhost.integrations._langchain import forms, history, messages, submitting
 from modhost.integrations._langchain.endings import has_run
-from modhost.integrations._langchain.submitting import turn_for
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
 
@@ -33,13 +32,16 @@ class Run(NamedTuple):
     lean: bool = False  # Whether it can do without the middleware's nodes.
 
 
-async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> Run:
-    """Begin the turn of a run that has this input. Raises `PromptDropped`."""
+async def begun(
+    given: Any, session: Session, read: Read, may_be_lean: bool, thread: str | None
+) -> Run:
+    """Begin the turn of a run that has this input. Raises `PromptDropped`. `thread` is that of
+    the graph that calls the agent, if one does."""
     if "__root__" in (fields := dict(_fields(given))):  # It is no state, as LangGraph will say.
         return Run(given)
     new = _messages_in(fields.get("messages"))
     state: State = {}
-    turn, fresh = turn_for(session, new)
+    turn, fresh = submitting.turn_for(session, new, thread)
     lean = may_be_lean and not any(map(session.hears, _NEED_NODES))
     try:
         if not lean or session not in _counted or any(map(messages.is_result, new)):
@@ -55,6 +57,37 @@ async def begun(given: Any, session: Session, read: Read, may_be_lean: bool) -> 
     elif final != new:
         fields["messages"] = _in_form_of(fields["messages"], final)
     return Run(fields | {"mod_turn": turn.id, "mod_lean": lean}, turn, lean)
+
+
+def begins_with_messages(given: Any) -> bool:
+    """Whether an outer graph's input begins a run, and has prompts or results."""
+    return not isinstance(given, Command | Send) and is_for_mods(given)
+
+
+async def begun_ahead(given: Any, session: Session, read: Read, thread: str) -> Run:
+    """`begun`, for an outer graph. Its input keeps its form, and its agent takes the turn over."""
+    value = dict(_fields(given))["messages"]
+    new, turn = _messages_in(value), turn_in(session)
+    fresh = len(new) if submitting.is_submitted(new) else history.unanswered(new)
+    begins = turn.hears_prompts and any(map(messages.is_prompt, new[fresh:]))
+    try:
+        if begins:
+            final = await _submitted(turn, await read(), new, fresh)
+            submitting.hand_over(session, turn, final, thread)
+        elif turn.hears_prompts or (turn.hears_results and any(map(messages.is_result, new))):
+            final = await _judged(turn, await read(), new)
+        else:
+            final = new
+    except BaseException as error:
+        await turn.fail(error)
+        raise
+    if final != new:
+        whole = _overwrite(value)
+        edited = forms.as_given(whole.value if whole else value, new, final)
+        given = forms.with_messages(given, Overwrite(edited) if whole else edited)
+    if not begins:
+        await turn.complete()
+    return Run(given, turn if begins else None)
 
 
 async def reviewed(update: Any, session: Session, read: Read) -> Any:

@@ -55,8 +55,28 @@ def note_place(session: Session, whole: RunnableConfig, turn: Turn | None) -> No
 
 async def end_abandoned(session: Session, whole: RunnableConfig) -> None:
     """Complete the turns that were interrupted at a checkpoint which their thread has left."""
-    if (now := _outer_place(whole)) is None or (begun := _begun.get(session)) is None:
-        return
+    if (now := _outer_place(whole)) is not None:
+        await _end_before(now, session)
+
+
+async def end_all_on(session: Session, whole: RunnableConfig, own_saver: object) -> None:
+    """`end_abandoned`, for the outermost graph when it has a new input."""
+    settings = whole["configurable"]
+    saver = settings.get("__pregel_checkpointer", own_saver)
+    await _end_before(_Place((id(saver), settings.get("thread_id")), ""), session)
+
+
+def thread_of(whole: RunnableConfig) -> str:
+    return str(whole["configurable"].get("thread_id", ""))
+
+
+def outer_thread(whole: RunnableConfig) -> str | None:
+    """None unless a graph's node calls this run."""
+    return thread_of(whole) if "__pregel_task_id" in whole["configurable"] else None
+
+
+async def _end_before(now: _Place, session: Session) -> None:
+    begun = _begun.get(session) or WeakKeyDictionary()
     for turn, then in list(begun.items()):
         has_left = then.thread == now.thread and then.checkpoint != now.checkpoint
         if has_left and endings.is_interrupted(turn) and turn in begun:

@@ -1,56 +1,79 @@
-"""Keeps the value that a run is resumed with from its callbacks.
+"""Keeps the value that a graph is resumed with from those who follow the run.
 
-It may become a tool's result, which mods have yet to see. LangGraph gives the same object to the
-callbacks and to its loop, so both get a stand-in, and the loop takes the true one from that.
+It may become a tool's result, which mods have yet to see. Nothing says whether a graph will call an
+agent with mods, so this holds for every graph. Tracers still get the value.
 """
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from copy import copy
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
-from langgraph.graph.state import CompiledStateGraph
-from langgraph.pregel._loop import PregelLoop
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
+from langchain_core.runnables import Runnable
 from langgraph.types import Command
 
-_begin_loop = PregelLoop.__init__
+from modhost.integrations._langchain.followers import traces
+
+_start: Any = CallbackManager.on_chain_start
+_astart: Any = AsyncCallbackManager.on_chain_start
+_events: Any = Runnable.astream_events
 
 
-class _WithoutResume(Command[Any]):
-    __slots__ = ("_given",)
-    _given: Callable[[], Command[Any]]  # A function, so that no dump of attributes has the value.
+def install() -> None:
+    CallbackManager.on_chain_start = _start_without  # type: ignore[method-assign]
+    AsyncCallbackManager.on_chain_start = _astart_without  # type: ignore[method-assign]
+    Runnable.astream_events = _events_without  # type: ignore[method-assign]
 
 
-class OuterGraph(CompiledStateGraph[Any, Any, Any, Any]):
-    """A graph of the embedder's own that holds an agent. It cannot tell which session the agent
-    will pick, so it always hides the value."""
-
-    has_mods = True
-
-    def stream(self, input: Any, *rest: Any, **settings: Any) -> Any:
-        return super().stream(hidden(input), *rest, **settings)
-
-    def astream(self, input: Any, *rest: Any, **settings: Any) -> Any:
-        return super().astream(hidden(input), *rest, **settings)
-
-    def astream_events(self, input: Any, *rest: Any, **settings: Any) -> Any:
-        return super().astream_events(hidden(input), *rest, **settings)
+@wraps(_start)
+def _start_without(self: Any, serialized: Any, inputs: Any, run_id: Any = None, **rest: Any) -> Any:
+    if not _resumes(inputs):
+        return _start(self, serialized, inputs, run_id, **rest)
+    run = _start(_only(self, tracers=True), serialized, inputs, run_id, **rest)
+    _start(_only(self, tracers=False), serialized, _without(inputs), run.run_id, **rest)
+    run.handlers = self.handlers
+    return run
 
 
-def hidden(input: Any) -> Any:
-    if not isinstance(input, Command) or input.resume is None:
-        return input
-    stand_in = _WithoutResume(graph=input.graph, update=input.update, goto=input.goto)
-    object.__setattr__(stand_in, "_given", lambda: input)
-    return stand_in
+@wraps(_astart)
+async def _astart_without(
+    self: Any, serialized: Any, inputs: Any, run_id: Any = None, **rest: Any
+) -> Any:
+    if not _resumes(inputs):
+        return await _astart(self, serialized, inputs, run_id, **rest)
+    run = await _astart(_only(self, tracers=True), serialized, inputs, run_id, **rest)
+    await _astart(_only(self, tracers=False), serialized, _without(inputs), run.run_id, **rest)
+    run.handlers = self.handlers
+    return run
 
 
-def as_given(input: Any) -> Any:
-    return input._given() if isinstance(input, _WithoutResume) else input
+@wraps(_events)
+def _events_without(self: Any, input: Any, *rest: Any, **settings: Any) -> Any:
+    """Before version 3, the first event holds the very object that it was called with."""
+    events = _events(self, input, *rest, **settings)
+
+    async def without() -> AsyncIterator[Any]:
+        async with aclosing(events):
+            async for event in events:
+                if event["event"] == "on_chain_start" and event["data"].get("input") is input:
+                    event["data"]["input"] = _without(input)
+                yield event
+
+    return without() if _resumes(input) and settings.get("version") != "v3" else events
 
 
-@wraps(_begin_loop)
-def _begin_with_the_value(self: PregelLoop, input: Any, **settings: Any) -> None:
-    _begin_loop(self, as_given(input), **settings)
+def _resumes(input: Any) -> bool:
+    return isinstance(input, Command) and input.resume is not None
 
 
-PregelLoop.__init__ = _begin_with_the_value  # type: ignore[method-assign]
+def _without(command: Command[Any]) -> Command[Any]:
+    return replace(command, resume=None)
+
+
+def _only(manager: Any, *, tracers: bool) -> Any:
+    part = copy(manager)
+    part.handlers = [each for each in manager.handlers if traces(each) == tracers]
+    return part

@@ -1,0 +1,29 @@
+"""Reads what a graph has stored for the thread that a run is on."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+
+from modhost.integrations._langchain.inputs import State
+
+Graph = Pregel[Any, Any, Any, Any]
+
+
+def state(graph: Graph, config: RunnableConfig) -> State:
+    return graph.get_state(config).values if _has_thread(graph, config) else {}
+
+
+async def astate(graph: Graph, config: RunnableConfig) -> State:
+    return (await graph.aget_state(config)).values if _has_thread(graph, config) else {}
+
+
+def _has_thread(graph: Graph, config: RunnableConfig) -> bool:
+    """A server may lend its checkpointer. What a parent graph lends holds only this run."""
+    settings = config["configurable"]
+    # A parent without a checkpointer lends None, which LangGraph prefers to the graph's own.
+    if not (settings.get("__pregel_checkpointer", graph.checkpointer) and "thread_id" in settings):
+        return False
+    if graph.checkpointer is None:
+        return "__pregel_task_id" not in settings
+    return bool(graph.checkpointer)

@@ -1,0 +1,151 @@
+"""A graph of the embedder's own that begins with an agent gives its input to the mods first."""
+
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain import agents
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
+from langgraph.graph import MessagesState, StateGraph, add_messages
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import RetryPolicy
+
+from modhost.integrations.langchain import ModMiddleware, asubmit
+from modhost.turns import PromptDropped
+from support.langchain_agents import (
+    MODES,
+    THREAD,
+    beginning_with,
+    either_way,
+    listing,
+    reader,
+    run,
+    stored,
+)
+from support.langchain_agents import heard as heard
+from support.model_server import SECRET
+
+pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:`astream_events")]
+
+
+@either_way
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_no_stream_or_checkpoint_has_the_prompt_as_typed(guarded, create_agent, depth):
+    inner, saver = create_agent(reader(), mods=guarded), InMemorySaver()
+    inner = beginning_with(inner).compile() if depth == 2 else inner
+    graph = beginning_with(inner).compile(checkpointer=saver).with_config(THREAD)
+    shown = [each async for each in graph.astream({"messages": SECRET}, stream_mode=MODES)]
+    shown += [each async for each in graph.astream_events({"messages": SECRET})]
+    before = stored(saver)
+    with pytest.raises(PromptDropped):
+        await graph.ainvoke({"messages": "my card"})
+    assert stored(saver) == before
+    assert "[redacted]" in before and SECRET not in before + repr(shown)
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_each_prompt_passes_once(session, heard, blocking):
+    agent = listing(model := reader(), mods=session)
+    graph = beginning_with(agent).compile(checkpointer=InMemorySaver())
+    await run(graph, blocking, {"messages": "one 1234"}, THREAD)
+    await run(graph, blocking, {"messages": [await asubmit(session, "two 1234")]}, THREAD)
+    assert heard == ["one 1234", "answer", "two 1234", "answer"]
+    assert model.read[-1] == ["one [pin]", "Yes.", "two [pin]"]
+
+
+async def test_a_second_agent_has_a_turn_of_its_own(session, heard):
+    builder = beginning_with(listing(reader(), mods=session))
+    builder.add_node("note", lambda state: {"messages": "two"}).add_edge("agent", "note")
+    builder.add_node("second", listing(reader(), mods=session)).add_edge("note", "second")
+    await builder.compile().ainvoke({"messages": "one"})
+    assert heard == ["one", "answer", "two", "answer"]
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_turn_ends_with_a_run_that_stops_before_the_agent(session, heard, blocking):
+    builder = beginning_with(listing(reader(), mods=session))
+    graph = builder.compile(checkpointer=InMemorySaver(), interrupt_before=["agent"])
+    await run(graph, blocking, {"messages": "one"}, THREAD)
+    assert heard == ["one", "aborted"]
+    await run(graph, blocking, None, THREAD)
+    assert heard == ["one", "aborted", "answer"]
+
+
+async def test_mods_get_nothing_that_another_node_may_keep_from_the_agent(session, heard):
+    builder = StateGraph(MessagesState).add_node("agent", listing(reader(), mods=session))
+    graph = builder.set_conditional_entry_point(lambda state: "__end__").compile()
+    await graph.ainvoke({"messages": "private"})
+    assert (heard, type(graph)) == ([], CompiledStateGraph)
+
+
+async def test_mods_get_only_what_a_reducer_lets_through(session, heard):
+    class State(TypedDict):
+        messages: Annotated[list, lambda old, new: add_messages(old, "public")]
+
+    builder = StateGraph(State).add_node("agent", listing(reader(), mods=session))
+    await builder.set_entry_point("agent").compile().ainvoke({"messages": "private"})
+    assert heard == ["public", "answer"]
+
+
+async def test_a_retry_does_not_submit_the_prompt_again(session, heard):
+    failures = [ConnectionError()]
+
+    @wrap_model_call
+    async def flaky(request, handler):
+        if failures:
+            raise failures.pop()
+        return await handler(request)
+
+    agent = agents.create_agent(reader(), middleware=[flaky, ModMiddleware(session)])
+    policy = RetryPolicy(initial_interval=0, jitter=False)
+    builder = StateGraph(MessagesState).add_node("agent", agent, retry_policy=policy)
+    await builder.set_entry_point("agent").compile().ainvoke({"messages": "one 1234"})
+    assert heard == ["one 1234", "error", "answer"]
+
+
+async def test_a_node_that_repeats_the_prompt_submits_it(session, heard):
+    builder = beginning_with(listing(reader(), mods=session))
+    builder.add_node("again", lambda state: {"messages": "one"}).add_edge("again", "agent")
+    builder.add_conditional_edges(
+        "agent", lambda state: "again" if len(state["messages"]) < 3 else "__end__"
+    )
+    await builder.compile().ainvoke({"messages": "one"})
+    assert heard == ["one", "answer", "one", "answer"]
+
+
+async def test_the_session_is_the_one_that_the_agent_picks(session, heard):
+    def pick(runtime):
+        config = get_config()
+        assert (config["configurable"]["tenant"], config["metadata"]["plan"]) == ("acme", "pro")
+        return runtime.context
+
+    agent = listing(reader(), mods=pick).with_config(configurable={"tenant": "acme"})
+    builder = StateGraph(MessagesState).add_node("agent", agent, metadata={"plan": "pro"})
+    await builder.set_entry_point("agent").compile().ainvoke({"messages": "one"}, context=session)
+    assert heard == ["one", "answer"]
+
+
+@dataclass(frozen=True)
+class Plain:
+    messages: list
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        str,
+        HumanMessage,
+        lambda text: ("user", text),
+        lambda text: {"role": "user", "content": text},
+    ],
+)
+async def test_an_edited_message_keeps_its_form(session, heard, form):
+    builder = StateGraph(Plain).add_node("agent", listing(reader(), mods=session))
+    graph, given = builder.set_entry_point("agent").compile(), Plain([form("one 1234")])
+    first, *_ = [each async for each in graph.astream(given, stream_mode="values")]
+    [message] = first["messages"]
+    assert type(message) is type(given.messages[0])
+    assert "one [pin]" in repr(message) and "1234" in repr(given)
