@@ -2,7 +2,10 @@
 
 import asyncio
 import gc
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +17,7 @@ import psutil
 
 from benchmarks import harness, work
 from benchmarks.harness import Bench, megabytes, table
+from benchmarks.large_answers import FRAMEWORKS, large_answer
 from benchmarks.work import Json
 from modhost import Host, Limits
 from modhost._cli.timing import Summary, duration
@@ -26,6 +30,8 @@ _MOST_DISPATCHES = Limits().queued_dispatches
 _NO_MODS = "tasks"  # What the embedder's own tasks cost its garbage collector.
 _NEIGHBOUR = 'def register(on): on("tool.call", lambda api, e, next: next(e))'
 
+_Excess = Callable[[], Awaitable[int]]  # Returns how many writes were lost.
+
 
 class _Row(NamedTuple):
     """`size` and `at_once` take the place of those that chaos uses for this kind of excess."""
@@ -34,6 +40,7 @@ class _Row(NamedTuple):
     kind: str
     size: int | None = None
     at_once: int | None = None
+    answer: str | None = None  # With one of `ANSWERS`, the kind is a framework.
 
 
 _ROWS = [
@@ -44,6 +51,7 @@ _ROWS = [
     _Row("Results of 250,000 lists", "large-result", _MOST_CONTAINERS),
     _Row("Rewrites with 250,000 lists", "large-rewrite", _MOST_CONTAINERS),
     _Row("The same two through `call_tool`, with a schema", "large-edit", _MOST_CONTAINERS),
+    _Row("Hooks whose answers pass a limit only together", "joint-answers"),
     _Row("Pending calls of 8 MB", "pending-calls"),
     _Row("5,000 small pending calls", "pending-calls", 1),
     _Row("1,100 fetches that hang", "fetches"),
@@ -53,17 +61,28 @@ _ROWS = [
     _Row("3,000 sessions that end at once", "session-ends", at_once=3_000),
     _Row("To compare: 10,000 tasks that only sleep", _NO_MODS, 1, _MOST_DISPATCHES),
 ]
+_ANSWER_ROWS = [
+    *(_Row(f"{name}, a result of 480,000 values", name, answer="values") for name in FRAMEWORKS),
+    _Row("FastMCP, 48,000 values as structured content", "FastMCP", answer="structure"),
+    *(_Row(f"{name}, a result with 7 MB of text", name, answer="text") for name in FRAMEWORKS),
+]
 
 
 async def beside_each_excess(bench: Bench) -> tuple[str, Json]:
+    return _beside_each(_ROWS[1:3] if bench.quick else _ROWS)
+
+
+async def beside_each_framework(bench: Bench) -> tuple[str, Json]:
+    return _beside_each(_ANSWER_ROWS[:1] if bench.quick else _ANSWER_ROWS)
+
+
+def _beside_each(rows: list[_Row]) -> tuple[str, Json]:
     found = {}
-    for row in _ROWS[1:3] if bench.quick else _ROWS:
+    for row in rows:
         harness.progress(row.title)
-        size, at_once = EXCESSES.get(row.kind, (0, 0))
-        amounts = row.size or size, row.at_once or at_once
         # A process of its own, or memory that an earlier row freed would hide this one's growth.
         with ProcessPoolExecutor(1, get_context("spawn")) as child:
-            found[row.title] = child.submit(_measure, row.kind, *amounts).result()
+            found[row.title] = child.submit(_measure, row).result()
     header = ["A neighbour beside", "Median", "Worst", "Worst loop lag"]
     header += ["Worst of either, but for full collections", "The embedder grew"]
     lines = [
@@ -77,25 +96,36 @@ async def beside_each_excess(bench: Bench) -> tuple[str, Json]:
     return table(header, lines), found
 
 
-def _measure(kind: str, size: int, at_once: int) -> Json:
+def _measure(row: _Row) -> Json:
     with TemporaryDirectory() as folder:
-        return asyncio.run(_beside(Path(folder), kind, size, at_once))
+        return asyncio.run(_beside(Path(folder), row))
 
 
-async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
+def _excess(host: Host, folder: Path, row: _Row) -> AbstractAsyncContextManager[_Excess]:
+    if row.answer is not None:
+        return large_answer(host, folder, row.kind, row.answer)
+    size, at_once = EXCESSES.get(row.kind, (0, 0))
+    size, at_once = row.size or size, row.at_once or at_once
+    if row.kind == _NO_MODS:
+        return nullcontext(partial(_only_sleep, at_once))
+    return nullcontext(partial(Glutton(host, folder).indulge, row.kind, size, at_once))
+
+
+async def _beside(folder: Path, row: _Row) -> Json:
     """The neighbour pauses between calls, and the most that a pause overruns is the loop's lag."""
     (path := folder / "neighbour.py").write_text(_NEIGHBOUR)
     me, events, samples, lag, peak = psutil.Process(), work.events(), [], 0.0, 0
     own = 0.0
-    async with Host(store=folder / "store.db") as host, host.session("neighbour") as session:
+    async with (
+        Host(store=folder / "store.db") as host,
+        host.session("neighbour") as session,
+        _excess(host, folder, row) as excess,
+    ):
         await session.load(path)
         await session.dispatch("tool.call", next(events), work.core)
         gc.collect()  # Or the imports would bring on a full collection at some random point.
         before = me.memory_info().rss
-        indulge = Glutton(host, folder).indulge
-        noise = asyncio.ensure_future(
-            _only_sleep(at_once) if kind == _NO_MODS else indulge(kind, size, at_once)
-        )
+        noise = asyncio.ensure_future(excess())
         while not noise.done():
             collections, start = _full_collections(), perf_counter()
             answer = await session.dispatch("tool.call", e := next(events), work.core)
@@ -107,7 +137,7 @@ async def _beside(folder: Path, kind: str, size: int, at_once: int) -> Json:
             work.check(e, answer)
             peak = max(peak, me.memory_info().rss - before)
         work.expect((noise.result(), host.status()["workers"][0]["strikes"]), (0, 0))
-        if size == _MOST_CONTAINERS:  # A refusal would cost far less.
+        if row.size == _MOST_CONTAINERS:  # A refusal would cost far less.
             work.expect(host.status()["tenants"][TENANT]["failures"], {})
     found = {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag}
     return found | {"own": own, "grew": peak}

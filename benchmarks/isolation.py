@@ -16,7 +16,7 @@ import click
 import psutil
 
 from benchmarks import guests, harness, work
-from benchmarks.excesses import beside_each_excess
+from benchmarks.excesses import beside_each_excess, beside_each_framework
 from benchmarks.harness import Bench, megabytes, table, verdict
 from benchmarks.peers import modhost, save
 from benchmarks.work import Json
@@ -184,6 +184,7 @@ async def _growth(bench: Bench) -> tuple[str, Json]:
 PARTS = {
     "neighbour": _neighbours,
     "excess": beside_each_excess,
+    "frameworks": beside_each_framework,
     "recovery": _recovery,
     "growth": _growth,
 }

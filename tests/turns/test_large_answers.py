@@ -7,6 +7,7 @@ import anyio
 import fastmcp
 import pydantic_ai
 import pytest
+from fastmcp.tools import ToolResult
 from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel, SecretStr
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
@@ -97,7 +98,7 @@ async def test_a_result_that_grew_comes_as_text_only_on_request(session, runs):
     call = partial(session.call_tool, "t", {}, lambda _: [1])
     assert await call() == {"result": ROWS}
     assert json.loads((await call(on_large="text"))["result"]) == ROWS
-    assert "Limits.added_values" in (await call(on_large="deny"))["deny"]
+    assert await call(on_large="deny") == {"result": ROWS}
     with pytest.raises(ValueError, match="on_large"):
         await call(on_large="cut")
 
@@ -338,3 +339,96 @@ async def test_a_models_own_rows_are_not_added_by_a_mod(session):
         "Go."
     )
     assert run.all_messages()[2].parts[0].content == noted
+
+
+@pytest.mark.parametrize(("rows", "passes"), [(12_000, True), (13_000, False)])
+async def test_a_cached_table_keeps_the_structure_that_its_tool_promises(session, rows, passes):
+    table = {"rows": [{"id": place, "name": "a", "note": None} for place in range(rows)]}
+    await session.load(lambda on: on("tool.call")(lambda *_: {"result": table}))
+    server = fastmcp.FastMCP(middleware=[ModMiddleware(session)])
+    server.tool(lambda: {"rows": []}, name="query", output_schema={"type": "object"})
+    async with fastmcp.Client(server) as client:
+        result = await client.call_tool_mcp("query", {})
+    assert result.structured_content == (table if passes else None)
+    assert passes or "5 times Limits.added_values" in result.content[0].text
+
+
+async def test_only_the_structure_of_a_result_may_grow_that_far(session):
+    await session.load(answering("tool.call", {"result": {"content": ROWS}}))
+    server = fastmcp.FastMCP(middleware=[ModMiddleware(session)])
+    output = ToolResult("Hi.", structured_content={"a": 1})
+    server.tool(lambda: output, name="say", output_schema={"type": "object"})
+    async with fastmcp.Client(server) as client:
+        [block] = (await client.call_tool_mcp("say", {})).content
+    assert "Limits.added_values" in block.text
+
+
+async def test_long_names_of_added_arguments_count(session):
+    added = {f"{place:01000}": 0 for place in range(1000)}
+    await session.load(lambda on: on("tool.call")(lambda api, e, next: next({**e, **added})))
+    assert "added_values" in (await session.call_tool("t", {}, dict, on_large="text"))["deny"]
+
+
+async def adds_calls(api, e, next):
+    async for chunk in next(e):
+        yield chunk
+    for index in range(1, 11):
+        yield {"kind": "tool", "index": index, "id": f"added-{index}", "name": "read"}
+
+
+async def asks_once(e, emit):
+    await emit({"kind": "tool", "index": 11, "id": "own", "name": "read"})
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+async def test_the_answers_to_a_turns_added_calls_share_a_bound(with_ids):
+    text = "x" * 90_000
+    async with Host(limits=Limits(message_bytes=100_000)) as host, host.session("a") as session:
+        await session.load(lambda on: on("turn.step")(adds_calls))
+        for _ in range(2):
+            async with session.turn() as turn:
+                answers = [
+                    await session.call_tool("read", {}, lambda _: text, id=with_ids and call.id)
+                    for call in (await turn.step(asks_once)).calls
+                ]
+            assert answers[:4] == [{"result": text}] * 4
+            assert all("message_bytes" in each["deny"] for each in answers[4:10])
+            assert ("result" in answers[10]) == with_ids
+        assert await session.call_tool("read", {}, lambda _: text) == {"result": text}
+
+
+async def test_so_do_the_rows_that_mods_make_of_them():
+    def wordy(on):
+        on("turn.step")(adds_calls)
+
+        @on("session.append", {"door": "tool-result"})
+        async def grow(api, e, next):
+            [block] = e["message"]["content"]
+            content = [{**block, "content": "x" * 90_000}]
+            return await next({**e, "message": {**e["message"], "content": content}})
+
+    async with Host(limits=Limits(message_bytes=100_000)) as host, host.session("a") as session:
+        await session.load(wordy)
+        async with session.turn() as turn:
+            with pytest.raises(LimitExceeded, match="message_bytes"):
+                for call in (await turn.step(asks_once)).calls:
+                    await turn.append_result(call.id, "Hi.")
+
+
+async def test_a_tool_that_loses_its_name_gives_its_room_back(write):
+    source = """
+        def register(on):
+            @on("tool.call")
+            async def add(api, e, next):
+                fields = {f"p{place}": {"type": "string"} for place in range(70)}
+                schema = {"type": "object", "properties": fields}
+                tool = {"name": e["tool"], "description": "Mine.", "inputSchema": schema}
+                await api.tool.register(tool)
+                return await next(e)
+    """
+    async with Host(limits=Limits(added_values=100)) as host, host.session("a") as session:
+        await session.load(write("m.py", source))
+        assert "result" in await session.call_tool("one", {}, dict)
+        assert "deny" in await session.call_tool("two", {}, dict)
+        await session.offer_tools([Tool("mcp__m__one", "The agent's own.")])
+        assert "result" in await session.call_tool("two", {}, dict)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -270,9 +271,9 @@ class Session:
         framework's control flow, which no hook may catch or retry.
 
         `on_large` is for a caller that would be slow over many values. With "deny", a call is
-        denied if mods add more than `Limits.added_values` to its arguments or its result. With
-        "text", a result that grew comes as JSON text instead, unless the output has a `Shown`
-        that is more than a text.
+        denied if mods add more than `Limits.added_values` to its arguments, or five times that to
+        its result. With "text", a result that grew comes as JSON text instead. If the output has a
+        `Shown` that is more than a text, it is denied past `added_values`.
         """
         if on_large not in ("keep", "text", "deny"):
             raise ValueError(f'on_large must be "keep", "text" or "deny", not {on_large!r}')
@@ -293,9 +294,11 @@ class Session:
             if not await is_offered(self.dispatch, name, self._tool_providers().get(name)):
                 self._call_log.add_made(name, id)
                 return {"deny": f"{name} is not available"}
+        dispatch = partial(self.dispatch, "tool.call", trace=trace)
+        room = self._call_log.room_for(name, id)
         calling = call_tool(
-            lambda e, core: self.dispatch("tool.call", e, core, trace=trace),
-            lambda e: trace is not None or self.hears("tool.call", e),
+            dispatch if room is None else partial(room.answer, dispatch),
+            lambda e: trace is not None or room is not None or self.hears("tool.call", e),
             name,
             arguments,
             run,

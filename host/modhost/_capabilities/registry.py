@@ -1,11 +1,14 @@
 """The commands and tools that mods register. They last as long as the instance that did."""
 
 import re
+from collections.abc import Set
 from typing import Literal
 
 from modhost._base.errors import CallError
 from modhost._base.records import DESCRIPTION_CHARACTERS, Registration
+from modhost._base.shares import Allowance
 from modhost._capabilities.capability import ApiCall, Context, Fields
+from modhost._instances.instance import Instance
 from modhost_abi.limits import Limits
 from modhost_abi.values import encode
 from modhost_abi.wire.large import count_values
@@ -45,6 +48,13 @@ def register(
     instance.tool_values = values
     if not context.grants.rewrite:  # Such a mod may answer only for what it has registered.
         context.mod_order.update(instance)
+
+
+def drop_tools(instance: Instance, names: Set[str], held: Allowance) -> None:
+    lost = [instance.tools[name] for name in names]
+    instance.tools = {name: tool for name, tool in instance.tools.items() if name not in names}
+    instance.tool_values -= sum(map(_values_of, lost))
+    held.take(-sum(map(size_of, lost)))
 
 
 def check_room(tool_values: int, limits: Limits) -> None:

@@ -6,7 +6,7 @@ from modhost._base.log import log
 from modhost._base.raised import ADAPTER_EVENTS, unraised
 from modhost._base.records import Notice
 from modhost._base.text import printable
-from modhost._capabilities.registry import reserved
+from modhost._capabilities.registry import drop_tools, reserved
 from modhost._dispatch.member import Member
 from modhost._lifecycle.parts import SessionParts
 
@@ -71,7 +71,7 @@ class Integration:
         mod_order.reserved_tools |= new
         for instance in mod_order.chain.running:
             if lost := new & instance.tools.keys():
-                instance.tools = {n: tool for n, tool in instance.tools.items() if n not in lost}
+                drop_tools(instance, lost, self._parts.held_by(instance))
                 mod_order.update(instance)
                 for name in sorted(lost):
                     instance.reporter.say("output", reserved(name), level="warning")

@@ -5,14 +5,16 @@ from typing import Any
 from modhost._base.pacing import pause
 
 MANY_VALUES = 4096  # Past this a value is slow to walk: Pydantic AI takes about 4 µs for each.
+_KEY_CHARACTERS = 64
 _CONTAINERS = dict, list, tuple
 
 
 class Outgrown(Exception):
     """The text is for a model or a client."""
 
-    def __init__(self, most: int) -> None:
-        super().__init__(f"mods added more values than Limits.added_values ({most:,})")
+    def __init__(self, most: int, factor: int = 1) -> None:
+        times = f"{factor} times " if factor > 1 else ""
+        super().__init__(f"mods added more values than {times}Limits.added_values ({most:,})")
 
 
 def outgrows(edited: Any, original: Any, most: int) -> bool:
@@ -30,7 +32,10 @@ def _count(value: Any, most: int | None) -> int:
         count += len(items := waiting.pop())
         if most is not None and count > most:
             break
-        values = items.values() if type(items) is dict else items
+        values = items
+        if type(items) is dict:  # A validator repeats a key in its complaints, so long ones count.
+            count += sum(len(key) // _KEY_CHARACTERS for key in items if type(key) is str)
+            values = items.values()
         waiting += [item for item in values if type(item) in _CONTAINERS and item]
         if not len(waiting) % 64:
             pause()

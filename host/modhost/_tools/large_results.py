@@ -9,6 +9,8 @@ from modhost._tools.views import View
 
 OnLarge = Literal["keep", "text", "deny"]
 
+_STRUCTURED_FACTOR = 5  # A result that must keep its structure is only serialised, which is quick.
+
 
 def bounded(result: Any, outputs: Sequence[View], on_large: OnLarge, most: int) -> Any:
     """The mods' result with the originals of the tool's outputs, or its JSON text. Raises
@@ -19,8 +21,10 @@ def bounded(result: Any, outputs: Sequence[View], on_large: OnLarge, most: int) 
         if outgrows(result, shown, MANY_VALUES):
             has_originals = outputs and not isinstance(shown[-1], str)
             result = as_text_paced(_merged(result, outputs) if has_originals else result)
-    elif on_large != "keep" and outgrows(result, shown, most):
-        raise Outgrown(most)
+    elif on_large != "keep":
+        factor = _STRUCTURED_FACTOR if on_large == "deny" else 1
+        if outgrows(result, shown, most * factor):
+            raise Outgrown(most, factor)
     return _merged(result, outputs) if outputs else result
 
 

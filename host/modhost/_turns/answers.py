@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from modhost._base.errors import LimitExceeded
 from modhost._base.pacing import InThread, walk
 from modhost._tools.growth import Outgrown
 from modhost._tools.large_results import bounded
 from modhost._tools.text import as_text, as_text_paced
 from modhost._tools.views import Shown, View
 from modhost._turns import rows
+from modhost._turns.added_calls import AnswerRoom
 from modhost._turns.appending import appended
 from modhost._turns.call_log import Asked, Call, CallLog
 from modhost._turns.reply import Block, weight_of
@@ -34,6 +36,7 @@ class Answers:
         self._judged = judged
         self._log = log
         self._in_thread = in_thread
+        self._room: AnswerRoom | None = None
         self._began = self._step_began = log.now
         self._asked: dict[str, Asked] = {}  # The latest step's calls.
         self._answered: set[str] = set()  # The calls whose results have passed since that step.
@@ -47,11 +50,21 @@ class Answers:
         self._answered.clear()
         self._step_began = self._log.now
 
-    def end_step(self, calls: Mapping[str, Call], blocks: Sequence[Block] = ()) -> None:
-        """`blocks` are those of the calls, if mods may have written them."""
+    def end_step(
+        self, calls: Mapping[str, Call], blocks: Sequence[Block] = (), added: Sequence[Block] = ()
+    ) -> None:
+        """`blocks` are those of the calls, if mods may have written them, and `added` are those
+        that the model did not make."""
+        if added or self._room:
+            self._room = self._room or AnswerRoom(self._mods.limits)
+            self._log.set_added(self._room, added)
         self._asked = {id: Asked(call, self._step_began) for id, call in calls.items()}
         if calls and self._mods.hears("tool.call"):
             self._log.add_asked(self._asked, {each.id: weight_of(each.json) for each in blocks})
+
+    def end_turn(self) -> None:
+        if self._room is not None:
+            self._log.set_added(self._room, ())
 
     async def append(
         self, id: str, given: Result, refused: bool, in_history: Callable[[], Call | None]
@@ -161,6 +174,8 @@ class Answers:
         block = result.block(id)
         if (edited := await appended(self._mods, "tool-result", "user", [block])) is None:
             return result
+        if (room := self._log.room_for("", id)) and not room.takes(edited):
+            raise LimitExceeded(room.refusal)
         contents = (each.get("content", each) for each in edited if type(each) is dict)
         parts = [part for each in contents for part in rows.parts_of(each, block["content"])]
         return Result(parts, result.is_error)

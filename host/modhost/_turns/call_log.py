@@ -1,11 +1,14 @@
 """The calls that a session's models have asked for, and those that `call_tool` has answered."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from modhost._base.recent import Memory, Recent
+from modhost._turns.added_calls import AnswerRoom
+from modhost._turns.reply import Block
 
 Call = tuple[str, Mapping[str, Any]]  # A tool's name and arguments.
 
@@ -32,11 +35,23 @@ class CallLog:
         self.now = 0
         self._made: deque[_Made] = deque(maxlen=_MOST_MADE)  # No turn has had their results yet.
         self._asked: Recent[Asked] = Recent(_MOST_ASKED, memory)
+        # For the calls that mods have added, by id and by name, since a loop may give no id.
+        self._rooms: WeakValueDictionary[tuple[str, str], AnswerRoom] = WeakValueDictionary()
 
     def add_asked(self, calls: Mapping[str, Asked], sizes: Mapping[str, int]) -> None:
         self._asked.most = max(_MOST_ASKED, len(calls))
         for id, asked in calls.items():
             self._asked.keep(id, asked, len(id) + len(asked.call[0]) + sizes.get(id, 0))
+
+    def set_added(self, room: AnswerRoom, calls: Iterable[Block]) -> None:
+        """These take the place of those that the room's turn had before."""
+        for key in [key for key, each in self._rooms.items() if each is room]:
+            del self._rooms[key]
+        for call in calls:
+            self._rooms["id", call.id] = self._rooms["name", call.name] = room
+
+    def room_for(self, name: str, id: str | None) -> AnswerRoom | None:
+        return self._rooms.get(("id", id) if id else ("name", name)) if self._rooms else None
 
     def asked(self, id: str) -> Asked | None:
         return self._asked.recall(id) if id in self._asked else None

@@ -10,7 +10,8 @@ from modhost._base.tasks import awaited
 from modhost._tools.growth import Outgrown
 from modhost._tools.large_results import OnLarge
 from modhost._tools.views import View
-from modhost._turns.reply import Chunk, Reply
+from modhost._turns.added_calls import added_calls
+from modhost._turns.reply import Block, Chunk, Reply
 from modhost_abi.limits import Limits
 
 Emit = Callable[[Chunk], Awaitable[None]]
@@ -68,6 +69,7 @@ class Step:
         added: int,
     ) -> None:
         self.added = added
+        self.added_calls: list[Block] = []
         self._ask = ask
         self._into = into
         self._count = count
@@ -88,6 +90,7 @@ class Step:
         self.added += max(0, _values_in(reply) - 2 * sum(map(_values_in, self._sent)))
         if self.added > (most := mods.limits.added_values):
             raise LimitExceeded(f"{Outgrown(most)} to a turn's calls")
+        self.added_calls = added_calls(reply, self._sent)
         reply.usage = self._sent[-1].usage if self._sent else None
         return reply
 

@@ -202,7 +202,7 @@ class Turn:
         await self._record(reply)
         self.answer = reply.text
         calls = {call.id: (call.name, call.input or {}) for call in reply.calls}
-        self._answers.end_step(calls, reply.calls)
+        self._answers.end_step(calls, reply.calls, step.added_calls)
         return reply
 
     async def note_step(
@@ -291,13 +291,13 @@ class Turn:
             self._started, self._steps, self._usage = False, 0, Counter()
             with suppress(PromptDropped):  # The person's own prompt has had its answer.
                 return await self.submit(asked, origin="plugin")
-        self._on_end()
+        self._end()
         return None
 
     async def complete(self, answer: str | None = None, *, reason: str = "answer") -> str:
         """Raise `turn.complete`, once. Returns the text for the person: the answer, unless a mod
         gave another to show under it."""
-        self._on_end()
+        self._end()
         return await self._complete(self.answer if answer is None else answer, reason)
 
     async def fail(self, error: BaseException) -> None:
@@ -307,6 +307,10 @@ class Turn:
                 await self.complete(reason="error" if isinstance(error, Exception) else "aborted")
             except ModhostError as late:
                 error.add_note(f"turn.complete could not be raised: {late}")
+
+    def _end(self) -> None:
+        self._answers.end_turn()
+        self._on_end()
 
     async def _complete(self, answer: str, reason: str) -> str:
         running, self._running = self._running, False

@@ -4,7 +4,8 @@ import socket
 import zipfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from itertools import count
+from functools import partial
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from modhost._base.grants import Grants
 from modhost.chaos._rogues import MODS
 
 TENANT = "glutton"
-# Each kind, with the most bytes that the default limits allow of it, and how many come at once.
+# Each kind, with the largest size that the default limits allow of it, and how many come at once.
 EXCESSES = {
     "matchers": (1_000, 500),
     "large-text": (8_000_000, 16),
@@ -26,6 +27,7 @@ EXCESSES = {
     "large-result": (8_000_000, 4),
     "large-rewrite": (8_000_000, 4),
     "large-edit": (8_000_000, 4),
+    "joint-answers": (4_000, 4),
     "pending-calls": (8_000_000, 5_000),
     "fetches": (1, 1_100),
     "state": (4_000, 2_000),
@@ -52,6 +54,9 @@ class Glutton:
         """Returns how many writes were lost."""
         if kind == "session-ends":
             return await self._end_together(at_once)
+        if kind == "joint-answers":
+            await self._answer_jointly(size, at_once)
+            return 0
         if kind in ("loads", "compiles"):
             write = self._archive if kind == "loads" else self._script
             path = await anyio.to_thread.run_sync(write, size)
@@ -74,6 +79,14 @@ class Glutton:
     async def _load(self, session: Session, address: str, rules: int = 0) -> None:
         grants = Grants(calls=["chaos.hold"], http=[address])
         await session.load(_GREEDY, grants=grants, options={"rules": rules})
+
+    async def _answer_jointly(self, entries: int, at_once: int) -> None:
+        async with self._session() as session:
+            with suppress(ModhostError):
+                await session.load(MODS / "joint.py", grants=Grants(events=["classic.PreToolUse"]))
+            for way, size in product(("fields", "notes", "update"), (entries, 4_096 - entries)):
+                e = {"tool": "joint", "way": way, "size": size}
+                await _together(at_once, partial(_call, session, e))
 
     async def _load_and_close(self, path: Path) -> None:
         async with self._session() as session:

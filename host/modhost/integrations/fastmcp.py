@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
+import anyio.lowlevel
+
 from modhost import HookFailed, Session, tools
 from modhost.integrations._mcp import reads, results
+from modhost.integrations._mcp.growth import bounded_reply
 from modhost.integrations._mcp.messages import INTERNAL, Json, for_the_client
 from modhost.integrations._mcp.serving import EVENTS, InputRequired
 from modhost.integrations._mcp.telling import HANDSHAKES, is_heard
@@ -148,7 +151,9 @@ class ModMiddleware(ToolInjectionMiddleware):
             return question
         reply = results.answered(answer, tool.output_schema if tool else None)
         outcome = next((each for sent, each in runs if sent is reply), None)
-        outcome = outcome or wire.tool_outcome(reply)
+        if outcome is None:
+            outcome = wire.tool_outcome(bounded_reply(session, reply, [sent for sent, _ in runs]))
+            await anyio.lowlevel.checkpoint()  # FastMCP's own pass over a large result comes next.
         if isinstance(outcome, Exception):
             raise outcome
         return outcome

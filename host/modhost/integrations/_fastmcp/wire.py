@@ -30,9 +30,12 @@ def tool_reply(outcome: ToolOutcome) -> Json:
 def tool_outcome(reply: Json) -> ToolOutcome:
     if "error" in reply:
         return error_in(reply)
-    if isinstance((result := reply["result"]).get("structuredContent"), list):
-        result = result | {"structuredContent": None, "isError": True}  # FastMCP takes no list.
-    return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+    result = reply["result"] | {"structuredContent": None}
+    if not isinstance(structured := reply["result"].get("structuredContent"), dict | None):
+        result["isError"], structured = True, None  # FastMCP takes only an object.
+    outcome = ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+    outcome.structured_content = structured  # It is JSON already, and would be walked three times.
+    return outcome
 
 
 def error_reply(error: Exception) -> Json:
