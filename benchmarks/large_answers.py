@@ -109,7 +109,10 @@ async def _fastmcp(session: Session, answer: str) -> AsyncIterator[Call]:
     from modhost.integrations.fastmcp import ModMiddleware
 
     server = FastMCP("bench", middleware=[ModMiddleware(session)])
-    server.tool(rows, output_schema=None if answer == "values" else {"type": "object"})
+    if answer == "structure":
+        server.tool(rows)
+    else:
+        server.tool(lambda: "No rows.", name="rows", output_schema=None)
     app = server.http_app(stateless_http=True, json_response=True)
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "rows"}}
     headers = {"accept": "application/json, text/event-stream"}

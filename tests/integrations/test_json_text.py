@@ -1,4 +1,4 @@
-"""A guard sees the value of a JSON text that a tool may parse, and the tool still gets the text."""
+"""No value gets past a guard as JSON text that the tool parses."""
 
 import json
 from typing import Any, NewType
@@ -43,50 +43,30 @@ def rewriting(change):
     return rewriter
 
 
-async def test_a_guard_sees_a_null_that_is_parsed_beside_one_that_is_not(session):
-    sent = {"branch": "null", "tag": "null"}
-    await session.load(denying({"branch": None, "tag": "null"}))
-    assert SDK.pre_parse_json(sent) == {"branch": None, "tag": "null"}
-    assert await call(session, **sent) == {"deny": "No."}
-    assert await call(session, branch="null") == {"result": {"branch": "null"}}
+@pytest.mark.parametrize("sent", [{"options": '{"force": true}'}, {"branch": "null"}])
+async def test_a_text_that_the_server_may_parse_is_denied(session, sent):
+    await session.load(rewriting(lambda e: {}))
+    assert SDK.pre_parse_json(sent) != sent
+    assert "may or may not parse" in (await call(session, **sent))["deny"]
 
 
-async def test_a_guard_on_the_text_sees_the_text(session):
-    await session.load(denying({"options": '["a"]'}))
-    assert await call(session, options='["a"]') == {"deny": "No."}
+async def test_it_passes_as_sent_if_no_hook_hears_any_form_of_it(session):
+    await session.load(denying({"options": {"force": True}, "tag": "null"}))
+    sent = {"options": '{"force": false, "price": 1.10}', "tag": "null"}
+    assert await call(session, **sent) == {"result": sent}
+    assert "deny" in await call(session, options='{"force": true}', tag="null")
 
 
-async def test_too_many_nulls_as_text_are_denied(session):
-    await session.load(denying({"dry": True}))
-    answer = await call(session, options="null", branch="null", tag="null")
-    assert "write null without quotes" in answer["deny"]
-
-
-async def test_the_tool_runs_once_and_its_result_passes_once(session, tmp_path):
-    (mod := tmp_path / "note.py").write_text(
-        "def register(on):\n"
-        '    @on("tool.call")\n'
-        "    async def note(api, e, next):\n"
-        "        answer = await next(e)\n"
-        '        return {"result": [answer["result"], await api.store.increment("results")]}\n'
-    )
-    await session.load(mod)
-    runs = []
-    answer = await session.call_tool(
-        "push", {"options": "[1.10]"}, runs.append, schema=SCHEMA, mcp=True
-    )
-    assert (runs, answer) == ([{"options": "[1.10]"}], {"result": [None, 1]})
-
-
-async def test_a_rewrite_that_holds_for_both_readings_passes(session):
-    await session.load(rewriting(lambda e: {"tag": "v1"}))
-    assert await call(session, options="[1]") == {"result": {"options": "[1]", "tag": "v1"}}
-
-
-@pytest.mark.parametrize("change", [{"options": {"force": False}}, {"dry": True}])
-async def test_a_text_does_not_escape_the_rewrite_of_its_value(session, change):
-    await session.load(rewriting(lambda e: change if e["options"] == {"force": True} else {}))
-    assert "send it as a value" in (await call(session, options='{"force": true}'))["deny"]
+@pytest.mark.parametrize(("mode", "got"), [("parse", [1]), ("keep", "[1]")])
+async def test_the_embedder_may_say_what_its_servers_do(host, mode, got):
+    seen = []
+    async with host.session("acme", mcp_json_text=mode) as session:
+        await session.load(rewriting(lambda e: seen.append(e["options"]) or {}))
+        assert await call(session, options="[1]") == {"result": {"options": got}}
+        assert json.dumps(seen, default=list) == json.dumps([got])
+        assert ("deny" in await call(session, options=1, tag="null")) == (mode == "parse")
+    with pytest.raises(ValueError, match="mcp_json_text"):
+        host.session("acme", mcp_json_text="both")
 
 
 async def test_a_rewrite_cannot_hide_a_value_in_a_text(session):
@@ -95,13 +75,9 @@ async def test_a_rewrite_cannot_hide_a_value_in_a_text(session):
     assert "send it as a value" in (await call(session, options=1))["deny"]
 
 
-async def test_the_embedders_own_check_sees_the_value_too(host):
-    def check(e):
-        return {"decision": "deny" if e["input"]["options"] == {"force": True} else "allow"}
-
-    async with host.session("checked", cores={"tool.check": check}) as session:
+async def test_the_embedders_own_check_is_a_guard_too(host):
+    async with host.session("a", cores={"tool.check": lambda e: {"decision": "allow"}}) as session:
         assert "deny" in await call(session, options='{"force": true}')
-        assert await call(session, options="{}") == {"result": {"options": "{}"}}
 
 
 async def call_with_json(session, kind, **arguments):
@@ -137,10 +113,3 @@ async def test_a_text_is_parsed_before_a_union_is_decided(session):
     await session.load(denying({"options": {"force": True}}))
     answer = await call_with_json(session, Options | dict[str, str], options='{"force": "yes"}')
     assert answer == {"result": {"options": {"force": "yes"}}}
-
-
-async def test_every_form_of_a_call_has_one_id(session):
-    ids = []
-    await session.load(rewriting(lambda e: ids.append(e["tool_use_id"]) or {}))
-    await call(session, options="[1]", tag="null")
-    assert len(ids) == 3 and len(set(ids)) == 1

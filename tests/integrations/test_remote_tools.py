@@ -78,11 +78,10 @@ async def under_openai_agents(session, arguments):
         agent = agents.Agent("helper", model=ScriptedModel(steps), mcp_servers=[server])
         config = agents.RunConfig(tracing_disabled=True)
         result = await ModRunner(session).run(agent, "Go.", run_config=config)
-    return result.new_items[1].output["text"]
+    return output if isinstance(output := result.new_items[1].output, str) else output["text"]
 
 
-@pytest.fixture
-async def seen(session):
+async def watched(session):
     seen = []
 
     def watch(on):
@@ -107,23 +106,28 @@ async def seen(session):
         under_openai_agents,
     ],
 )
-async def test_mods_see_what_the_server_makes_of_a_text(session, seen, through):
-    answer = await through(session, {"value": TEXT, "text": TEXT, "path": "null", "on": "yes"})
-    assert json.loads(answer) == {"value": {"force": True}, "text": TEXT, "path": None, "on": True}
-    assert json.loads(answer) in seen
+async def test_mods_see_what_the_server_makes_of_a_text(host, through):
+    async with host.session("acme", mcp_json_text="parse") as session:
+        seen = await watched(session)
+        answer = await through(session, {"value": TEXT, "text": TEXT, "on": "yes"})
+        assert "without quotes" in await through(session, {"path": "null"})
+    assert [json.loads(answer)] == seen
+    assert seen == [{"value": {"force": True}, "text": TEXT, "path": None, "on": True}]
 
 
-async def test_a_function_of_a_mounted_server_keeps_its_text(session, seen):
+async def test_a_function_of_a_mounted_server_keeps_its_text(session):
+    seen = await watched(session)
     (server := fastmcp.FastMCP()).mount(fastmcp.FastMCP(tools=[act]))
     assert json.loads(await call(server, session, {"value": TEXT}))["value"] == TEXT
     assert [each["value"] for each in seen] == [TEXT]
 
 
-async def test_the_proxy_guards_an_object_that_is_sent_as_text(tmp_path):
+@pytest.mark.parametrize(("flags", "said"), [([], "as a value"), (["--json-text=parse"], "No.")])
+async def test_the_proxy_guards_an_object_that_is_sent_as_text(tmp_path, flags, said):
     (mod := tmp_path / "guard.py").write_text(
         "def register(on):\n"
         '    on("tool.call", {"value": {"force": True}}, lambda api, e, next: {"deny": "No."})'
     )
-    command, *line = proxy_command([mod], [sys.executable, sdk_server.__file__])
+    command, *line = proxy_command([mod, *flags], [sys.executable, sdk_server.__file__])
     async with fastmcp.Client(StdioTransport(command, line, keep_alive=False)) as client:
-        assert (await client.call_tool_mcp("act", {"value": TEXT})).content[0].text == "No."
+        assert (await client.call_tool_mcp("act", {"value": TEXT})).content[0].text.endswith(said)

@@ -2,6 +2,7 @@
 
 import random
 from typing import Any, Literal
+from unittest.mock import ANY
 
 import pytest
 from pydantic import ValidationError, create_model
@@ -144,10 +145,10 @@ async def test_a_choice_that_does_not_fit_hides_no_fault_of_one_that_does(push):
 
 
 @pytest.mark.parametrize("field", [{}, {"anyOf": [TEXT, FORCE | {"type": "object"}]}])
-async def test_json_text_is_judged_as_its_value_only_for_an_mcp_server(push, field):
+async def test_json_text_is_denied_only_for_an_mcp_server(push, field):
     schema, text = schema_of(field), ' {"force": true, "other": 1}'
     assert await push(text, schema) == {"result": {"options": text}}
-    assert await push(text, schema, mcp=True) == {"deny": "No force."}
+    assert await push(text, schema, mcp=True) == {"deny": ANY}
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ async def test_json_text_is_judged_as_its_value_only_for_an_mcp_server(push, fie
         ({"anyOf": [TEXT, {"type": "array"}]}, '{"force": true}'),
     ],
 )
-async def test_an_mcp_server_gets_a_text_that_guards_pass_as_it_was_sent(push, field, text):
+async def test_an_mcp_server_gets_a_text_that_no_guard_minds_as_it_was_sent(push, field, text):
     assert await push(text, schema_of(field, text=TEXT), mcp=True) == {"result": {"options": text}}
 
 

@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 from langgraph.graph import MessagesState, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import RetryPolicy
+from langgraph.types import Command, RetryPolicy
 
 from modhost.integrations.langchain import ModMiddleware, asubmit
 from modhost.turns import PromptDropped
@@ -68,10 +68,10 @@ async def test_a_second_agent_has_a_turn_of_its_own(session, heard):
 async def test_a_turn_ends_with_a_run_that_stops_before_the_agent(session, heard, blocking):
     builder = beginning_with(listing(reader(), mods=session))
     graph = builder.compile(checkpointer=InMemorySaver(), interrupt_before=["agent"])
-    await run(graph, blocking, {"messages": "one"}, THREAD)
-    assert heard == ["one", "aborted"]
-    await run(graph, blocking, None, THREAD)
-    assert heard == ["one", "aborted", "answer"]
+    await run(graph, blocking, {"messages": "one 1234"}, THREAD)
+    assert heard == ["one 1234", "aborted"]
+    await run(graph, blocking, Command(update={"messages": "two"}), THREAD)
+    assert heard == ["one 1234", "aborted", "two", "answer"]
 
 
 async def test_mods_get_nothing_that_another_node_may_keep_from_the_agent(session, heard):
@@ -133,15 +133,7 @@ class Plain:
     messages: list
 
 
-@pytest.mark.parametrize(
-    "form",
-    [
-        str,
-        HumanMessage,
-        lambda text: ("user", text),
-        lambda text: {"role": "user", "content": text},
-    ],
-)
+@pytest.mark.parametrize("form", [HumanMessage, lambda text: {"role": "user", "content": text}])
 async def test_an_edited_message_keeps_its_form(session, heard, form):
     builder = StateGraph(Plain).add_node("agent", listing(reader(), mods=session))
     graph, given = builder.set_entry_point("agent").compile(), Plain([form("one 1234")])
@@ -149,3 +141,20 @@ async def test_an_edited_message_keeps_its_form(session, heard, form):
     [message] = first["messages"]
     assert type(message) is type(given.messages[0])
     assert "one [pin]" in repr(message) and "1234" in repr(given)
+
+
+async def test_a_prompt_that_is_sent_again_has_one_turn(session, heard):
+    graph = beginning_with(listing(reader(), mods=session)).compile(checkpointer=InMemorySaver())
+    for _ in range(2):
+        await graph.ainvoke({"messages": HumanMessage("one 1234", id="1")}, THREAD)
+    assert heard == ["one 1234", "answer"] * 2
+
+
+async def test_it_holds_for_a_graph_that_a_node_calls(guarded):
+    inner, saver = beginning_with(listing(reader(), mods=guarded)).compile(), InMemorySaver()
+
+    async def node(state):
+        return await inner.ainvoke({"messages": SECRET})
+
+    await beginning_with(node).compile(checkpointer=saver).ainvoke({"messages": "Go."}, THREAD)
+    assert "[redacted]" in stored(saver) and SECRET not in stored(saver)

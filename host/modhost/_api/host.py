@@ -23,6 +23,7 @@ from modhost._base.errors import FORKED, InvalidValue, ModhostError, StartError
 from modhost._base.grants import Grants
 from modhost._base.lifetime import Lifetime
 from modhost._base.records import (
+    JsonText,
     Notice,
     OnFailure,
     OnOutage,
@@ -311,6 +312,7 @@ class Host:
         raises: Iterable[str] | None = None,
         context: Mapping[str, Any] | None = None,
         surface: Surface | None = None,
+        mcp_json_text: JsonText = "deny",
     ) -> Session:
         """Open a session, to be used with `async with`. It has the host's mods and its tenant's.
 
@@ -322,6 +324,8 @@ class Host:
         `raises` is `Session.will_raise`, said before any mod loads.
         `context` says whose conversation it is; mods read it with `$.session.context`.
         `surface` tells mods that panes are drawn, and on what; many open none otherwise.
+        `mcp_json_text` is for JSON text in an MCP tool's argument that may be a text or a value:
+        "parse" if the servers do, as those of the Python MCP SDK, or "keep" if none does.
         """
         from modhost._api.session import Session
         from modhost._capabilities.table import capability_named
@@ -331,6 +335,7 @@ class Host:
         _check_tenant(tenant)
         if surface is not None:
             check_choice("surface", surface, Surface)
+        check_choice("mcp_json_text", mcp_json_text, JsonText)
         for name, function in (provide or {}).items():
             _check_provider(name, function)
         if sealed := [name for name in cores or () if capability_named(name).sealed]:
@@ -349,7 +354,7 @@ class Host:
         )
         state = supervisor.open_session(tenant, worker, settings)
         self._tenants().follow(state)
-        return Session(state, self._on_failure, self._bridge)
+        return Session(state, self._on_failure, self._bridge, mcp_json_text)
 
     async def inspect(
         self,

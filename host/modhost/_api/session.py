@@ -13,7 +13,7 @@ from modhost._api.mod import Mod, public_mod
 from modhost._base.choices import check_choice, event_names
 from modhost._base.grants import Grants
 from modhost._base.raised import TOOL_EVENTS, TURN_EVENTS
-from modhost._base.records import OnFailure, Registration, Tier, Trace
+from modhost._base.records import JsonText, OnFailure, Registration, Tier, Trace
 from modhost._instances.program import ModSource, ModSpec
 from modhost._lifecycle.watching import watch_files
 from modhost._tools.calls import call_tool, input_schema
@@ -35,10 +35,13 @@ _DEFAULTS, _EVERYTHING = Grants(), Grants.everything()
 class Session:
     """Made by `Host.session`. It takes any number of dispatches at once."""
 
-    def __init__(self, state: SessionState, on_failure: OnFailure, bridge: Bridge) -> None:
+    def __init__(
+        self, state: SessionState, on_failure: OnFailure, bridge: Bridge, json_text: JsonText
+    ) -> None:
         self._state = state
         self._on_failure = on_failure
         self._bridge = bridge
+        self._json_text = json_text
         self._turns: OpenTurns | None = None
         self._call_log = CallLog(state.parts.remembered)
         self._schemas: dict[str, Mapping[str, Any]] = {}  # Of the tools that have been offered.
@@ -264,8 +267,8 @@ class Session:
 
         `schema` is the JSON schema of the arguments, by default the one that `offer_tools` got.
         They get its types before any mod sees them, and the call is denied if they cannot. `mcp`
-        says that the tool is an MCP server's, which may parse JSON text in them: mods then
-        judge the call with that parsed too.
+        says that the tool is an MCP server's, which may parse JSON text in them; see
+        `Host.session`.
         `shown_errors` are the exceptions whose text a model or a client will read: mods get one as
         a result with `isError`, and it is then raised with their edits. `signals` are a
         framework's control flow, which no hook may catch or retry.
@@ -303,7 +306,7 @@ class Session:
             arguments,
             run,
             schema=schema,
-            mcp=mcp,
+            json_text=self._json_text if mcp else "keep",
             on_large=on_large,
             most_added=self.limits.added_values,
             id=id,

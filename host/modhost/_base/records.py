@@ -8,6 +8,7 @@ Status = Literal["loaded", "crashed", "suspended", "unloaded"]
 Tier = Literal["prepend", "user", "append", "builtin"]
 Surface = Literal["terminal", "desktop", "vscode", "mobile"]
 OnFailure = Literal["refuse", "skip"]
+JsonText = Literal["deny", "parse", "keep"]
 OnOutage = Literal["refuse", "serve"]
 
 DESCRIPTION_CHARACTERS = 16_384  # Kept of what a mod says of a tool or a command.

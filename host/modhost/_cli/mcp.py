@@ -4,15 +4,16 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import get_args
 
 import anyio
 import click
 
 from modhost._api.session import Session
-from modhost._base.records import Notice
+from modhost._base.records import JsonText, Notice
 from modhost._cli.common import (
     TENANT,
     LoadOptions,
@@ -44,7 +45,15 @@ class _Command(click.Command):
 
 @click.command("mcp", cls=_Command)
 @mod_options
-def command(setup: LoadOptions) -> None:
+@click.option(
+    "--json-text",
+    type=click.Choice(get_args(JsonText)),
+    default="deny",
+    show_default=True,
+    help="For JSON text in an argument that may be a text or a value: `parse` if the server does, "
+    "as the Python MCP SDK, or `keep` if it does not.",
+)
+def command(setup: LoadOptions, json_text: JsonText) -> None:
     """Put mods in front of a stdio MCP server.
 
     Tools, resources and prompts go through the mods, and all else passes through. The server gets
@@ -55,18 +64,18 @@ def command(setup: LoadOptions) -> None:
     # From here on, whatever else prints to stdout reaches stderr.
     client = Peer(sys.stdin.fileno(), os.dup(sys.stdout.fileno()))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    status = anyio.run(_run, setup, server, client)
+    status = anyio.run(_run, partial(_serve, setup, json_text, client), server)
     sys.exit(status if status >= 0 else 128 - status)
 
 
-async def _run(setup: LoadOptions, server: Sequence[str], client: Peer) -> int:
+async def _run(proxy: Callable[["_Server"], Awaitable[None]], server: Sequence[str]) -> int:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals:
         process = _Server(server)
         try:
             async with anyio.create_task_group() as group:
 
                 async def serve() -> None:
-                    await _serve(setup, process, client)
+                    await proxy(process)
                     group.cancel_scope.cancel()
 
                 group.start_soon(serve)
@@ -77,7 +86,7 @@ async def _run(setup: LoadOptions, server: Sequence[str], client: Peer) -> int:
     return status
 
 
-async def _serve(setup: LoadOptions, server: "_Server", client: Peer) -> None:
+async def _serve(setup: LoadOptions, json_text: JsonText, client: Peer, server: "_Server") -> None:
     proxy = Proxy(client, server.peer, partial(say, err=True))
 
     def on_notice(notice: Notice) -> None:
@@ -88,7 +97,11 @@ async def _serve(setup: LoadOptions, server: "_Server", client: Peer) -> None:
     async with (
         setup.host(one_wall=None, on_status=lambda _: proxy.changes.note()) as host,
         host.session(
-            TENANT, ask=proxy.questions.ask, on_notice=on_notice, raises=EVENTS
+            TENANT,
+            ask=proxy.questions.ask,
+            on_notice=on_notice,
+            raises=EVENTS,
+            mcp_json_text=json_text,
         ) as session,
     ):
         try:

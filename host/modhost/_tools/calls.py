@@ -8,15 +8,15 @@ import orjson
 
 from modhost._base.errors import InvalidValue
 from modhost._base.pacing import InThread, walk
-from modhost._base.records import Registration
+from modhost._base.records import JsonText, Registration
 from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
+from modhost._tools import unclear_texts
 from modhost._tools.failures import reworded, shown_error
 from modhost._tools.growth import Outgrown, outgrows
 from modhost._tools.large_results import OnLarge, bounded
-from modhost._tools.parsed_calls import ParsedCalls
 from modhost._tools.rewrites import final_arguments
-from modhost._tools.schemas.arguments import as_parsed, conformed
+from modhost._tools.schemas.arguments import conformed
 from modhost._tools.schemas.reader import Schema
 from modhost._tools.schemas.readings import Misfit
 from modhost._tools.unheard import call_unheard
@@ -39,7 +39,7 @@ async def call_tool(
     run: Run | None,
     *,
     schema: Schema | None,
-    mcp: bool,
+    json_text: JsonText,
     on_large: OnLarge,
     most_added: int,
     id: str | None,
@@ -52,16 +52,21 @@ async def call_tool(
     `hears(e)` is false if no hook could run for it. `hearers()` counts the guards on it."""
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
-    given, parsed, readings = dict(arguments), None, []
-    if schema is not None:
-        try:
-            conform = partial(conformed, given, schema, defaults=True, guarded=hearers() > 0)
+    own = {"tool": name} | ({"tool_use_id": id} if id else {})
+    given, guarded = dict(arguments), hearers() > 0
+    may_parse = guarded and run is not None and json_text != "keep"
+    try:
+        if schema is not None:
+            conform = partial(conformed, given, schema, defaults=True, guarded=guarded)
             given = await walk(in_thread, conform)
-            if mcp and run is not None and hearers():
-                parsed = ParsedCalls(schema)
-                readings = await walk(in_thread, as_parsed, given, schema)
-        except Misfit as misfit:
-            return {"deny": f"{name} was not called: {misfit}"}
+        if schema is not None and may_parse:
+            given, unclear = await walk(in_thread, unclear_texts.settled, given, schema, json_text)
+            if unclear:
+                forms = await walk(in_thread, unclear_texts.forms, given, unclear, schema)
+                if forms is None or any(hears(flattened(each) | own) for each in forms):
+                    raise unclear_texts.refusal(unclear)
+    except Misfit as misfit:
+        return {"deny": f"{name} was not called: {misfit}"}
     sent = View(given, arguments=True)
     runs: list[tuple[View, bool]] = []
     raised = False
@@ -79,8 +84,8 @@ async def call_tool(
                 final = await walk(
                     in_thread, final_arguments, sent, rewritten, schema, hearers() > 1
                 )
-            if parsed is not None:
-                await walk(in_thread, parsed.check, final)
+                if schema is not None and may_parse:
+                    await walk(in_thread, unclear_texts.check_rewritten, final, schema)
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:
@@ -93,18 +98,13 @@ async def call_tool(
         runs.append((view := View(output), failed))
         return {"result": view.shown, "isError": True} if failed else {"result": view.shown}
 
-    own = {"tool": name} | ({"tool_use_id": id} if id else {})
-    e, others = flattened(sent.shown) | own, [flattened(shown) | own for _, shown in readings]
-    if run is not None and not any(map(hears, (e, *others))):
+    e = flattened(sent.shown) | own
+    if run is not None and not hears(e):
         return await call_unheard(dispatch, name, partial(run, sent.original()))
     try:
-        answer = None
-        if parsed is not None:
-            answer = await parsed.judge(dispatch, others)
-            e |= parsed.identity
-        if answer is None:
-            answer = await dispatch(e, run and core)
-        answer = await walk(in_thread, _with_originals, answer, runs, bound)
+        answer = await walk(
+            in_thread, _with_originals, await dispatch(e, run and core), runs, bound
+        )
     except Outgrown as outgrown:
         return {"deny": f"The result of {name} was withheld: {outgrown}"}
     except _Escape as escape:

@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from modhost._base.errors import InvalidValue
-from modhost._tools.schemas.json_text import parsed_texts
+from modhost._tools.schemas.json_text import parsed_arguments
 from modhost._tools.schemas.names import twins
 from modhost._tools.schemas.reader import Reader, Schema, Whole, part_of
 from modhost._tools.schemas.readings import Misfit, Reading, misfit
-from modhost._tools.views import View
 
 _MOST_READINGS = 8
 
@@ -33,16 +32,10 @@ def conformed(
     return typed
 
 
-def as_parsed(arguments: dict[str, Any], schema: Schema) -> list[tuple[str, dict[str, Any]]]:
-    """What else an MCP server may make of conformed arguments, as mods see it, each with the name
-    of one that it parses."""
+def json_texts(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """The values of the conformed arguments that an MCP server may yet parse."""
     with _within_limits():
-        found = parsed_texts(arguments, Whole(schema, guarded=True))
-    sent = View(arguments, arguments=True).original() if found else {}
-    return [
-        (min(each), View(conformed(sent | each, schema, defaults=True), arguments=True).shown)
-        for each in found
-    ]
+        return dict(parsed_arguments(arguments, Whole(schema, guarded=True)))
 
 
 @contextmanager

@@ -9,7 +9,13 @@ from typing import Any
 from modhost._base.pacing import paced
 from modhost._tools.schemas import references
 from modhost._tools.schemas.bounds import has_format, is_within, matches
-from modhost._tools.schemas.conversions import CONVERTERS, KINDS, parsed, standard_type
+from modhost._tools.schemas.conversions import (
+    CONVERTERS,
+    KINDS,
+    is_too_long_to_parse,
+    parsed,
+    standard_type,
+)
 from modhost._tools.schemas.names import near_names
 from modhost._tools.schemas.readings import Fault, Fit, Reading, best, both, holds, misfit
 from modhost._tools.views import OMITTED, Shown, View
@@ -85,6 +91,8 @@ class Reader:
 
     def _content(self, text: str, schema: Any) -> Reading:
         """A tool parses a text that it declares to be JSON, so mods see the value."""
+        if is_too_long_to_parse(text):
+            return misfit(text, "holds too many values for mods to check")
         try:
             inner = self.read(parsed(text), schema)
         except ValueError:

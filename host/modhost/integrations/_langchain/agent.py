@@ -168,8 +168,7 @@ class ModAgent(Graph):
         if resumes or input is None or isinstance(input, Command):
             return Run(await inputs.reviewed(input, session, read))
         await nesting.end_abandoned(session, whole)
-        thread = nesting.outer_thread(whole)
-        run = await inputs.begun(input, session, read, self.lean is not None, thread)
+        run = await inputs.begun(input, session, read, self.lean is not None, whole)
         nesting.note_place(session, whole, run.turn)
         return run
 

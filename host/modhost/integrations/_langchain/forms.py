@@ -26,11 +26,8 @@ def as_given(given: Any, read: list[BaseMessage], final: list[BaseMessage]) -> A
 
 
 def _edited(given: Any, read: BaseMessage, final: BaseMessage) -> Any:
+    """A text or a pair has no place for a mark, so an edited one becomes a message."""
     changes = {name: value for name, value in final if value != getattr(read, name)}
     if not changes:
         return given
-    if isinstance(given, dict) and "content" in given:
-        return given | changes
-    if isinstance(given, str | tuple | list) and changes.keys() == {"content"}:
-        return final.content if isinstance(given, str) else type(given)((given[0], final.content))
-    return final
+    return given | changes if isinstance(given, dict) and "content" in given else final

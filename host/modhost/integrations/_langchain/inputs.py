@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Overwrite, Send
 
 from modhost import Session
@@ -33,15 +34,14 @@ class Run(NamedTuple):
 
 
 async def begun(
-    given: Any, session: Session, read: Read, may_be_lean: bool, thread: str | None
+    given: Any, session: Session, read: Read, may_be_lean: bool, whole: RunnableConfig
 ) -> Run:
-    """Begin the turn of a run that has this input. Raises `PromptDropped`. `thread` is that of
-    the graph that calls the agent, if one does."""
+    """Begin the turn of a run that has this input. Raises `PromptDropped`."""
     if "__root__" in (fields := dict(_fields(given))):  # It is no state, as LangGraph will say.
         return Run(given)
     new = _messages_in(fields.get("messages"))
     state: State = {}
-    turn, fresh = submitting.turn_for(session, new, thread)
+    turn, fresh = submitting.turn_for(session, new, whole)
     lean = may_be_lean and not any(map(session.hears, _NEED_NODES))
     try:
         if not lean or session not in _counted or any(map(messages.is_result, new)):
@@ -64,16 +64,16 @@ def begins_with_messages(given: Any) -> bool:
     return not isinstance(given, Command | Send) and is_for_mods(given)
 
 
-async def begun_ahead(given: Any, session: Session, read: Read, thread: str) -> Run:
+async def begun_ahead(given: Any, session: Session, read: Read) -> Run:
     """`begun`, for an outer graph. Its input keeps its form, and its agent takes the turn over."""
     value = dict(_fields(given))["messages"]
     new, turn = _messages_in(value), turn_in(session)
-    fresh = len(new) if submitting.is_submitted(new) else history.unanswered(new)
+    fresh = submitting.first_to_submit(new)
     begins = turn.hears_prompts and any(map(messages.is_prompt, new[fresh:]))
     try:
         if begins:
             final = await _submitted(turn, await read(), new, fresh)
-            submitting.hand_over(session, turn, final, thread)
+            final[fresh:] = map(submitting.marked, new[fresh:], final[fresh:])
         elif turn.hears_prompts or (turn.hears_results and any(map(messages.is_result, new))):
             final = await _judged(turn, await read(), new)
         else:

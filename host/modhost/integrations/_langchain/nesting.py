@@ -60,19 +60,13 @@ async def end_abandoned(session: Session, whole: RunnableConfig) -> None:
 
 
 async def end_all_on(session: Session, whole: RunnableConfig, own_saver: object) -> None:
-    """`end_abandoned`, for the outermost graph when it has a new input."""
+    """`end_abandoned`, for a graph that has a new input, and may be the outermost."""
     settings = whole["configurable"]
-    saver = settings.get("__pregel_checkpointer", own_saver)
-    await _end_before(_Place((id(saver), settings.get("thread_id")), ""), session)
-
-
-def thread_of(whole: RunnableConfig) -> str:
-    return str(whole["configurable"].get("thread_id", ""))
-
-
-def outer_thread(whole: RunnableConfig) -> str | None:
-    """None unless a graph's node calls this run."""
-    return thread_of(whole) if "__pregel_task_id" in whole["configurable"] else None
+    if "__pregel_task_id" in settings:
+        await end_abandoned(session, whole)
+    else:
+        saver = settings.get("__pregel_checkpointer", own_saver)
+        await _end_before(_Place((id(saver), settings.get("thread_id")), ""), session)
 
 
 async def _end_before(now: _Place, session: Session) -> None:

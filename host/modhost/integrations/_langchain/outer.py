@@ -20,7 +20,7 @@ from langgraph.pregel.main import _coerce_context
 from langgraph.runtime import Runtime
 
 from modhost import Session, blocking
-from modhost.integrations._langchain import endings, inputs, nesting, threads
+from modhost.integrations._langchain import endings, inputs, nesting, submitting, threads
 from modhost.integrations._langchain.agent import RUNTIME, Config, Graph, ModAgent
 from modhost.integrations._langchain.inputs import Read, Run, State
 
@@ -32,12 +32,12 @@ class OuterGraph(Graph):
         if (whole := self._to_judge(input, config)) is None:
             yield from super().stream(input, config, **settings)
             return
+        config = nesting.numbered(config, whole)
         agent, its_config = self._agent(whole, settings.get("context"))
-        session = agent.session_now(its_config, None)
-        run = blocking.on_loop(
-            session,
+        run, config = blocking.on_loop(
+            session := agent.session_now(its_config, None),
             lambda inner, here: self._run(
-                input, inner, partial(here, threads.state, self, whole), whole
+                input, inner, partial(here, threads.state, self, whole), config, whole, its_config
             ),
         )
         failure = None
@@ -65,9 +65,13 @@ class OuterGraph(Graph):
     ) -> AsyncIterator[Any]:
         run, failure = Run(input), None
         if (whole := self._to_judge(input, config)) is not None:
+            config = nesting.numbered(config, whole)
             agent, its_config = self._agent(whole, settings.get("context"))
-            session = await agent.session(its_config, None)
-            run = await self._run(input, session, partial(threads.astate, self, whole), whole)
+            session, read = (
+                await agent.session(its_config, None),
+                partial(threads.astate, self, whole),
+            )
+            run, config = await self._run(input, session, read, config, whole, its_config)
         try:
             async with aclosing(stream(run.input, config, **settings)) as items:
                 async for item in items:
@@ -79,10 +83,12 @@ class OuterGraph(Graph):
             await _end(run, failure)
 
     def _to_judge(self, input: Any, config: Config) -> Config:
-        """The run's whole config. A subgraph's input is in its parent's state already."""
+        """The run's whole config. A parent that resumes gives an input that has been judged."""
         whole = ensure_config(self.config, config)
-        is_new = nesting.outer_thread(whole) is None and inputs.begins_with_messages(input)
-        return whole if is_new else None
+        if self.checkpointer and not whole["configurable"]:  # LangGraph will ask for a thread.
+            return None
+        is_judged = submitting.is_handed(whole) or whole["configurable"].get("__pregel_resuming")
+        return whole if not is_judged and inputs.begins_with_messages(input) else None
 
     def _agent(self, whole: RunnableConfig, context: Any) -> tuple[ModAgent, RunnableConfig]:
         """The agent, with the config that its node will have, so that it picks the same session."""
@@ -98,12 +104,26 @@ class OuterGraph(Graph):
             whole = ensure_config(graph.config, whole | {"metadata": metadata})
         return graph, whole
 
-    async def _run(self, input: Any, session: Session, read: Read, whole: RunnableConfig) -> Run:
+    async def _run(
+        self,
+        input: Any,
+        session: Session,
+        read: Read,
+        config: Config,
+        whole: RunnableConfig,
+        agents: RunnableConfig,
+    ) -> tuple[Run, Config]:
+        """The run, and the config by which the agent takes its turn over."""
+
         async def earlier() -> State:
             return {} if isinstance(self.channels["messages"], LastValue) else await read()
 
         await nesting.end_all_on(session, whole, self.checkpointer)
-        return await inputs.begun_ahead(input, session, earlier, nesting.thread_of(whole))
+        run, node = (
+            await inputs.begun_ahead(input, session, earlier),
+            agents["metadata"]["langgraph_node"],
+        )
+        return run, submitting.handing(config, session, node, run.turn) if run.turn else config
 
 
 def begins_with_an_agent(graph: Graph) -> bool:

@@ -2,31 +2,39 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
-from modhost.integrations._langchain import history, messages
+from modhost.integrations._langchain import history
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
 
-_MOST_KEPT = 512
+_MARK = "modhost_submitted"
+_HANDED = "__modhost_turn"
 
 # The turns whose prompt no run has been given yet. Each prompt's message has its turn's id.
 _submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
-# An outer graph's prompts may have no id, so these go by a digest. Each has its turns' ids.
-_waiting: WeakKeyDictionary[Session, dict[bytes, list[str]]] = WeakKeyDictionary()
-# What an agent in a graph has been given of either kind. A retry or a replay gives it again.
-_taken: WeakKeyDictionary[Session, dict[object, None]] = WeakKeyDictionary()
+
+
+@dataclass
+class _Handed:
+    """The turn that an outer graph has begun, until the agent in this node takes it."""
+
+    session: Session
+    node: str
+    turn: Turn | None
 
 
 async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     """Begin a turn ahead of its run."""
-    turn = turn_in(session)
+    turn, given = turn_in(session), HumanMessage(prompt)
     try:
-        message: HumanMessage = await history.submitted(turn, HumanMessage(prompt))
+        message: HumanMessage = marked(given, await history.submitted(turn, given))
     except BaseException as error:
         await turn.fail(error)
         raise
@@ -34,44 +42,52 @@ async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     return message
 
 
-def is_submitted(given: Sequence[BaseMessage]) -> bool:
-    return bool(given) and given[-1].id in _submitted
+def marked(given: BaseMessage, final: Any) -> Any:
+    """A retry or a replay gives an agent the edited prompt again, and must not edit it twice.
+    The mark needs no secret, since a prompt that has it is still reviewed."""
+    if final is given:
+        return final
+    metadata = final.response_metadata | {_MARK: _digest(final)}
+    return final.model_copy(update={"response_metadata": metadata})
 
 
-def hand_over(session: Session, turn: Turn, given: Sequence[BaseMessage], thread: str) -> None:
-    """Leave the turn for the agent that a graph on this thread gives these prompts to."""
-    if (key := _key(given, thread)) is not None:
-        waiting = _waiting.setdefault(session, {})
-        _keep(waiting, key, [*waiting.pop(key, ()), turn.id][-_MOST_KEPT:])
+def first_to_submit(given: Sequence[BaseMessage]) -> int:
+    """Where the messages begin that are a new turn's own."""
+    if given and given[-1].id in _submitted:
+        return len(given)
+    start = history.unanswered(given)
+    marks = ((at, given[at].response_metadata.get(_MARK)) for at in range(start, len(given)))
+    done = [at for at, mark in marks if mark and mark == _digest(given[at])]
+    return done[-1] + 1 if done else start
+
+
+def handing(
+    config: RunnableConfig | None, session: Session, node: str, turn: Turn
+) -> RunnableConfig:
+    made = config.copy() if config else RunnableConfig()
+    handed = {_HANDED: _Handed(session, node, turn)}
+    made["configurable"] = (made.get("configurable") or {}) | handed
+    return made
+
+
+def is_handed(whole: RunnableConfig) -> bool:
+    return getattr(whole["configurable"].get(_HANDED), "turn", None) is not None
 
 
 def turn_for(
-    session: Session, given: Sequence[BaseMessage], thread: str | None
+    session: Session, given: Sequence[BaseMessage], whole: RunnableConfig
 ) -> tuple[Turn, int]:
-    """A run's turn, and where the messages begin that are still to be submitted. `thread` is that
-    of the graph that calls the agent, if one does."""
-    key = None if thread is None else _key(given, thread)
-    seen = key, len(given), given[-1].id if given else None
-    if is_submitted(given):
-        id = _submitted.pop(str(given[-1].id)).id
-    elif key is not None and (ids := _waiting.get(session, {}).get(key)):
-        id = ids.pop()
-    else:
-        is_again = seen in _taken.get(session, ())
-        return turn_in(session), len(given) if is_again else history.unanswered(given)
-    if key is not None:
-        _keep(_taken.setdefault(session, {}), seen, None)
+    """A run's turn, and where the messages begin that are still to be submitted."""
+    turn = _submitted.pop(given[-1].id or "", None) if given else None
+    if turn is None and is_handed(whole):
+        handed = whole["configurable"][_HANDED]
+        if handed.session is session and handed.node == whole["metadata"].get("langgraph_node"):
+            turn, handed.turn = handed.turn, None
+    if turn is None:
+        return turn_in(session), first_to_submit(given)
     # A review finds its prompt judged, unless it has been changed since.
-    return turn_in(session, id), len(given)
+    return turn_in(session, turn.id), len(given)
 
 
-def _key(given: Sequence[BaseMessage], thread: str) -> bytes | None:
-    if prompts := list(filter(messages.is_prompt, given[history.unanswered(given) :])):
-        return hashlib.sha256(ascii((thread, messages.parts_of(prompts[-1]))).encode()).digest()
-    return None
-
-
-def _keep(recent: dict[Any, Any], key: object, value: object) -> None:
-    recent[key] = value
-    if len(recent) > _MOST_KEPT:
-        del recent[next(iter(recent))]
+def _digest(message: BaseMessage) -> str:
+    return hashlib.sha256(message.text.encode(errors="surrogatepass")).hexdigest()[:16]
