@@ -62,9 +62,10 @@ _ROWS = [
     _Row("To compare: 10,000 tasks that only sleep", _NO_MODS, 1, _MOST_DISPATCHES),
 ]
 _ANSWER_ROWS = [
-    *(_Row(f"{name}, a result of 480,000 values", name, answer="values") for name in FRAMEWORKS),
-    _Row("FastMCP, 48,000 values as structured content", "FastMCP", answer="structure"),
+    *(_Row(f"{name}, a result of 160,000 rows", name, answer="values") for name in FRAMEWORKS),
+    _Row("FastMCP, 24,000 rows as structured content", "FastMCP", answer="structure"),
     *(_Row(f"{name}, a result with 7 MB of text", name, answer="text") for name in FRAMEWORKS),
+    *(_Row(f"{name}, a content block of 7 MB", name, answer="block") for name in FRAMEWORKS),
 ]
 
 

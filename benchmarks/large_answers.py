@@ -13,9 +13,10 @@ Call = Callable[[], Awaitable[int]]  # Has the tool called, and gives the size o
 
 # Each is near the most that the default limits let through.
 ANSWERS = {
-    "values": "[{'id': n} for n in range(160_000)]",
-    "structure": "[{'id': n} for n in range(24_000)]",
-    "text": "['x' * 7_000_000]",
+    "values": "{'rows': [{'id': n} for n in range(160_000)]}",
+    "structure": "{'rows': [{'id': n} for n in range(24_000)]}",
+    "text": "{'rows': ['x' * 7_000_000]}",
+    "block": "[{'type': 'text', 'text': 'x' * 7_000_000}]",
 }
 _MOD = """
 def register(on):
@@ -24,7 +25,7 @@ def register(on):
     @on("tool.call")
     async def grow(api, e, next):
         calls.append(answer := await next(e))
-        return answer if len(calls) == 1 else {"result": {"rows": ANSWER}}
+        return answer if len(calls) == 1 else {"result": ANSWER}
 """
 _LEAST_BYTES = 200_000
 
@@ -96,7 +97,8 @@ async def _openai_agents(session: Session, answer: str) -> AsyncIterator[Call]:
         agent = Agent("bench", model=ScriptedModel(steps), tools=tools)
         config = RunConfig(tracing_disabled=True)
         result: Any = await ModRunner(session).run(agent, "Go.", run_config=config)
-        return len(result.new_items[1].raw_item["output"])
+        output = result.new_items[1].raw_item["output"]
+        return len(output if isinstance(output, str) else output[0]["text"])
 
     yield call
 

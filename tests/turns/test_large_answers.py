@@ -432,3 +432,12 @@ async def test_a_tool_that_loses_its_name_gives_its_room_back(write):
         assert "deny" in await session.call_tool("two", {}, dict)
         await session.offer_tools([Tool("mcp__m__one", "The agent's own.")])
         assert "result" in await session.call_tool("two", {}, dict)
+
+
+@pytest.mark.parametrize("is_block", [False, True])
+async def test_data_with_a_long_text_comes_as_text_but_an_image_stays(session, is_block):
+    result = [{"data": "x" * 2_000_000} | ({"type": "image"} if is_block else {})]
+    await session.load(answering("tool.call", {"result": result}))
+    answer = await session.call_tool("t", {}, lambda _: "Hi.", on_large="text")
+    assert answer["result"] == (result if is_block else json.dumps(result))
+    assert await session.call_tool("t", {}, lambda _: result, on_large="text") == {"result": result}
