@@ -3,9 +3,15 @@
 import json
 from typing import Any, NewType
 
+import fastmcp
+import pydantic_ai
 import pytest
 from mcp.server.mcpserver.utilities.func_metadata import func_metadata
 from pydantic import BaseModel, Json, create_model
+
+from modhost.integrations.fastmcp import ModMiddleware
+from modhost.integrations.pydantic_ai import ModCapability
+from support.scripted import pydantic_model
 
 pytestmark = pytest.mark.anyio
 
@@ -113,3 +119,37 @@ async def test_a_text_is_parsed_before_a_union_is_decided(session):
     await session.load(denying({"options": {"force": True}}))
     answer = await call_with_json(session, Options | dict[str, str], options='{"force": "yes"}')
     assert answer == {"result": {"options": {"force": "yes"}}}
+
+
+async def test_a_text_that_may_or_may_not_be_declared_json_is_denied(session):
+    await session.load(rewriting(lambda e: {}))
+    assert "deny" in await call_with_json(session, Json[Options] | str, options="{}")
+    assert "result" in await call_with_json(session, Json[Options] | str, options="Hi.")
+
+
+async def under_a_strict_server(session, tool, arguments):
+    mods = [ModMiddleware(session)]
+    server = fastmcp.FastMCP(tools=[tool], middleware=mods, strict_input_validation=True)
+    async with fastmcp.Client(server) as client:
+        await client.call_tool(tool.__name__, arguments)
+
+
+async def under_pydantic_ai(session, tool, arguments):
+    model = pydantic_model(tool.__name__, arguments)
+    await pydantic_ai.Agent(model, tools=[tool], capabilities=[ModCapability(session)]).run("Go.")
+
+
+@pytest.mark.parametrize("through", [under_a_strict_server, under_pydantic_ai])
+async def test_declared_json_and_a_set_can_be_edited_beside_another_guard(session, through):
+    got = []
+
+    def send(options: Json[Options], tags: set[str]) -> None:
+        got.append((options, tags))
+
+    def edit(e):
+        return {"options": {**e["options"], "force": False}, "tags": ["new", *e["tags"], "last"]}
+
+    await session.load(rewriting(edit))
+    await session.load(denying({"options": {"force": True}}))
+    await through(session, send, {"options": '{"force": true}', "tags": list("abcde")})
+    assert got == [(Options(), {*"abcde", "new", "last"})]

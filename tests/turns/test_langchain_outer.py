@@ -1,23 +1,29 @@
 """A graph of the embedder's own that begins with an agent gives its input to the mods first."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
+import anyio
 import pytest
 from langchain import agents
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import before_agent, wrap_model_call
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import MessagesState, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, RetryPolicy
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from modhost.integrations.langchain import ModMiddleware, asubmit
 from modhost.turns import PromptDropped
 from support.langchain_agents import (
     MODES,
     THREAD,
+    ask,
     beginning_with,
     either_way,
     listing,
@@ -27,6 +33,7 @@ from support.langchain_agents import (
 )
 from support.langchain_agents import heard as heard
 from support.model_server import SECRET
+from support.scripted import langchain_model
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:`astream_events")]
 
@@ -158,3 +165,66 @@ async def test_it_holds_for_a_graph_that_a_node_calls(guarded):
 
     await beginning_with(node).compile(checkpointer=saver).ainvoke({"messages": "Go."}, THREAD)
     assert "[redacted]" in stored(saver) and SECRET not in stored(saver)
+
+
+async def test_it_holds_for_a_graph_that_is_first_called_after_a_pause(guarded):
+    inner, saver = beginning_with(listing(reader(), mods=guarded)).compile(), InMemorySaver()
+
+    async def node(state):
+        interrupt("Go on?")
+        return await inner.ainvoke({"messages": SECRET})
+
+    graph = beginning_with(node).compile(checkpointer=saver)
+    for given in ({"messages": "Go."}, Command(resume="Yes.")):
+        await graph.ainvoke(given, THREAD)
+    assert "[redacted]" in stored(saver) and SECRET not in stored(saver)
+
+
+async def test_a_graph_and_an_agent_in_one_node_each_resume_their_own_run(session, heard):
+    first, second = (listing(langchain_model("ask", {}), [ask], mods=session) for _ in range(2))
+    graphs, prompts = {"a": beginning_with(first).compile(), "b": second}, {}
+
+    async def call(name):
+        with suppress(GraphInterrupt):
+            prompts[name] = (await graphs[name].ainvoke({"messages": name}))["messages"][0].text
+
+    async def node(state):
+        async with anyio.create_task_group() as group:
+            for name in graphs:
+                group.start_soon(call, name)
+        if not prompts:
+            raise GraphInterrupt(())
+
+    graph = beginning_with(node).compile(checkpointer=InMemorySaver())
+    for given in ({"messages": "Go."}, Command(resume="Yes.")):
+        await graph.ainvoke(given, THREAD | {"callbacks": [BaseCallbackHandler()]})
+    assert prompts and all(name == prompt for name, prompt in prompts.items())
+
+
+async def test_a_streamed_config_holds_nothing_of_ours(session, heard):
+    graph = beginning_with(listing(reader(), mods=session)).compile(checkpointer=InMemorySaver())
+    async for each in graph.astream({"messages": "one"}, THREAD, stream_mode="checkpoints"):
+        assert "modhost" not in json.dumps(each["config"])
+
+
+async def test_a_pause_inside_the_agent_keeps_the_turn(session, heard):
+    pause = before_agent(lambda state, runtime: interrupt("Go on?") and None)
+    agent = agents.create_agent(reader(), middleware=[pause, ModMiddleware(session)])
+    graph = beginning_with(agent).compile(checkpointer=InMemorySaver())
+    for given in ({"messages": "one"}, Command(resume="Yes.")):
+        await graph.ainvoke(given, THREAD)
+    assert heard == ["one", "answer"]
+
+
+async def test_an_agent_with_other_mods_submits_a_prompt_that_is_handed_off(host, session, heard):
+    def hand() -> Command:
+        """Hand off."""
+        return Command(goto="second", graph=Command.PARENT)
+
+    async with host.session("other") as other:
+        await other.load(lambda on: on("prompt.submit", lambda api, e, next: {"drop": "No."}))
+        builder = beginning_with(listing(langchain_model("hand", {}), [hand], mods=session))
+        graph = builder.add_node("second", listing(reader(), mods=other)).compile()
+        with pytest.raises(PromptDropped):
+            await graph.ainvoke({"messages": "one 1234"})
+    assert heard == ["one 1234", "answer"]

@@ -441,3 +441,13 @@ async def test_data_with_a_long_text_comes_as_text_but_an_image_stays(session, i
     answer = await session.call_tool("t", {}, lambda _: "Hi.", on_large="text")
     assert answer["result"] == (result if is_block else json.dumps(result))
     assert await session.call_tool("t", {}, lambda _: result, on_large="text") == {"result": result}
+
+
+async def test_an_added_call_whose_result_is_too_large_does_not_end_the_turn():
+    async with Host(limits=Limits(message_bytes=100_000)) as host, host.session("a") as session:
+        await session.load(lambda on: on("turn.step")(adds_calls))
+        async with session.turn() as turn:
+            await turn.step(asks_once)
+            call = partial(session.call_tool, "read", {}, lambda _: "x" * 200_000)
+            assert "deny" in await call(id="added-1")
+            assert "result" in await call(id="own")

@@ -1,5 +1,6 @@
 """What a tool gets once mods have rewritten its arguments."""
 
+import json
 from typing import Any
 
 from modhost._base.pacing import paced
@@ -41,5 +42,15 @@ def _check_seen(seen: Any, whole: Any) -> None:
             if name not in seen:
                 raise Misfit(f"{name:.200} is left out but has a default; pass its value")
             _check_seen(seen[name], whole[name])
-    elif type(seen) is str and seen != whole:
+    elif type(seen) is str and seen != whole and _spells(seen, whole):
         raise Misfit("a text that the tool parses as JSON was added, which guards would not see")
+
+
+def _spells(text: str, value: Any) -> bool:
+    """Items also differ where a set has changed its order."""
+    if isinstance(value, dict | list):
+        return text.lstrip().startswith("{" if isinstance(value, dict) else "[")
+    try:
+        return bool(json.loads(text) == value)
+    except (ValueError, RecursionError):
+        return False

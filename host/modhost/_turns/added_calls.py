@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from modhost._base.errors import InvalidValue
 from modhost._turns.reply import Block, Reply, weight_of
 from modhost_abi.limits import Limits
 
@@ -36,5 +37,8 @@ class AnswerRoom:
     async def answer(
         self, dispatch: Callable[..., Awaitable[Any]], e: dict[str, Any], core: Any
     ) -> Any:
-        answer = await dispatch(e, core)
+        try:
+            answer = await dispatch(e, core)
+        except InvalidValue:  # The model's own call need not be weighed, and would have passed.
+            return {"deny": "Withheld, since a mod added this call and its result is past a limit"}
         return answer if self.takes(answer) else {"deny": f"Withheld, since {self.refusal}"}

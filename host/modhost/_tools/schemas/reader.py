@@ -137,6 +137,8 @@ class Reader:
         another choice, it would keep other keys than it does without mods."""
         readings = [self.read(value, choice) for choice in choices]
         chosen = best(readings)
+        if type(value) is str and self._whole.guarded and _may_be_parsed(readings, choices):
+            return misfit(value, "could be read as a text or as JSON, which mods cannot check")
         if type(value) is str and type(chosen.value) in (dict, list):  # A tool parses it first.
             parsing = Reading(value, Fit.FORCED, changed=True)
             return both(parsing, self._chosen(parsed(value), choices))
@@ -284,6 +286,13 @@ class Whole:
     @cached_property
     def references(self) -> references.References:
         return references.References(self.root)
+
+
+def _may_be_parsed(readings: list[Reading], choices: list[Any]) -> bool:
+    """Whether a text fits both as it is and as declared JSON. Tools differ in which they take."""
+    is_json = [isinstance(each, Mapping) and "contentSchema" in each for each in choices]
+    pairs = zip(readings, is_json, strict=True)
+    return len({parses for r, parses in pairs if r.fit > Fit.NONE and (parses or holds(r))}) > 1
 
 
 def _as_sent(value: Any) -> Any:

@@ -29,8 +29,17 @@ async def schema_of(server: FastMCP[Any], tool: Tool) -> tuple[Json, bool]:
     owner, original = await _origin(server, tool)
     if owner.strict_input_validation and isinstance(original, FunctionTool):
         named = tool.parameters.get("properties", {})
-        return {"properties": {n: {"default": named[n].get("default")} for n in named}}, False
+        parts = {"$defs": tool.parameters.get("$defs", {})}
+        return parts | {"properties": {n: _as_strict(named[n], parts) for n in named}}, False
     return tool.parameters, original is None or isinstance(original, ProxyTool)
+
+
+def _as_strict(field: Json, definitions: Json) -> Json:
+    """Even a strict server parses a text that is declared as JSON."""
+    said = repr(field)
+    if "'contentSchema'" in (said + repr(definitions) if "'$ref'" in said else said):
+        return field
+    return {"default": field.get("default")}
 
 
 async def _origin(server: FastMCP[Any], tool: Tool | None) -> tuple[FastMCP[Any], Tool | None]:

@@ -58,8 +58,7 @@ class ModAgent(Graph):
         self, input: Any, config: Config = None, *, context: Any = None, **settings: Any
     ) -> Iterator[Any]:
         config = nesting.numbered(config, whole := ensure_config(self.config, config))
-        session, place = self.session_now(whole, context), self._place_to_resume(whole)
-        resumes = place is not None and self.get_state(place).created_at is not None
+        session, resumes = self.session_now(whole, context), threads.resumes(self, whole)
         run = blocking.on_loop(
             session,
             lambda inner, here: self._run(
@@ -158,8 +157,7 @@ class ModAgent(Graph):
         return await graph.abulk_update_state(config, supersteps)
 
     async def _arun(self, input: Any, whole: RunnableConfig, context: Any) -> Run:
-        session, place = await self.session(whole, context), self._place_to_resume(whole)
-        resumes = place is not None and (await self.aget_state(place)).created_at is not None
+        session, resumes = await self.session(whole, context), await threads.aresumes(self, whole)
         return await self._run(input, resumes, session, partial(threads.astate, self, whole), whole)
 
     async def _run(
@@ -185,9 +183,6 @@ class ModAgent(Graph):
         """Or an update of a finished run would leave the last node to be run."""
         named = {update[1] for step in steps for update in step} & self.nodes.keys()
         return bool(state.get("mod_lean") and self.lean and named <= self.lean().nodes.keys())
-
-    def _place_to_resume(self, config: RunnableConfig) -> Config:
-        return None if self.checkpointer is False else nesting.place_to_resume(config)
 
     async def session(self, config: RunnableConfig, context: Any) -> Session:
         with self._as_in_a_node(config, context) as runtime:

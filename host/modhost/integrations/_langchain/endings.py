@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from modhost import Session, blocking
 from modhost.turns import Turn
@@ -44,6 +44,8 @@ def end_with_the_run(session: Session, turn: Turn) -> None:
     async def end(kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is None and loop.status in _REASONS:
             await turn.complete(reason=_REASONS[loop.status])
+        elif isinstance(error, ParentCommand):  # It hands the conversation on, for good.
+            await turn.complete()
         elif error is not None and not isinstance(error, GraphBubbleUp):
             await turn.fail(error)
         else:

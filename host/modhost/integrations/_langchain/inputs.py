@@ -68,12 +68,12 @@ async def begun_ahead(given: Any, session: Session, read: Read) -> Run:
     """`begun`, for an outer graph. Its input keeps its form, and its agent takes the turn over."""
     value = dict(_fields(given))["messages"]
     new, turn = _messages_in(value), turn_in(session)
-    fresh = submitting.first_to_submit(new)
+    fresh = submitting.first_to_submit(session, new)
     begins = turn.hears_prompts and any(map(messages.is_prompt, new[fresh:]))
     try:
         if begins:
             final = await _submitted(turn, await read(), new, fresh)
-            final[fresh:] = map(submitting.marked, new[fresh:], final[fresh:])
+            final[fresh:] = map(partial(submitting.marked, session), new[fresh:], final[fresh:])
         elif turn.hears_prompts or (turn.hears_results and any(map(messages.is_result, new))):
             final = await _judged(turn, await read(), new)
         else:

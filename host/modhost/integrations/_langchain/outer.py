@@ -20,7 +20,7 @@ from langgraph.pregel.main import _coerce_context
 from langgraph.runtime import Runtime
 
 from modhost import Session, blocking
-from modhost.integrations._langchain import endings, inputs, nesting, submitting, threads
+from modhost.integrations._langchain import inputs, nesting, submitting, threads
 from modhost.integrations._langchain.agent import RUNTIME, Config, Graph, ModAgent
 from modhost.integrations._langchain.inputs import Read, Run, State
 
@@ -29,10 +29,10 @@ class OuterGraph(Graph):
     has_mods = True
 
     def stream(self, input: Any, config: Config = None, **settings: Any) -> Iterator[Any]:
-        if (whole := self._to_judge(input, config)) is None:
+        config = nesting.numbered(config, whole := ensure_config(self.config, config))
+        if not self._is_to_judge(input, whole) or threads.resumes(self, whole):
             yield from super().stream(input, config, **settings)
             return
-        config = nesting.numbered(config, whole)
         agent, its_config = self._agent(whole, settings.get("context"))
         run, config = blocking.on_loop(
             session := agent.session_now(its_config, None),
@@ -47,7 +47,7 @@ class OuterGraph(Graph):
             failure = error
             raise
         finally:
-            blocking.on_loop(session, lambda *_: _end(run, failure))
+            blocking.on_loop(session, lambda *_: _end(run, config, failure))
 
     def astream(self, input: Any, config: Config = None, **settings: Any) -> AsyncIterator[Any]:
         return self._judged(super().astream, input, config, settings)
@@ -64,13 +64,11 @@ class OuterGraph(Graph):
         self, stream: Callable[..., Any], input: Any, config: Config, settings: dict[str, Any]
     ) -> AsyncIterator[Any]:
         run, failure = Run(input), None
-        if (whole := self._to_judge(input, config)) is not None:
-            config = nesting.numbered(config, whole)
+        config = nesting.numbered(config, whole := ensure_config(self.config, config))
+        if self._is_to_judge(input, whole) and not await threads.aresumes(self, whole):
             agent, its_config = self._agent(whole, settings.get("context"))
-            session, read = (
-                await agent.session(its_config, None),
-                partial(threads.astate, self, whole),
-            )
+            session = await agent.session(its_config, None)
+            read = partial(threads.astate, self, whole)
             run, config = await self._run(input, session, read, config, whole, its_config)
         try:
             async with aclosing(stream(run.input, config, **settings)) as items:
@@ -80,15 +78,12 @@ class OuterGraph(Graph):
             failure = error
             raise
         finally:
-            await _end(run, failure)
+            await _end(run, config, failure)
 
-    def _to_judge(self, input: Any, config: Config) -> Config:
-        """The run's whole config. A parent that resumes gives an input that has been judged."""
-        whole = ensure_config(self.config, config)
+    def _is_to_judge(self, input: Any, whole: RunnableConfig) -> bool:
         if self.checkpointer and not whole["configurable"]:  # LangGraph will ask for a thread.
-            return None
-        is_judged = submitting.is_handed(whole) or whole["configurable"].get("__pregel_resuming")
-        return whole if not is_judged and inputs.begins_with_messages(input) else None
+            return False
+        return not submitting.is_handed(whole) and inputs.begins_with_messages(input)
 
     def _agent(self, whole: RunnableConfig, context: Any) -> tuple[ModAgent, RunnableConfig]:
         """The agent, with the config that its node will have, so that it picks the same session."""
@@ -111,7 +106,7 @@ class OuterGraph(Graph):
         read: Read,
         config: Config,
         whole: RunnableConfig,
-        agents: RunnableConfig,
+        agent_config: RunnableConfig,
     ) -> tuple[Run, Config]:
         """The run, and the config by which the agent takes its turn over."""
 
@@ -119,10 +114,8 @@ class OuterGraph(Graph):
             return {} if isinstance(self.channels["messages"], LastValue) else await read()
 
         await nesting.end_all_on(session, whole, self.checkpointer)
-        run, node = (
-            await inputs.begun_ahead(input, session, earlier),
-            agents["metadata"]["langgraph_node"],
-        )
+        run = await inputs.begun_ahead(input, session, earlier)
+        node = agent_config["metadata"]["langgraph_node"]
         return run, submitting.handing(config, session, node, run.turn) if run.turn else config
 
 
@@ -146,7 +139,7 @@ def _entry_of(graph: Graph) -> str | None:
     return first[0] if only_adds or type(channel) is LastValue else None
 
 
-async def _end(run: Run, error: BaseException | None) -> None:
-    """Once the agent has joined the turn, it ends with that one's loop."""
-    if run.turn is not None and not endings.has_run(run.turn):
+async def _end(run: Run, config: Config, error: BaseException | None) -> None:
+    """Once the agent has taken the turn over, it ends with that one's run."""
+    if run.turn is not None and config is not None and submitting.is_handed(config):
         await (run.turn.complete(reason="aborted") if error is None else run.turn.fail(error))

@@ -15,7 +15,7 @@ from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
 
 _MARK = "modhost_submitted"
-_HANDED = "__modhost_turn"
+_HANDED = "__pregel_modhost_turn"  # With this prefix, LangGraph leaves it out of what it streams.
 
 # The turns whose prompt no run has been given yet. Each prompt's message has its turn's id.
 _submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
@@ -34,7 +34,7 @@ async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     """Begin a turn ahead of its run."""
     turn, given = turn_in(session), HumanMessage(prompt)
     try:
-        message: HumanMessage = marked(given, await history.submitted(turn, given))
+        message: HumanMessage = marked(session, given, await history.submitted(turn, given))
     except BaseException as error:
         await turn.fail(error)
         raise
@@ -42,22 +42,22 @@ async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     return message
 
 
-def marked(given: BaseMessage, final: Any) -> Any:
+def marked(session: Session, given: BaseMessage, final: Any) -> Any:
     """A retry or a replay gives an agent the edited prompt again, and must not edit it twice.
     The mark needs no secret, since a prompt that has it is still reviewed."""
     if final is given:
         return final
-    metadata = final.response_metadata | {_MARK: _digest(final)}
+    metadata = final.response_metadata | {_MARK: _digest(session, final)}
     return final.model_copy(update={"response_metadata": metadata})
 
 
-def first_to_submit(given: Sequence[BaseMessage]) -> int:
+def first_to_submit(session: Session, given: Sequence[BaseMessage]) -> int:
     """Where the messages begin that are a new turn's own."""
     if given and given[-1].id in _submitted:
         return len(given)
     start = history.unanswered(given)
     marks = ((at, given[at].response_metadata.get(_MARK)) for at in range(start, len(given)))
-    done = [at for at, mark in marks if mark and mark == _digest(given[at])]
+    done = [at for at, mark in marks if mark and mark == _digest(session, given[at])]
     return done[-1] + 1 if done else start
 
 
@@ -84,10 +84,12 @@ def turn_for(
         if handed.session is session and handed.node == whole["metadata"].get("langgraph_node"):
             turn, handed.turn = handed.turn, None
     if turn is None:
-        return turn_in(session), first_to_submit(given)
+        return turn_in(session), first_to_submit(session, given)
     # A review finds its prompt judged, unless it has been changed since.
     return turn_in(session, turn.id), len(given)
 
 
-def _digest(message: BaseMessage) -> str:
-    return hashlib.sha256(message.text.encode(errors="surrogatepass")).hexdigest()[:16]
+def _digest(session: Session, message: BaseMessage) -> str:
+    """It holds in a later session with the same mods, but not for an agent that has others."""
+    said = f"{[session.tenant, *(mod.name for mod in session.mods)]}{message.text}"
+    return hashlib.sha256(said.encode(errors="surrogatepass")).hexdigest()[:16]

@@ -6,6 +6,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
 from modhost.integrations._langchain.inputs import State
+from modhost.integrations._langchain.nesting import place_to_resume
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -16,6 +17,17 @@ def state(graph: Graph, config: RunnableConfig) -> State:
 
 async def astate(graph: Graph, config: RunnableConfig) -> State:
     return (await graph.aget_state(config)).values if _has_thread(graph, config) else {}
+
+
+def resumes(graph: Graph, config: RunnableConfig) -> bool:
+    """Whether a parent gives a run's input again, which then counts for nothing."""
+    place = None if graph.checkpointer is False else place_to_resume(config)
+    return place is not None and graph.get_state(place).created_at is not None
+
+
+async def aresumes(graph: Graph, config: RunnableConfig) -> bool:
+    place = None if graph.checkpointer is False else place_to_resume(config)
+    return place is not None and (await graph.aget_state(place)).created_at is not None
 
 
 def _has_thread(graph: Graph, config: RunnableConfig) -> bool:

@@ -59,7 +59,8 @@ class ValidatedCall:
         assert ctx.tool_manager is not None and ctx.tool_manager.tools is not None
         tool = ctx.tool_manager.tools[self._name]
         changed = {name: value for name, value in new.items() if name not in kept}
-        sent = to_json({name: raw[name] for name in kept & raw.keys()} | changed)
+        texts = _with_json_texts(changed, self._schema, self._schema.get("$defs", {}))
+        sent = to_json({name: raw[name] for name in kept & raw.keys()} | texts)
         try:
             tool.args_validator.validate_json(sent, strict=True, context=ctx.validation_context)
         except ValidationError as error:
@@ -74,6 +75,24 @@ class ValidatedCall:
         if tool.args_validator_func is not None:
             await awaited(tool.args_validator_func(ctx, **valid))
         return valid
+
+
+def _with_json_texts(value: Any, schema: Any, definitions: dict[str, Any]) -> Any:
+    """Mods see the value of a `pydantic.Json` field, which is validated from its text."""
+    if not isinstance(schema, dict) or value is None:
+        return value
+    if "contentSchema" in schema:
+        return to_json(_with_json_texts(value, schema["contentSchema"], definitions)).decode()
+    if target := definitions.get(str(schema.get("$ref")).removeprefix("#/$defs/")):
+        return _with_json_texts(value, target, definitions)
+    if len(choices := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
+        return _with_json_texts(value, choices[0], definitions)
+    if type(value) is dict and ({"properties", "additionalProperties"} & schema.keys()):
+        named, rest = schema.get("properties", {}), schema.get("additionalProperties")
+        return {k: _with_json_texts(v, named.get(k, rest), definitions) for k, v in value.items()}
+    if type(value) is list and schema.get("items"):
+        return [_with_json_texts(item, schema["items"], definitions) for item in value]
+    return value
 
 
 def differ(left: Any, right: Any) -> bool:
