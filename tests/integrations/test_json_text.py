@@ -8,6 +8,7 @@ import pydantic_ai
 import pytest
 from mcp.server.mcpserver.utilities.func_metadata import func_metadata
 from pydantic import BaseModel, Json, create_model
+from pydantic_ai.mcp import MCPToolset
 
 from modhost.integrations.fastmcp import ModMiddleware
 from modhost.integrations.pydantic_ai import ModCapability
@@ -131,7 +132,7 @@ async def under_a_strict_server(session, tool, arguments):
     mods = [ModMiddleware(session)]
     server = fastmcp.FastMCP(tools=[tool], middleware=mods, strict_input_validation=True)
     async with fastmcp.Client(server) as client:
-        await client.call_tool(tool.__name__, arguments)
+        await client.call_tool(tool.__name__, arguments, raise_on_error=False)
 
 
 async def under_pydantic_ai(session, tool, arguments):
@@ -153,3 +154,47 @@ async def test_declared_json_and_a_set_can_be_edited_beside_another_guard(sessio
     await session.load(denying({"options": {"force": True}}))
     await through(session, send, {"options": '{"force": true}', "tags": list("abcde")})
     assert got == [(Options(), {*"abcde", "new", "last"})]
+
+
+async def test_a_strict_server_shows_nested_defaults_and_stays_strict(session):
+    got = []
+
+    def send(options: Options, meta: Json[Options] | None = None) -> None:
+        got.append(options)
+
+    await session.load(denying({"options": {"remote": "origin"}}))
+    for options in ({}, {"remote": "a", "force": "yes"}, {"remote": "b"}):
+        await under_a_strict_server(session, send, {"options": options})
+    assert got == [Options(remote="b")]
+
+
+async def test_an_mcp_tool_under_pydantic_ai_gets_an_edit_encoded_once(session):
+    got = []
+
+    def send(options: Json) -> None:
+        got.append(options)
+
+    await session.load(rewriting(lambda e: {"options": {"force": False}}))
+    await pydantic_ai.Agent(
+        pydantic_model("send", {"options": '{"force": true}'}),
+        toolsets=[MCPToolset(fastmcp.Client(fastmcp.FastMCP(tools=[send])))],
+        capabilities=[ModCapability(session)],
+    ).run("Go.")
+    assert got == [{"force": False}]
+
+
+class Tagged(BaseModel):
+    value: Json
+    tag: int
+
+
+@pytest.mark.parametrize("in_union", [False, True])
+async def test_pydantic_ai_parses_no_json_a_second_time(session, in_union):
+    got = []
+
+    def send(rows: tuple[Tagged | Options if in_union else Tagged]) -> None:
+        got.append(rows[0].value)
+
+    await session.load(rewriting(lambda e: {"rows": [{**e["rows"][0], "tag": 2}]}))
+    await under_pydantic_ai(session, send, {"rows": [{"value": '"[1]"', "tag": 1}]})
+    assert got == ([] if in_union else ["[1]"])

@@ -227,4 +227,16 @@ async def test_an_agent_with_other_mods_submits_a_prompt_that_is_handed_off(host
         graph = builder.add_node("second", listing(reader(), mods=other)).compile()
         with pytest.raises(PromptDropped):
             await graph.ainvoke({"messages": "one 1234"})
-    assert heard == ["one 1234", "answer"]
+    assert heard == ["one 1234", "aborted"]
+
+
+async def test_no_event_has_the_prompt_that_a_resumed_node_gives_again(guarded):
+    inner = beginning_with(listing(langchain_model("ask", {}), [ask], mods=guarded)).compile()
+
+    async def node(state):
+        return await inner.ainvoke({"messages": SECRET})
+
+    graph = beginning_with(node).compile(checkpointer=InMemorySaver())
+    await graph.ainvoke({"messages": "Go."}, THREAD)
+    shown = repr([each async for each in graph.astream_events(Command(resume="Yes."), THREAD)])
+    assert "[redacted]" in shown and SECRET not in shown

@@ -252,6 +252,7 @@ class Session:
         *,
         schema: Mapping[str, Any] | None = None,
         mcp: bool = False,
+        strict: bool = False,
         on_large: OnLarge = "keep",
         id: str | None = None,
         shown_errors: tuple[type[Exception], ...] = (),
@@ -266,9 +267,9 @@ class Session:
         `input.tool` to them.
 
         `schema` is the JSON schema of the arguments, by default the one that `offer_tools` got.
-        They get its types before any mod sees them, and the call is denied if they cannot. `mcp`
-        says that the tool is an MCP server's, which may parse JSON text in them; see
-        `Host.session`.
+        They get its types before any mod sees them, and the call is denied if they cannot, or with
+        `strict` if they lack them. `mcp` says that the tool is an MCP server's, which may parse
+        JSON text in them; see `Host.session`.
         `shown_errors` are the exceptions whose text a model or a client will read: mods get one as
         a result with `isError`, and it is then raised with their edits. `signals` are a
         framework's control flow, which no hook may catch or retry.
@@ -307,6 +308,7 @@ class Session:
             run,
             schema=schema,
             json_text=self._json_text if mcp else "keep",
+            strict=strict,
             on_large=on_large,
             most_added=self.limits.added_values,
             id=id,

@@ -40,6 +40,7 @@ async def call_tool(
     *,
     schema: Schema | None,
     json_text: JsonText,
+    strict: bool,
     on_large: OnLarge,
     most_added: int,
     id: str | None,
@@ -57,7 +58,9 @@ async def call_tool(
     may_parse = guarded and run is not None and json_text != "keep"
     try:
         if schema is not None:
-            conform = partial(conformed, given, schema, defaults=True, guarded=guarded)
+            conform = partial(
+                conformed, given, schema, defaults=True, guarded=guarded, strict=strict
+            )
             given = await walk(in_thread, conform)
         if schema is not None and may_parse:
             given, unclear = await walk(in_thread, unclear_texts.settled, given, schema, json_text)

@@ -117,9 +117,7 @@ class ModMiddleware(ToolInjectionMiddleware):
         server = context.fastmcp_context.fastmcp if context.fastmcp_context else None
         tool = await called.find(server, message.name, message.meta) if server else None
         heard = session.hears("tool.call")
-        schema, mcp = None, False
-        if server and tool and heard:
-            schema, mcp = await called.schema_of(server, tool)
+        reading = await called.reading_of(server, tool) if server and tool and heard else {}
         runs: list[tuple[Json, wire.ToolOutcome]] = []
 
         async def run(arguments: dict[str, Any]) -> tools.Shown:
@@ -140,8 +138,7 @@ class ModMiddleware(ToolInjectionMiddleware):
                 tool.name if tool else message.name,
                 message.arguments or {},
                 run,
-                schema=schema,
-                mcp=mcp,
+                **reading,
                 on_large="deny" if tool and tool.output_schema else "text",
                 shown_errors=(Exception,),  # The server sends the text of any to the client.
                 signals=(InputRequired,),

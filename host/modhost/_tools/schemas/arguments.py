@@ -19,12 +19,18 @@ _MOST_READINGS = 8
 
 
 def conformed(
-    arguments: dict[str, Any], schema: Schema, *, defaults: bool, guarded: bool = True
+    arguments: dict[str, Any],
+    schema: Schema,
+    *,
+    defaults: bool,
+    guarded: bool = True,
+    strict: bool = False,
 ) -> dict[str, Any]:
     """With `defaults`, mods see those of the arguments left out, which the tool applies itself.
-    If `guarded`, a value is refused when the part of the schema with its type is missing."""
+    If `guarded`, a value is refused when the part of the schema with its type is missing.
+    If `strict`, so is one that would have to be converted."""
     with _within_limits():
-        reading = _settled(arguments, Whole(schema, guarded), defaults)
+        reading = _settled(arguments, Whole(schema, guarded, strict), defaults)
     fault = reading.fault or twins(arguments, part_of(schema, "properties"))
     if fault is not None:
         raise Misfit(f"{'.'.join(fault.path)[:200] or 'the input'} {fault.text}")

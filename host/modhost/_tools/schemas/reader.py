@@ -205,6 +205,8 @@ class Reader:
         fit = Fit.COERCED if kind in ("boolean", "integer", "number") else Fit.FORCED
         # To JSON Schema, 2.0 is an integer as it stands.
         changed = not (kind == "integer" and type(value) is float)
+        if changed and self._whole.strict:
+            return misfit(value, f"must be a valid {kind}")
         return both(Reading(made, fit, changed=changed), self._typed(made, schema))
 
     def _object(self, value: dict[str, Any], schema: Schema) -> Reading:
@@ -278,9 +280,10 @@ class Reader:
 class Whole:
     """What the readers of one schema share."""
 
-    def __init__(self, root: Schema, guarded: bool) -> None:
+    def __init__(self, root: Schema, guarded: bool, strict: bool = False) -> None:
         self.root = root
         self.guarded = guarded
+        self.strict = strict
         self.chooses = False
 
     @cached_property

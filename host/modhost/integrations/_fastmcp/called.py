@@ -23,23 +23,14 @@ async def find(server: FastMCP[Any], name: str, meta: Any) -> Tool | None:
     return None if isinstance(tool, ModTool) else tool
 
 
-async def schema_of(server: FastMCP[Any], tool: Tool) -> tuple[Json, bool]:
-    """`call_tool`'s `schema` and `mcp`. A strict server rejects what another would coerce, so only
-    its defaults matter. But it is strict only with functions of its own."""
+async def reading_of(server: FastMCP[Any], tool: Tool) -> Json:
+    """`call_tool`'s settings for its arguments. A server is strict only with its own functions."""
     owner, original = await _origin(server, tool)
-    if owner.strict_input_validation and isinstance(original, FunctionTool):
-        named = tool.parameters.get("properties", {})
-        parts = {"$defs": tool.parameters.get("$defs", {})}
-        return parts | {"properties": {n: _as_strict(named[n], parts) for n in named}}, False
-    return tool.parameters, original is None or isinstance(original, ProxyTool)
-
-
-def _as_strict(field: Json, definitions: Json) -> Json:
-    """Even a strict server parses a text that is declared as JSON."""
-    said = repr(field)
-    if "'contentSchema'" in (said + repr(definitions) if "'$ref'" in said else said):
-        return field
-    return {"default": field.get("default")}
+    return {
+        "schema": tool.parameters,
+        "mcp": original is None or isinstance(original, ProxyTool),
+        "strict": owner.strict_input_validation and isinstance(original, FunctionTool),
+    }
 
 
 async def _origin(server: FastMCP[Any], tool: Tool | None) -> tuple[FastMCP[Any], Tool | None]:

@@ -44,8 +44,8 @@ def end_with_the_run(session: Session, turn: Turn) -> None:
     async def end(kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is None and loop.status in _REASONS:
             await turn.complete(reason=_REASONS[loop.status])
-        elif isinstance(error, ParentCommand):  # It hands the conversation on, for good.
-            await turn.complete()
+        elif isinstance(error, ParentCommand):  # It hands the conversation on, unanswered.
+            await turn.complete(reason="aborted")
         elif error is not None and not isinstance(error, GraphBubbleUp):
             await turn.fail(error)
         else:

@@ -30,14 +30,21 @@ class OuterGraph(Graph):
 
     def stream(self, input: Any, config: Config = None, **settings: Any) -> Iterator[Any]:
         config = nesting.numbered(config, whole := ensure_config(self.config, config))
-        if not self._is_to_judge(input, whole) or threads.resumes(self, whole):
+        if not self._is_to_judge(input, whole):
             yield from super().stream(input, config, **settings)
             return
         agent, its_config = self._agent(whole, settings.get("context"))
+        resumes = threads.resumes(self, whole)
         run, config = blocking.on_loop(
             session := agent.session_now(its_config, None),
             lambda inner, here: self._run(
-                input, inner, partial(here, threads.state, self, whole), config, whole, its_config
+                input,
+                resumes,
+                inner,
+                partial(here, threads.state, self, whole),
+                config,
+                whole,
+                its_config,
             ),
         )
         failure = None
@@ -65,11 +72,12 @@ class OuterGraph(Graph):
     ) -> AsyncIterator[Any]:
         run, failure = Run(input), None
         config = nesting.numbered(config, whole := ensure_config(self.config, config))
-        if self._is_to_judge(input, whole) and not await threads.aresumes(self, whole):
+        if self._is_to_judge(input, whole):
             agent, its_config = self._agent(whole, settings.get("context"))
             session = await agent.session(its_config, None)
             read = partial(threads.astate, self, whole)
-            run, config = await self._run(input, session, read, config, whole, its_config)
+            resumes = await threads.aresumes(self, whole)
+            run, config = await self._run(input, resumes, session, read, config, whole, its_config)
         try:
             async with aclosing(stream(run.input, config, **settings)) as items:
                 async for item in items:
@@ -102,6 +110,7 @@ class OuterGraph(Graph):
     async def _run(
         self,
         input: Any,
+        resumes: bool,
         session: Session,
         read: Read,
         config: Config,
@@ -113,6 +122,8 @@ class OuterGraph(Graph):
         async def earlier() -> State:
             return {} if isinstance(self.channels["messages"], LastValue) else await read()
 
+        if resumes:  # Only callbacks get the input then.
+            return Run(await inputs.reviewed(input, session, earlier)), config
         await nesting.end_all_on(session, whole, self.checkpointer)
         run = await inputs.begun_ahead(input, session, earlier)
         node = agent_config["metadata"]["langgraph_node"]

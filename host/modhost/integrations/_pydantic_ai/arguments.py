@@ -5,14 +5,17 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ToolCallPart
 from pydantic_core import to_json
 
+from modhost.integrations._pydantic_ai import json_fields
 from modhost.integrations._shared import awaited
 
 Arguments = dict[str, Any]
 _MCP_METADATA = {"meta", "annotations"}  # An MCP toolset gives each of its tools these.
 _COERCIONS = ("bool_type", "int_type", "float_type")
+_UNSEEN = "as a mod rewrote it, a text would be read as JSON that guards have not seen"
 
 
 class ValidatedCall:
@@ -26,27 +29,36 @@ class ValidatedCall:
         self._validated = validated
         self._schema = tool.parameters_json_schema
         self.is_mcp = (tool.metadata or {}).keys() >= _MCP_METADATA
-        declared = self._schema.get("properties", {})
-        values = plain(validated)
-        if len(values) == 1 and not values.keys() & (declared.keys() | raw.keys()):
-            # A function whose one parameter is a model takes that model's fields as its arguments.
-            [only] = values.values()
-            values = only if isinstance(only, dict) else values
+        values = self._by_name(validated)
         if changed:  # A rewrite must not bring back what the model sent.
             self._raw = values
         self._sent, self._values = raw, values
         self.arguments: Arguments = self._raw | values
+
+    def _by_name(self, validated: Arguments) -> Arguments:
+        values: Arguments = plain(validated)
+        known = self._schema.get("properties", {}).keys() | self._raw.keys()
+        if len(values) == 1 and not values.keys() & known:
+            # A function whose one parameter is a model takes that model's fields as its arguments.
+            [only] = values.values()
+            return only if isinstance(only, dict) else values
+        return values
+
+    def _is_final(self, name: str) -> bool:
+        """Whether validation has made another value of it than was sent."""
+        sent, values = self._sent, self._values
+        return name in values and (name not in sent or differ(values[name], sent[name]))
 
     def schema(self) -> dict[str, Any]:
         """The tools of an MCP server, or made from a schema, have had no validation. Where there
         was some, the value is final and need not fit the schema any more."""
         if self.is_mcp:
             return self._schema
-        raw, values, declared = self._sent, self._values, self._schema.get("properties", {})
+        declared = self._schema.get("properties", {})
         final = {
             name: {"default": field.get("default")} if isinstance(field, dict) else True
-            for name, field in ((name, declared.get(name)) for name in values)
-            if name not in raw or differ(values[name], raw[name])
+            for name, field in ((name, declared.get(name)) for name in self._values)
+            if self._is_final(name)
         }
         return self._schema | {"properties": declared | final}
 
@@ -59,8 +71,10 @@ class ValidatedCall:
         assert ctx.tool_manager is not None and ctx.tool_manager.tools is not None
         tool = ctx.tool_manager.tools[self._name]
         changed = {name: value for name, value in new.items() if name not in kept}
-        texts = _with_json_texts(changed, self._schema, self._schema.get("$defs", {}))
-        sent = to_json({name: raw[name] for name in kept & raw.keys()} | texts)
+        # Where `call_tool` had the field's schema, it has made the texts already.
+        values = {n: changed[n] for n in changed if self._is_final(n) and not self.is_mcp}
+        texts = json_fields.with_texts(values, self._schema, self._schema.get("$defs", {}))
+        sent = to_json({name: raw[name] for name in kept & raw.keys()} | changed | texts)
         try:
             tool.args_validator.validate_json(sent, strict=True, context=ctx.validation_context)
         except ValidationError as error:
@@ -69,30 +83,15 @@ class ValidatedCall:
                 if each["type"] in _COERCIONS and each["loc"] and each["loc"][0] in changed:
                     raise
         valid: Arguments = tool.args_validator.validate_json(sent, context=ctx.validation_context)
+        if "contentSchema" in repr(self._schema):
+            if json_fields.was_parsed(plain(values), self._by_name(valid)):
+                raise ToolFailed(f"{self._name} was not called: {_UNSEEN}")
         valid |= {
             name: self._validated[name] for name in kept & raw.keys() & self._validated.keys()
         }
         if tool.args_validator_func is not None:
             await awaited(tool.args_validator_func(ctx, **valid))
         return valid
-
-
-def _with_json_texts(value: Any, schema: Any, definitions: dict[str, Any]) -> Any:
-    """Mods see the value of a `pydantic.Json` field, which is validated from its text."""
-    if not isinstance(schema, dict) or value is None:
-        return value
-    if "contentSchema" in schema:
-        return to_json(_with_json_texts(value, schema["contentSchema"], definitions)).decode()
-    if target := definitions.get(str(schema.get("$ref")).removeprefix("#/$defs/")):
-        return _with_json_texts(value, target, definitions)
-    if len(choices := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
-        return _with_json_texts(value, choices[0], definitions)
-    if type(value) is dict and ({"properties", "additionalProperties"} & schema.keys()):
-        named, rest = schema.get("properties", {}), schema.get("additionalProperties")
-        return {k: _with_json_texts(v, named.get(k, rest), definitions) for k, v in value.items()}
-    if type(value) is list and schema.get("items"):
-        return [_with_json_texts(item, schema["items"], definitions) for item in value]
-    return value
 
 
 def differ(left: Any, right: Any) -> bool:
