@@ -198,3 +198,14 @@ async def test_pydantic_ai_parses_no_json_a_second_time(session, in_union):
     await session.load(rewriting(lambda e: {"rows": [{**e["rows"][0], "tag": 2}]}))
     await under_pydantic_ai(session, send, {"rows": [{"value": '"[1]"', "tag": 1}]})
     assert got == ([] if in_union else ["[1]"])
+
+
+async def test_a_strict_server_takes_the_first_choice_that_fits(session):
+    got = []
+
+    def send(options: Options | dict[str, bool]) -> None:
+        got.append(options)
+
+    await session.load(denying({"options": {"remote": "origin"}}))
+    await under_a_strict_server(session, send, {"options": {"force": True}})
+    assert got == []

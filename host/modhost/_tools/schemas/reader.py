@@ -135,7 +135,7 @@ class Reader:
     def _chosen(self, value: Any, choices: list[Any]) -> Reading:
         """The tool chooses again once a value has its new types. If it then takes an object for
         another choice, it would keep other keys than it does without mods."""
-        readings = [self.read(value, choice) for choice in choices]
+        readings = self._as_each(value, choices)
         chosen = best(readings)
         if type(value) is str and self._whole.guarded and _may_be_parsed(readings, choices):
             return misfit(value, "could be read as a text or as JSON, which mods cannot check")
@@ -144,11 +144,17 @@ class Reader:
             return both(parsing, self._chosen(parsed(value), choices))
         if chosen.value is not value and self._bounded and not (self._defaults or chosen.fault):
             fresh = Reader(self._whole, defaults=False, bounded=True)  # Ours has the old fits.
-            again = [fresh.read(chosen.value, choice) for choice in choices]
+            again = fresh._as_each(chosen.value, choices)
             own = next(new for old, new in zip(readings, again, strict=True) if old is chosen)
             if (other := best(again)) is not own and (other.has_model or own.has_model):
                 return misfit(value, UNCLEAR)
         return chosen
+
+    def _as_each(self, value: Any, choices: list[Any]) -> list[Reading]:
+        readings = [self.read(value, choice) for choice in choices]
+        if self._whole.strict:  # Such a tool validates JSON itself, and takes the first that fits.
+            return [r._replace(fit=Fit.EXACT) if r.fit == Fit.TAKEN else r for r in readings]
+        return readings
 
     def _follow(self, value: Any, schema: Schema, keyword: str) -> Reading:
         if (target := self._whole.references.target(schema, keyword)) is None:
@@ -205,7 +211,8 @@ class Reader:
         fit = Fit.COERCED if kind in ("boolean", "integer", "number") else Fit.FORCED
         # To JSON Schema, 2.0 is an integer as it stands.
         changed = not (kind == "integer" and type(value) is float)
-        if changed and self._whole.strict:
+        is_listed = type(value) is bool and ("enum" in schema or "const" in schema)  # See `read`.
+        if changed and self._whole.strict and not is_listed:
             return misfit(value, f"must be a valid {kind}")
         return both(Reading(made, fit, changed=changed), self._typed(made, schema))
 
