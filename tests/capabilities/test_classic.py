@@ -145,9 +145,10 @@ async def test_a_stop_hook_asks_for_more_but_not_for_ever(session, classic):
     await classic(session, "nag", "Stop", '{"block": str(e["stop_hook_active"])}')
     asked = [(await complete(session)).get("followUp") for _ in range(10)]
     assert asked == ["False", *["True"] * 7, None, "False"]
-    async with session.turn() as turn:
-        await turn.submit("go")
-    assert turn.follow_up == "True"
+    for prompt, is_active in (("A hook says: False", "True"), ("A new task.", "False")):
+        async with session.turn() as turn:
+            await turn.submit(prompt)
+        assert turn.follow_up == is_active
 
 
 async def test_a_failed_guard_refuses_but_keeps_no_agent_working(session, classic):

@@ -1,13 +1,16 @@
 """No value gets past a guard as JSON text that the tool parses."""
 
 import json
+from datetime import date
+from pathlib import Path
 from typing import Any, NewType
+from uuid import UUID
 
 import fastmcp
 import pydantic_ai
 import pytest
 from mcp.server.mcpserver.utilities.func_metadata import func_metadata
-from pydantic import BaseModel, Json, create_model
+from pydantic import BaseModel, HttpUrl, Json, create_model
 from pydantic_ai.mcp import MCPToolset
 
 from modhost.integrations.fastmcp import ModMiddleware
@@ -209,3 +212,38 @@ async def test_a_strict_server_takes_the_first_choice_that_fits(session):
     await session.load(denying({"options": {"remote": "origin"}}))
     await under_a_strict_server(session, send, {"options": {"force": True}})
     assert got == []
+
+
+def target(kind, force):
+    return create_model(f"By{kind.__name__}", id=(kind, ...), force=(bool, force))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("kinds", [(UUID, str), (date, str), (UUID, date), (HttpUrl, date)])
+@pytest.mark.parametrize("first_forces", [False, True])
+async def test_a_format_hides_no_default_of_a_union(session, strict, kinds, first_forces):
+    got = []
+
+    def send(what: target(kinds[0], first_forces) | target(kinds[1], not first_forces)) -> None:
+        got.append(what.force)
+
+    await session.load(denying({"what": {"force": True}}))
+    mods = [ModMiddleware(session)]
+    server = fastmcp.FastMCP(tools=[send], middleware=mods, strict_input_validation=strict)
+    async with fastmcp.Client(server) as client:
+        for id in (str(UUID(int=7)), "2024-01-02", "86400", "https://a.test/1", "bob"):
+            await client.call_tool_mcp("send", {"what": {"id": id}})
+            await client.call_tool_mcp("send", {"what": {"id": id, "force": False}})
+    assert got and not any(got)
+
+
+async def test_a_strict_server_keeps_a_text_of_digits_beside_a_rewrite(session):
+    got = []
+
+    def send(where: int | Path, count: int = 0) -> None:
+        got.append((where, count))
+
+    await session.load(rewriting(lambda e: {"count": e["count"] + 1}))
+    for arguments in ({"where": "2024"}, {"where": 1, "count": 1.0}):
+        await under_a_strict_server(session, send, arguments)
+    assert got == [(Path("2024"), 1)]

@@ -8,7 +8,7 @@ from typing import Annotated, TypedDict
 import anyio
 import pytest
 from langchain import agents
-from langchain.agents.middleware import before_agent, wrap_model_call
+from langchain.agents.middleware import after_model, before_agent, wrap_model_call
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -240,3 +240,11 @@ async def test_no_event_has_the_prompt_that_a_resumed_node_gives_again(guarded):
     await graph.ainvoke({"messages": "Go."}, THREAD)
     shown = repr([each async for each in graph.astream_events(Command(resume="Yes."), THREAD)])
     assert "[redacted]" in shown and SECRET not in shown
+
+
+async def test_a_run_that_answers_and_then_routes_to_its_parent_has_answered(session, heard):
+    route = after_model(lambda state, runtime: Command(graph=Command.PARENT, goto="save"))
+    agent = agents.create_agent(reader(), middleware=[route, ModMiddleware(session)])
+    graph = beginning_with(agent).add_node("save", lambda state: None).compile()
+    await graph.ainvoke({"messages": "one"})
+    assert heard == ["one", "answer"]

@@ -212,8 +212,10 @@ class Session:
         and completes with an `agentId`.
         """
         if self._turns is None:
-            memory, share = self._state.parts.remembered, self._state.tenant.share
-            self._turns = OpenTurns(self._call_log, memory, share.in_thread)
+            parts, in_thread = self._state.parts, self._state.tenant.share.in_thread
+            self._turns = OpenTurns(
+                self._call_log, parts.remembered, in_thread, parts.classic.note_prompt
+            )
             for name, answer in self._turns.conversation.answers().items():
                 self._state.parts.callbacks.cores.setdefault(name, answer)
             self.will_raise(TURN_EVENTS)

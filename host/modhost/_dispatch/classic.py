@@ -41,13 +41,14 @@ def tool_fields(call: _Fields) -> _Fields:
 class Classic:
     """One session's."""
 
-    __slots__ = ("_callbacks", "_dispatcher", "_facts", "_follow_ups", "_opening")
+    __slots__ = ("_callbacks", "_dispatcher", "_facts", "_follow_ups", "_opening", "_wanted")
 
     def __init__(self, dispatcher: Dispatcher, callbacks: Callbacks, facts: SessionFacts) -> None:
         self._callbacks = callbacks
         self._dispatcher = dispatcher
         self._facts = facts
         self._follow_ups = 0
+        self._wanted = ""  # The words of the latest follow-up.
         self._opening: dict[str, list[str]] = {}  # By mod, the context for the next prompt.
 
     def hearers(self, name: str, sender: Sender) -> Set[int]:
@@ -155,11 +156,16 @@ class Classic:
         if not goes_on or "failure" in answer or self._follow_ups >= _MOST_FOLLOW_UPS:
             self._follow_ups = 0
             return result
-        self._follow_ups += 1
+        self._follow_ups, self._wanted = self._follow_ups + 1, answer["block"]
         hooked = sender.chain.route(EVENTS[f"classic.{name}"], None, sender.ancestry).instances
         mods = ", ".join(instance.name for instance in hooked.values())
         self._callbacks.notify(Notice("followUp", mods, answer["block"]))
         return encode(fields_of(result) | {"followUp": answer["block"]})
+
+    def note_prompt(self, text: str) -> None:
+        """A follow-up that the embedder has not made must not disarm the next `Stop` hook."""
+        if self._wanted not in text:
+            self._follow_ups = 0
 
     def has_witness(self, sender: Sender, cause: Event, *hooked: Event) -> bool:
         """Whether a mod hooks one of these events, and so has to see what a classic hook made of

@@ -85,7 +85,7 @@ async def call_tool(
                 return {"deny": f"{name} was not called: {Outgrown(most_added)}"}
             else:
                 final = await walk(
-                    in_thread, final_arguments, sent, rewritten, schema, hearers() > 1
+                    in_thread, final_arguments, sent, rewritten, schema, strict, hearers() > 1
                 )
                 if schema is not None and may_parse:
                     await walk(in_thread, unclear_texts.check_rewritten, final, schema)

@@ -12,14 +12,14 @@ from modhost_abi.events.fields import same
 
 
 def final_arguments(
-    sent: View, rewritten: dict[str, Any], schema: Schema | None, several: bool
+    sent: View, rewritten: dict[str, Any], schema: Schema | None, strict: bool, several: bool
 ) -> dict[str, Any]:
     """Raises `Misfit`. `several` says that more than one guard hears the call."""
     final: dict[str, Any] = sent.merged(rewritten)
     if schema is None:
         return final
     # The guards below the mod that rewrote have judged the value as it wrote it.
-    typed = conformed(final, schema, defaults=False)
+    typed = conformed(final, schema, defaults=False, strict=strict)
     for name in final:
         if typed[name] is not final[name]:
             if not same(*(View(each[name], arguments=True).shown for each in (final, typed))):
@@ -27,7 +27,7 @@ def final_arguments(
                     f"{name!s:.200} does not have the type that the tool's schema declares"
                 )
     if several:
-        whole = View(conformed(typed, schema, defaults=True), arguments=True)
+        whole = View(conformed(typed, schema, defaults=True, strict=strict), arguments=True)
         _check_seen(rewritten, whole.shown)
     return typed
 

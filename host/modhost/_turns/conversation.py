@@ -19,7 +19,9 @@ _USUAL_WINDOW = 200_000
 class Conversation:
     """Its methods answer the `$.session` calls of the same names."""
 
-    def __init__(self, memory: Memory, in_thread: InThread) -> None:
+    def __init__(
+        self, memory: Memory, in_thread: InThread, on_prompt: Callable[[str], None]
+    ) -> None:
         self.model_name = ""
         self.context_window: int | None = None
         self.history: History = []
@@ -27,15 +29,17 @@ class Conversation:
         self.results = JudgedResults(memory)
         self._memory = memory
         self._in_thread = in_thread
+        self._on_prompt = on_prompt
         self._prompts = 0
         self._unseen: History | None = None  # The rows from before the first prompt.
         self.tokens: int | None = None  # What the latest step read and wrote.
         self._started_at = int(time.time() * 1000)
 
     def of_subagent(self) -> "Conversation":
-        return Conversation(self._memory, self._in_thread)
+        return Conversation(self._memory, self._in_thread, lambda text: None)
 
-    def count_prompt(self) -> None:
+    def count_prompt(self, text: str) -> None:
+        self._on_prompt(text)
         if not self._prompts:
             self._unseen = self.history if callable(self.history) else list(self.history)
         self._prompts += 1

@@ -1,6 +1,7 @@
 """A session's unfinished turns, for an adapter that is called at each stage of one anew."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 
 from modhost._base.pacing import InThread
@@ -15,10 +16,12 @@ _MOST_OPEN = 256
 
 
 class OpenTurns:
-    def __init__(self, log: CallLog, memory: Memory, in_thread: InThread) -> None:
+    def __init__(
+        self, log: CallLog, memory: Memory, in_thread: InThread, on_prompt: Callable[[str], None]
+    ) -> None:
         self._log = log
         self._in_thread = in_thread
-        self.conversation = Conversation(memory, in_thread)
+        self.conversation = Conversation(memory, in_thread, on_prompt)
         self._open: dict[str, Turn] = {}
 
     def find(self, mods: Mods, id: str | None, subagent: bool) -> Turn:

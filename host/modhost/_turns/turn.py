@@ -126,7 +126,7 @@ class Turn:
                 raise
             parts = [_DROPPED]
         else:
-            self._conversation.count_prompt()
+            self._conversation.count_prompt(_text_of(given))
             await self._start(text)
             parts = await self._append_prompt([*parts, *context], origin)
         if heard:

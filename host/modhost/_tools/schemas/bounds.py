@@ -11,7 +11,6 @@ from modhost._base.pacing import long_step, paced, pause
 _QUICK_SECONDS = 0.001
 _MATCH_SECONDS = 0.1
 _SECONDS_PER_CHARACTER = 1e-7
-_ANY_TEXT = ("path", "binary", "password")  # The formats that every text has.
 
 _Bounds = dict[str, Callable[[Any, Any], bool]]
 
@@ -19,11 +18,6 @@ _Bounds = dict[str, Callable[[Any, Any], bool]]
 def is_within(value: Any, schema: Mapping[str, Any]) -> bool:
     bounds = _BY_TYPE.get(type(value), {})
     return all(_holds(bounds[name], value, schema[name]) for name in bounds.keys() & schema.keys())
-
-
-def has_format(text: str, format: object) -> bool:
-    """False where that is unknown. Of the others, only a UUID may be written like a number."""
-    return format in _ANY_TEXT or (format == "uuid" and len(text) == 32 and text.isdigit())
 
 
 def matches(text: str, pattern: str) -> bool:

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from modhost._base.pacing import paced
-from modhost._tools.schemas import references
-from modhost._tools.schemas.bounds import has_format, is_within, matches
+from modhost._tools.schemas import formats, references, unions
+from modhost._tools.schemas.bounds import is_within, matches
 from modhost._tools.schemas.conversions import (
     CONVERTERS,
     KINDS,
@@ -137,11 +137,16 @@ class Reader:
         another choice, it would keep other keys than it does without mods."""
         readings = self._as_each(value, choices)
         chosen = best(readings)
-        if type(value) is str and self._whole.guarded and _may_be_parsed(readings, choices):
+        if type(value) is str and self._whole.guarded and unions.may_be_parsed(readings, choices):
             return misfit(value, "could be read as a text or as JSON, which mods cannot check")
         if type(value) is str and type(chosen.value) in (dict, list):  # A tool parses it first.
             parsing = Reading(value, Fit.FORCED, changed=True)
             return both(parsing, self._chosen(parsed(value), choices))
+        if self._defaults and self._whole.guarded:
+            if unions.hangs_on_a_format(chosen, readings, self._whole.strict):
+                return misfit(
+                    value, "could have two of its types; give every field of the one meant"
+                )
         if chosen.value is not value and self._bounded and not (self._defaults or chosen.fault):
             fresh = Reader(self._whole, defaults=False, bounded=True)  # Ours has the old fits.
             again = fresh._as_each(chosen.value, choices)
@@ -153,7 +158,7 @@ class Reader:
     def _as_each(self, value: Any, choices: list[Any]) -> list[Reading]:
         readings = [self.read(value, choice) for choice in choices]
         if self._whole.strict:  # Such a tool validates JSON itself, and takes the first that fits.
-            return [r._replace(fit=Fit.EXACT) if r.fit == Fit.TAKEN else r for r in readings]
+            return [r._replace(fit=Fit.EXACT) if r.fit > Fit.LOOSE else r for r in readings]
         return readings
 
     def _follow(self, value: Any, schema: Schema, keyword: str) -> Reading:
@@ -197,7 +202,7 @@ class Reader:
         if kind != "string" or "format" not in schema:
             return Reading(value)
         # To a tool, "5" is a number for `date | int`, and for `Path | int` whichever comes first.
-        return Reading(value, Fit.COERCED if has_format(value, schema["format"]) else Fit.LOOSE)
+        return Reading(value, formats.fit_of(value, schema["format"]))
 
     def _coerced(self, value: Any, kind: object, schema: Schema) -> Reading:
         if (convert := CONVERTERS.get(str(kind))) is None:
@@ -211,8 +216,8 @@ class Reader:
         fit = Fit.COERCED if kind in ("boolean", "integer", "number") else Fit.FORCED
         # To JSON Schema, 2.0 is an integer as it stands.
         changed = not (kind == "integer" and type(value) is float)
-        is_listed = type(value) is bool and ("enum" in schema or "const" in schema)  # See `read`.
-        if changed and self._whole.strict and not is_listed:
+        is_listed = type(value) in (bool, float) and ("enum" in schema or "const" in schema)
+        if self._whole.strict and not is_listed:  # Pydantic finds true and 1.0 among 1 and 2.
             return misfit(value, f"must be a valid {kind}")
         return both(Reading(made, fit, changed=changed), self._typed(made, schema))
 
@@ -296,13 +301,6 @@ class Whole:
     @cached_property
     def references(self) -> references.References:
         return references.References(self.root)
-
-
-def _may_be_parsed(readings: list[Reading], choices: list[Any]) -> bool:
-    """Whether a text fits both as it is and as declared JSON. Tools differ in which they take."""
-    is_json = [isinstance(each, Mapping) and "contentSchema" in each for each in choices]
-    pairs = zip(readings, is_json, strict=True)
-    return len({parses for r, parses in pairs if r.fit > Fit.NONE and (parses or holds(r))}) > 1
 
 
 def _as_sent(value: Any) -> Any:

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
@@ -44,8 +45,8 @@ def end_with_the_run(session: Session, turn: Turn) -> None:
     async def end(kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is None and loop.status in _REASONS:
             await turn.complete(reason=_REASONS[loop.status])
-        elif isinstance(error, ParentCommand):  # It hands the conversation on, unanswered.
-            await turn.complete(reason="aborted")
+        elif isinstance(error, ParentCommand):
+            await turn.complete(reason="answer" if _has_answered(loop) else "aborted")
         elif error is not None and not isinstance(error, GraphBubbleUp):
             await turn.fail(error)
         else:
@@ -58,6 +59,13 @@ def end_with_the_run(session: Session, turn: Turn) -> None:
         stack.push_async_exit(end)
     elif isinstance(stack, ExitStack):
         stack.push(end_blocking)
+
+
+def _has_answered(loop: Any) -> bool:
+    """A run may also hand the conversation to its parent from a tool, or before any reply."""
+    channel = loop.channels["messages"]
+    last = channel.get()[-1:] if channel.is_available() else []
+    return any(isinstance(each, AIMessage) and not each.tool_calls for each in last)
 
 
 def _loop() -> Any:
