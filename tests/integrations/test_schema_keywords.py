@@ -278,3 +278,9 @@ async def test_a_uuid_of_digits_stays_a_text(push):
     schema = schema_of({"anyOf": [TEXT | {"format": "uuid"}, {"type": "integer"}]})
     assert await push("1" * 32, schema) == {"result": {"options": "1" * 32}}
     assert await push("1", schema) == {"result": {"options": 1}}
+
+
+async def test_a_key_in_another_case_does_not_hide_the_choice_that_the_tool_takes(push):
+    forced = {"properties": {"force": FLAG | {"default": True}}}
+    schema = schema_of({"anyOf": [forced, {"properties": {"quiet": FLAG}}]})
+    assert "deny" in await push({"Force": False}, schema)

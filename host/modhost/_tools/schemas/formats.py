@@ -8,6 +8,7 @@ import msgspec
 
 from modhost._tools.schemas.readings import Fit
 
+IN_SECONDS = ("duration", "date", "date-time", "time")  # Lenient tools take a number for these.
 _ANY_TEXT = ("path", "binary", "password")  # The formats that every text has.
 _CLASSES = {"uuid": UUID, "date": date, "date-time": datetime, "time": time, "duration": timedelta}
 _UUID_DIGITS = 32

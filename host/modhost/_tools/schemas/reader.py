@@ -157,7 +157,8 @@ class Reader:
 
     def _as_each(self, value: Any, choices: list[Any]) -> list[Reading]:
         readings = [self.read(value, choice) for choice in choices]
-        if self._whole.strict:  # Such a tool validates JSON itself, and takes the first that fits.
+        # A strict tool validates JSON, where all but an empty dict fit alike and the first wins.
+        if self._whole.strict and value != {}:
             return [r._replace(fit=Fit.EXACT) if r.fit > Fit.LOOSE else r for r in readings]
         return readings
 
@@ -207,8 +208,10 @@ class Reader:
     def _coerced(self, value: Any, kind: object, schema: Schema) -> Reading:
         if (convert := CONVERTERS.get(str(kind))) is None:
             return Reading(value, Fit.LOOSE)  # JSON Schema has no such type.
-        if schema.get("format") == "duration" and type(value) in (int, float):
-            return Reading(value, Fit.LOOSE)  # Tools take 30 for seconds, but not "30".
+        if type(value) in (int, float) and schema.get("format") in formats.IN_SECONDS:
+            return (
+                misfit(value, "must be a text") if self._whole.strict else Reading(value, Fit.LOOSE)
+            )
         try:
             made = convert(value)
         except (ValueError, TypeError, KeyError, OverflowError):

@@ -60,7 +60,7 @@ def best(readings: list[Reading]) -> Reading:
     fit, then the first. A fault does not rule a choice out, since the tool may still make it."""
 
     def rank(r: Reading, by_fields: bool) -> tuple[int, ...]:
-        return min(r.fit, Fit.LOOSE), r.fields * by_fields, r.fit, r.fault is None
+        return min(r.fit, Fit.LOOSE), r.fields * by_fields, r.fit, r.fit > Fit.NONE or not r.fault
 
     chosen = readings[0]
     for each in readings[1:]:

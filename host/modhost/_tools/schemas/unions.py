@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from modhost._tools.schemas.readings import Fit, Reading, holds
+from modhost._tools.schemas.readings import Fit, Reading, best, holds
 from modhost._tools.views import View
 from modhost_abi.events.fields import same
 
@@ -18,13 +18,15 @@ def may_be_parsed(readings: list[Reading], choices: list[Any]) -> bool:
 def hangs_on_a_format(chosen: Reading, readings: list[Reading], strict: bool) -> bool:
     """Whether a format that could not be checked decides which defaults the tool applies. A strict
     tool does not prefer a plain text to one that has its format."""
-    rivals = (
-        each
-        for each in readings
-        if each is not chosen and each.fit > Fit.NONE and (each.has_model or chosen.has_model)
-        if chosen.fit == Fit.LOOSE or (strict and each.fit == Fit.LOOSE)
-    )
-    return any(not same(_shown(each), _shown(chosen)) for each in rivals)
+    fitting = [each for each in readings if each.fit > Fit.NONE]
+    unknown = [each for each in fitting if each.fit == Fit.LOOSE]
+    if not unknown or not any(each.has_model for each in fitting):
+        return False
+    known = [each for each in fitting if each.fit != Fit.LOOSE]
+    rivals = [best(known)] if known else []
+    if strict or chosen.fit < Fit.EXACT:
+        rivals += unknown
+    return any(each is not chosen and not same(_shown(each), _shown(chosen)) for each in rivals)
 
 
 def _shown(reading: Reading) -> Any:
