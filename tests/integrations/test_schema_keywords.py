@@ -274,10 +274,12 @@ async def test_a_value_that_two_models_read_alike_gets_its_type(push):
     assert await push({"id": "1"}, schema) == {"result": {"options": {"id": 1}}}
 
 
-async def test_a_uuid_of_digits_stays_a_text(push):
+async def test_a_uuid_or_a_moment_of_digits_stays_a_text(push):
     schema = schema_of({"anyOf": [TEXT | {"format": "uuid"}, {"type": "integer"}]})
     assert await push("1" * 32, schema) == {"result": {"options": "1" * 32}}
     assert await push("1", schema) == {"result": {"options": 1}}
+    schema = schema_of({"anyOf": [TEXT | {"format": "date-time"}, {"type": "integer"}]})
+    assert await push("1700000000", schema) == {"result": {"options": "1700000000"}}
 
 
 async def test_a_key_in_another_case_does_not_hide_the_choice_that_the_tool_takes(push):

@@ -12,12 +12,13 @@ IN_SECONDS = ("duration", "date", "date-time", "time")  # Lenient tools take a n
 _ANY_TEXT = ("path", "binary", "password")  # The formats that every text has.
 _CLASSES = {"uuid": UUID, "date": date, "date-time": datetime, "time": time, "duration": timedelta}
 _UUID_DIGITS = 32
+_SECONDS = re.compile(r"[0-9]{1,10}")  # Pydantic takes these for a moment, also as a text.
 _DIGIT = re.compile(r"\d")
 
 
 def fit_of(text: str, format: object) -> Fit:
     """`LOOSE` where that is unknown, since tools also take spellings of their own."""
-    if format in _ANY_TEXT:
+    if format in _ANY_TEXT or (format == "date-time" and _SECONDS.fullmatch(text)):
         return Fit.COERCED
     if (kind := _CLASSES.get(str(format))) is None:
         return Fit.LOOSE
