@@ -111,6 +111,7 @@ async def test_mods_see_what_the_server_makes_of_a_text(host, through):
         seen = await watched(session)
         answer = await through(session, {"value": TEXT, "text": TEXT, "on": "yes"})
         assert "without quotes" in await through(session, {"path": "null"})
+        assert "without quotes" in await through(session, {"branch": "null"})
     assert [json.loads(answer)] == seen
     assert seen == [{"value": {"force": True}, "text": TEXT, "path": None, "on": True}]
 

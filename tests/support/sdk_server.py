@@ -2,12 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NewType
 
 from mcp.server.mcpserver import MCPServer
 
+Branch = NewType("Branch", str)
 
-def act(value: Any = None, text: str | None = None, path: Path | None = None, on: bool = False):
+
+def act(
+    value: Any = None,
+    text: str | None = None,
+    path: Path | None = None,
+    on: bool = False,
+    branch: Branch | None = None,
+):
     return json.dumps({"value": value, "text": text, "path": path and str(path), "on": on})
 
 

@@ -15,9 +15,6 @@ from modhost._tools.schemas.reader import UNCLEAR, Reader, Whole, list_in, part_
 from modhost._tools.schemas.readings import Fit, Misfit
 
 _PARSED = re.compile(r"\s*(\[|\{|null\s*$)")
-# With these a text may be a class of its own, such as a path. Pydantic gives each field a title,
-# and shows a `NewType` as a plain text.
-_CLASSES = {"format", "enum", "const", "title"}
 _DEEPEST = 8
 
 
@@ -27,9 +24,10 @@ def parsed_arguments(arguments: dict[str, Any], whole: Whole) -> Iterator[tuple[
         text = arguments.get(name)
         if type(text) is not str or not (start := _PARSED.match(text)):
             continue
-        parts = list(_parts(field, whole, _DEEPEST))
-        if all(kind in ("string", "null", "union") for kind, _ in parts):
-            if start[1] in "[{" or all(_CLASSES.isdisjoint(part) for _, part in parts):
+        if {*_kinds(field, whole, _DEEPEST)} <= {"string", "null"}:
+            # The SDK parses null for an optional `NewType`, whose schema is any optional text's.
+            # It writes that as a union, never with a list of types.
+            if start[1] in "[{" or "type" in field:
                 continue
         if is_too_long_to_parse(text):
             raise Misfit(f"{name:.200} is too long for JSON text; send it as a value")
@@ -40,17 +38,15 @@ def parsed_arguments(arguments: dict[str, Any], whole: Whole) -> Iterator[tuple[
                 yield name, value
 
 
-def _parts(field: Any, whole: Whole, depth: int) -> Iterator[tuple[Any, Mapping[str, Any]]]:
-    """Each type that a field may have, with the part that declares it. None stands for any."""
+def _kinds(field: Any, whole: Whole, depth: int) -> Iterator[str]:
     if not (isinstance(field, Mapping) and depth):
-        yield None, {}
+        yield "any"
         return
     parts = list_in(field, "anyOf") + list_in(field, "oneOf")
     if isinstance(field.get("$ref"), str):
         parts.append(whole.references.target(field, "$ref"))
     if "type" in field or not parts:
-        yield from ((kind, field) for kind in list_in(field, "type") or [field.get("type")])
+        yield from map(str, list_in(field, "type") or [field.get("type", "any")])
     else:
-        yield "union", field
         for part in parts:
-            yield from _parts(part, whole, depth - 1)
+            yield from _kinds(part, whole, depth - 1)
