@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import anyio
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
@@ -21,6 +22,7 @@ from modhost.tools import Shown
 from modhost.turns import Turn
 
 _UNCHANGED = object()
+_LONG_TEXT, _REST_SECONDS = 1 << 20, 0.001
 _MCP_CLIENTS = "langchain.mcp", "langchain_mcp_adapters"
 
 
@@ -78,7 +80,9 @@ async def call_tool(
     if turn and appends:
         output = await _appended(turn, call, output)
     if turn and (heard or appends):
+        await _rest_if_long(reply := outputs.reply_in(output, call))
         outputs.with_reply(output, call, partial(_note, turn))
+        await _rest_if_long(reply)
     await events.end(output)
     return output
 
@@ -100,6 +104,12 @@ async def _appended(turn: Turn, call: ToolCall, output: Any) -> Any:
     said = parts_of(first)
     parts = await turn.append_result(call["id"] or "", said, is_error=first.status == "error")
     return outputs.with_reply(output, call, lambda reply: with_parts(reply, parts))
+
+
+async def _rest_if_long(reply: ToolMessage | None) -> None:
+    """Encoding and each hash of a long text take milliseconds, so other tasks run between them."""
+    if reply is not None and len(reply.content) > _LONG_TEXT:
+        await anyio.sleep(_REST_SECONDS)
 
 
 def _note(turn: Turn, reply: ToolMessage) -> None:
