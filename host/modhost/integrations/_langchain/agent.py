@@ -21,14 +21,13 @@ from langgraph.types import Command, StateUpdate
 
 from modhost import ModhostError, Session, blocking
 from modhost.integrations._langchain import endings, inputs, nesting, threads, writes
+from modhost.integrations._langchain.configs import RUNTIME, with_settings
 from modhost.integrations._langchain.inputs import Read, Run, State
 from modhost.integrations._shared import AnySession, Chooser, session_for, session_now
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 Steps = Sequence[Sequence[StateUpdate]]
 Config = RunnableConfig | None
-
-RUNTIME = "__pregel_runtime"
 
 
 class _Judged(dict[str, Any]):
@@ -205,9 +204,7 @@ class ModAgent(Graph):
             server_info=_build_server_info(config, Runtime())
             or getattr(parent, "server_info", None),
         )
-        token = var_child_runnable_config.set(
-            config | {"configurable": settings | {RUNTIME: runtime}}
-        )
+        token = var_child_runnable_config.set(with_settings(config, {RUNTIME: runtime}))
         try:
             yield runtime
         except Exception as error:

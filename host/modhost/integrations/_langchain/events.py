@@ -24,11 +24,11 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 
+from modhost.integrations._langchain.configs import RUNTIME
 from modhost.integrations._langchain.followers import traces, without_own
 
 Here = Callable[..., Awaitable[Any]]
 _SUBGRAPH_STREAM = "__pregel_stream"  # A graph that a tool runs writes its events to this.
-_RUNTIME = "__pregel_runtime"  # `get_stream_writer()` takes its writer from this.
 
 
 class ToolEvents:
@@ -130,8 +130,8 @@ def _quiet(config: RunnableConfig) -> RunnableConfig:
                 quiet.remove_handler(handler)
     settings = config.get("configurable", {})
     config["configurable"] = {key: settings[key] for key in settings if key != _SUBGRAPH_STREAM}
-    if runtime := settings.get(_RUNTIME):
-        config["configurable"][_RUNTIME] = runtime.override(stream_writer=_discard)
+    if runtime := settings.get(RUNTIME):
+        config["configurable"][RUNTIME] = runtime.override(stream_writer=_discard)
     return config
 
 

@@ -8,6 +8,7 @@ from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
 from modhost.integrations._langchain import endings
+from modhost.integrations._langchain.configs import with_settings
 from modhost.turns import Turn
 
 _SCRATCHPAD = "__pregel_scratchpad"
@@ -32,9 +33,7 @@ def numbered(given: RunnableConfig | None, whole: RunnableConfig) -> RunnableCon
     number = pad.subgraph_counter()
     taken = {_SCRATCHPAD: replace(pad, subgraph_counter=lambda: number)}
     whole["configurable"] |= taken
-    made = given.copy() if given else RunnableConfig()
-    made["configurable"] = (made.get("configurable") or {}) | taken
-    return made
+    return with_settings(given, taken)
 
 
 def place_to_resume(whole: RunnableConfig) -> RunnableConfig | None:

@@ -21,7 +21,8 @@ from langgraph.runtime import Runtime
 
 from modhost import Session, blocking
 from modhost.integrations._langchain import inputs, nesting, submitting, threads
-from modhost.integrations._langchain.agent import RUNTIME, Config, Graph, ModAgent
+from modhost.integrations._langchain.agent import Config, Graph, ModAgent
+from modhost.integrations._langchain.configs import RUNTIME, with_settings
 from modhost.integrations._langchain.inputs import Read, Run, State
 
 
@@ -96,10 +97,9 @@ class OuterGraph(Graph):
     def _agent(self, whole: RunnableConfig, context: Any) -> tuple[ModAgent, RunnableConfig]:
         """The agent, with the config that its node will have, so that it picks the same session."""
         graph: Any = self
-        settings = whole["configurable"]
-        runtime = settings.get(RUNTIME) or Runtime(store=self.store)
+        runtime = whole["configurable"].get(RUNTIME) or Runtime(store=self.store)
         runtime = runtime.merge(Runtime(context=_coerce_context(self.context_schema, context)))
-        whole = whole | {"configurable": settings | {RUNTIME: runtime}}
+        whole = with_settings(whole, {RUNTIME: runtime})
         while not isinstance(graph, ModAgent):
             node = graph.builder.nodes[name := _entry_of(graph)]
             metadata = {**whole["metadata"], "langgraph_node": name, **(node.metadata or {})}

@@ -11,6 +11,7 @@ from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
 from modhost.integrations._langchain import history
+from modhost.integrations._langchain.configs import with_settings
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
 
@@ -64,10 +65,7 @@ def first_to_submit(session: Session, given: Sequence[BaseMessage]) -> int:
 def handing(
     config: RunnableConfig | None, session: Session, node: str, turn: Turn
 ) -> RunnableConfig:
-    made = config.copy() if config else RunnableConfig()
-    handed = {_HANDED: _Handed(session, node, turn)}
-    made["configurable"] = (made.get("configurable") or {}) | handed
-    return made
+    return with_settings(config, {_HANDED: _Handed(session, node, turn)})
 
 
 def is_handed(whole: RunnableConfig) -> bool:

@@ -1,0 +1,14 @@
+"""What the adapter reads and writes in a run's config."""
+
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+RUNTIME = "__pregel_runtime"  # `get_runtime()` and `get_stream_writer()` read this.
+
+
+def with_settings(config: RunnableConfig | None, settings: dict[str, Any]) -> RunnableConfig:
+    """A copy, with these added to its `configurable`."""
+    made = config.copy() if config else RunnableConfig()
+    made["configurable"] = (made.get("configurable") or {}) | settings
+    return made
