@@ -15,7 +15,6 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.graph import MessagesState, StateGraph, add_messages
-from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from modhost.integrations.langchain import ModMiddleware, asubmit
@@ -85,7 +84,7 @@ async def test_mods_get_nothing_that_another_node_may_keep_from_the_agent(sessio
     builder = StateGraph(MessagesState).add_node("agent", listing(reader(), mods=session))
     graph = builder.set_conditional_entry_point(lambda state: "__end__").compile()
     await graph.ainvoke({"messages": "private"})
-    assert (heard, type(graph)) == ([], CompiledStateGraph)
+    assert heard == []
 
 
 async def test_mods_get_only_what_a_reducer_lets_through(session, heard):
@@ -248,3 +247,49 @@ async def test_a_run_that_answers_and_then_routes_to_its_parent_has_answered(ses
     graph = beginning_with(agent).add_node("save", lambda state: None).compile()
     await graph.ainvoke({"messages": "one"})
     assert heard == ["one", "answer"]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda agent: agent.with_retry(),
+        lambda agent: agent.with_fallbacks([listing(reader(), mods=lambda runtime: None)]),
+        lambda agent: agent.with_types(input_type=MessagesState).with_retry(),
+    ],
+)
+async def test_it_holds_for_an_agent_in_a_wrapper(session, heard, wrap):
+    saver = InMemorySaver()
+    graph = beginning_with(wrap(listing(reader(), mods=session))).compile(checkpointer=saver)
+    await graph.ainvoke({"messages": f"{SECRET} 1234"}, THREAD)
+    assert heard == [f"{SECRET} 1234", "answer"]
+    assert f"{SECRET} [pin]" in stored(saver) and f"{SECRET} 1234" not in stored(saver)
+
+
+async def test_a_wrapper_may_give_the_context(session, heard):
+    agent = listing(reader(), mods=lambda runtime: runtime.context).bind(context=session)
+    first, *_ = [
+        each
+        async for each in beginning_with(agent)
+        .compile()
+        .astream({"messages": "one 1234"}, stream_mode="values")
+    ]
+    assert (first["messages"][0].text, heard) == ("one [pin]", ["one 1234", "answer"])
+
+
+def side_by_side(first, second):
+    return beginning_with(first).add_node("second", second).set_entry_point("second")
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_it_holds_for_several_agents_of_one_session(session, heard, blocking):
+    agents, saver = [listing(reader(), mods=session) for _ in range(2)], InMemorySaver()
+    graph = side_by_side(*agents).compile(checkpointer=saver)
+    await run(graph, blocking, {"messages": "pin 1234"}, THREAD)
+    assert heard == ["pin 1234", "answer", "answer"] and "pin 1234" not in stored(saver)
+
+
+async def test_no_mod_edits_what_an_agent_of_another_session_gets(host, session, heard):
+    async with host.session("other") as other:
+        agents = listing(reader(), mods=session), listing(model := reader(), mods=other)
+        await side_by_side(*agents).compile().ainvoke({"messages": "one 1234"})
+    assert (heard, model.read) == (["one 1234", "answer"], [["one 1234"]])

@@ -4,8 +4,7 @@ LangGraph tells its callbacks of a run's input, streams it and stores it before 
 channel that no middleware can define.
 """
 
-import copy
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -14,20 +13,16 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._config import ensure_config
 from langgraph.errors import GraphBubbleUp
-from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel.main import _build_server_info, _coerce_context
 from langgraph.runtime import ExecutionInfo, Runtime
-from langgraph.types import Command, StateUpdate
+from langgraph.types import Command
 
-from modhost import ModhostError, Session, blocking
-from modhost.integrations._langchain import endings, inputs, nesting, threads, writes
+from modhost import Session, blocking
+from modhost.integrations._langchain import endings, graphs, inputs, nesting, threads, writes
 from modhost.integrations._langchain.configs import RUNTIME, with_settings
+from modhost.integrations._langchain.graphs import Config, Graph, ModGraph, Steps
 from modhost.integrations._langchain.inputs import Read, Run, State
 from modhost.integrations._shared import AnySession, Chooser, session_for, session_now
-
-Graph = CompiledStateGraph[Any, Any, Any, Any]
-Steps = Sequence[Sequence[StateUpdate]]
-Config = RunnableConfig | None
 
 
 class _Judged(dict[str, Any]):
@@ -36,11 +31,9 @@ class _Judged(dict[str, Any]):
     run: Run
 
 
-class ModAgent(Graph):
+class ModAgent(ModGraph):
     """`lean` gives the same graph without the middleware's nodes, each of which costs a step and a
     checkpoint. LangGraph copies a graph by passing its attributes to its class."""
-
-    has_mods = True
 
     def __init__(
         self, *, mods: Chooser, lean: Callable[[], Graph] | None = None, **attributes: Any
@@ -105,53 +98,28 @@ class ModAgent(Graph):
 
         return events(input, config, **settings) if settings.get("version") == "v3" else judged()
 
-    def update_state(
-        self,
-        config: RunnableConfig,
-        values: Any,
-        as_node: str | None = None,
-        task_id: str | None = None,
-        *,
-        context: Any = None,
-    ) -> RunnableConfig:
-        """`context` is for the function that picks the session."""
-        steps = [[StateUpdate(values, as_node, task_id)]]
-        return self.bulk_update_state(config, steps, context=context)
-
-    async def aupdate_state(
-        self,
-        config: RunnableConfig,
-        values: Any,
-        as_node: str | None = None,
-        task_id: str | None = None,
-        *,
-        context: Any = None,
-    ) -> RunnableConfig:
-        steps = [[StateUpdate(values, as_node, task_id)]]
-        return await self.abulk_update_state(config, steps, context=context)
-
     def bulk_update_state(
         self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
     ) -> RunnableConfig:
         state = threads.state(self, whole := ensure_config(self.config, config))
-        if _are_for_mods(supersteps):
-            work = partial(_reviewed, supersteps, state)
-            try:
-                session = self.session_now(whole, context)
-                supersteps = blocking.on_loop(session, lambda inner, _: work(inner))
-            except (ModhostError, TypeError) as error:
-                error.add_note("Mods must see this update. In async code, use aupdate_state.")
-                raise
-        return self._graph(self._stays_lean(state, supersteps)).bulk_update_state(
-            config, supersteps
-        )
+        if inputs.is_for_mods(commands := graphs.as_commands(supersteps)):
+            with graphs.waiting_for_mods():
+                final = blocking.on_loop(
+                    self.session_now(whole, context),
+                    lambda inner, _: inputs.reviewed(commands, inner, inputs.having(state)),
+                )
+            supersteps = graphs.as_steps(supersteps, final)
+        graph = self._graph(self._stays_lean(state, supersteps))
+        return graph.bulk_update_state(config, supersteps)
 
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Steps, *, context: Any = None
     ) -> RunnableConfig:
         state = await threads.astate(self, whole := ensure_config(self.config, config))
-        if _are_for_mods(supersteps):
-            supersteps = await _reviewed(supersteps, state, await self.session(whole, context))
+        if inputs.is_for_mods(commands := graphs.as_commands(supersteps)):
+            session = await self.session(whole, context)
+            final = await inputs.reviewed(commands, session, inputs.having(state))
+            supersteps = graphs.as_steps(supersteps, final)
         graph = self._graph(self._stays_lean(state, supersteps))
         return await graph.abulk_update_state(config, supersteps)
 
@@ -170,13 +138,11 @@ class ModAgent(Graph):
         return run
 
     def _graph(self, lean: bool) -> Graph:
-        """This agent as LangGraph's own. The channels stay, so a thread may go from one to the
-        other."""
-        graph: Any = copy.copy(self)
-        graph.__class__ = CompiledStateGraph
+        """The channels stay, so a thread may go from the lean graph to the whole one."""
+        graph = self._plain()
         if lean and self.lean:
             graph.nodes, graph.trigger_to_nodes = self.lean().nodes, self.lean().trigger_to_nodes
-        return graph  # type: ignore[no-any-return]
+        return graph
 
     def _stays_lean(self, state: State, steps: Steps) -> bool:
         """Or an update of a finished run would leave the last node to be run."""
@@ -219,17 +185,3 @@ async def _fail(run: Run, error: BaseException) -> None:
     """Once a node has joined the turn, it ends with the graph's loop."""
     if run.turn and not endings.has_run(run.turn) and not isinstance(error, GraphBubbleUp):
         await run.turn.fail(error)
-
-
-def _are_for_mods(steps: Steps) -> bool:
-    return any(inputs.is_for_mods(update[0]) for step in steps for update in step)
-
-
-async def _reviewed(steps: Steps, state: State, session: Session) -> Steps:
-    async def read() -> State:
-        return state
-
-    return [
-        [StateUpdate(await inputs.reviewed(values, session, read), *rest) for values, *rest in step]
-        for step in steps
-    ]

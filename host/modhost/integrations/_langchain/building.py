@@ -1,4 +1,4 @@
-"""Makes an agent with `ModMiddleware`, or a graph that begins with one, compile to our classes.
+"""Makes an agent with `ModMiddleware`, or a graph that holds one, compile to our classes.
 
 A middleware runs only once LangGraph has streamed and stored a run's input, and has no say in the
 graph that it is put into. So this takes the place of the method that LangGraph compiles with.
@@ -13,6 +13,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langgraph.graph import StateGraph
 
 from modhost.integrations._langchain import resuming, turns
+from modhost.integrations._langchain.bindings import unwrapped
 from modhost.integrations._shared import Chooser
 
 _compile = StateGraph.compile
@@ -42,11 +43,11 @@ def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
         attributes.pop("__orig_class__", None)
         return agent.ModAgent(mods=mods, **attributes | {"builder": builder})
     made = _compile(builder, *arguments, **settings)
-    if any(hasattr(node.runnable, "has_mods") for node in builder.nodes.values()):
-        from modhost.integrations._langchain import outer
+    if any(hasattr(unwrapped(node.runnable)[0], "has_mods") for node in builder.nodes.values()):
+        from modhost.integrations._langchain import answering, outer
 
-        if outer.begins_with_an_agent(made):
-            made.__class__ = outer.OuterGraph
+        made.__class__ = outer.OuterGraph
+        answering.judge_writes(made)
     return made
 
 

@@ -80,19 +80,19 @@ def marked(result: BaseMessage) -> BaseMessage:
     return result.model_copy(update={"response_metadata": metadata})
 
 
-def _call_id(result: BaseMessage) -> str:
+def call_id(result: BaseMessage) -> str:
     return str(getattr(result, "tool_call_id", result.additional_kwargs.get("tool_call_id", "")))
 
 
 def _proof(result: BaseMessage, salt: bytes) -> str:
     """It needs no secret, since whoever writes a history can as well put a reply after a result."""
-    digest = hashlib.sha256(salt + repr(_call_id(result)).encode())
+    digest = hashlib.sha256(salt + repr(call_id(result)).encode())
     said = result.content if isinstance(result.content, str) else repr(result.content)
     digest.update(said.encode(errors="surrogatepass"))
     return str(UUID(bytes=salt + digest.digest()[:8]))
 
 
-def _has_passed(result: BaseMessage) -> bool:
+def has_passed(result: BaseMessage) -> bool:
     proof = str(result.response_metadata.get(_PROOF, result.id))
     try:
         return proof == _proof(result, UUID(proof).bytes[:8])
@@ -102,11 +102,11 @@ def _has_passed(result: BaseMessage) -> bool:
 
 async def _result(turn: Turn, given: BaseMessage, replies: list[Any] | None) -> Any:
     """`replies` are those before it, latest first, or None if a model has read it."""
-    id, shown, final = _call_id(given), outputs.shown(given), given
+    id, shown, final = call_id(given), outputs.shown(given), given
     calls = (call for reply in replies or () for call in reply.tool_calls if call["id"] == id)
     call: Any = next(calls, {"name": given.name, "args": {}})
     status = getattr(given, "status", None)
-    old = replies is None or _has_passed(given) or _NEVER_RAN.fullmatch(given.text) is not None
+    old = replies is None or has_passed(given) or _NEVER_RAN.fullmatch(given.text) is not None
 
     def rebuild(edited: Any) -> list[Any]:
         nonlocal final

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
-from modhost.integrations._langchain import history
+from modhost.integrations._langchain import history, nesting
 from modhost.integrations._langchain.configs import with_settings
 from modhost.integrations._shared import turn_in
 from modhost.turns import Turn
@@ -23,19 +23,25 @@ _submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 
 
 @dataclass
-class _Handed:
-    """The turn that an outer graph has begun, until the agent in this node takes it."""
+class Handed:
+    """The turn that an outer graph has begun, until the agent at this path takes it."""
 
     session: Session
-    node: str
+    path: nesting.Path
     turn: Turn | None
+
+    async def end(self, error: BaseException | None) -> None:
+        """Once the agent has taken the turn over, it ends with that one's run."""
+        if self.turn is not None:
+            await (self.turn.complete(reason="aborted") if error is None else self.turn.fail(error))
 
 
 async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     """Begin a turn ahead of its run."""
     turn, given = turn_in(session), HumanMessage(prompt)
     try:
-        message: HumanMessage = marked(session, given, await history.submitted(turn, given))
+        final = await history.submitted(turn, given)
+        message: HumanMessage = given if final is given else marked(session, final)
     except BaseException as error:
         await turn.fail(error)
         raise
@@ -43,11 +49,9 @@ async def submit(session: Session, prompt: str | list[Any]) -> HumanMessage:
     return message
 
 
-def marked(session: Session, given: BaseMessage, final: Any) -> Any:
+def marked(session: Session, final: BaseMessage) -> Any:
     """A retry or a replay gives an agent the edited prompt again, and must not edit it twice.
     The mark needs no secret, since a prompt that has it is still reviewed."""
-    if final is given:
-        return final
     metadata = final.response_metadata | {_MARK: _digest(session, final)}
     return final.model_copy(update={"response_metadata": metadata})
 
@@ -62,14 +66,14 @@ def first_to_submit(session: Session, given: Sequence[BaseMessage]) -> int:
     return done[-1] + 1 if done else start
 
 
-def handing(
-    config: RunnableConfig | None, session: Session, node: str, turn: Turn
-) -> RunnableConfig:
-    return with_settings(config, {_HANDED: _Handed(session, node, turn)})
+def handing(config: RunnableConfig, handed: Handed) -> RunnableConfig:
+    return with_settings(config, {_HANDED: handed})
 
 
-def is_handed(whole: RunnableConfig) -> bool:
-    return getattr(whole["configurable"].get(_HANDED), "turn", None) is not None
+def is_handed_within(path: nesting.Path, whole: RunnableConfig) -> bool:
+    """Whether a graph further out has begun a turn for an agent of the one at `path`."""
+    handed = whole["configurable"].get(_HANDED)
+    return bool(handed and handed.turn and handed.path[: len(path)] == path)
 
 
 def turn_for(
@@ -77,10 +81,9 @@ def turn_for(
 ) -> tuple[Turn, int]:
     """A run's turn, and where the messages begin that are still to be submitted."""
     turn = _submitted.pop(given[-1].id or "", None) if given else None
-    if turn is None and is_handed(whole):
-        handed = whole["configurable"][_HANDED]
-        if handed.session is session and handed.node == whole["metadata"].get("langgraph_node"):
-            turn, handed.turn = handed.turn, None
+    handed = whole["configurable"].get(_HANDED)
+    if not turn and handed and (handed.session, handed.path) == (session, nesting.path_of(whole)):
+        turn, handed.turn = handed.turn, None
     if turn is None:
         return turn_in(session), first_to_submit(session, given)
     # A review finds its prompt judged, unless it has been changed since.

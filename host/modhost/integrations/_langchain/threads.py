@@ -30,6 +30,12 @@ async def aresumes(graph: Graph, config: RunnableConfig) -> bool:
     return place is not None and (await graph.aget_state(place)).created_at is not None
 
 
+def is_of_a_subgraph(config: RunnableConfig) -> bool:
+    """If so, LangGraph gives an update to that one."""
+    settings = config["configurable"]
+    return bool(settings.get("checkpoint_ns")) and "__pregel_checkpointer" not in settings
+
+
 def _has_thread(graph: Graph, config: RunnableConfig) -> bool:
     """A server may lend its checkpointer. What a parent graph lends holds only this run."""
     settings = config["configurable"]

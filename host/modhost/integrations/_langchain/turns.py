@@ -25,7 +25,7 @@ from langgraph.types import Command
 from pydantic.json_schema import SkipJsonSchema
 
 from modhost import Session
-from modhost.integrations._langchain import history, inputs, messages
+from modhost.integrations._langchain import history, inputs, messages, nesting
 from modhost.integrations._langchain.endings import end_with_the_run, is_running
 from modhost.integrations._shared import turn_in
 from modhost.tools import Tool
@@ -114,6 +114,8 @@ def answered(response: ModelResponse[Any], edits: list[BaseMessage]) -> Any:
     for message in response.result:
         if isinstance(message, ToolMessage):
             history.mark_own(message)  # It only repeats a structured answer.
+        elif isinstance(message, AIMessage):
+            nesting.mark_asker(message)
     if not edits:
         return response
     return ExtendedModelResponse(response, Command(update={"messages": edits}))

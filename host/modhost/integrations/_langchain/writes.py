@@ -51,7 +51,7 @@ def _judge_updates(node: Any, mods: Chooser) -> None:
 
     @wraps(func or afunc)  # LangGraph finds a node's subgraphs by reading its function.
     def run(state: Any, **injected: Any) -> Any:
-        if not _is_for_mods(update := func(state, **injected)):
+        if not inputs.is_for_mods(update := func(state, **injected)):
             return update
         session = session_now(mods, get_runtime())
         return blocking.on_loop(session, lambda inner, _: _reviewed(update, state, inner))
@@ -59,26 +59,18 @@ def _judge_updates(node: Any, mods: Chooser) -> None:
     @wraps(afunc or func)
     async def arun(state: Any, **injected: Any) -> Any:
         update = await afunc(state, **injected) if afunc else func(state, **injected)
-        if not _is_for_mods(update):
+        if not inputs.is_for_mods(update):
             return update
         return await _reviewed(update, state, await session_for(mods, get_runtime()))
 
     node.func, node.afunc = func and run, arun
 
 
-def _is_for_mods(update: Any) -> bool:
-    if isinstance(update, list):
-        return any(map(_is_for_mods, update))
-    return inputs.is_for_mods(update)
-
-
 async def _answered(request: Any, output: Any, session: Session) -> Any:
     output = await reviewed_output(request, output, session)
-    return await _reviewed(output, request.state, session) if _is_for_mods(output) else output
+    return await _reviewed(output, request.state, session) if inputs.is_for_mods(output) else output
 
 
 async def _reviewed(update: Any, state: inputs.State, session: Session) -> Any:
-    if isinstance(update, list):
-        return [await _reviewed(each, state, session) for each in update]
     async with turns.judge_of(session, state) as turn:
         return await inputs.written(update, turn, state)

@@ -1,0 +1,102 @@
+"""Passes what is given to a graph that holds an agent through the mods, before the graph has it.
+
+Where the graph begins with the agent, all its prompts and results pass. Where the embedder's own
+code gets them first, only the results of the agent's calls do, since that code may keep the rest
+from the agent.
+"""
+
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config
+from langgraph.channels import LastValue
+
+from modhost import Session, blocking
+from modhost.integrations._langchain import (
+    answering,
+    forms,
+    held,
+    inputs,
+    nesting,
+    submitting,
+    threads,
+)
+from modhost.integrations._langchain.configs import HELD, with_settings
+from modhost.integrations._langchain.graphs import Config, Graph
+from modhost.integrations._langchain.held import Held
+from modhost.integrations._langchain.inputs import Read
+
+
+class Entry:
+    """One run of the graph, or one update of its state. Go on with its `config`."""
+
+    def __init__(self, graph: Graph, config: Config, context: Any, *, runs: bool = True) -> None:
+        self._graph, self._whole = graph, (whole := ensure_config(graph.config, config))
+        self._path, self._runs = nesting.path_of(whole), runs
+        self._agents = partial(held.agents_in, graph, self._path, whole, context)
+        self.handed: submitting.Handed | None = None
+        self.config: RunnableConfig = config or {}
+        # LangGraph asks for a thread where it lacks one, and gives a subgraph's update to that one.
+        self._is_ours = bool(whole["configurable"] or not graph.checkpointer)
+        if runs and self._is_ours:
+            self.config = with_settings(nesting.numbered(config, whole), {HELD: self._agents})
+        elif not runs and threads.is_of_a_subgraph(whole):
+            self.config, self._is_ours = held.with_context(graph, self.config, context), False
+
+    def judged(self, given: Any) -> Any:
+        read = partial(threads.state, self._graph, self._whole)
+        if self._has_results(given):
+            given = answering.passed(given, self._agents(), read())
+        first = self._first_agents(given)
+        sessions = [each.session_now() for each in first]
+        if len(set(sessions)) != 1:
+            return given
+        resumes = self._runs and threads.resumes(self._graph, self._whole)
+        return blocking.on_loop(
+            sessions[0],
+            lambda inner, here: self._submitted(given, resumes, first, inner, partial(here, read)),
+        )
+
+    async def ajudged(self, given: Any) -> Any:
+        read = partial(threads.astate, self._graph, self._whole)
+        if self._has_results(given):
+            given = await answering.apassed(given, self._agents(), await read())
+        first = self._first_agents(given)
+        sessions = [await each.session() for each in first]
+        if len(set(sessions)) != 1:  # One session's mods must not edit what another's agent gets.
+            return given
+        resumes = self._runs and await threads.aresumes(self._graph, self._whole)
+        return await self._submitted(given, resumes, first, sessions[0], read)
+
+    def _has_results(self, given: Any) -> bool:
+        return self._is_ours and answering.has_results(given)
+
+    def _first_agents(self, given: Any) -> list[Held]:
+        """Those that the graph begins with, unless there is nothing for their mods to judge."""
+        if not self._is_ours or submitting.is_handed_within(self._path, self._whole):
+            return []
+        paths = held.first_in(self._graph, self._path)
+        if not (paths and inputs.is_for_mods(given, self._nodes_of(paths))):
+            return []
+        return [each for each in self._agents() if each.path in paths]
+
+    def _nodes_of(self, paths: list[nesting.Path]) -> set[str]:
+        return {path[len(self._path)] for path in paths}
+
+    async def _submitted(
+        self, given: Any, resumes: bool, first: list[Held], session: Session, read: Read
+    ) -> Any:
+        if isinstance(self._graph.channels["messages"], LastValue):
+            read = inputs.having({})
+        if resumes:  # Only callbacks get the input then.
+            return await inputs.reviewed(given, session, read)
+        if not forms.is_state(given):
+            nodes = self._nodes_of([each.path for each in first])
+            return await inputs.reviewed(given, session, read, nodes=nodes, marks_prompts=True)
+        await nesting.end_all_on(session, self._whole, self._graph.checkpointer)
+        run = await inputs.begun_ahead(given, session, read)
+        if run.turn is not None:
+            self.handed = submitting.Handed(session, first[0].path, run.turn)
+            self.config = submitting.handing(self.config, self.handed)
+        return run.input
