@@ -34,9 +34,8 @@ async def begun(
     given: Any, session: Session, read: Read, may_be_lean: bool, whole: RunnableConfig
 ) -> Run:
     """Begin the turn of a run that has this input. Raises `PromptDropped`."""
-    if "__root__" in (
-        fields := dict(forms.fields(given))
-    ):  # It is no state, as LangGraph will say.
+    fields = dict(forms.fields(given))
+    if "__root__" in fields:  # It is no state, as LangGraph will say.
         return Run(given)
     new = forms.read(fields.get("messages"))
     state: State = {}
@@ -103,12 +102,12 @@ async def reviewed(
     async def edit(new: list[BaseMessage]) -> list[BaseMessage]:
         final, fresh = await _judged(turn, state, new, only), history.unanswered(new)
         for at, message in enumerate(final):
+            if only and not only(new[at]):
+                continue
             # Another session may resume the thread, and must know which results have passed.
             if messages.is_result(message) and session.hears("tool.call"):
-                final[at] = history.marked(message) if not only or only(new[at]) else message
-            elif (
-                marks_prompts and at >= fresh and turn.hears_prompts and messages.is_prompt(message)
-            ):
+                final[at] = history.marked(message)
+            if messages.is_prompt(message) and at >= fresh and marks_prompts and turn.hears_prompts:
                 final[at] = submitting.marked(session, message)
         return final
 
