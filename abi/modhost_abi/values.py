@@ -30,6 +30,7 @@ class Value(bytes):
 
     _data: Any = _UNREAD
     is_flat = False  # It is known to be an object with no array or object in it, and is decoded.
+    weight = 0  # How many bytes it takes once decoded, if the supervisor has worked that out.
     # The forms that runtimes take, kept here by the first mod to need each.
     packed: Any = None  # msgpack, for compiled mods.
     outline: Any = None  # For JavaScript.

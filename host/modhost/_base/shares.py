@@ -112,6 +112,11 @@ class Allowance:
     def child(self) -> "Allowance":
         return Allowance(self._limit, self._most, self)
 
+    def check(self, size: int) -> None:
+        """`take`, but with nothing taken."""
+        self.take(size)
+        self.take(-size)
+
     def take(self, size: int) -> None:
         """Raises `CallError` if there is no room. A negative size gives bytes back."""
         if size > 0 and self.used + size > self._most:
@@ -133,6 +138,8 @@ class Share:
         self.tenant = tenant
         self.cpu_ns = 0  # Spent for it in threads and in helper processes.
         self.pending = Allowance("Limits.tenant_pending_bytes", limits.tenant_pending_bytes)
+        # What hooks have added to the events that are open.
+        self.added = Allowance("Limits.tenant_pending_bytes", limits.tenant_pending_bytes)
         self.held = Allowance("Limits.tenant_state_bytes", limits.tenant_state_bytes)
         self.remembered = Room(limits.tenant_state_bytes // 4)
         self.log_rate = Bucket(_LOGGING_MODS * limits.log_bytes_per_second)

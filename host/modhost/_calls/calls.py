@@ -9,9 +9,10 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from modhost._base.errors import CallError
+from modhost._base.json_cost import weighing, weight
 from modhost._base.log import log
 from modhost._base.shares import Allowance
-from modhost._base.slices import copied, decoded
+from modhost._base.slices import copied, decoded, in_turns
 from modhost._base.text import printable
 from modhost._calls.backlog import LARGE_BYTES, Backlog
 from modhost._calls.call_tasks import CallTasks
@@ -40,12 +41,13 @@ _TASK_BYTES = 4096
 
 
 class _Pending:
-    __slots__ = ("demand", "end_span", "id", "name", "queues", "size")
+    __slots__ = ("demand", "end_span", "has_ended", "id", "name", "queues", "size")
 
     def __init__(self, request: frames.Request) -> None:
         self.id = request.id  # 0 if no answer is wanted.
         self.name = request.name
         self.size = 0
+        self.has_ended = False
         self.queues = False
         self.demand: anyio.Event | None = None  # Set when a stream's reader wants more.
         self.end_span: EndCall | None = None
@@ -60,6 +62,7 @@ class Calls:
         "_find_answerer",
         "_once",
         "_pending",
+        "_refusal",
         "_replaced",
         "_tasks",
         "_timers",
@@ -91,16 +94,26 @@ class Calls:
         self._timers: Timers | None = None
         self._unanswered = 0  # Counts down, to give keys to the calls that want no answer.
         self._replaced = False
+        self._refusal = ""  # Why the next request, which `prepare` has left as text, has no room.
 
     @property
     def waits_in_line(self) -> bool:
         return any(pending.queues for pending in self._pending.values())
 
     def prepare(self, request: frames.Request) -> Iterator[None]:
-        """Decode large arguments in slices, except values that the host only keeps."""
+        """Decode large arguments in slices, except values that the host only keeps, and except if
+        there is no room for them."""
         places = KEPT_VALUES.get(request.name, ()) if self._find_answerer is answerer_for else ()
         arguments = frames.value_in(request)
-        arguments.remember((yield from large.outlining(arguments, places)))
+        if places:
+            arguments.weight = len(arguments)
+        yield from weighing(arguments, self._context.limits.message_values)
+        try:
+            self._allowance.check(_TASK_BYTES + weight(arguments))
+        except CallError as full:
+            self._refusal = str(full)
+        else:
+            arguments.remember((yield from large.outlining(arguments, places)))
 
     def serve(self, request: frames.Request) -> None:
         """Answer at once where no hook listens and nothing blocks; otherwise from a task."""
@@ -169,12 +182,15 @@ class Calls:
         self, request: frames.Request, pending: _Pending
     ) -> Value | Awaitable[Value | None] | None:
         context, limits = self._context, self._context.limits
+        if refusal := self._refusal:
+            self._refusal = ""
+            raise CallError(refusal, "limit")
         if len(self._pending) >= limits.pending_calls + limits.timers:
             raise CallError(f"past Limits.pending_calls ({limits.pending_calls:,})", "limit")
         if self._replaced and request.name == "clock.every":
             raise CallError("the plugin's environment is unloaded", "unloaded")
         self._backlog.check()
-        self._hold(pending, _TASK_BYTES + len(request.arguments))
+        self._hold(pending, _TASK_BYTES + weight(request.arguments))
         hold = context.mod_order.hold
         # The update that ends a hold may itself be waiting for a dispatch or an invocation.
         if (hold is not None or self._replaced) and not context.instance.is_invoked:
@@ -203,32 +219,47 @@ class Calls:
         pending.queues = capability.queues
         sender = call.sender
         route = sender.chain.route(event, sender.origin, sender.ancestry)
-        heard = route.stops and (_has_text(e) or route.matchers.may_match(e))
+        heard = bool(route.stops and (_text_in(e) or route.matchers.may_match(e)))
         if event.op and not (event.stream or heard or capability.resolve):
             return self._find_answerer(capability, context, call, event)(context, call, e)
         if event.stream and not request.id:
             raise InvalidShape("nobody reads its stream")
+        self._hold_at_least(pending, _text_in(e))
+        make = partial(self._raise, pending, checked, heard)
         if capability.once and call.is_from_hook_on("session.start"):
-            return self._once.answer(context, request, partial(self._raise, request.id, checked))
-        return self._raise(request.id, checked)
+            return self._once.answer(context, request, make)
+        return make()
 
     def _hold(self, pending: _Pending, size: int) -> None:
         self._allowance.take(size - pending.size)
         pending.size = size
 
-    async def _raise(self, id: int, checked: Checked) -> Value | None:
+    def _hold_at_least(self, pending: _Pending, size: int) -> None:
+        if not pending.has_ended and _TASK_BYTES + size > pending.size:
+            self._hold(pending, _TASK_BYTES + size)
+
+    async def _raise(self, pending: _Pending, checked: Checked, heard: bool) -> Value | None:
         context, (call, event, capability, e) = self._context, checked
         if event.name == "tool.call":
             call = replace(call, sender=replace(call.sender, findings=Findings()))
         answerer = self._find_answerer(capability, context, call, event)
-        bottom = partial(_bottom, answerer, context, call, event)
-        into = partial(self._feed, id) if event.stream else None
+        into = partial(self._feed, pending.id) if event.stream else None
+
+        async def bottom(e: Value, emit: Emit | None) -> Value:
+            answer = await _bottom(answerer, context, call, event, e, emit)
+            if heard:  # A hook may keep the call open for long after it has the answer.
+                self._hold_at_least(pending, weight(raised) + len(answer))
+            return answer
+
         dispatcher, key = context.dispatcher, object()
         if not event.op:  # An op raises no other event, and a timer may never end.
             dispatcher.begin(key)
         try:
             whole = e if capability.add_facts is None else await capability.add_facts(context, e)
-            raised = await decoded(encode(whole))
+            raised = encode(whole)
+            await in_turns(weighing(raised, context.limits.message_values))
+            self._hold_at_least(pending, weight(raised))
+            await decoded(raised)
             result = await dispatcher.raise_event(event, raised, bottom, call.sender, into)
             if event.name == "tool.call":
                 result = await context.cores.after_tool(call.sender, raised, result)
@@ -255,6 +286,7 @@ class Calls:
 
     def _end(self, pending: _Pending, *, rejected: bool) -> None:
         self._hold(pending, 0)
+        pending.has_ended = True
         if pending.end_span is not None:
             pending.end_span(rejected)
 
@@ -307,9 +339,9 @@ class Calls:
             log.error("call failed", **where, error=printable(reporter.hide(text)))
 
 
-def _has_text(e: object) -> bool:
-    """Whether a large value in it is still JSON text, which no matcher can be tested on."""
-    return isinstance(e, dict) and Value in map(type, e.values())
+def _text_in(e: object) -> int:
+    """The bytes of its large values that are still JSON text, which no matcher can be tested on."""
+    return sum(len(each) for each in e.values() if type(each) is Value) if type(e) is dict else 0
 
 
 async def _bottom(

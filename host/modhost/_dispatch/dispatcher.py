@@ -10,6 +10,7 @@ import anyio
 from msgspec import Struct
 
 from modhost._base.records import Trace, TracedLink
+from modhost._base.shares import Allowance
 from modhost._dispatch.chain import ROOT, Chain
 from modhost._dispatch.host_dispatch import Bottom, Emit, Findings, HostDispatch
 from modhost._dispatch.member import Member
@@ -43,12 +44,15 @@ _Ahead = tuple[Ancestry, int]  # Of a dispatch that has been sent, with how it i
 class Dispatcher:
     """One session's."""
 
-    __slots__ = ("_ids", "_limits", "_tracer", "_under_way", "running", "watcher")
+    __slots__ = ("_added", "_ids", "_limits", "_tracer", "_under_way", "running", "watcher")
 
-    def __init__(self, limits: Limits, ids: Iterator[int], tracer: Tracer | None) -> None:
+    def __init__(
+        self, limits: Limits, added: Allowance, ids: Iterator[int], tracer: Tracer | None
+    ) -> None:
         self.running: dict[int, HostDispatch] = {}
         self.watcher: Watcher | None = None
         self._limits = limits
+        self._added = added
         self._ids = ids
         self._tracer = tracer
         self._under_way: dict[object, anyio.Event | None] = {}
@@ -108,7 +112,8 @@ class Dispatcher:
             ancestry,
             traced,
             findings or Findings(),
-            self._limits.core_runs,
+            self._limits,
+            self._added,
             sender.recovered and partial(_route_after_respawn, event, sender),
             ahead is not None,
         )
@@ -120,6 +125,8 @@ class Dispatcher:
             return result
         finally:
             del self.running[id]
+            if dispatch.added:
+                self._added.take(-dispatch.added)
             if watcher is not None:
                 watcher.record(dispatch, e, result)
                 if tap is not None:

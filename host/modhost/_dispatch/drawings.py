@@ -5,8 +5,9 @@ from typing import Any, Protocol
 import anyio
 
 from modhost._base.callbacks import Callbacks
-from modhost._base.errors import HookFailed, ModhostError
+from modhost._base.errors import CallError, HookFailed, ModhostError
 from modhost._base.records import Notice
+from modhost._base.shares import Allowance
 from modhost._dispatch.chain import ROOT, Chain
 from modhost_abi.events.drawings import check_tree, controls
 from modhost_abi.values import InvalidShape, Value, encode
@@ -14,6 +15,7 @@ from modhost_abi.wire.kinds import INVOKE
 from modhost_abi.wire.records import Rejection
 
 _MOST_DRAWINGS = 1024
+_HANDLER_BYTES = 384
 _HANDLERS = {
     ("ui.press", "Button"): "onPress",
     ("ui.press", "Markdown"): "onLinkPress",
@@ -22,6 +24,7 @@ _HANDLERS = {
 }
 
 _Site = tuple[str, str, str]
+_Handlers = dict[tuple[str, str], tuple[str, int]]  # Each kind and handle, by its mod and its key.
 
 
 class Redraws(Protocol):
@@ -34,24 +37,27 @@ class Redraws(Protocol):
 class Drawings:
     """The handlers in the latest tree at each site."""
 
-    __slots__ = ("_sites",)
+    __slots__ = ("_held", "_sites")
 
-    def __init__(self) -> None:
-        self._sites: dict[_Site, dict[tuple[str, str], tuple[str, int]]] = {}
+    def __init__(self, held: Allowance) -> None:
+        self._held = held
+        self._sites: dict[_Site, _Handlers] = {}
 
     def keep(self, e: dict[str, Any], tree: Any) -> Any:
         try:
             check_tree(tree, e["surface"])
-        except InvalidShape as invalid:
-            raise HookFailed(f"the ui.render tree cannot be drawn: {invalid}") from None
+            handlers = {
+                (press["plugin"], node["props"].get("key")): (node["type"], press["handle"])
+                for node in controls(tree)
+                if (press := node["press"]) and node.get("props")
+            }
+            self._held.take(_size(handlers) - _size(self._sites.get(_site(e), {})))
+        except (InvalidShape, CallError) as error:
+            raise HookFailed(f"the ui.render tree cannot be drawn: {error}") from None
         self._sites.pop(_site(e), None)
-        self._sites[_site(e)] = {
-            (press["plugin"], node["props"].get("key")): (node["type"], press["handle"])
-            for node in controls(tree)
-            if (press := node["press"]) and node.get("props")
-        }
+        self._sites[_site(e)] = handlers
         if len(self._sites) > _MOST_DRAWINGS:
-            del self._sites[next(iter(self._sites))]
+            self._held.take(-_size(self._sites.pop(next(iter(self._sites)))))
         return dict(tree)
 
     async def act(self, chain: Chain, name: str, e: dict[str, Any]) -> Value:
@@ -113,3 +119,7 @@ class PacedRedraws:
 
 def _site(e: dict[str, Any]) -> _Site:
     return (e["surface"], e.get("component", ""), e["requestId"])
+
+
+def _size(handlers: _Handlers) -> int:
+    return sum(_HANDLER_BYTES + len(mod) + len(str(key)) for mod, key in handlers)

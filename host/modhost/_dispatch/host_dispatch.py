@@ -9,7 +9,9 @@ import anyio
 import anyio.lowlevel
 
 from modhost._base.errors import CallError, InvalidValue, ModhostError
+from modhost._base.json_cost import weight
 from modhost._base.records import Trace
+from modhost._base.shares import Allowance
 from modhost._base.tasks import is_stray
 from modhost._dispatch.route import Route
 from modhost._process.process import Process
@@ -17,6 +19,7 @@ from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.events.event import Event
+from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value, encode
 from modhost_abi.wire.records import Ancestry, Bypass, Failure, Outcome, Permissions, Rejection
 
@@ -29,6 +32,8 @@ _LOOK_NS = 250_000
 _LOOKS = 6
 _BUSY_LOOP_NS = 60_000
 _LONGEST_HOLD_NS = 2_000_000
+_FREE_BYTES = 4096  # An ordinary rewrite adds less, and is never refused for another's sake.
+_COPIES = 2  # Core, or whoever gets an answer, has one of its own.
 
 
 class Rejected(Exception):
@@ -93,18 +98,20 @@ _News = CoreRun | Link | _Resend | Value | None
 class HostDispatch(Dispatch):
     __slots__ = (
         "_errors",
-        "_most_runs",
         "_reroute",
+        "_room",
         "_runs",
         "_tail",
         "_top",
         "_waited_out",
         "_woken",
+        "added",
         "answers",
         "ended",
         "findings",
         "inbox",
         "is_sent_ahead",
+        "limits",
         "outcome",
         "route",
         "segments",
@@ -118,7 +125,8 @@ class HostDispatch(Dispatch):
         ancestry: Ancestry,
         traced: int,
         findings: Findings,
-        most_runs: int,
+        limits: Limits,
+        room: Allowance,
         reroute: Callable[[], Awaitable[Route]] | None,
         is_sent_ahead: bool,
     ) -> None:
@@ -132,7 +140,9 @@ class HostDispatch(Dispatch):
         self.ended: anyio.Event | None = None  # Made by whoever waits for this dispatch to end.
         self.segments = 0  # How many it has entered.
         self.is_sent_ahead = is_sent_ahead  # Until its first segment is entered.
-        self._most_runs = most_runs
+        self.limits = limits
+        self.added = 0  # The bytes of `room` that it holds until it ends.
+        self._room = room
         self._reroute = reroute
         self._waited_out: Process | None = None
         self._errors: tuple[Exception, ...] = ()
@@ -143,12 +153,20 @@ class HostDispatch(Dispatch):
 
     def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
         self._runs += 1
-        if self._runs > (limit := self._most_runs):
+        if self._runs > (limit := self.limits.core_runs):
             why = f"{self.event.name} reached its core more than Limits.core_runs ({limit}) times"
             caller.deliver(Rejection("HooksError", why, "limit"))
         else:
             caller.below = job = CoreRun(e, caller, self.findings)
             self.tell(job)
+
+    def hold(self, value: Value, given: bytes) -> None:
+        """Count what mods have added to `given` against their tenant. Raises `CallError` if there
+        is no room."""
+        size = weight(value)
+        if size > len(given) and (growth := size - weight(given)) > _FREE_BYTES:
+            self._room.take(_COPIES * growth)
+            self.added += _COPIES * growth
 
     def take_bottom(self, link: Link, e: Value) -> bool:
         """If this link is the whole chain and has left it, the bottom's answer is the dispatch's,

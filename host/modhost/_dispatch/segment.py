@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from modhost._base.errors import CallError
+from modhost._base.json_cost import LIGHT_BYTES, weighing
 from modhost._dispatch.hearer import Hearer
 from modhost._dispatch.host_dispatch import HostDispatch
 from modhost._process.process import Process
@@ -162,21 +164,50 @@ class SegmentLink(Link):
         self._segment.hearers[0].member.instance.charge(nanoseconds)
 
     def prepare(self, frame: Any) -> Iterator[None]:
-        yield from large.decoding(frames.value_in(frame))
+        value = frames.value_in(frame)
+        if self._is_kept(frame):
+            for each in (value, self.e):
+                yield from weighing(each, self.dispatch.limits.message_values)
+            if self.caller is None or not self._finds_room(frame):
+                return
+        yield from large.decoding(value)
         yield from large.decoding(self.e)
         if type(frame) is frames.Settle:
-            yield from preparing_result(self.dispatch.event, frames.value_in(frame))
+            yield from preparing_result(self.dispatch.event, value)
 
     def accept(self, frame: Any) -> None:
+        if type(frame) is not frames.Passed:
+            is_unweighed = LIGHT_BYTES < frames.value_size(frame) <= large.LARGE_BYTES
+            if is_unweighed and self._is_kept(frame) and not self._finds_room(frame):
+                return
         try:
             self._take(frame)
         except InvalidShape as invalid:
             # Hooks that each keep the rules may break one together. Killing the worker for that
             # would let a mod give it strikes.
-            process = self._segment.process
-            process.links.pop(self.id, None)
-            _Remote(process, self.tenant, self.id).abort()
-            self.fail("misreturn", f"the hooks on this event together gave {invalid}")
+            self._refuse("misreturn", f"the hooks on this event together gave {invalid}")
+
+    def _is_kept(self, frame: Any) -> bool:
+        """Whether its value waits here for core to end, as a rewrite and an early answer do."""
+        if type(frame) is frames.Settle:
+            return self.dispatch.findings.in_core
+        return type(frame) in (frames.Descend, frames.Leave)
+
+    def _finds_room(self, frame: Any) -> bool:
+        """If not, the link has failed."""
+        given = b"" if type(frame) is frames.Settle else self.e
+        try:
+            self.dispatch.hold(frames.value_in(frame), given)
+        except CallError as full:
+            self._refuse("limit", f"what its tenant's hooks have added to open events is {full}")
+            return False
+        return True
+
+    def _refuse(self, cause: FailureCause, why: str) -> None:
+        process = self._segment.process
+        process.links.pop(self.id, None)
+        _Remote(process, self.tenant, self.id).abort()
+        self.fail(cause, why)
 
     def _take(self, frame: Any) -> None:
         kind = type(frame)

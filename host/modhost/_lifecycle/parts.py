@@ -128,8 +128,9 @@ class SessionParts:
         self.clock: Callable[[], int] = now_ms  # By which keys expire in the store.
         self.instances: dict[int, Instance] = {}  # Every open one, by number.
         self.mod_order = ModOrder(services.ids, substitutes.stand_in)
-        self.dispatcher = Dispatcher(limits, services.ids, services.tracer)
-        self.drawings = Drawings()
+        self.dispatcher = Dispatcher(limits, share.added, services.ids, services.tracer)
+        self._held = share.held.child()
+        self.drawings = Drawings(self._held)
         self.redraws = substitutes.redraws or PacedRedraws(callbacks, limits.redraws_per_second)
         self.panes = Panes(callbacks)
         self.classic = Classic(self.dispatcher, callbacks, self.facts)
@@ -151,7 +152,6 @@ class SessionParts:
         self._tenant = tenant
         self._substitutes = substitutes
         self._real_cwd = settings.cwd or os.getcwd()
-        self._held = share.held.child()
         self.remembered = Memory(share.remembered)  # What its turns keep of mods' edits.
         self._env_held = self._held.child()
         self._held_by: dict[int, Allowance] = {}  # By instance.

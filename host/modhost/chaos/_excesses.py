@@ -29,6 +29,7 @@ EXCESSES = {
     "large-edit": (8_000_000, 4),
     "joint-answers": (4_000, 4),
     "pending-calls": (8_000_000, 5_000),
+    "pending-containers": (700_000, 40),
     "fetches": (1, 1_100),
     "state": (4_000, 2_000),
     "loads": (7_000_000, 30),
@@ -36,7 +37,8 @@ EXCESSES = {
     "session-ends": (1, 500),
 }
 
-_CALLS_AT_ONCE = ("large-text", "pending-calls", "fetches")  # The others make dispatches at once.
+# The other kinds make dispatches at once.
+_CALLS_AT_ONCE = ("large-text", "pending-calls", "pending-containers", "fetches")
 _FILE_BYTES = 2_000
 _ROWS = {"properties": {"rows": {"type": "array", "items": {"type": "array"}}}}
 _GREEDY = MODS / "greedy.py"

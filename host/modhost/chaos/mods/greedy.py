@@ -50,6 +50,11 @@ def register(on, options):
         text = "x" * e["size"]
         return await abandoned([api.chaos.hold({"text": text}) for _ in range(few(e))])
 
+    @on("tool.call", {"tool": "pending-containers"})
+    async def pending_containers(api, e, next):
+        rows = containers(e["size"])
+        return await abandoned([api.chaos.hold({"rows": rows}) for _ in range(few(e))])
+
     @on("tool.call", {"tool": "fetches"})
     async def fetches(api, e, next):
         return await abandoned([api.http.fetch(e["url"]) for _ in range(e["count"])])
