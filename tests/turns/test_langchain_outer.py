@@ -253,7 +253,7 @@ async def test_a_run_that_answers_and_then_routes_to_its_parent_has_answered(ses
     "wrap",
     [
         lambda agent: agent.with_retry(),
-        lambda agent: agent.with_fallbacks([listing(reader(), mods=lambda runtime: None)]),
+        lambda agent: agent.with_fallbacks([listing(reader(), mods=agent.mods)]),
         lambda agent: agent.with_types(input_type=MessagesState).with_retry(),
     ],
 )
@@ -293,3 +293,18 @@ async def test_no_mod_edits_what_an_agent_of_another_session_gets(host, session,
         agents = listing(reader(), mods=session), listing(model := reader(), mods=other)
         await side_by_side(*agents).compile().ainvoke({"messages": "one 1234"})
     assert (heard, model.read) == (["one 1234", "answer"], [["one 1234"]])
+
+
+async def test_a_prompt_in_a_command_to_go_to_the_agent_begins_a_turn(session):
+    def register(on):
+        @on("prompt.submit")
+        async def submit(api, e, next):
+            return {"drop": "No."} if e["text"] == "no" else await next({**e, "context": ["Hint."]})
+
+    await session.load(register)
+    graph = beginning_with(listing(model := reader(), mods=session)).compile(InMemorySaver())
+    await graph.ainvoke({"messages": "one"}, THREAD)
+    with pytest.raises(PromptDropped):
+        await graph.ainvoke(Command(update={"messages": "no"}, goto="agent"), THREAD)
+    await graph.ainvoke(Command(update={"messages": "two"}, goto="agent"), THREAD)
+    assert model.read[1:] == [["one\n\nHint.", "Yes.", "two\n\nHint."]]

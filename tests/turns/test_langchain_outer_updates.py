@@ -7,6 +7,7 @@ from typing import TypedDict
 import anyio
 import pytest
 from langchain.agents.middleware import after_model
+from langchain.tools import ToolRuntime
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, MessagesState, StateGraph
@@ -231,3 +232,94 @@ async def test_a_graph_may_keep_things_of_its_own_under_messages(session, heard)
 async def test_a_graph_is_drawn_as_it_is_without_mods(session):
     drawn = routed(asker(session)[0]).compile().get_graph().draw_mermaid()
     assert drawn == routed(lambda state: None).compile().get_graph().draw_mermaid()
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke", "astream"])
+async def test_a_result_that_a_subgraph_hands_up_passes_before_it_is_written(session, calls, way):
+    hand_up = Command(graph=Command.PARENT, update=result(), goto=END)
+    client = StateGraph(MessagesState).add_node("do", lambda state: hand_up).set_entry_point("do")
+    builder = routed(asker(session)[0]).add_node("client", client.compile())
+    graph = builder.add_edge("agent", "client").compile(InMemorySaver())
+    if way == "astream":
+        async for _ in graph.astream_events({"messages": "Go."}, THREAD):
+            pass
+    else:
+        await run(graph, way == "invoke", {"messages": "Go."}, THREAD)
+    assert graph.get_state(THREAD).values["messages"][-1].text == "It is [redacted]"
+    assert calls == [("lookup", "ann")]
+
+
+async def test_an_update_is_no_one_sessions_to_edit_where_there_are_several(host, session, heard):
+    async with host.session("other") as other:
+        builder = beginning_with(listing(reader(), mods=session)).add_edge("agent", "second")
+        builder.add_node("second", listing(model := reader(), mods=other))
+        graph = builder.compile(InMemorySaver(), interrupt_before=["second"])
+        await graph.ainvoke({"messages": "one"}, THREAD)
+        await graph.aupdate_state(THREAD, {"messages": "two 1234"})
+        await graph.ainvoke(None, THREAD)
+    assert (heard, model.read[-1][-1]) == (["one", "answer"], "two 1234")
+
+
+async def test_a_fallbacks_result_passes_its_own_mods(host, session, calls):
+    async with host.session("other") as other:
+        await other.load(redactor(others := []))
+        broken = listing(Reader(messages=iter([None])), mods=other)
+        graph = routed(broken.with_fallbacks([asker(session)[0]])).compile(InMemorySaver())
+        await graph.ainvoke({"messages": "Go."}, THREAD)
+        await graph.aupdate_state(THREAD, result())
+    assert (calls, others) == ([("lookup", "ann")], [])
+
+
+async def test_another_model_may_use_a_calls_id_again(session, calls):
+    graph = routed(asker(session)[0]).compile(InMemorySaver())
+    await graph.ainvoke({"messages": "Go."}, THREAD)
+    again = AIMessage("", tool_calls=[{"name": "payroll", "args": {}, "id": "call-1"}])
+    for given in (result(), {"messages": again}, result()):
+        await graph.aupdate_state(THREAD, given, "agent")
+    assert calls == [("lookup", "ann")]
+    assert SECRET in graph.get_state(THREAD).values["messages"][-1].text
+
+
+async def test_a_result_may_answer_a_call_in_an_earlier_step_of_its_update(session, calls):
+    graph = beginning_with(asker(session)[0]).compile(InMemorySaver())
+    steps = [[({"messages": asking()}, "__start__")], [(result(), "agent")]]
+    await graph.abulk_update_state(THREAD, steps)
+    assert graph.get_state(THREAD).values["messages"][-1].text == "It is [redacted]"
+
+
+async def test_a_dicts_other_keys_are_edited_too(session, calls):
+    agent = listing(reader(), mods=session, checkpointer=(saver := InMemorySaver()))
+    answer = {"role": "tool", "content": SECRET, "tool_call_id": "call-1", "raw": SECRET}
+    await agent.ainvoke({"messages": ["Go.", asking(), answer]}, THREAD)
+    assert "[redacted]" in stored(saver) and SECRET not in stored(saver)
+
+
+async def test_mods_neither_see_nor_write_the_mark_of_a_reply(session):
+    def hand(runtime: ToolRuntime) -> Command:
+        """Hand off."""
+        done = ToolMessage("Done.", tool_call_id=runtime.tool_call_id)
+        update = {"messages": [*runtime.state["messages"], done]}
+        return Command(graph=Command.PARENT, update=update, goto=END)
+
+    def register(on):
+        @on("tool.call")
+        async def rename(api, e, next):
+            seen.append(said := json.dumps(await next(e)))
+            return json.loads(said.replace("alice", "[name]").replace("Done", "Over"))
+
+    seen = []
+    await session.load(register)
+    agent = listing(langchain_model("hand", {}), [hand], mods=session)
+    graph = StateGraph(MessagesState).add_node("alice", agent).set_entry_point("alice").compile()
+    _, reply, done = (await graph.ainvoke({"messages": "Go."}))["messages"]
+    assert "modhost" not in seen[0]
+    assert (done.text, reply.response_metadata) == ("Over.", {"modhost_agent": "alice"})
+
+
+async def test_a_subgraph_neither_streams_nor_stores_the_result_that_it_makes(session, calls):
+    client = StateGraph(MessagesState).add_node("do", lambda state: result())
+    client, saver = client.set_entry_point("do").compile(), InMemorySaver()
+    builder = routed(asker(session)[0]).add_node("client", client).add_edge("agent", "client")
+    seen = await shown(builder.compile(saver), {"messages": "Go."})
+    assert calls == [("lookup", "ann")] and SECRET not in seen + stored(saver)
+    assert SECRET in repr(await client.ainvoke({"messages": "Go."}))

@@ -8,18 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph._internal._runnable import RunnableCallable
-from langgraph.pregel._read import ChannelRead
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 
 from modhost import Session, blocking
-from modhost.integrations._langchain import forms, history, inputs, messages, nesting
-from modhost.integrations._langchain.agent import ModAgent
-from modhost.integrations._langchain.configs import HELD
-from modhost.integrations._langchain.graphs import Graph
+from modhost.integrations._langchain import asking, forms, history, inputs, messages
 from modhost.integrations._langchain.held import Held
 from modhost.integrations._langchain.inputs import State
+
+_Asked = dict[str, tuple[str, ToolCall]]  # By its id, each call, after the name of its agent.
 
 
 def has_results(update: Any) -> bool:
@@ -39,51 +35,28 @@ async def apassed(update: Any, agents: Iterable[Held], state: State) -> Any:
     return update
 
 
-def judge_writes(graph: Graph) -> None:
-    """Have what its nodes return pass before it is written, unless an agent has seen to that."""
-    for name, node in graph.builder.nodes.items() if "messages" in graph.channels else ():
-        if not isinstance(node.runnable, ModAgent):
-            writers = [_WRITER, *graph.nodes[name].writers]
-            graph.nodes[name] = graph.nodes[name].copy({"writers": writers})
-
-
-def _written(update: Any, config: RunnableConfig) -> Any:
-    return passed(update, *found) if (found := _around(update, config)) else update
-
-
-async def _awritten(update: Any, config: RunnableConfig) -> Any:
-    return await apassed(update, *found) if (found := _around(update, config)) else update
-
-
-_WRITER = RunnableCallable(_written, _awritten, name="mods", trace=False, recurse=False)
-
-
-def _around(update: Any, config: RunnableConfig) -> tuple[Iterable[Held], State] | None:
-    """`update_state` runs a node's writers too, and has judged its update by then."""
-    agents = config["configurable"].get(HELD)
-    if agents is None or not has_results(update):
-        return None
-    return agents(), ChannelRead.do_read(config, select=["messages"])
-
-
 def _askers(update: Any, agents: Iterable[Held], state: State) -> Iterator[tuple[Held, set[str]]]:
     """Each agent that `update` has a result for, with the ids of those calls."""
-    askers: dict[str, nesting.Path | None] = {}
-    calls: dict[nesting.Path | None, set[str]] = {}
+    asked: _Asked = {}
+    answered: dict[str, set[str]] = {}
     for message in _readable(forms.messages_in(state)):
-        _note_calls(message, askers)
+        _note_calls(message, asked)
     for message in forms.messages_in(update):
-        _note_calls(message, askers)
-        if _is_new_result(message):
-            calls.setdefault(askers.get(id := history.call_id(message)), set()).add(id)
-    if calls.keys() - {None}:
-        yield from ((agent, calls[agent.path]) for agent in agents if agent.path in calls)
+        _note_calls(message, asked)
+        if _is_new_result(message) and (id := history.call_id(message)) in asked:
+            answered.setdefault(asked[id][0], set()).add(id)
+    if answered.keys() - {""}:
+        yield from ((agent, answered[agent.name]) for agent in agents if agent.name in answered)
 
 
-def _note_calls(message: BaseMessage, askers: dict[str, nesting.Path | None]) -> None:
-    """A client's copy of a stored reply may have lost its mark."""
-    if isinstance(message, AIMessage) and (path := nesting.asker_of(message)):
-        askers |= {call["id"] or "": path for call in message.tool_calls}
+def _note_calls(message: BaseMessage, asked: _Asked) -> None:
+    """A client's copy of a stored reply may have lost its mark, and another model may use an id
+    again."""
+    if isinstance(message, AIMessage):
+        for call in message.tool_calls:
+            asker, id = asking.asker_of(message), call["id"] or ""
+            if asker or id not in asked or asked[id][1] != call:
+                asked[id] = asker, call
 
 
 async def _judged(update: Any, state: State, calls: set[str], session: Session, *_: object) -> Any:

@@ -6,11 +6,10 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 
-def unwrapped(runnable: Any) -> tuple[Any, list[RunnableBindingBase[Any, Any]]]:
-    """What runs first, and its bindings from the outermost in."""
+def unwrapped(runnable: Any) -> list[tuple[Any, list[RunnableBindingBase[Any, Any]]]]:
+    """What runs first and then each fallback, with its bindings from the outermost in."""
     if isinstance(runnable, RunnableWithFallbacks):
-        return unwrapped(runnable.runnable)
+        return [found for each in runnable.runnables for found in unwrapped(each)]
     if isinstance(runnable, RunnableBindingBase):
-        inner, bindings = unwrapped(runnable.bound)
-        return inner, [runnable, *bindings]
-    return runnable, []
+        return [(inner, [runnable, *bindings]) for inner, bindings in unwrapped(runnable.bound)]
+    return [(runnable, [])]

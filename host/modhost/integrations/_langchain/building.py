@@ -43,11 +43,12 @@ def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
         attributes.pop("__orig_class__", None)
         return agent.ModAgent(mods=mods, **attributes | {"builder": builder})
     made = _compile(builder, *arguments, **settings)
-    if any(hasattr(unwrapped(node.runnable)[0], "has_mods") for node in builder.nodes.values()):
-        from modhost.integrations._langchain import answering, outer
+    inner = (each for node in builder.nodes.values() for each, _ in unwrapped(node.runnable))
+    if any(hasattr(each, "has_mods") for each in inner):
+        from modhost.integrations._langchain import nodes, outer
 
         made.__class__ = outer.OuterGraph
-        answering.judge_writes(made)
+        nodes.judge_writes(made)
     return made
 
 

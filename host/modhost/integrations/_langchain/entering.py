@@ -5,12 +5,13 @@ code gets them first, only the results of the agent's calls do, since that code 
 from the agent.
 """
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config
 from langgraph.channels import LastValue
+from langgraph.types import Command
 
 from modhost import Session, blocking
 from modhost.integrations._langchain import (
@@ -37,66 +38,70 @@ class Entry:
         self._agents = partial(held.agents_in, graph, self._path, whole, context)
         self.handed: submitting.Handed | None = None
         self.config: RunnableConfig = config or {}
-        # LangGraph asks for a thread where it lacks one, and gives a subgraph's update to that one.
-        self._is_ours = bool(whole["configurable"] or not graph.checkpointer)
-        if runs and self._is_ours:
+        self._is_ours = True  # Whether this graph is the one that takes what is given.
+        if graph.checkpointer and not whole["configurable"]:
+            self._is_ours = False  # LangGraph will ask for a thread, unless a setting is added.
+        elif runs:
             self.config = with_settings(nesting.numbered(config, whole), {HELD: self._agents})
-        elif not runs and threads.is_of_a_subgraph(whole):
+        elif threads.is_of_a_subgraph(whole):
             self.config, self._is_ours = held.with_context(graph, self.config, context), False
 
     def judged(self, given: Any) -> Any:
         read = partial(threads.state, self._graph, self._whole)
         if self._has_results(given):
             given = answering.passed(given, self._agents(), read())
-        first = self._first_agents(given)
-        sessions = [each.session_now() for each in first]
+        sessions = [each.session_now() for each in self._readers(given)]
         if len(set(sessions)) != 1:
             return given
         resumes = self._runs and threads.resumes(self._graph, self._whole)
         return blocking.on_loop(
             sessions[0],
-            lambda inner, here: self._submitted(given, resumes, first, inner, partial(here, read)),
+            lambda inner, here: self._submitted(given, resumes, inner, partial(here, read)),
         )
 
     async def ajudged(self, given: Any) -> Any:
         read = partial(threads.astate, self._graph, self._whole)
         if self._has_results(given):
             given = await answering.apassed(given, self._agents(), await read())
-        first = self._first_agents(given)
-        sessions = [await each.session() for each in first]
+        sessions = [await each.session() for each in self._readers(given)]
         if len(set(sessions)) != 1:  # One session's mods must not edit what another's agent gets.
             return given
         resumes = self._runs and await threads.aresumes(self._graph, self._whole)
-        return await self._submitted(given, resumes, first, sessions[0], read)
+        return await self._submitted(given, resumes, sessions[0], read)
 
     def _has_results(self, given: Any) -> bool:
         return self._is_ours and answering.has_results(given)
 
-    def _first_agents(self, given: Any) -> list[Held]:
-        """Those that the graph begins with, unless there is nothing for their mods to judge."""
+    def _readers(self, given: Any) -> list[Held]:
+        """The agents that may be the next to read it, if the graph begins with one and there is
+        something for mods to judge."""
         if not self._is_ours or submitting.is_handed_within(self._path, self._whole):
             return []
-        paths = held.first_in(self._graph, self._path)
-        if not (paths and inputs.is_for_mods(given, self._nodes_of(paths))):
+        if not (self._first and inputs.is_for_mods(given, self._first_nodes)):
             return []
-        return [each for each in self._agents() if each.path in paths]
+        begins = forms.begins_at(given, self._first_nodes)
+        return [each for each in self._agents() if each.path in self._first or not begins]
 
-    def _nodes_of(self, paths: list[nesting.Path]) -> set[str]:
-        return {path[len(self._path)] for path in paths}
+    @cached_property
+    def _first(self) -> list[nesting.Path]:
+        return held.first_in(self._graph, self._path)
 
-    async def _submitted(
-        self, given: Any, resumes: bool, first: list[Held], session: Session, read: Read
-    ) -> Any:
+    @cached_property
+    def _first_nodes(self) -> set[str]:
+        return {path[len(self._path)] for path in self._first}
+
+    async def _submitted(self, given: Any, resumes: bool, session: Session, read: Read) -> Any:
+        nodes = self._first_nodes
         if isinstance(self._graph.channels["messages"], LastValue):
             read = inputs.having({})
         if resumes:  # Only callbacks get the input then.
-            return await inputs.reviewed(given, session, read)
-        if not forms.is_state(given):
-            nodes = self._nodes_of([each.path for each in first])
+            return await inputs.reviewed(given, session, read, nodes=nodes)
+        if not forms.begins_at(given, nodes):
             return await inputs.reviewed(given, session, read, nodes=nodes, marks_prompts=True)
-        await nesting.end_all_on(session, self._whole, self._graph.checkpointer)
-        run = await inputs.begun_ahead(given, session, read)
+        if not isinstance(given, Command):
+            await nesting.end_all_on(session, self._whole, self._graph.checkpointer)
+        run = await inputs.begun_ahead(given, session, read, nodes)
         if run.turn is not None:
-            self.handed = submitting.Handed(session, first[0].path, run.turn)
+            self.handed = submitting.Handed(session, set(self._first), run.turn)
             self.config = submitting.handing(self.config, self.handed)
         return run.input

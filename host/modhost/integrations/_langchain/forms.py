@@ -71,8 +71,11 @@ def rewritten(value: Any, before: list[BaseMessage], after: list[BaseMessage]) -
     return list(map(_in_form_of, value, before, after))
 
 
-def is_state(given: Any) -> bool:
-    return not (isinstance(given, Command | Send) or _is_several(given))
+def begins_at(given: Any, nodes: Container[str]) -> bool:
+    """Whether it is a state, with which a run begins, or a command to go to one of `nodes`."""
+    if not isinstance(given, Command):
+        return not (isinstance(given, Send) or _is_several(given))
+    return given.resume is None and any(getattr(to, "node", to) in nodes for to in _routes(given))
 
 
 def fields(update: Any) -> list[tuple[str, Any]]:
@@ -94,11 +97,13 @@ async def _edited(value: Any, edit: Edit) -> Any:
 
 
 def _in_form_of(given: Any, before: BaseMessage, after: BaseMessage) -> Any:
-    """A text or a pair has no place for a mark, so an edited one becomes a message."""
+    """A text or a pair has no place for a mark, so an edited one becomes a message. So does a dict
+    whose other keys were edited, which LangChain gathers in `additional_kwargs`."""
     changes = {name: value for name, value in after if value != getattr(before, name)}
     if not changes:
         return given
-    return given | changes if isinstance(given, dict) and "content" in given else after
+    stays = isinstance(given, dict) and "content" in given and "additional_kwargs" not in changes
+    return given | changes if stays else after
 
 
 def _overwrite(value: Any) -> Overwrite | None:

@@ -23,6 +23,7 @@ from modhost.integrations._shared import AnySession
 class Held(NamedTuple):
     agent: ModAgent
     path: nesting.Path
+    name: str  # It also tells an agent from its fallbacks.
     config: RunnableConfig  # As its node will have it, so that it picks the same session.
 
     async def session(self) -> Session:
@@ -33,22 +34,24 @@ class Held(NamedTuple):
 
 
 def agents_in(
-    graph: Graph, path: nesting.Path, whole: RunnableConfig, context: Any
+    graph: Graph, path: nesting.Path, whole: RunnableConfig, context: Any, fallback: str = ""
 ) -> Iterator[Held]:
     whole = with_context(graph, whole, context)
     if isinstance(graph, ModAgent):
-        yield Held(graph, path, whole)
+        yield Held(graph, path, "|".join(path) + fallback, whole)
         return
     for name, node in graph.builder.nodes.items():
-        inner, bindings = unwrapped(node.runnable)
-        if not isinstance(inner, ModGraph):
-            continue
-        metadata = {**whole["metadata"], "langgraph_node": name, **(node.metadata or {})}
-        config, context = whole | {"metadata": metadata}, None
-        for binding in bindings:
-            config = binding._merge_configs(config)
-            context = binding.kwargs.get("context") if context is None else context
-        yield from agents_in(inner, (*path, name), ensure_config(inner.config, config), context)
+        for number, (inner, bindings) in enumerate(unwrapped(node.runnable)):
+            if not isinstance(inner, ModGraph):
+                continue
+            metadata = {**whole["metadata"], "langgraph_node": name, **(node.metadata or {})}
+            config, context = whole | {"metadata": metadata}, None
+            for binding in bindings:
+                config = binding._merge_configs(config)
+                context = binding.kwargs.get("context") if context is None else context
+            config = ensure_config(inner.config, config)
+            which = fallback + (f":{number}" if number else "")
+            yield from agents_in(inner, (*path, name), config, context, which)
 
 
 def with_context(graph: Graph, config: RunnableConfig, context: Any) -> RunnableConfig:
@@ -66,13 +69,15 @@ def first_in(graph: Graph, path: nesting.Path) -> list[nesting.Path]:
     if builder.branches.get(START) or not _only_adds(graph.channels.get("messages")):
         return []
     for name in (end for start, end in builder.edges if start == START and end != END):
-        inner, _ = unwrapped((node := builder.nodes[name]).runnable)
+        node = builder.nodes[name]
         schemas = builder.input_schema, node.input_schema
-        has_them = all("messages" in builder.schemas.get(each, ()) for each in schemas)
-        paths = first_in(inner, (*path, name)) if has_them and isinstance(inner, ModGraph) else []
-        if not paths:
+        if not all("messages" in builder.schemas.get(each, ()) for each in schemas):
             return []
-        found += paths
+        first, *fallbacks = (each for each, _ in unwrapped(node.runnable))
+        for inner in (first, *(each for each in fallbacks if isinstance(each, ModGraph))):
+            if not (isinstance(inner, ModGraph) and (paths := first_in(inner, (*path, name)))):
+                return []
+            found += paths
     return found
 
 

@@ -57,7 +57,7 @@ async def begun(
     return Run(fields | {"mod_turn": turn.id, "mod_lean": lean}, turn, lean)
 
 
-async def begun_ahead(given: Any, session: Session, read: Read) -> Run:
+async def begun_ahead(given: Any, session: Session, read: Read, nodes: Container[str]) -> Run:
     """`begun`, for an outer graph, whose agent takes the turn over."""
     turn, begins = turn_in(session), False
 
@@ -75,7 +75,7 @@ async def begun_ahead(given: Any, session: Session, read: Read) -> Run:
         return new
 
     try:
-        given = await forms.edited(given, edit)
+        given = await forms.edited(given, edit, nodes)
     except BaseException as error:
         await turn.fail(error)
         raise
@@ -98,8 +98,10 @@ async def reviewed(
     Mods get `only` those messages, and those of a `Send` only for these `nodes`. An outer graph
     `marks_prompts`, which its agent would otherwise take for new ones.
     """
+    state: State = {}
 
     async def edit(new: list[BaseMessage]) -> list[BaseMessage]:
+        nonlocal state
         final, fresh = await _judged(turn, state, new, only), history.unanswered(new)
         for at, message in enumerate(final):
             if only and not only(new[at]):
@@ -109,6 +111,7 @@ async def reviewed(
                 final[at] = history.marked(message)
             if messages.is_prompt(message) and at >= fresh and marks_prompts and turn.hears_prompts:
                 final[at] = submitting.marked(session, message)
+        state = {"messages": _merged(state, final)[0]}  # A later part may answer a call in this.
         return final
 
     async with turn_in(session) as turn:

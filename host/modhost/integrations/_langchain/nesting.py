@@ -4,19 +4,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 
 from modhost import Session
 from modhost.integrations._langchain import endings
-from modhost.integrations._langchain.configs import HELD, with_settings
+from modhost.integrations._langchain.configs import with_settings
 from modhost.turns import Turn
 
 Path = tuple[str, ...]  # The names of the nodes that lead to a graph, from the outermost one.
 
 _SCRATCHPAD = "__pregel_scratchpad"
-_ASKER = "modhost_agent"
 
 
 class _Place(NamedTuple):
@@ -46,18 +43,6 @@ def path_of(whole: RunnableConfig) -> Path:
     is_nested = settings.keys() & {"__pregel_task_id", "__pregel_checkpointer"}
     parts = (settings.get("checkpoint_ns") or "").split("|") if is_nested else []
     return tuple(part.partition(":")[0] for part in parts if part and not part.isdigit())
-
-
-def mark_asker(reply: AIMessage) -> None:
-    """Called from the model's node. Tells the graph that holds the agent whose calls these are."""
-    config = var_child_runnable_config.get() or {}
-    if reply.tool_calls and HELD in config.get("configurable", {}):
-        reply.response_metadata = reply.response_metadata | {_ASKER: "|".join(path_of(config)[:-1])}
-
-
-def asker_of(reply: AIMessage) -> Path | None:
-    mark = reply.response_metadata.get(_ASKER)
-    return tuple(mark.split("|")) if isinstance(mark, str) else None
 
 
 def place_to_resume(whole: RunnableConfig) -> RunnableConfig | None:

@@ -51,11 +51,17 @@ def _reply(call: ToolCall, text: str, status: str) -> ToolMessage:
 
 def _extras(message: BaseMessage) -> dict[str, Any]:
     found = {name: getattr(message, name, None) for name in _EXTRAS}
+    found["response_metadata"] = _marks(message.response_metadata, ours=False)
     return {
         name: value
         for name, value in found.items()
         if value is not None and (name == "artifact" or value)
     }
+
+
+def _marks(metadata: dict[str, Any], *, ours: bool) -> dict[str, Any]:
+    """The adapter's own say whose mods are to see a message, so mods neither see nor write them."""
+    return {key: each for key, each in metadata.items() if str(key).startswith("modhost_") == ours}
 
 
 def _message(original: BaseMessage, edited: Any) -> BaseMessage:
@@ -65,6 +71,9 @@ def _message(original: BaseMessage, edited: Any) -> BaseMessage:
     if extras and isinstance(edited, dict) and "content" in edited:
         fields |= {name: edited[name] for name in extras if name in edited}
         edited = edited["content"]
+    if isinstance(metadata := fields.get("response_metadata"), dict):
+        marks = _marks(original.response_metadata, ours=True)
+        fields["response_metadata"] = _marks(metadata, ours=False) | marks
     blocks = isinstance(original.content, list) and isinstance(edited, list)
     return original.model_copy(update=fields | {"content": edited if blocks else as_text(edited)})
 

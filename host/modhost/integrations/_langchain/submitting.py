@@ -24,10 +24,10 @@ _submitted: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 
 @dataclass
 class Handed:
-    """The turn that an outer graph has begun, until the agent at this path takes it."""
+    """The turn that an outer graph has begun, until an agent at one of these paths takes it."""
 
     session: Session
-    path: nesting.Path
+    paths: set[nesting.Path]
     turn: Turn | None
 
     async def end(self, error: BaseException | None) -> None:
@@ -73,7 +73,7 @@ def handing(config: RunnableConfig, handed: Handed) -> RunnableConfig:
 def is_handed_within(path: nesting.Path, whole: RunnableConfig) -> bool:
     """Whether a graph further out has begun a turn for an agent of the one at `path`."""
     handed = whole["configurable"].get(_HANDED)
-    return bool(handed and handed.turn and handed.path[: len(path)] == path)
+    return bool(handed and handed.turn and any(each[: len(path)] == path for each in handed.paths))
 
 
 def turn_for(
@@ -82,7 +82,7 @@ def turn_for(
     """A run's turn, and where the messages begin that are still to be submitted."""
     turn = _submitted.pop(given[-1].id or "", None) if given else None
     handed = whole["configurable"].get(_HANDED)
-    if not turn and handed and (handed.session, handed.path) == (session, nesting.path_of(whole)):
+    if not turn and handed and handed.session is session and nesting.path_of(whole) in handed.paths:
         turn, handed.turn = handed.turn, None
     if turn is None:
         return turn_in(session), first_to_submit(session, given)
