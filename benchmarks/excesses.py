@@ -54,6 +54,7 @@ _ROWS = [
     _Row("Hooks whose answers pass a limit only together", "joint-answers"),
     _Row("Pending calls of 8 MB", "pending-calls"),
     _Row("5,000 small pending calls", "pending-calls", 1),
+    _Row("Pending calls of 230,000 lists", "pending-containers"),
     _Row("1,100 fetches that hang", "fetches"),
     _Row("10,000 dispatches that write state", "state", at_once=_MOST_DISPATCHES),
     _Row("30 loads of a zip of 3,500 files", "loads"),
@@ -138,8 +139,9 @@ async def _beside(folder: Path, row: _Row) -> Json:
             work.check(e, answer)
             peak = max(peak, me.memory_info().rss - before)
         work.expect((noise.result(), host.status()["workers"][0]["strikes"]), (0, 0))
-        if row.size == _MOST_CONTAINERS:  # A refusal would cost far less.
-            work.expect(host.status()["tenants"][TENANT]["failures"], {})
+        if row.size == _MOST_CONTAINERS:  # It would cost far less if all were refused.
+            failures = host.status()["tenants"][TENANT]["failures"]
+            work.expect(sum(failures.values()) < (row.at_once or EXCESSES[row.kind][1]), True)
     found = {"median": Summary.of(samples).median, "worst": max(samples), "lag": lag}
     return found | {"own": own, "grew": peak}
 

@@ -14,18 +14,9 @@ from modhost import Grants, Host, Limits, LoadError
 from modhost._lifecycle import tenants
 from modhost._process import worker
 from modhost.chaos import kill_worker
-from support.faults import PASSED, Person, call, failure_of, hook, strikes, tamper, until
+from support.faults import PASSED, Person, at_once, call, failure_of, hook, strikes, tamper, until
 
 pytestmark = pytest.mark.anyio
-
-AT_ONCE = """
-answers = await asyncio.gather(*({call} for n in range(e["count"])), return_exceptions=True)
-return {{"result": [str(each) for each in answers if isinstance(each, Exception)]}}
-"""
-
-
-def at_once(call):
-    return hook(AT_ONCE.format(call=call), "import asyncio")
 
 
 async def test_pending_calls_are_capped_in_bytes_for_a_mod_and_for_its_tenant(write):

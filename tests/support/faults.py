@@ -56,6 +56,16 @@ def hook(body, imports=""):
     return f"{imports}\n{head}{textwrap.indent(textwrap.dedent(body), ' ' * 8)}\n"
 
 
+def at_once(call):
+    """A guard that makes `e["count"]` such calls, numbered `n`, and answers with their errors."""
+    body = f"""
+        calls = ({call} for n in range(e["count"]))
+        answers = await asyncio.gather(*calls, return_exceptions=True)
+        return {{"result": [str(each) for each in answers if isinstance(each, Exception)]}}
+    """
+    return hook(body, "import asyncio")
+
+
 class Core:
     def __init__(self):
         self.runs = 0

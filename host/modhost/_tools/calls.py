@@ -84,11 +84,8 @@ async def call_tool(
             elif on_large != "keep" and outgrows(rewritten, sent.shown, most_added):
                 return {"deny": f"{name} was not called: {Outgrown(most_added)}"}
             else:
-                final = await walk(
-                    in_thread, final_arguments, sent, rewritten, schema, strict, hearers() > 1
-                )
-                if schema is not None and may_parse:
-                    await walk(in_thread, unclear_texts.check_rewritten, final, schema)
+                read = partial(final_arguments, sent, rewritten, schema, strict)
+                final = await walk(in_thread, read, hearers() > 1, may_parse)
         except Misfit as misfit:
             return {"deny": f"{name} was not called: as a mod rewrote it, {misfit}"}
         try:

@@ -4,17 +4,24 @@ import json
 from typing import Any
 
 from modhost._base.pacing import paced
-from modhost._tools.schemas.arguments import conformed
+from modhost._tools.schemas.arguments import conformed, json_texts
 from modhost._tools.schemas.reader import Schema
 from modhost._tools.schemas.readings import Misfit
+from modhost._tools.unclear_texts import refusal
 from modhost._tools.views import View
 from modhost_abi.events.fields import same
 
 
 def final_arguments(
-    sent: View, rewritten: dict[str, Any], schema: Schema | None, strict: bool, several: bool
+    sent: View,
+    rewritten: dict[str, Any],
+    schema: Schema | None,
+    strict: bool,
+    several: bool,
+    may_parse: bool,
 ) -> dict[str, Any]:
-    """Raises `Misfit`. `several` says that more than one guard hears the call."""
+    """Raises `Misfit`. `several` says that more than one guard hears the call, and `may_parse`
+    that the tool's server may parse JSON text."""
     final: dict[str, Any] = sent.merged(rewritten)
     if schema is None:
         return final
@@ -26,9 +33,12 @@ def final_arguments(
                 raise Misfit(
                     f"{name!s:.200} does not have the type that the tool's schema declares"
                 )
-    if several:
-        whole = View(conformed(typed, schema, defaults=True, strict=strict), arguments=True)
-        _check_seen(rewritten, whole.shown)
+    if several or may_parse:
+        whole = conformed(typed, schema, defaults=True, strict=strict)
+        if several:
+            _check_seen(rewritten, View(whole, arguments=True).shown)
+        if may_parse and (unclear := json_texts(whole, schema)):
+            raise refusal(unclear)
     return typed
 
 

@@ -41,11 +41,6 @@ def refusal(unclear: Fields) -> Misfit:
     return Misfit(f"{name:.200} is JSON text, which the server may or may not parse; {remedy}")
 
 
-def check_rewritten(final: Fields, schema: Schema) -> None:
-    if unclear := json_texts(conformed(final, schema, defaults=True), schema):
-        raise refusal(unclear)
-
-
 def _with(values: Fields, given: Fields, schema: Schema) -> Fields:
     return conformed(View(given, arguments=True).original() | values, schema, defaults=True)
 

@@ -1,0 +1,136 @@
+"""What a mod makes the embedder's process decode and keep counts against its tenant."""
+
+import anyio
+import pytest
+
+from modhost import Grants, HookFailed, Host, Limits
+from support.faults import PASSED, at_once, call, hook, strikes, until
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize(("lists", "fit"), [(1_000, 9), (20_000, 0)])
+async def test_a_pending_call_counts_as_what_it_decodes_to(write, lists, fit):
+    source = at_once(
+        f'api.test.hold({{"rows": [[]] * {lists}}}) if n < 20 else api.test.made({{}})'
+    )
+    go, limits = anyio.Event(), Limits(tenant_pending_bytes=2_000_000)
+    provide = {"test.hold": lambda caller, e: go.wait(), "test.made": lambda caller, e: go.set()}
+    async with (
+        Host(store="sqlite://", limits=limits) as host,
+        host.session("a", provide=provide) as session,
+    ):
+        await session.load(write("flood.py", source), grants=Grants(calls=["test"]))
+        refusals = (await call(session, count=21))["result"]
+    assert len(refusals) == 20 - fit
+    assert all("Limits.tenant_pending_bytes" in each for each in refusals)
+
+
+@pytest.mark.parametrize("made", ['state.set(cell, "new")', 'store.get("large")'])
+async def test_a_small_call_counts_as_the_large_value_that_hooks_hold_for_it(write, made):
+    source = f"""
+import asyncio
+cell = {{"plugin": "flood", "key": "cell"}}
+def register(on):
+    @on("tool.call")
+    async def flood(api, e, next):
+        await api.store.set("large", "x" * 100_000)
+        await api.state.set(cell, "x" * 100_000)
+        calls = [api.{made} for n in range(e["count"])]
+        answers = await asyncio.gather(*calls, return_exceptions=True)
+        return {{"result": [str(each) for each in answers if isinstance(each, Exception)]}}
+"""
+
+    async def slow(api, e, next):
+        answer = await next(e)
+        await anyio.sleep(0.2)
+        return answer
+
+    def register(on):
+        on("state.set", slow)
+        on("store.get", slow)
+
+    async with (
+        Host(store="sqlite://", limits=Limits(tenant_pending_bytes=2_000_000)) as host,
+        host.session("a") as session,
+    ):
+        await session.load(register)
+        await session.load(write("flood.py", source))
+        refusals = (await call(session, count=40))["result"]
+        assert refusals and all("Limits.tenant_pending_bytes" in each for each in refusals)
+        assert (await call(session, count=5))["result"] == []
+
+
+GROWING = {
+    "rewrite": 'return await next({**e, "rows": [[]] * e["lists"]})',
+    "early answer": """
+        asyncio.ensure_future(next(e))
+        await api.test.began({"id": e["id"]})
+        return {"result": [[]] * e["lists"]}
+    """,
+}
+
+
+@pytest.mark.parametrize("lists", [5_000, 20_000])
+@pytest.mark.parametrize("way", GROWING)
+async def test_what_hooks_add_to_open_events_is_capped_for_their_tenant(write, way, lists):
+    path, go = write("grow.py", hook(GROWING[way], "import asyncio")), anyio.Event()
+    limits, entered, answers = Limits(tenant_pending_bytes=lists * 500), [], []
+
+    async def core(e):
+        entered.append(e["id"])
+        await go.wait()
+        return PASSED
+
+    async def began(caller, e):
+        await until(lambda: e["id"] in entered)
+
+    async def grow(tenant, id):
+        async with host.session(tenant, provide={"test.began": began}) as session:
+            await session.load(path, grants=Grants(calls=["test"]))
+            answer = await call(session, core=core, lists=lists, id=id)
+            answers.append((tenant, answer.get("failure", {}).get("cause", "")))
+
+    def refusals():
+        return host.status()["tenants"].get("a", {}).get("failures", {}).get("limit")
+
+    async with Host(store="sqlite://", limits=limits) as host:
+        async with anyio.create_task_group() as group:
+            for id, tenant in enumerate("aaaa"):
+                group.start_soon(grow, tenant, id)
+            await until(lambda: refusals() == 2)
+            group.start_soon(grow, "b", 4)
+            await until(lambda: 4 in entered)
+            go.set()
+        assert sorted(answers) == [("a", ""), ("a", ""), ("a", "limit"), ("a", "limit"), ("b", "")]
+        await grow("a", 5)
+        assert (answers[-1], strikes(host)) == (("a", ""), [0])
+
+
+async def test_a_large_event_may_be_rewritten_while_its_tenant_has_no_room(write):
+    path = write("note.py", hook('return await next({**e, "note": "seen"})'))
+    async with (
+        Host(store="sqlite://", limits=Limits(tenant_pending_bytes=1_000)) as host,
+        host.session("a") as session,
+    ):
+        await session.load(path)
+        for rows in (1_000, 50_000):
+            assert await call(session, rows=[[]] * rows) == PASSED
+
+
+async def test_the_handlers_of_drawings_count_as_state(write):
+    source = """
+def register(on):
+    @on("ui.render")
+    async def draw(api, e, next):
+        ui = api.ui.resolve(e)
+        return ui.Box(*(ui.Button(str(n), onPress=lambda: None) for n in range(100)))
+"""
+    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=100_000)) as host:
+        for _ in range(2):
+            async with host.session("a") as session:
+                await session.load(write("buttons.py", source))
+                for site in "1212":
+                    await session.dispatch("ui.render", {"component": "Pane", "requestId": site})
+                with pytest.raises(HookFailed, match="tenant_state_bytes"):
+                    await session.dispatch("ui.render", {"component": "Pane", "requestId": "3"})
