@@ -36,7 +36,7 @@ class Limits:
     calls_per_second: int = 50_000  # `$` calls of one tenant.
     pending_calls: int = 10_000  # Unanswered `$` calls of one mod.
     running_calls: int = 256  # Of those, one dispatch's that run at once, timers aside.
-    tenant_pending_bytes: int = 64 * _MIB  # One tenant's unanswered calls; half for any one mod.
+    tenant_pending_bytes: int = 64 * _MIB  # A tenant's open calls, half per mod; also its rewrites.
     queued_dispatches: int = 10_000  # Dispatches in flight for one tenant.
     dispatch_depth: int = 8  # Dispatches raised from inside dispatches.
     timers: int = 10_000  # Pending timers of one mod.

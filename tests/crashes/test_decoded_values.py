@@ -134,3 +134,23 @@ def register(on):
                     await session.dispatch("ui.render", {"component": "Pane", "requestId": site})
                 with pytest.raises(HookFailed, match="tenant_state_bytes"):
                     await session.dispatch("ui.render", {"component": "Pane", "requestId": "3"})
+
+
+async def test_large_results_that_wait_their_turn_come_out_whole(host, write):
+    source = hook("""
+        rows = (await next(e))["result"]
+        return {"result": [*rows, *({"n": n, "of": e["id"]} for n in range(20_000))]}
+    """)
+    original, results = {"at": object(), "big": 2**70}, {}
+
+    async def grow(id):
+        results[id] = (await session.call_tool("list", {"id": id}, lambda _: [original]))["result"]
+
+    async with host.session("merger") as session:
+        await session.load(write("grow.py", source))
+        async with anyio.create_task_group() as group:
+            for id in range(4):
+                group.start_soon(grow, id)
+    assert results == {
+        id: [original, *({"n": n, "of": id} for n in range(20_000))] for id in range(4)
+    }

@@ -317,7 +317,7 @@ class Session:
             shown_errors=shown_errors,
             signals=signals,
             hearers=self._tool_hearers,
-            in_thread=self._state.tenant.share.in_thread,
+            share=self._state.tenant.share,
         )
         try:
             answer = await calling

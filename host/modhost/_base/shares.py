@@ -142,6 +142,7 @@ class Share:
         self.added = Allowance("Limits.tenant_pending_bytes", limits.tenant_pending_bytes)
         self.held = Allowance("Limits.tenant_state_bytes", limits.tenant_state_bytes)
         self.remembered = Room(limits.tenant_state_bytes // 4)
+        self.merging = anyio.Lock(fast_acquire=True)  # A large result, with the tool's own.
         self.log_rate = Bucket(_LOGGING_MODS * limits.log_bytes_per_second)
         self._limits = limits
         self._tasks = tasks

@@ -7,8 +7,10 @@ from typing import Any
 import orjson
 
 from modhost._base.errors import InvalidValue
-from modhost._base.pacing import InThread, walk
+from modhost._base.pacing import walk
 from modhost._base.records import JsonText, Registration
+from modhost._base.shares import Share
+from modhost._base.slices import copied
 from modhost._base.tasks import awaited
 from modhost._dispatch.arguments import arguments_of, flattened
 from modhost._tools import unclear_texts
@@ -22,6 +24,7 @@ from modhost._tools.schemas.readings import Misfit
 from modhost._tools.unheard import call_unheard
 from modhost._tools.views import Shown, View
 from modhost_abi.events.fields import same
+from modhost_abi.values import encode
 
 Run = Callable[[dict[str, Any]], Any]
 Errors = tuple[type[Exception], ...]
@@ -47,12 +50,13 @@ async def call_tool(
     shown_errors: Errors,
     signals: Errors,
     hearers: Callable[[], int],
-    in_thread: InThread,
+    share: Share,
 ) -> dict[str, Any]:
     """`Session.call_tool` describes this. `dispatch(e, core)` raises `tool.call`, and
     `hears(e)` is false if no hook could run for it. `hearers()` counts the guards on it."""
     if not isinstance(arguments, Mapping):
         raise InvalidValue(f"{name}'s arguments must be a dict, not {type(arguments).__name__}")
+    in_thread = share.in_thread
     own = {"tool": name} | ({"tool_use_id": id} if id else {})
     given, guarded = dict(arguments), hearers() > 0
     may_parse = guarded and run is not None and json_text != "keep"
@@ -102,9 +106,8 @@ async def call_tool(
     if run is not None and not hears(e):
         return await call_unheard(dispatch, name, partial(run, sent.original()))
     try:
-        answer = await walk(
-            in_thread, _with_originals, await dispatch(e, run and core), runs, bound
-        )
+        merge = partial(_with_originals, runs=runs, bound=bound)
+        answer = await _merged(dispatch(e, run and core), merge, share)
     except Outgrown as outgrown:
         return {"deny": f"The result of {name} was withheld: {outgrown}"}
     except _Escape as escape:
@@ -115,6 +118,25 @@ async def call_tool(
         if notes := answer.get("context"):
             error = reworded(error, "\n\n".join([str(error), *notes]))
     raise error
+
+
+async def _merged(
+    answering: Awaitable[Any], merge: Callable[[Any], dict[str, Any]], share: Share
+) -> dict[str, Any]:
+    """Mods can give large answers faster than those are merged. So a tenant's long merges take
+    turns, and each waits as text, which may be a thirtieth of its size."""
+    answer = await answering
+
+    async def in_turn(*work: Any) -> Any:
+        nonlocal answer
+        if waits := share.merging.locked():
+            answer = encode(answer)
+        async with share.merging:
+            if waits:
+                answer = await copied(answer)
+            return await share.in_thread(*work)
+
+    return await walk(in_turn, lambda: merge(answer))
 
 
 def _with_originals(

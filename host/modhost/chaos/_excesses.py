@@ -27,6 +27,7 @@ EXCESSES = {
     "large-result": (8_000_000, 4),
     "large-rewrite": (8_000_000, 4),
     "large-edit": (8_000_000, 4),
+    "large-merge": (8_000_000, 4),
     "joint-answers": (4_000, 4),
     "pending-calls": (8_000_000, 5_000),
     "pending-containers": (700_000, 40),
@@ -137,7 +138,8 @@ async def _together(times: int, work: Callable[[], Awaitable[object]]) -> None:
 
 
 async def _call(session: Session, e: dict[str, Any]) -> None:
-    if e["tool"] == "large-edit":  # `call_tool` types an edit, and matches it with the original.
+    # `call_tool` types an edit, and matches it with the original.
+    if e["tool"] in ("large-edit", "large-merge"):
         await session.call_tool(
             e["tool"], {"size": e["size"], "rows": [[1]]}, lambda _: [[1]], schema=_ROWS
         )

@@ -20,14 +20,14 @@ def register(on, options):
     async def large_result(api, e, next):
         return {"result": containers(e["size"])}
 
-    @on("tool.call", {"tool": "large-rewrite"})
+    @on("tool.call", {"tool": ["large-rewrite", "large-edit"]})
     async def large_rewrite(api, e, next):
         return await next({**e, "rows": containers(e["size"])})
 
-    @on("tool.call", {"tool": "large-edit"})
-    async def large_edit(api, e, next):
-        await next({**e, "rows": (rows := containers(e["size"]))})
-        return {"result": rows}
+    @on("tool.call", {"tool": "large-merge"})
+    async def large_merge(api, e, next):
+        await next(e)
+        return {"result": containers(e["size"])}
 
     @on("tool.call", {"tool": "large-text"})
     async def large_text(api, e, next):
