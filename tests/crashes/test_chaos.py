@@ -29,7 +29,7 @@ async def broken_by(monkeypatch, observer, *faults):
 
 
 async def test_every_kind_of_fault_breaks_no_invariant_and_spares_the_users_store():
-    report = await chaos.run(faults=42, seed=1, hook_ms=250)
+    report = await chaos.run(faults=44, seed=1, hook_ms=250)
     assert report.violations == []
     assert report.wakings > 0
     rows = {row["fault"]: row["blame"] for row in report.summary()["rows"]}
