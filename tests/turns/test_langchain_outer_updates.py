@@ -1,4 +1,4 @@
-"""What is written into the state of a graph that holds an agent passes that agent's mods first."""
+"""What is given to a graph that holds an agent passes that agent's mods first."""
 
 import json
 from functools import partial
@@ -160,7 +160,7 @@ async def test_a_clients_result_passes_once_before_it_is_stored(
 ):
     (agent, model), saver = asker(lambda runtime: runtime.context), InMemorySaver()
     graph = build(agent).compile(checkpointer=saver)
-    async with host.session("earlier") as earlier:
+    async with host.session(session.tenant) as earlier:
         await run(graph, blocking, {"messages": "Go."}, THREAD, context=earlier)
     if way == "update":
         await update(graph, blocking, THREAD, result(), "__start__", context=session)
@@ -170,34 +170,23 @@ async def test_a_clients_result_passes_once_before_it_is_stored(
     assert SECRET not in stored(saver)
 
 
-@both_ways
-async def test_a_result_that_a_node_writes_passes_once_before_it_is_streamed(
-    session, calls, blocking
-):
+async def test_a_result_that_a_node_gets_through_call_tool_passes_once(session, calls):
+    def look_up(arguments):
+        return f"It is {SECRET}"
+
+    async def client(state):
+        [call] = state["messages"][-1].tool_calls
+        answer = await session.call_tool(call["name"], call["args"], look_up, id=call["id"])
+        return {"messages": ToolMessage(answer["result"], tool_call_id=call["id"])}
+
     (agent, model), saver = asker(session), InMemorySaver()
-    builder = routed(agent).add_node("client", lambda state: result()).add_edge("client", "agent")
+    builder = routed(agent).add_node(client).add_edge("client", "agent")
     builder.add_conditional_edges(
         "agent", lambda s: "client" if s["messages"][-1].tool_calls else END
     )
-    graph = builder.compile(checkpointer=saver)
-    if blocking:
-        stream = graph.stream({"messages": "Go."}, THREAD, stream_mode=MODES)
-        seen = repr(await anyio.to_thread.run_sync(list, stream))
-    else:
-        seen = repr([each async for each in graph.astream_events({"messages": "Go."}, THREAD)])
+    seen = await shown(builder.compile(saver), {"messages": "Go."})
     assert (calls, model.read[-1][-1]) == ([("lookup", "ann")], "It is [redacted]")
-    assert "[redacted]" in seen and SECRET not in seen + stored(saver)
-
-
-async def test_a_result_that_a_resumed_node_makes_passes_before_it_is_streamed(session, calls):
-    def client(state):
-        return Command(update={"messages": ToolMessage(interrupt("Look."), tool_call_id="call-1")})
-
-    builder = routed(asker(session)[0]).add_node(client).add_edge("agent", "client")
-    graph = builder.compile(checkpointer=InMemorySaver())
-    await graph.ainvoke({"messages": "Go."}, THREAD)
-    seen = await shown(graph, Command(resume=SECRET))
-    assert "[redacted]" in seen and SECRET not in seen
+    assert SECRET not in seen + stored(saver)
 
 
 async def test_each_result_passes_only_the_mods_of_the_agent_that_asked(host, session, calls):
@@ -232,21 +221,6 @@ async def test_a_graph_may_keep_things_of_its_own_under_messages(session, heard)
 async def test_a_graph_is_drawn_as_it_is_without_mods(session):
     drawn = routed(asker(session)[0]).compile().get_graph().draw_mermaid()
     assert drawn == routed(lambda state: None).compile().get_graph().draw_mermaid()
-
-
-@pytest.mark.parametrize("way", ["invoke", "ainvoke", "astream"])
-async def test_a_result_that_a_subgraph_hands_up_passes_before_it_is_written(session, calls, way):
-    hand_up = Command(graph=Command.PARENT, update=result(), goto=END)
-    client = StateGraph(MessagesState).add_node("do", lambda state: hand_up).set_entry_point("do")
-    builder = routed(asker(session)[0]).add_node("client", client.compile())
-    graph = builder.add_edge("agent", "client").compile(InMemorySaver())
-    if way == "astream":
-        async for _ in graph.astream_events({"messages": "Go."}, THREAD):
-            pass
-    else:
-        await run(graph, way == "invoke", {"messages": "Go."}, THREAD)
-    assert graph.get_state(THREAD).values["messages"][-1].text == "It is [redacted]"
-    assert calls == [("lookup", "ann")]
 
 
 async def test_an_update_is_no_one_sessions_to_edit_where_there_are_several(host, session, heard):
@@ -313,13 +287,22 @@ async def test_mods_neither_see_nor_write_the_mark_of_a_reply(session):
     graph = StateGraph(MessagesState).add_node("alice", agent).set_entry_point("alice").compile()
     _, reply, done = (await graph.ainvoke({"messages": "Go."}))["messages"]
     assert "modhost" not in seen[0]
-    assert (done.text, reply.response_metadata) == ("Over.", {"modhost_agent": "alice"})
+    assert done.text == "Over." and reply.response_metadata["modhost_agent"].startswith("alice")
 
 
-async def test_a_subgraph_neither_streams_nor_stores_the_result_that_it_makes(session, calls):
-    client = StateGraph(MessagesState).add_node("do", lambda state: result())
-    client, saver = client.set_entry_point("do").compile(), InMemorySaver()
-    builder = routed(asker(session)[0]).add_node("client", client).add_edge("agent", "client")
-    seen = await shown(builder.compile(saver), {"messages": "Go."})
-    assert calls == [("lookup", "ann")] and SECRET not in seen + stored(saver)
-    assert SECRET in repr(await client.ainvoke({"messages": "Go."}))
+async def test_a_result_passes_in_an_update_of_a_subgraph_without_an_agent(session, calls):
+    wait = StateGraph(MessagesState).add_node("wait", lambda state: interrupt("Look.") and None)
+    builder = routed(asker(session)[0]).add_node("client", wait.set_entry_point("wait").compile())
+    graph = builder.add_edge("agent", "client").compile(saver := InMemorySaver())
+    await graph.ainvoke({"messages": "Go."}, THREAD)
+    [task] = (await graph.aget_state(THREAD)).tasks
+    await graph.aupdate_state(task.state, result(), "wait")
+    assert calls == [("lookup", "ann")] and SECRET not in stored(saver)
+
+
+async def test_the_agent_of_another_tenants_graph_is_not_taken_for_the_asker(host, session, calls):
+    async with host.session("other") as other:
+        state = await routed(asker(other)[0]).compile().ainvoke({"messages": "Go."})
+    graph = routed(asker(session)[0]).compile(InMemorySaver())
+    await graph.aupdate_state(THREAD, {"messages": state["messages"] + result()["messages"]}, "own")
+    assert calls == []

@@ -93,7 +93,7 @@ class ModWrappers(building.WithMods):
                 response = await handler(request)
         else:
             await turns.note_step(turn, response := await handler(request))
-        return turns.answered(response, edits, self._chooser)
+        return turns.answered(response, edits, self._chooser, session)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
@@ -116,7 +116,7 @@ class ModWrappers(building.WithMods):
         else:
             response = handler(request)
             on_loop(lambda _: turns.note_step(turn, response))
-        return turns.answered(response, edits, self._chooser)
+        return turns.answered(response, edits, self._chooser, session)
 
 
 class ModMiddleware(ModWrappers):

@@ -1,10 +1,10 @@
-"""Passes a result through the mods of the agent that asked for it, as a graph around it gets it.
+"""Passes a result through the mods of the agent that asked for it, as it is given to a graph.
 
-The agent marks its replies there, since that graph may have other models, whose calls are none of
+The agent marks its replies, since that graph may have other models, whose calls are none of
 the mods' business.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,8 @@ from modhost.integrations._langchain import asking, forms, history, inputs, mess
 from modhost.integrations._langchain.held import Held
 from modhost.integrations._langchain.inputs import State
 
-_Asked = dict[str, tuple[str, ToolCall]]  # By its id, each call, after the name of its agent.
+_Asked = dict[str, tuple[str, ToolCall]]  # By its id, each call, after the mark of its reply.
+_Answered = dict[str, set[str]]  # By each mark, the ids of the calls that an update answers.
 
 
 def has_results(update: Any) -> bool:
@@ -23,30 +24,30 @@ def has_results(update: Any) -> bool:
 
 
 def passed(update: Any, agents: Iterable[Held], state: State) -> Any:
-    for agent, calls in _askers(update, agents, state):
-        work = partial(_judged, update, state, calls)
+    answered = _answered(update, state)
+    for agent in _askers(agents, answered):
+        work = partial(_judged, update, state, agent, answered)
         update = blocking.on_loop(agent.session_now(), work)
     return update
 
 
 async def apassed(update: Any, agents: Iterable[Held], state: State) -> Any:
-    for agent, calls in _askers(update, agents, state):
-        update = await _judged(update, state, calls, await agent.session())
+    answered = _answered(update, state)
+    for agent in _askers(agents, answered):
+        update = await _judged(update, state, agent, answered, await agent.session())
     return update
 
 
-def _askers(update: Any, agents: Iterable[Held], state: State) -> Iterator[tuple[Held, set[str]]]:
-    """Each agent that `update` has a result for, with the ids of those calls."""
+def _answered(update: Any, state: State) -> _Answered:
     asked: _Asked = {}
-    answered: dict[str, set[str]] = {}
+    answered: _Answered = {}
     for message in _readable(forms.messages_in(state)):
         _note_calls(message, asked)
     for message in forms.messages_in(update):
         _note_calls(message, asked)
         if _is_new_result(message) and (id := history.call_id(message)) in asked:
             answered.setdefault(asked[id][0], set()).add(id)
-    if answered.keys() - {""}:
-        yield from ((agent, answered[agent.name]) for agent in agents if agent.name in answered)
+    return answered
 
 
 def _note_calls(message: BaseMessage, asked: _Asked) -> None:
@@ -54,12 +55,21 @@ def _note_calls(message: BaseMessage, asked: _Asked) -> None:
     again."""
     if isinstance(message, AIMessage):
         for call in message.tool_calls:
-            asker, id = asking.asker_of(message), call["id"] or ""
-            if asker or id not in asked or asked[id][1] != call:
-                asked[id] = asker, call
+            mark, id = asking.mark_in(message), call["id"] or ""
+            if mark or id not in asked or asked[id][1] != call:
+                asked[id] = mark, call
 
 
-async def _judged(update: Any, state: State, calls: set[str], session: Session, *_: object) -> Any:
+def _askers(agents: Iterable[Held], answered: _Answered) -> list[Held]:
+    names = {asking.name_in(mark) for mark in answered}
+    return [agent for agent in agents if agent.name in names]
+
+
+async def _judged(
+    update: Any, state: State, agent: Held, answered: _Answered, session: Session, *_: object
+) -> Any:
+    calls = answered.get(asking.mark_of(agent.name, session), ())
+
     def answers(message: BaseMessage) -> bool:
         return _is_new_result(message) and history.call_id(message) in calls
 

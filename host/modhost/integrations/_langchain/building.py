@@ -45,10 +45,9 @@ def _compile_with_mods(builder: Any, *arguments: Any, **settings: Any) -> Any:
     made = _compile(builder, *arguments, **settings)
     inner = (each for node in builder.nodes.values() for each, _ in unwrapped(node.runnable))
     if any(hasattr(each, "has_mods") for each in inner):
-        from modhost.integrations._langchain import nodes, outer
+        from modhost.integrations._langchain import outer
 
         made.__class__ = outer.OuterGraph
-        nodes.judge_writes(made)
     return made
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 RUNTIME = "__pregel_runtime"  # `get_runtime()` and `get_stream_writer()` read this.
-# Gives the agents of the graph that is running. LangGraph streams no setting with this prefix.
+# For each running graph, what gives its agents. LangGraph streams no setting with this prefix.
 HELD = "__pregel_modhost_agents"
 
 

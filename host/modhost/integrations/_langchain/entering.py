@@ -38,17 +38,18 @@ class Entry:
         self._agents = partial(held.agents_in, graph, self._path, whole, context)
         self.handed: submitting.Handed | None = None
         self.config: RunnableConfig = config or {}
-        self._is_ours = True  # Whether this graph is the one that takes what is given.
-        if graph.checkpointer and not whole["configurable"]:
-            self._is_ours = False  # LangGraph will ask for a thread, unless a setting is added.
-        elif runs:
-            self.config = with_settings(nesting.numbered(config, whole), {HELD: self._agents})
-        elif threads.is_of_a_subgraph(whole):
-            self.config, self._is_ours = held.with_context(graph, self.config, context), False
+        # Without a thread, LangGraph asks for one, unless a setting is added.
+        self._is_valid = bool(whole["configurable"] or not graph.checkpointer)
+        self._is_for_a_subgraph = not runs and threads.is_of_a_subgraph(whole)
+        if runs and self._is_valid:
+            graphs = *whole["configurable"].get(HELD, ()), self._agents
+            self.config = with_settings(nesting.numbered(config, whole), {HELD: graphs})
+        elif self._is_for_a_subgraph:
+            self.config = held.with_context(graph, self.config, context)
 
     def judged(self, given: Any) -> Any:
         read = partial(threads.state, self._graph, self._whole)
-        if self._has_results(given):
+        if answering.has_results(given):
             given = answering.passed(given, self._agents(), read())
         sessions = [each.session_now() for each in self._readers(given)]
         if len(set(sessions)) != 1:
@@ -61,7 +62,7 @@ class Entry:
 
     async def ajudged(self, given: Any) -> Any:
         read = partial(threads.astate, self._graph, self._whole)
-        if self._has_results(given):
+        if answering.has_results(given):
             given = await answering.apassed(given, self._agents(), await read())
         sessions = [await each.session() for each in self._readers(given)]
         if len(set(sessions)) != 1:  # One session's mods must not edit what another's agent gets.
@@ -69,13 +70,11 @@ class Entry:
         resumes = self._runs and await threads.aresumes(self._graph, self._whole)
         return await self._submitted(given, resumes, sessions[0], read)
 
-    def _has_results(self, given: Any) -> bool:
-        return self._is_ours and answering.has_results(given)
-
     def _readers(self, given: Any) -> list[Held]:
         """The agents that may be the next to read it, if the graph begins with one and there is
         something for mods to judge."""
-        if not self._is_ours or submitting.is_handed_within(self._path, self._whole):
+        is_handed = submitting.is_handed_within(self._path, self._whole)
+        if is_handed or self._is_for_a_subgraph or not self._is_valid:
             return []
         if not (self._first and inputs.is_for_mods(given, self._first_nodes)):
             return []

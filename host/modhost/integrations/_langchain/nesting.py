@@ -40,8 +40,7 @@ def numbered(given: RunnableConfig | None, whole: RunnableConfig) -> RunnableCon
 
 def path_of(whole: RunnableConfig) -> Path:
     settings = whole.get("configurable", {})
-    is_nested = settings.keys() & {"__pregel_task_id", "__pregel_checkpointer"}
-    parts = (settings.get("checkpoint_ns") or "").split("|") if is_nested else []
+    parts = settings.get("checkpoint_ns", "").split("|") if "__pregel_task_id" in settings else []
     return tuple(part.partition(":")[0] for part in parts if part and not part.isdigit())
 
 

@@ -27,7 +27,7 @@ from pydantic.json_schema import SkipJsonSchema
 from modhost import Session
 from modhost.integrations._langchain import asking, history, inputs, messages
 from modhost.integrations._langchain.endings import end_with_the_run, is_running
-from modhost.integrations._shared import Chooser, turn_in
+from modhost.integrations._shared import AnySession, Chooser, turn_in
 from modhost.tools import Tool
 from modhost.turns import Turn
 
@@ -109,13 +109,15 @@ async def prepared(request: ModelRequest[Any], session: Session) -> Prepared:
     return Prepared(turn, await _prepared(request, session, turn), edits)
 
 
-def answered(response: ModelResponse[Any], edits: list[BaseMessage], mods: Chooser) -> Any:
+def answered(
+    response: ModelResponse[Any], edits: list[BaseMessage], mods: Chooser, session: AnySession
+) -> Any:
     """What the model's node writes to the state."""
     for message in response.result:
         if isinstance(message, ToolMessage):
             history.mark_own(message)  # It only repeats a structured answer.
         elif isinstance(message, AIMessage):
-            asking.mark(message, mods)
+            asking.mark(message, mods, session)
     if not edits:
         return response
     return ExtendedModelResponse(response, Command(update={"messages": edits}))
