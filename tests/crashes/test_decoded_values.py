@@ -3,17 +3,24 @@
 import anyio
 import pytest
 
-from modhost import Grants, HookFailed, Host, Limits
-from support.faults import PASSED, at_once, call, hook, strikes, until
+from modhost import Grants, HookFailed, Host, Limits, LoadError
+from support.faults import PASSED, Core, at_once, call, hook, strikes, until
 
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.parametrize(("lists", "fit"), [(1_000, 9), (20_000, 0)])
-async def test_a_pending_call_counts_as_what_it_decodes_to(write, lists, fit):
-    source = at_once(
-        f'api.test.hold({{"rows": [[]] * {lists}}}) if n < 20 else api.test.made({{}})'
-    )
+@pytest.mark.parametrize(
+    ("rows", "fit"),
+    [
+        ('"x" * 50_000', 18),
+        ('"x" * 50_000 + chr(0x1F600)', 4),
+        ("[[]] * 1_000", 8),
+        ('[{"": 0}] * 1_000', 3),
+        ("[[]] * 20_000", 1),
+    ],
+)
+async def test_a_pending_call_counts_as_what_it_decodes_to(write, rows, fit):
+    source = at_once(f'api.test.hold({{"rows": {rows}}}) if n < 20 else api.test.made({{}})')
     go, limits = anyio.Event(), Limits(tenant_pending_bytes=2_000_000)
     provide = {"test.hold": lambda caller, e: go.wait(), "test.made": lambda caller, e: go.set()}
     async with (
@@ -58,7 +65,7 @@ def register(on):
         await session.load(write("flood.py", source))
         refusals = (await call(session, count=40))["result"]
         assert refusals and all("Limits.tenant_pending_bytes" in each for each in refusals)
-        assert (await call(session, count=5))["result"] == []
+        assert (await call(session, count=2))["result"] == []
 
 
 GROWING = {
@@ -75,7 +82,7 @@ GROWING = {
 @pytest.mark.parametrize("way", GROWING)
 async def test_what_hooks_add_to_open_events_is_capped_for_their_tenant(write, way, lists):
     path, go = write("grow.py", hook(GROWING[way], "import asyncio")), anyio.Event()
-    limits, entered, answers = Limits(tenant_pending_bytes=lists * 500), [], []
+    limits, entered, answers = Limits(tenant_pending_bytes=lists * 600), [], []
 
     async def core(e):
         entered.append(e["id"])
@@ -154,3 +161,67 @@ async def test_large_results_that_wait_their_turn_come_out_whole(host, write):
     assert results == {
         id: [original, *({"n": n, "of": id} for n in range(20_000))] for id in range(4)
     }
+
+
+async def test_a_hook_may_try_a_large_rewrite_again_and_again(write):
+    source = hook("""
+        for _ in range(8):
+            answer = await next({**e, "rows": [0] * 2_000})
+        return answer
+    """)
+    limits = Limits(tenant_pending_bytes=600_000)
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(write("retry.py", source))
+        assert await call(session, core=(core := Core())) == PASSED
+    assert core.runs == 8
+
+
+async def test_each_open_call_of_next_counts_whole(write):
+    body = 'return (await asyncio.gather(*(next({**e, "n": n}) for n in range(e["count"]))))[0]'
+    limits = Limits(tenant_pending_bytes=600_000)
+
+    async def core(e):
+        await anyio.sleep(0.1)
+        return PASSED
+
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(write("fan.py", hook(body, "import asyncio")))
+        assert await call(session, core=core, count=2, rows=[0] * 2_000) == PASSED
+        answer = await call(session, core=core, count=8, rows=[0] * 2_000)
+    assert answer["failure"]["cause"] == "limit"
+
+
+async def test_a_classic_update_counts_while_its_tool_runs(write):
+    source = """
+def register(on):
+    on("classic.PreToolUse", lambda api, e, next: {"updatedInput": {"rows": [0] * 2_000}})
+"""
+    limits, inner = Limits(tenant_pending_bytes=600_000), []
+
+    async def core(e):
+        inner.append(await call(session))
+        return PASSED
+
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(write("update.py", source), grants=Grants(events=["classic.*"]))
+        assert await call(session, core=core) == PASSED
+        assert "tenant_pending_bytes" in inner[0]["failure"]["message"]
+        assert await call(session) == PASSED
+
+
+async def test_context_that_waits_for_a_prompt_counts_as_state(write):
+    source = """
+def register(on):
+    on("classic.SessionStart", lambda api, e, next: {"additionalContext": ["x" * 60_000]})
+"""
+    path, grants = write("opening.py", source), Grants(events=["classic.*"])
+    async with (
+        Host(store="sqlite://", limits=Limits(tenant_state_bytes=100_000)) as host,
+        host.session("a") as first,
+        host.session("a") as second,
+    ):
+        await first.load(path, grants=grants)
+        with pytest.raises(LoadError, match="tenant_state_bytes"):
+            await second.load(path, grants=grants)
+        assert (await first.dispatch("prompt.submit", {"text": "Go."}))["context"]
+        await second.load(path, grants=grants)

@@ -99,8 +99,8 @@ async def test_look_ups_run_in_the_hosts_own_threads(session, write, monkeypatch
 
 
 async def test_state_is_capped_over_a_tenants_sessions_and_given_back(write):
-    source = at_once('api.state.set({"plugin": "keeper", "key": "k", "id": n}, "x" * 1000)')
-    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=10_000)) as host:
+    source = at_once('api.state.set({"plugin": "keeper", "key": "k", "id": n}, "x" * 10_000)')
+    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=100_000)) as host:
         sessions = [host.session(tenant) for tenant in ("a", "a", "b")]
         for session in sessions:
             await session.load(write("keeper.py", source))
@@ -129,9 +129,9 @@ async def test_an_answer_kept_for_a_mods_start_is_given_back_with_the_mod():
 
 
 async def test_unsetting_the_embedders_variable_makes_no_room_for_state(write):
-    keeper = at_once('api.state.set({"plugin": "keeper", "key": "k", "id": n}, "x" * 1000)')
-    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=10_000)) as host:
-        first, second = host.session("a", env={"BIG": "x" * 4000}), host.session("a")
+    keeper = at_once('api.state.set({"plugin": "keeper", "key": "k", "id": n}, "x" * 10_000)')
+    async with Host(store="sqlite://", limits=Limits(tenant_state_bytes=100_000)) as host:
+        first, second = host.session("a", env={"BIG": "x" * 40_000}), host.session("a")
         for session in (first, second):
             await session.load(write("keeper.py", keeper))
         assert await call(first, count=6) == {"result": []}

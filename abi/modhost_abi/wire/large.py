@@ -106,9 +106,14 @@ def checking(parts: Parts, kind: int, check: Check, limits: Limits) -> Sliced[Va
 
 def count_values(text: bytes) -> int:
     """About how many values a JSON text holds: an empty array or object counts twice."""
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
+    return len(outside_strings(text, _NOT_MARKS))
+
+
+def outside_strings(text: bytes, ignored: bytes) -> bytes:
+    """The bytes of a JSON text that lie in no string, less those `ignored`, which has no quote."""
+    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, ignored)
     # Dropping two quotes in a row leaves every other mark inside or outside a string, as it was.
-    return sum(map(len, marks.replace(b'""', b"").split(b'"')[::2]))
+    return b"".join(marks.replace(b'""', b"").split(b'"')[::2])
 
 
 class _Builder:

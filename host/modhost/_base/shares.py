@@ -112,6 +112,11 @@ class Allowance:
     def child(self) -> "Allowance":
         return Allowance(self._limit, self._most, self)
 
+    def fitted(self, weight: int) -> int:
+        """What a value of that weight counts as. The heaviest that the other limits allow must find
+        room, and leave some for small ones."""
+        return min(weight, self._most * 3 // 4)
+
     def check(self, size: int) -> None:
         """`take`, but with nothing taken."""
         self.take(size)

@@ -9,7 +9,7 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from modhost._base.errors import CallError
-from modhost._base.json_cost import weighing, weight
+from modhost._base.json_cost import WEIGHTLESS_BYTES, weighing, weight
 from modhost._base.log import log
 from modhost._base.shares import Allowance
 from modhost._base.slices import copied, decoded, in_turns
@@ -38,6 +38,7 @@ _TRACEBACK_BYTES = 4096  # What one takes of the mod's allowance for output.
 # What a pending call holds besides its arguments.
 _TIMER_BYTES = 512
 _TASK_BYTES = 4096
+_COPIES = 3  # A call that is raised as an event has its arguments, that event, and the bottom's.
 
 
 class _Pending:
@@ -107,9 +108,9 @@ class Calls:
         arguments = frames.value_in(request)
         if places:
             arguments.weight = len(arguments)
-        yield from weighing(arguments, self._context.limits.message_values)
+        yield from weighing(arguments)
         try:
-            self._allowance.check(_TASK_BYTES + weight(arguments))
+            self._allowance.check(self._size(arguments))
         except CallError as full:
             self._refusal = str(full)
         else:
@@ -190,7 +191,7 @@ class Calls:
         if self._replaced and request.name == "clock.every":
             raise CallError("the plugin's environment is unloaded", "unloaded")
         self._backlog.check()
-        self._hold(pending, _TASK_BYTES + weight(request.arguments))
+        self._hold(pending, self._size(request.arguments))
         hold = context.mod_order.hold
         # The update that ends a hold may itself be waiting for a dispatch or an invocation.
         if (hold is not None or self._replaced) and not context.instance.is_invoked:
@@ -224,7 +225,8 @@ class Calls:
             return self._find_answerer(capability, context, call, event)(context, call, e)
         if event.stream and not request.id:
             raise InvalidShape("nobody reads its stream")
-        self._hold_at_least(pending, _text_in(e))
+        self._hold_at_least(pending, self._size(request.arguments, _COPIES))
+        self._hold_at_least(pending, _TASK_BYTES + _text_in(e))
         make = partial(self._raise, pending, checked, heard)
         if capability.once and call.is_from_hook_on("session.start"):
             return self._once.answer(context, request, make)
@@ -235,37 +237,45 @@ class Calls:
         pending.size = size
 
     def _hold_at_least(self, pending: _Pending, size: int) -> None:
-        if not pending.has_ended and _TASK_BYTES + size > pending.size:
-            self._hold(pending, _TASK_BYTES + size)
+        if not pending.has_ended and size > pending.size:
+            self._hold(pending, size)
+
+    def _size(self, text: bytes, copies: int = 1) -> int:
+        if len(text) <= WEIGHTLESS_BYTES:
+            return _TASK_BYTES + len(text)
+        return _TASK_BYTES + max(len(text), self._allowance.fitted(copies * weight(text)))
 
     async def _raise(self, pending: _Pending, checked: Checked, heard: bool) -> Value | None:
         context, (call, event, capability, e) = self._context, checked
-        if event.name == "tool.call":
-            call = replace(call, sender=replace(call.sender, findings=Findings()))
+        dispatcher, findings = context.dispatcher, Findings()
+        if not event.op:  # An op raises no other event, and a timer may never end.
+            call = replace(call, sender=replace(call.sender, findings=findings))
         answerer = self._find_answerer(capability, context, call, event)
         into = partial(self._feed, pending.id) if event.stream else None
 
         async def bottom(e: Value, emit: Emit | None) -> Value:
             answer = await _bottom(answerer, context, call, event, e, emit)
             if heard:  # A hook may keep the call open for long after it has the answer.
-                self._hold_at_least(pending, weight(raised) + len(answer))
+                try:
+                    self._hold_at_least(pending, pending.size + len(answer))
+                except CallError as full:
+                    raise _dropped(full) from None
             return answer
 
-        dispatcher, key = context.dispatcher, object()
-        if not event.op:  # An op raises no other event, and a timer may never end.
-            dispatcher.begin(key)
+        if not event.op:
+            dispatcher.begin(findings)
         try:
             whole = e if capability.add_facts is None else await capability.add_facts(context, e)
             raised = encode(whole)
-            await in_turns(weighing(raised, context.limits.message_values))
-            self._hold_at_least(pending, weight(raised))
+            await in_turns(weighing(raised))
+            self._hold_at_least(pending, self._size(raised, _COPIES))
             await decoded(raised)
             result = await dispatcher.raise_event(event, raised, bottom, call.sender, into)
             if event.name == "tool.call":
                 result = await context.cores.after_tool(call.sender, raised, result)
         finally:
             if not event.op:
-                dispatcher.end(key)
+                dispatcher.end(findings)
         if capability.resolve is not None or event.op:
             await decoded(result)
         return resolution(capability, context, event, e, result)
@@ -298,7 +308,7 @@ class Calls:
             try:
                 self._backlog.check()
             except CallError as error:
-                outcome, process = self._rejection(pending.name, error), None
+                outcome, process = self._rejection(pending.name, _dropped(error)), None
         if pending.id:
             instance.send(frames.Answer(instance.number, pending.id, outcome))
             if process is not None:
@@ -337,6 +347,11 @@ class Calls:
             text = "".join(part[:_TRACEBACK_BYTES] for part in traceback.format_exception(error))
             where = {"tenant": caller.tenant, "mod": caller.mod, "call": call}
             log.error("call failed", **where, error=printable(reporter.hide(text)))
+
+
+def _dropped(full: CallError) -> CallError:
+    """A mod that took this for a refusal might repeat the call's effect."""
+    return CallError(f"the call was made, but its answer was dropped: {full}", full.code)
 
 
 def _text_in(e: object) -> int:

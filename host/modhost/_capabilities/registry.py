@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Set
+from sys import getsizeof
 from typing import Literal
 
 from modhost._base.errors import CallError
+from modhost._base.json_cost import weight
 from modhost._base.records import DESCRIPTION_CHARACTERS, Registration
 from modhost._base.shares import Allowance
 from modhost._capabilities.capability import ApiCall, Context, Fields
@@ -15,7 +17,6 @@ from modhost_abi.wire.large import count_values
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _REGISTRATION_BYTES = 64 << 10
-_OBJECT_BYTES_PER_JSON_BYTE = 8
 _VALUES_PER_TOOL = 30
 
 
@@ -86,5 +87,4 @@ def copy_of(registration: Registration) -> Registration:
 
 
 def size_of(registration: Registration) -> int:
-    details = len(encode(registration.details))
-    return len(registration.description) + _OBJECT_BYTES_PER_JSON_BYTE * details
+    return getsizeof(registration.description) + weight(encode(registration.details))

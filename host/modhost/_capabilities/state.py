@@ -1,6 +1,7 @@
 """A session's `$.state`: versioned values, of which each dispatch sees one moment."""
 
 from bisect import bisect_left, bisect_right
+from sys import getsizeof
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -10,7 +11,9 @@ from modhost_abi.values import Value
 
 Address = tuple[str, str, str | float | None]  # The mod, the key and the id.
 
-_CELL_BYTES = 64
+_CELL_BYTES = 64  # Of its mod's quota.
+_CELL_WEIGHT = 384  # Of its tenant's share, which counts all that Python keeps for it.
+_DRAWN_WEIGHT = 96
 _MOST_DRAWN = 10_000
 _FIRST_PRUNE_BYTES = 64 << 10
 
@@ -35,13 +38,14 @@ class State:
         self._held = held
         self._cells: dict[Address, Versioned] = {}
         self._bytes: dict[str, int] = {}
+        self._weights: dict[str, int] = {}
         self._floor = 0  # The highest version forgotten. No write may seem to be an older one.
         self._moment = 0
         self._snapshots: WeakSet[StateView] | None = None
         self._older: dict[Address, list[Versioned]] = {}  # Replaced cells that a snapshot may read.
         self._older_bytes = 0
         self._prune_at = _FIRST_PRUNE_BYTES
-        self._drawn: set[tuple[str, str]] = set()  # What some drawing has read.
+        self._drawn: set[int] = set()  # The hash of each mod and key that some drawing has read.
 
     def snapshot(self) -> StateView:
         if self._snapshots is None:
@@ -67,18 +71,20 @@ class State:
         """Returns the cell's new version."""
         owner, old = address[0], self._cells.get(address)
         overhead = 0 if old else _CELL_BYTES + len(address[1]) + len(str(address[2]))
-        growth = overhead + len(value) - (len(old.value) if old else 0)
-        if (size := self._bytes.get(owner, 0) + growth) > self._quota:
+        growth = len(value) - (len(old.value) if old else 0)
+        if (size := self._bytes.get(owner, 0) + overhead + growth) > self._quota:
             raise CallError(f"past Limits.state_bytes ({self._quota:,})", "quota")
         if self._older_bytes > self._prune_at or (self._older and not self._snapshots):
             self._prune()
         others = len(self._snapshots or ()) - (snapshot is not None)
-        kept = _CELL_BYTES + len(old.value) if old and others else 0
+        growth += 0 if old else _CELL_WEIGHT + sum(map(getsizeof, address))
+        kept = _CELL_WEIGHT + len(old.value) if old and others else 0
         self._held.take(growth + kept)
         if old and kept:
             self._older.setdefault(address, []).append(old)
             self._older_bytes += kept
         self._bytes[owner] = size
+        self._weights[owner] = self._weights.get(owner, 0) + growth
         self._moment += 1
         version = (old.version if old else self._floor) + 1
         self._cells[address] = Versioned(value, version, self._moment)
@@ -87,16 +93,17 @@ class State:
         return version
 
     def note_drawn(self, address: Address) -> None:
-        if len(self._drawn) < _MOST_DRAWN:
-            self._drawn.add((address[0][:64], address[1][:256]))
+        if len(self._drawn) < _MOST_DRAWN and not self.is_drawn(address):
+            self._held.take(_DRAWN_WEIGHT)
+            self._drawn.add(hash(address[:2]))
 
     def is_drawn(self, address: Address) -> bool:
-        return (address[0][:64], address[1][:256]) in self._drawn
+        return hash(address[:2]) in self._drawn
 
     def forget(self, owner: str) -> None:
         """Another mod may come to bear an unloaded one's name."""
-        if size := self._bytes.pop(owner, None):
-            self._held.take(-size)
+        if self._bytes.pop(owner, None):
+            self._held.take(-self._weights.pop(owner))
             for address in [address for address in self._cells if address[0] == owner]:
                 self._floor = max(self._floor, self._cells.pop(address).version)
             self._prune()
@@ -111,7 +118,7 @@ class State:
                 for cell, later in zip(cells, (*cells[1:], newest), strict=True):
                     if bisect_left(moments, cell.written) < bisect_left(moments, later.written):
                         older.setdefault(address, []).append(cell)
-        size = sum(_CELL_BYTES + len(cell.value) for cells in older.values() for cell in cells)
+        size = sum(_CELL_WEIGHT + len(cell.value) for cells in older.values() for cell in cells)
         self._held.take(size - self._older_bytes)
         self._older, self._older_bytes = older, size
         self._prune_at = max(_FIRST_PRUNE_BYTES, 2 * size, _CELL_BYTES * len(moments))

@@ -5,10 +5,12 @@ they add passes those hooks too.
 """
 
 from collections.abc import Set
+from sys import getsizeof
 from typing import Any
 
 from modhost._base.callbacks import Callbacks
 from modhost._base.records import Notice
+from modhost._base.shares import Allowance
 from modhost._base.slices import decoded
 from modhost._dispatch.arguments import arguments_of
 from modhost._dispatch.defaults import SessionFacts, classic_envelope, completed
@@ -41,9 +43,20 @@ def tool_fields(call: _Fields) -> _Fields:
 class Classic:
     """One session's."""
 
-    __slots__ = ("_callbacks", "_dispatcher", "_facts", "_follow_ups", "_opening", "_wanted")
+    __slots__ = (
+        "_callbacks",
+        "_dispatcher",
+        "_facts",
+        "_follow_ups",
+        "_held",
+        "_opening",
+        "_wanted",
+    )
 
-    def __init__(self, dispatcher: Dispatcher, callbacks: Callbacks, facts: SessionFacts) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, callbacks: Callbacks, facts: SessionFacts, held: Allowance
+    ) -> None:
+        self._held = held
         self._callbacks = callbacks
         self._dispatcher = dispatcher
         self._facts = facts
@@ -73,10 +86,15 @@ class Classic:
         e = encode(classic_envelope(self._facts, _START.name, source))
         answer = await self._dispatcher.raise_among([member], _START, e, _NO_SAY)
         if is_new and (notes := context_of(answer.data)):
+            self.forget(member.name)
+            self._held.take(sum(map(getsizeof, notes)))
             self._opening[member.name] = notes
 
-    def forget(self, mod: str) -> None:
-        self._opening.pop(mod, None)
+    def forget(self, mod: str) -> list[str]:
+        """Drop its context for the next prompt, and return that."""
+        notes = self._opening.pop(mod, [])
+        self._held.take(-sum(map(getsizeof, notes)))
+        return notes
 
     # The bottoms
 
@@ -86,7 +104,7 @@ class Classic:
             return _refusal("drop", _why(answer), answer)
         notes = context_of(answer)
         if sender.origin is None:
-            opening, self._opening = self._opening, {}
+            opening = {mod: self.forget(mod) for mod in list(self._opening)}
             loaded = (each for mod, each in opening.items() if sender.chain.named(mod))
             notes[:0] = [note for each in loaded for note in each]
         if notes and (notes := await self._screened(sender, notes, _SUBMIT)):

@@ -55,16 +55,22 @@ class Dispatcher:
         self._added = added
         self._ids = ids
         self._tracer = tracer
-        self._under_way: dict[object, anyio.Event | None] = {}
+        self._under_way: dict[Findings, anyio.Event | None] = {}
 
-    def begin(self, key: object) -> None:
+    def begin(self, key: Findings) -> None:
         """An event may raise others down the same chain, as `tool.call` does before and after the
         tool. Until `end`, its mods are needed even while none of their hooks is running."""
         self._under_way[key] = None
 
-    def end(self, key: object) -> None:
+    def end(self, key: Findings) -> None:
+        if key.added:
+            self._give_back(key)
         if (ended := self._under_way.pop(key)) is not None:
             ended.set()
+
+    def _give_back(self, findings: Findings) -> None:
+        self._added.take(-findings.added)
+        findings.added = 0
 
     def send_ahead(self, route: Route, e: Value, trace: Trace | None, name: str) -> _Ahead | None:
         """Send an event of the embedder's to its worker at once, if it is sure to go there. The
@@ -112,7 +118,7 @@ class Dispatcher:
             ancestry,
             traced,
             findings or Findings(),
-            self._limits,
+            self._limits.core_runs,
             self._added,
             sender.recovered and partial(_route_after_respawn, event, sender),
             ahead is not None,
@@ -125,8 +131,8 @@ class Dispatcher:
             return result
         finally:
             del self.running[id]
-            if dispatch.added:
-                self._added.take(-dispatch.added)
+            if dispatch.findings.added and dispatch.findings not in self._under_way:
+                self._give_back(dispatch.findings)
             if watcher is not None:
                 watcher.record(dispatch, e, result)
                 if tap is not None:

@@ -1,5 +1,6 @@
 """The drawings that the embedder is showing: their handlers, and the pace of redraws."""
 
+from sys import getsizeof
 from typing import Any, Protocol
 
 import anyio
@@ -15,7 +16,7 @@ from modhost_abi.wire.kinds import INVOKE
 from modhost_abi.wire.records import Rejection
 
 _MOST_DRAWINGS = 1024
-_HANDLER_BYTES = 384
+_HANDLER_BYTES = 288
 _HANDLERS = {
     ("ui.press", "Button"): "onPress",
     ("ui.press", "Markdown"): "onLinkPress",
@@ -122,4 +123,4 @@ def _site(e: dict[str, Any]) -> _Site:
 
 
 def _size(handlers: _Handlers) -> int:
-    return sum(_HANDLER_BYTES + len(mod) + len(str(key)) for mod, key in handlers)
+    return sum(_HANDLER_BYTES + getsizeof(mod) + getsizeof(key) for mod, key in handlers)

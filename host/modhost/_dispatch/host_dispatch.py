@@ -19,7 +19,6 @@ from modhost_abi.chain.dispatch import Above, Dispatch
 from modhost_abi.chain.link import Link
 from modhost_abi.chain.mod_link import ModStop
 from modhost_abi.events.event import Event
-from modhost_abi.limits import Limits
 from modhost_abi.values import NOTHING, Value, encode
 from modhost_abi.wire.records import Ancestry, Bypass, Failure, Outcome, Permissions, Rejection
 
@@ -47,10 +46,11 @@ class Rejected(Exception):
 class Findings:
     """Filled in during a dispatch: how often core ran, and which guards failed."""
 
-    __slots__ = ("checks_first", "core_runs", "in_core", "refusals", "tool_ran", "trace")
+    __slots__ = ("added", "checks_first", "core_runs", "in_core", "refusals", "tool_ran", "trace")
 
     def __init__(self, trace: Trace | None = None) -> None:
         self.trace = trace
+        self.added = 0  # The bytes that its hooks' additions hold of their tenant's share.
         self.core_runs = 0
         self.refusals: tuple[Failure, ...] = ()  # The failures of guards, in full.
         # The bottom may wait before core starts, and a hook that gives up must end that wait.
@@ -98,6 +98,7 @@ _News = CoreRun | Link | _Resend | Value | None
 class HostDispatch(Dispatch):
     __slots__ = (
         "_errors",
+        "_most_runs",
         "_reroute",
         "_room",
         "_runs",
@@ -105,13 +106,11 @@ class HostDispatch(Dispatch):
         "_top",
         "_waited_out",
         "_woken",
-        "added",
         "answers",
         "ended",
         "findings",
         "inbox",
         "is_sent_ahead",
-        "limits",
         "outcome",
         "route",
         "segments",
@@ -125,7 +124,7 @@ class HostDispatch(Dispatch):
         ancestry: Ancestry,
         traced: int,
         findings: Findings,
-        limits: Limits,
+        most_runs: int,
         room: Allowance,
         reroute: Callable[[], Awaitable[Route]] | None,
         is_sent_ahead: bool,
@@ -140,8 +139,7 @@ class HostDispatch(Dispatch):
         self.ended: anyio.Event | None = None  # Made by whoever waits for this dispatch to end.
         self.segments = 0  # How many it has entered.
         self.is_sent_ahead = is_sent_ahead  # Until its first segment is entered.
-        self.limits = limits
-        self.added = 0  # The bytes of `room` that it holds until it ends.
+        self._most_runs = most_runs
         self._room = room
         self._reroute = reroute
         self._waited_out: Process | None = None
@@ -153,20 +151,26 @@ class HostDispatch(Dispatch):
 
     def bottom(self, e: Value, caller: Above, bypass: Bypass | None) -> None:
         self._runs += 1
-        if self._runs > (limit := self.limits.core_runs):
+        if self._runs > (limit := self._most_runs):
             why = f"{self.event.name} reached its core more than Limits.core_runs ({limit}) times"
             caller.deliver(Rejection("HooksError", why, "limit"))
         else:
             caller.below = job = CoreRun(e, caller, self.findings)
             self.tell(job)
 
-    def hold(self, value: Value, given: bytes) -> None:
-        """Count what mods have added to `given` against their tenant. Raises `CallError` if there
-        is no room."""
-        size = weight(value)
-        if size > len(given) and (growth := size - weight(given)) > _FREE_BYTES:
-            self._room.take(_COPIES * growth)
-            self.added += _COPIES * growth
+    def hold(self, value: Value, given: bytes) -> int:
+        """Count what hooks have added to `given` against their tenant, until the event that the
+        embedder or a mod raised has ended. Raises `CallError` if there is no room."""
+        most = weight(value) - _FREE_BYTES
+        if most <= len(given) or (growth := most - weight(given)) <= 0:
+            return 0
+        self._room.take(size := self._room.fitted(_COPIES * growth))
+        self.findings.added += size
+        return size
+
+    def give_back(self, size: int) -> None:
+        self._room.take(-size)
+        self.findings.added -= size
 
     def take_bottom(self, link: Link, e: Value) -> bool:
         """If this link is the whole chain and has left it, the bottom's answer is the dispatch's,

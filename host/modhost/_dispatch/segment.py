@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from modhost._base.errors import CallError
-from modhost._base.json_cost import LIGHT_BYTES, weighing
+from modhost._base.json_cost import WEIGHTLESS_BYTES, weighing
 from modhost._dispatch.hearer import Hearer
 from modhost._dispatch.host_dispatch import HostDispatch
 from modhost._process.process import Process
@@ -18,7 +18,7 @@ from modhost_abi.events.event import Event
 from modhost_abi.events.fields import same
 from modhost_abi.events.index import Prefilter
 from modhost_abi.events.shapes import check_result, check_rewrite, preparing_result
-from modhost_abi.values import InvalidShape, Value
+from modhost_abi.values import NOTHING, InvalidShape, Value
 from modhost_abi.wire import frames, large
 from modhost_abi.wire.records import (
     TIERS,
@@ -119,9 +119,11 @@ class SegmentLink(Link):
         "_owes_pull",
         "_passed_on",
         "_pulls",
+        "_retried",
         "_segment",
         "_sent",
         "_tail_callers",
+        "_unanswered",
         "id",
         "sent_at",
     )
@@ -147,6 +149,8 @@ class SegmentLink(Link):
         self._ids: dict[NextCall, int] = {}
         self._sent: dict[int, int] = {}  # How many chunks each has given.
         self._first: NextCall | None = None
+        self._unanswered = 0  # Its calls that are open or were aborted, which core may still have.
+        self._retried = 0  # The bytes that its calls after the first hold of their tenant's share.
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._pulls = 0  # The call that the worker would pull once its chunk is taken.
         self._owes_pull = False  # That was done here, and the worker has yet to hear of it.
@@ -165,10 +169,10 @@ class SegmentLink(Link):
 
     def prepare(self, frame: Any) -> Iterator[None]:
         value = frames.value_in(frame)
-        if self._is_kept(frame):
-            for each in (value, self.e):
-                yield from weighing(each, self.dispatch.limits.message_values)
-            if self.caller is None or not self._finds_room(frame):
+        if (given := self._grown_from(frame)) is not None:
+            yield from weighing(value)
+            yield from weighing(given)
+            if self.caller is None or not self._finds_room(frame, given):
                 return
         yield from large.decoding(value)
         yield from large.decoding(self.e)
@@ -177,8 +181,9 @@ class SegmentLink(Link):
 
     def accept(self, frame: Any) -> None:
         if type(frame) is not frames.Passed:
-            is_unweighed = LIGHT_BYTES < frames.value_size(frame) <= large.LARGE_BYTES
-            if is_unweighed and self._is_kept(frame) and not self._finds_room(frame):
+            is_light = WEIGHTLESS_BYTES < frames.value_size(frame) <= large.LARGE_BYTES
+            given = self._grown_from(frame) if is_light else None
+            if given is not None and not self._finds_room(frame, given):
                 return
         try:
             self._take(frame)
@@ -187,20 +192,29 @@ class SegmentLink(Link):
             # would let a mod give it strikes.
             self._refuse("misreturn", f"the hooks on this event together gave {invalid}")
 
-    def _is_kept(self, frame: Any) -> bool:
-        """Whether its value waits here for core to end, as a rewrite and an early answer do."""
-        if type(frame) is frames.Settle:
-            return self.dispatch.findings.in_core
-        return type(frame) in (frames.Descend, frames.Leave)
+    def _grown_from(self, frame: Any) -> Value | None:
+        """What hooks made the frame's value of, if that value is to be kept here for a while."""
+        if type(frame) in (frames.Descend, frames.Leave):
+            return NOTHING if self._unanswered else self.e  # Each open call has its own copy.
+        findings = self.dispatch.findings
+        is_kept = findings.in_core or findings.checks_first or isinstance(self.caller, NextCall)
+        if type(frame) is not frames.Settle or not is_kept:
+            return None
+        below = self.last and self.last.outcome
+        return below if isinstance(below, Value) else NOTHING
 
-    def _finds_room(self, frame: Any) -> bool:
+    def _finds_room(self, frame: Any, given: Value) -> bool:
         """If not, the link has failed."""
-        given = b"" if type(frame) is frames.Settle else self.e
+        if type(frame) is frames.Descend and not self._unanswered:
+            self.dispatch.give_back(self._retried)  # That call is about to be forgotten.
+            self._retried = 0
         try:
-            self.dispatch.hold(frames.value_in(frame), given)
+            size = self.dispatch.hold(frames.value_in(frame), given)
         except CallError as full:
             self._refuse("limit", f"what its tenant's hooks have added to open events is {full}")
             return False
+        if type(frame) is frames.Descend and self._first is not None:
+            self._retried += size
         return True
 
     def _refuse(self, cause: FailureCause, why: str) -> None:
@@ -227,6 +241,7 @@ class SegmentLink(Link):
                 raise frames.BrokenStream("a call that is open already")
             self._calls[frame.call] = call = NextCall(self.dispatch, self, self._rewritten(frame.e))
             self._ids[call] = frame.call
+            self._unanswered += 1
             self._first = self._first or call
             self.exit(call, frame.bypass if self._segment.managed else self.bypass)
         elif kind is frames.Settle:
@@ -278,6 +293,8 @@ class SegmentLink(Link):
             self.finish(call.outcome)
             return
         del self._calls[id]
+        self._unanswered -= 1
+        self.exits.discard(call)
         self._pay_pull()
         settle = frames.Settle(self.id, id, call.outcome, call.trace, [], self.dispatch.core_ran)
         self._segment.process.send(settle, self.tenant)

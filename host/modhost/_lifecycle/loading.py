@@ -5,7 +5,7 @@ from weakref import ref
 
 import msgspec
 
-from modhost._base.errors import LoadError
+from modhost._base.errors import CallError, LoadError
 from modhost._base.notices import quoted
 from modhost._base.records import Caller
 from modhost._base.text import printable
@@ -155,7 +155,10 @@ class InstanceLoader:
                 faults += await raise_start(instance, parts)
             has_failed = faults and instance.spec.refuses
             if instance.has_hook_on("classic.SessionStart") and not has_failed:
-                await parts.classic.start(member_of(instance), is_new=is_new)
+                try:
+                    await parts.classic.start(member_of(instance), is_new=is_new)
+                except CallError as full:
+                    faults.append(f"its context for the first prompt is {full}")
         finally:
             parts.mod_order.end_start(instance)
             del self._refused_hooks[instance]

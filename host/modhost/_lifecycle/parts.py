@@ -133,7 +133,7 @@ class SessionParts:
         self.drawings = Drawings(self._held)
         self.redraws = substitutes.redraws or PacedRedraws(callbacks, limits.redraws_per_second)
         self.panes = Panes(callbacks)
-        self.classic = Classic(self.dispatcher, callbacks, self.facts)
+        self.classic = Classic(self.dispatcher, callbacks, self.facts, self._held)
         tools = ToolPipeline(self.dispatcher, callbacks, self.facts, self.classic)
         self.cores = Cores(limits, callbacks, tools, self.drawings)
         self.gateway = Gateway(

@@ -6,7 +6,8 @@ from typing import Any
 import orjson
 
 from modhost._base.errors import InvalidValue
-from modhost._turns.reply import Block, Reply, weight_of
+from modhost._base.json_cost import weight
+from modhost._turns.reply import Block, Reply
 from modhost_abi.limits import Limits
 
 _MESSAGES = 4
@@ -30,7 +31,7 @@ class AnswerRoom:
         )
 
     def takes(self, answer: Any) -> bool:
-        if fits := (size := weight_of(orjson.dumps(answer))) <= self._left:
+        if fits := (size := weight(orjson.dumps(answer))) <= self._left:
             self._left -= size
         return fits
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from modhost._base.errors import LimitExceeded
+from modhost._base.json_cost import weight
 from modhost._base.pacing import InThread, walk
 from modhost._tools.growth import Outgrown
 from modhost._tools.large_results import bounded
@@ -15,7 +16,7 @@ from modhost._turns import rows
 from modhost._turns.added_calls import AnswerRoom
 from modhost._turns.appending import appended
 from modhost._turns.call_log import Asked, Call, CallLog
-from modhost._turns.reply import Block, weight_of
+from modhost._turns.reply import Block
 from modhost._turns.results import JudgedResults, Result
 from modhost._turns.step import Mods
 from modhost_abi.events.fields import same
@@ -60,7 +61,7 @@ class Answers:
             self._log.set_added(self._room, added)
         self._asked = {id: Asked(call, self._step_began) for id, call in calls.items()}
         if calls and self._mods.hears("tool.call"):
-            self._log.add_asked(self._asked, {each.id: weight_of(each.json) for each in blocks})
+            self._log.add_asked(self._asked, {each.id: weight(each.json) for each in blocks})
 
     def end_turn(self) -> None:
         if self._room is not None:

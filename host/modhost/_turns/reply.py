@@ -5,17 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modhost._base.errors import HookFailed
-from modhost_abi.wire.large import count_values
 
 Chunk = dict[str, Any]
 
 _BLOCK_WEIGHT = 4096
-_VALUE_WEIGHT = 64
-
-
-def weight_of(text: bytes) -> int:
-    """About how many bytes a JSON text takes once it is parsed."""
-    return len(text) + _VALUE_WEIGHT * count_values(text)
 
 
 @dataclass(slots=True)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from modhost._base.json_cost import weight
 from modhost._base.recent import Memory, Recent
 from modhost._tools.views import View
 from modhost._turns import rows
-from modhost._turns.reply import weight_of
 
 _MOST_KEPT = 4096  # Two for each result that mods changed.
 
@@ -53,9 +53,7 @@ class JudgedResults:
         self._edits.keep(_key(id, final.parts), None)
         if final != given:
             parts = _by_place(final, given)
-            size = sum(
-                getsizeof(p) if type(p) in (str, int) else weight_of(_json(p)) for p in parts
-            )
+            size = sum(getsizeof(p) if type(p) in (str, int) else weight(_json(p)) for p in parts)
             self._edits.keep(_key(id, given.parts), Result(parts, final.is_error), size, _LOST)
 
 

@@ -1,5 +1,7 @@
 """`$.env`: the session's own variables, never those of the process."""
 
+from sys import getsizeof
+
 from modhost._base.errors import CallError
 from modhost._base.grants import remedy
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
@@ -19,7 +21,8 @@ def _set(context: Context, call: ApiCall, e: Fields) -> Value:
     if value is not None and growth + sum(map(_size, variables, variables.values())) > most:
         raise CallError(f"past Limits.env_bytes ({most:,})", "limit")
     # The embedder's own variables were never taken from the allowance.
-    context.env_held.take(max(growth, -context.env_held.used))
+    more = _weight(name, value) - _weight(name, variables.get(name))
+    context.env_held.take(max(more, -context.env_held.used))
     if value is None:
         variables.pop(name, None)
     else:
@@ -29,6 +32,10 @@ def _set(context: Context, call: ApiCall, e: Fields) -> Value:
 
 def _size(name: str, value: str | None) -> int:
     return 0 if value is None else _VARIABLE_BYTES + len(name) + len(value)
+
+
+def _weight(name: str, value: str | None) -> int:
+    return 0 if value is None else _VARIABLE_BYTES + getsizeof(name) + getsizeof(value)
 
 
 def _granted(context: Context, name: str) -> str:
