@@ -91,7 +91,7 @@ async def test_it_fails_if_parking_loses_a_variable(monkeypatch, observer):
 
 
 async def test_it_fails_if_a_dispatch_never_settles(monkeypatch, observer):
-    monkeypatch.setattr("modhost._dispatch.segment.SegmentLink.lose", lambda self: None)
+    monkeypatch.setattr("modhost._dispatch.segment_link.SegmentLink.lose", lambda self: None)
     monkeypatch.setattr(_run, "PATIENCE_SECONDS", 0)
     broken = await broken_by(monkeypatch, observer, ("worker", "SIGKILL"))
     assert "a dispatch never settled" in broken
