@@ -94,3 +94,20 @@ async def test_a_large_drawing_is_checked_to_its_end(stage):
     assert stage.failures == [("painter", "misreturn")] * 2
     with pytest.raises(HookFailed, match="terminal surface cannot draw Svg"):
         await draw({"type": "Svg", "props": {"source": "<svg/>"}})
+
+
+async def test_a_hook_on_another_key_does_not_delay_a_write_to_a_large_cell(session, write):
+    source = """
+export function register(on) {
+  on("state.set", { key: "other" }, ($, e, next) => next(e))
+  on("tool.call", async ($) => {
+    await $.state.set({ plugin: "cell", key: "k" }, "old".padEnd(50000))
+    const written = $.state.set({ plugin: "cell", key: "k" }, "new")
+    const { value } = await $.state.get({ plugin: "cell", key: "k" })
+    await written
+    return { result: value }
+  })
+}
+"""
+    await session.load(write("cell.js", source))
+    assert await session.dispatch("tool.call", {"tool": "t"}) == {"result": "new"}

@@ -225,3 +225,58 @@ def register(on):
             await second.load(path, grants=grants)
         assert (await first.dispatch("prompt.submit", {"text": "Go."}))["context"]
         await second.load(path, grants=grants)
+
+
+@pytest.mark.parametrize("event", ["tool.call", "classic.PostToolUse"])
+async def test_a_redactor_of_large_results_needs_no_room(write, event):
+    source = f"""
+def register(on):
+    @on("{event}")
+    async def redact(api, e, next):
+        text = e.get("tool_response") or (await next(e))["result"]
+        hidden = text.replace("secret", chr(0x1F512))
+        return {{"updatedToolOutput" if "tool_response" in e else "result": hidden}}
+"""
+    limits, output = Limits(tenant_pending_bytes=1_000), {"result": "secret" + "x" * 100_000}
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(lambda on: on("tool.call", lambda api, e, next: next(e)))
+        await session.load(write("redact.py", source), grants=Grants(events=["classic.*"]))
+        answer = await call(session, core=lambda e: output)
+    assert answer["result"] == chr(0x1F512) + "x" * 100_000
+
+
+async def test_a_stream_counts_as_the_chunk_that_it_keeps(write):
+    source = """
+def register(on):
+    @on("process.spawn")
+    async def spawn(api, e, next):
+        yield {"stream": "stdout", "text": "", "rows": [[]] * 2_000}
+
+    @on("tool.call")
+    async def open_many(api, e, next):
+        streams = []
+        for _ in range(20):
+            streams.append(api.process.spawn({"argv": ["true"]}))
+            await anext(streams[-1])
+"""
+    limits = Limits(tenant_pending_bytes=2_000_000)
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(write("streams.py", source), grants=Grants(process=["true"]))
+        assert "tenant_pending_bytes" in (await call(session))["failure"]["message"]
+
+
+async def test_a_deep_value_counts_as_all_its_levels(write):
+    source = hook("""
+        deep = []
+        for _ in range(90):
+            deep = [deep]
+        return await next({**e, "rows": [deep] * 200})
+    """)
+    limits = Limits(tenant_pending_bytes=2_000_000)
+
+    async def core(e):
+        return await call(session)
+
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(write("deep.py", source))
+        assert (await call(session, core=core))["failure"]["cause"] == "limit"

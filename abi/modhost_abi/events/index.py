@@ -14,6 +14,7 @@ _MOST_FIELDS = 16
 _MOST_JUDGED = 8  # Matchers, in one search.
 _STEPS = 100  # For each of those.
 _MOST_MERGED = 512  # Strings that a `Prefilter` copies.
+_MAY_FIT = list, tuple, bytes  # Any item of a list may, and a value that is still JSON text.
 
 _Matcher = dict[str, Any]
 
@@ -62,8 +63,8 @@ class MatcherIndex:
             value = e.get(name)
             if isinstance(value, str):
                 hooks &= ~field.tested | field.by_value.get(value, 0)
-            elif isinstance(value, list | tuple):
-                tests = self._matchers  # Any of its items may fit.
+            elif isinstance(value, _MAY_FIT):
+                tests = self._matchers
             else:
                 hooks &= ~field.tested
         while hooks:
@@ -148,7 +149,7 @@ class Prefilter:
             if isinstance(value, str):
                 if value in by_value and _any_may(by_value[value], e):
                     return True
-            elif isinstance(value, list | tuple):
+            elif isinstance(value, _MAY_FIT):
                 return True
         return bool(self._others) and _any_may(self._others, e)
 

@@ -22,7 +22,8 @@ def holds(matcher: dict[str, Any], e: object) -> bool:
 
 
 def judge(matcher: dict[str, Any], e: object, steps: int = 1000) -> bool | None:
-    """Does `e` fit a wire matcher? `None` if a regular expression decides, or past `steps`."""
+    """Does `e` fit a wire matcher? `None` if a regular expression decides, or a value that is
+    still JSON text, or past `steps`."""
     try:
         return _Evaluator(steps, on_wire=True).matcher(matcher, e)
     except _OutOfSteps:
@@ -108,7 +109,7 @@ class _Evaluator:
             return _any(self.node(node, item) for item in value)
         if isinstance(node, list | tuple):
             return _any(self.node(choice, value) for choice in node)
-        if self._on_wire and _is_wire_regex(node):
+        if self._on_wire and (_is_wire_regex(node) or isinstance(value, bytes)):
             return None
         if isinstance(node, dict):
             return isinstance(value, dict) and self._every_key(node, value)

@@ -4,7 +4,7 @@ import re
 
 from modhost_abi.values import Value
 from modhost_abi.wire.large import LARGE_BYTES, Sliced, count_values, outside_strings
-from modhost_abi.wire.parts import BATCH, KEY, STRING, json_parts
+from modhost_abi.wire.parts import CLOSE, OBJECT, OPEN, STRING, json_parts
 
 WEIGHTLESS_BYTES = 128  # A text up to this size takes a few kilobytes, whatever it holds.
 
@@ -33,7 +33,9 @@ def weighing(value: Value) -> Sliced[None]:
         return
     width, objects = 1, 0
     for role, part in json_parts(value):
-        if role in (BATCH, KEY):
+        if role == OPEN:  # An object's member has a key too.
+            objects += 2 * _OBJECT_BYTES + _TABLE_BYTES * (part[0] == OBJECT)
+        elif role != CLOSE:
             width = max(width, _width(part))
             objects += 0 if part[0] == STRING else _in_objects(part)
         yield

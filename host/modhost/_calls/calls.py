@@ -220,13 +220,15 @@ class Calls:
         pending.queues = capability.queues
         sender = call.sender
         route = sender.chain.route(event, sender.origin, sender.ancestry)
-        heard = bool(route.stops and (_text_in(e) or route.matchers.may_match(e)))
+        heard = bool(route.stops) and route.matchers.may_match(e)
         if event.op and not (event.stream or heard or capability.resolve):
             return self._find_answerer(capability, context, call, event)(context, call, e)
         if event.stream and not request.id:
             raise InvalidShape("nobody reads its stream")
-        self._hold_at_least(pending, self._size(request.arguments, _COPIES))
-        self._hold_at_least(pending, _TASK_BYTES + _text_in(e))
+        # The event may have more than the arguments, as a cell's earlier value.
+        is_small = len(request.arguments) <= large.LARGE_BYTES and not _text_in(e)
+        size = self._size(encode(e) if is_small else request.arguments, _COPIES)
+        self._hold_at_least(pending, max(size, _TASK_BYTES + _text_in(e)))
         make = partial(self._raise, pending, checked, heard)
         if capability.once and call.is_from_hook_on("session.start"):
             return self._once.answer(context, request, make)
@@ -241,7 +243,9 @@ class Calls:
             self._hold(pending, size)
 
     def _size(self, text: bytes, copies: int = 1) -> int:
-        if len(text) <= WEIGHTLESS_BYTES:
+        """Only a native mod's large arguments have not been weighed, and that mod is trusted."""
+        is_unweighed = len(text) > 2 * large.LARGE_BYTES and not getattr(text, "weight", 0)
+        if len(text) <= WEIGHTLESS_BYTES or is_unweighed:
             return _TASK_BYTES + len(text)
         return _TASK_BYTES + max(len(text), self._allowance.fitted(copies * weight(text)))
 
@@ -268,7 +272,7 @@ class Calls:
             whole = e if capability.add_facts is None else await capability.add_facts(context, e)
             raised = encode(whole)
             await in_turns(weighing(raised))
-            self._hold_at_least(pending, self._size(raised, _COPIES))
+            self._hold_at_least(pending, self._size(raised, _COPIES if whole is e else 1))
             await decoded(raised)
             result = await dispatcher.raise_event(event, raised, bottom, call.sender, into)
             if event.name == "tool.call":
@@ -282,7 +286,9 @@ class Calls:
 
     async def _feed(self, id: int, chunk: Value) -> None:
         demand, instance = anyio.Event(), self._context.instance
+        await in_turns(weighing(chunk))
         if pending := self._pending.get(id):
+            self._hold_at_least(pending, self._size(chunk))  # It is kept until the mod wants more.
             pending.demand = demand
             instance.send(frames.Feed(instance.number, id, chunk))
         await demand.wait()
@@ -355,7 +361,7 @@ def _dropped(full: CallError) -> CallError:
 
 
 def _text_in(e: object) -> int:
-    """The bytes of its large values that are still JSON text, which no matcher can be tested on."""
+    """The bytes of its large values that are still JSON text."""
     return sum(len(each) for each in e.values() if type(each) is Value) if type(e) is dict else 0
 
 

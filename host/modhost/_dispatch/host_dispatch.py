@@ -31,7 +31,8 @@ _LOOK_NS = 250_000
 _LOOKS = 6
 _BUSY_LOOP_NS = 60_000
 _LONGEST_HOLD_NS = 2_000_000
-_FREE_BYTES = 4096  # An ordinary rewrite adds less, and is never refused for another's sake.
+# An ordinary edit is never refused for another's sake, and one emoji can quadruple a text's weight.
+_FREE_BYTES, _FREE_TIMES = 4096, 5
 _COPIES = 2  # Core, or whoever gets an answer, has one of its own.
 
 
@@ -162,7 +163,7 @@ class HostDispatch(Dispatch):
         """Count what hooks have added to `given` against their tenant, until the event that the
         embedder or a mod raised has ended. Raises `CallError` if there is no room."""
         most = weight(value) - _FREE_BYTES
-        if most <= len(given) or (growth := most - weight(given)) <= 0:
+        if most <= _FREE_TIMES * len(given) or (growth := most - _FREE_TIMES * weight(given)) <= 0:
             return 0
         self._room.take(size := self._room.fitted(_COPIES * growth))
         self.findings.added += size

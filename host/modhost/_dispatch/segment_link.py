@@ -119,15 +119,22 @@ class SegmentLink(Link):
             self._refuse("misreturn", f"the hooks on this event together gave {invalid}")
 
     def _grown_from(self, frame: Any) -> Value | None:
-        """What hooks made the frame's value of, if that value is to be kept here for a while."""
-        if type(frame) in (frames.Descend, frames.Leave):
-            return NOTHING if self._unanswered else self.e  # Each open call has its own copy.
-        findings = self.dispatch.findings
-        is_kept = findings.in_core or findings.checks_first or isinstance(self.caller, NextCall)
-        if type(frame) is not frames.Settle or not is_kept:
+        """What the embedder gave of the frame's value, if that is to be kept here for a while."""
+        kind, dispatch = type(frame), self.dispatch
+        if kind in (frames.Descend, frames.Leave):
+            # Each open call has a copy of its own, and a mod's event is all of mods' making.
+            return NOTHING if self._unanswered or dispatch.ancestry.left_out else self.e
+        is_for_a_hook = isinstance(self.caller, NextCall)
+        if kind is frames.Chunk and is_for_a_hook:
+            return self._chunk or NOTHING
+        waits = is_for_a_hook or dispatch.findings.in_core or dispatch.findings.checks_first
+        if kind is not frames.Settle or not waits:
             return None
+        if classic.is_classic(dispatch.event.name):  # Its answer edits a part of its event.
+            return self.e
         below = self.last and self.last.outcome
-        return below if isinstance(below, Value) else NOTHING
+        # A mod asks for the answer to a `$` call, and may have made it too.
+        return below if isinstance(below, Value) and not dispatch.event.op else NOTHING
 
     def _finds_room(self, frame: Any, given: Value) -> bool:
         """If not, the link has failed."""

@@ -1,10 +1,10 @@
 """`$.state`: values that last as long as the session."""
 
 from modhost._base.errors import CallError
-from modhost._base.json_cost import WEIGHTLESS_BYTES
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost._capabilities.state import Address
 from modhost_abi.values import Value, encode
+from modhost_abi.wire.large import LARGE_BYTES
 
 
 def _get(context: Context, call: ApiCall, e: Fields) -> Value:
@@ -48,7 +48,7 @@ def _own_write(context: Context, call: ApiCall, e: Fields) -> Fields:
     if cell is None:
         return e
     # A large one is decoded, in slices and at its mod's cost, only if a hook hears the call.
-    large = len(cell.value) > WEIGHTLESS_BYTES
+    large = len(cell.value) > LARGE_BYTES
     return e | {"previous": cell.value if large else cell.value.copy()}
 
 
