@@ -280,3 +280,40 @@ async def test_a_deep_value_counts_as_all_its_levels(write):
     async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
         await session.load(write("deep.py", source))
         assert (await call(session, core=core))["failure"]["cause"] == "limit"
+
+
+async def test_a_long_stream_holds_room_for_one_chunk(write):
+    source = """
+def register(on):
+    @on("turn.step")
+    async def talk(api, e, next):
+        for _ in range(50):
+            yield {"kind": "text", "index": 0, "text": "x" * 20_000}
+        async for chunk in next(e):
+            yield chunk
+"""
+
+    async def watch(api, e, next):
+        async for chunk in next(e):
+            yield chunk
+
+    async def ask(e, emit):
+        await emit({"kind": "text", "index": 0, "text": "!"})
+
+    limits = Limits(tenant_pending_bytes=100_000)
+    async with Host(store="sqlite://", limits=limits) as host, host.session("a") as session:
+        await session.load(lambda on: on("turn.step", watch))
+        await session.load(write("talk.py", source))
+        async with session.turn(model="small") as turn:
+            assert len((await turn.step(ask)).text) == 1_000_001
+
+
+async def test_a_guard_that_fails_again_and_again_refuses_with_its_latest_reason(session, write):
+    again = hook("""
+        for n in range(50):
+            answer = await next({**e, "n": n})
+        return answer
+    """)
+    await session.load(write("again.py", again))
+    await session.load(write("fails.py", hook('raise ValueError(e["n"])')))
+    assert "ValueError: 49" in (await call(session))["failure"]["message"]

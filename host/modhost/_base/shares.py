@@ -18,6 +18,7 @@ from modhost_abi.limits import Limits
 _Result = TypeVar("_Result")
 
 _TENANT_THREADS = 32
+_TENANT_FILES = 4  # At once. Reading one may take ten times its size.
 _HOST_THREADS = 32  # Kept back for the host's own work.
 _LOGGING_MODS = 16  # A tenant may log as much as this many mods at their full rate.
 _MOST_DESCRIPTORS = 4096
@@ -148,6 +149,7 @@ class Share:
         self.held = Allowance("Limits.tenant_state_bytes", limits.tenant_state_bytes)
         self.remembered = Room(limits.tenant_state_bytes // 4)
         self.merging = anyio.Lock(fast_acquire=True)  # A large result, with the tool's own.
+        self.files = threading.Semaphore(_TENANT_FILES)  # Taken in a thread, which no abort ends.
         self.log_rate = Bucket(_LOGGING_MODS * limits.log_bytes_per_second)
         self._limits = limits
         self._tasks = tasks

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
-from modhost_abi.values import Value
+from modhost_abi.values import Value, encode
 
 _TEXT_CHARACTERS = 10_000
 _DETAIL_CHARACTERS = 200
@@ -24,10 +24,13 @@ def tell(context: Context, call: ApiCall, e: Fields) -> bool:
     """Send a notice whose kind is the call's name, less `ui.`. True if the embedder gets it."""
     reporter = context.reporter
     text = reporter.hide(e["text"])[:_TEXT_CHARACTERS] if isinstance(e.get("text"), str) else ""
-    if context.callbacks.on_notice is None or not reporter.has_room_for(len(text)):
+    if context.callbacks.on_notice is None:
         return False
     fields = {name: part for name, part in e.items() if name not in ("text", "kind", "self")}
-    reporter.say(call.name.removeprefix("ui."), text, **plain_details(context, fields))
+    details = plain_details(context, fields)
+    if not reporter.has_room_for(len(text) + len(encode(details))):
+        return False
+    reporter.say(call.name.removeprefix("ui."), text, **details)
     return True
 
 

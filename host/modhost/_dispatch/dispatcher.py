@@ -165,7 +165,7 @@ class Dispatcher:
 
     def note_refusal(self, dispatch: int, failure: Failure) -> None:
         if running := self.running.get(dispatch):
-            running.findings.refusals += (failure,)
+            running.findings.note_refusal(failure)
 
     def endings(self) -> list[anyio.Event]:
         """One for each dispatch under way, set when it ends."""

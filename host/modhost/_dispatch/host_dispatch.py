@@ -7,6 +7,7 @@ from typing import Any
 
 import anyio
 import anyio.lowlevel
+from msgspec.structs import replace
 
 from modhost._base.errors import CallError, InvalidValue, ModhostError
 from modhost._base.json_cost import weight
@@ -53,11 +54,16 @@ class Findings:
         self.trace = trace
         self.added = 0  # The bytes that its hooks' additions hold of their tenant's share.
         self.core_runs = 0
-        self.refusals: tuple[Failure, ...] = ()  # The failures of guards, in full.
+        self.refusals: tuple[Failure, ...] = ()  # Each guard's latest failure of each cause.
         # The bottom may wait before core starts, and a hook that gives up must end that wait.
         self.checks_first = False
         self.tool_ran: Value | None = None  # The call on which a checked tool last answered.
         self.in_core = False  # The embedder's own, which only the embedder may cancel.
+
+    def note_refusal(self, failure: Failure) -> None:
+        """A hook above the guard may call it thousands of times."""
+        others = (f for f in self.refusals if (f.mod, f.cause) != (failure.mod, failure.cause))
+        self.refusals = (*others, replace(failure, traceback=""))
 
 
 class CoreRun:
@@ -163,7 +169,10 @@ class HostDispatch(Dispatch):
         """Count what hooks have added to `given` against their tenant, until the event that the
         embedder or a mod raised has ended. Raises `CallError` if there is no room."""
         most = weight(value) - _FREE_BYTES
-        if most <= _FREE_TIMES * len(given) or (growth := most - _FREE_TIMES * weight(given)) <= 0:
+        growth = most - _FREE_TIMES * len(given)
+        if growth > 0 and not self.event.op:  # A mod may have made a `$` call's answer too.
+            growth = most - _FREE_TIMES * weight(given)
+        if growth <= 0:
             return 0
         self._room.take(size := self._room.fitted(_COPIES * growth))
         self.findings.added += size
@@ -184,7 +193,7 @@ class HostDispatch(Dispatch):
 
     def report(self, permissions: Permissions, failure: Failure, refused: bool) -> None:
         if refused:
-            self.findings.refusals += (failure,)
+            self.findings.note_refusal(failure)
         instance = self.route.instances.get(permissions.number)
         if instance is not None and instance.death is None:  # A death has its own report.
             instance.reporter.report(self.event.name, failure, refused)
@@ -272,6 +281,7 @@ class HostDispatch(Dispatch):
                         await news()
                     elif isinstance(news, Value):
                         await into(news)
+                        del news  # The next may be long in coming.
                         if top.below is not None:
                             top.below.pull()
                 group.cancel_scope.cancel()

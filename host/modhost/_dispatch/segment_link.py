@@ -37,6 +37,7 @@ class SegmentLink(Link):
     __slots__ = (
         "_calls",
         "_chunk",
+        "_chunk_size",
         "_cpu",
         "_entries",
         "_first",
@@ -77,6 +78,7 @@ class SegmentLink(Link):
         self._first: NextCall | None = None
         self._unanswered = 0  # Its calls that are open or were aborted, which core may still have.
         self._retried = 0  # The bytes that its calls after the first hold of their tenant's share.
+        self._chunk_size = 0  # Those that its latest chunk holds.
         self._chunk: Value | None = None  # It went into the worker, and nothing has come out since.
         self._pulls = 0  # The call that the worker would pull once its chunk is taken.
         self._owes_pull = False  # That was done here, and the worker has yet to hear of it.
@@ -133,14 +135,16 @@ class SegmentLink(Link):
         if classic.is_classic(dispatch.event.name):  # Its answer edits a part of its event.
             return self.e
         below = self.last and self.last.outcome
-        # A mod asks for the answer to a `$` call, and may have made it too.
-        return below if isinstance(below, Value) and not dispatch.event.op else NOTHING
+        return below if isinstance(below, Value) else NOTHING
 
     def _finds_room(self, frame: Any, given: Value) -> bool:
         """If not, the link has failed."""
         if type(frame) is frames.Descend and not self._unanswered:
             self.dispatch.give_back(self._retried)  # That call is about to be forgotten.
             self._retried = 0
+        elif type(frame) is frames.Chunk:
+            self.dispatch.give_back(self._chunk_size)  # That one has been taken.
+            self._chunk_size = 0
         try:
             size = self.dispatch.hold(frames.value_in(frame), given)
         except CallError as full:
@@ -148,6 +152,8 @@ class SegmentLink(Link):
             return False
         if type(frame) is frames.Descend and self._first is not None:
             self._retried += size
+        elif type(frame) is frames.Chunk:
+            self._chunk_size = size
         return True
 
     def _refuse(self, cause: FailureCause, why: str) -> None:

@@ -40,10 +40,9 @@ class Audit:
 
     def send(self, records: list[Record], e: Value | None, result: Value | None) -> None:
         if self.contents and e:
-            records = [
-                replace(each, e=e.copy(), result=result.copy() if result else None)
-                for each in records
-            ]
+            # They share one copy, since a mod can cause thousands of records.
+            fields, answer = e.copy(), result.copy() if result else None
+            records = [replace(each, e=fields, result=answer) for each in records]
         self._tasks.notify(self.on_record, *records)
 
 

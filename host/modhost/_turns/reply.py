@@ -9,6 +9,7 @@ from modhost._base.errors import HookFailed
 Chunk = dict[str, Any]
 
 _BLOCK_WEIGHT = 4096
+_REASON_CHARACTERS = 256
 
 
 @dataclass(slots=True)
@@ -68,7 +69,8 @@ class Reply:
         self.size += 16
         kind, index = chunk.get("kind"), chunk.get("index", 0)
         if kind == "stop":
-            self.stop_reason, self.usage = chunk.get("stopReason"), chunk.get("usage")
+            reason, self.usage = chunk.get("stopReason"), chunk.get("usage")
+            self.stop_reason = reason[:_REASON_CHARACTERS] if isinstance(reason, str) else None
         if kind in ("stop", "engine"):
             return True
         if kind not in ("text", "thinking", "tool", "input"):

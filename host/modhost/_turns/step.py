@@ -113,6 +113,7 @@ class Step:
 
     async def _show_within_limit(self, chunk: Chunk) -> None:
         adds = self._reply.add(chunk)
+        self._reply.usage = None  # Only the model's counts, and a mod's may be of any size.
         if self._reply.size > _MOST_ADDED + sum(each.size for each in self._sent):
             raise LimitExceeded(
                 f"mods added over {_MOST_ADDED:,} characters to one reply, or as much in blocks"

@@ -100,7 +100,13 @@ def stat(e: Mapping[str, Any], grants: Grants, limits: Limits) -> dict[str, Any]
 async def _in_thread(
     work: Callable[[Fields, Grants, Limits], Any], context: Context, call: ApiCall, e: Fields
 ) -> Value | None:
-    return context.value(await context.share.in_thread(work, e, context.grants, context.limits))
+    def as_text() -> Value | None:
+        """Many answers may wait for the loop, and each takes far less without its data."""
+        with context.share.files:
+            value = context.value(work(e, context.grants, context.limits))
+            return value and Value(value)
+
+    return await context.share.in_thread(as_text)
 
 
 def _absolute_path(context: Context, call: ApiCall, e: Fields) -> Fields:

@@ -25,7 +25,7 @@ def show(context: Context, call: ApiCall, e: Fields) -> Value | None:
     text, e = (e.get("text") or "")[:_TEXT_CHARACTERS], _timed(kind, e)
     known = EVENTS[call.name].fields.types.keys() - {"text"}
     details = plain_details(context, {name: part for name, part in e.items() if name in known})
-    if room := reporter.has_room_for(len(text)):
+    if room := reporter.has_room_for(len(text) + len(encode(details))):
         reporter.say(kind, text, **details)
     if kind != "notify":
         return None
