@@ -18,7 +18,7 @@ from modhost_abi.limits import Limits
 _Result = TypeVar("_Result")
 
 _TENANT_THREADS = 32
-_TENANT_FILES = 4  # At once. Reading one may take ten times its size.
+_FILES, _TENANT_FILES = 64, 4  # Threads that work on files. A read takes ten times a file's size.
 _HOST_THREADS = 32  # Kept back for the host's own work.
 _LOGGING_MODS = 16  # A tenant may log as much as this many mods at their full rate.
 _MOST_DESCRIPTORS = 4096
@@ -93,7 +93,8 @@ class Pools:
     def __init__(self) -> None:
         allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         descriptors = allowed if 0 < allowed < _MOST_DESCRIPTORS else _MOST_DESCRIPTORS
-        self.threads = Pool(MAX_THREADS - _HOST_THREADS)
+        self.threads = Pool(MAX_THREADS - _HOST_THREADS - _FILES)
+        self.files = Pool(_FILES)
         self.fetches = Pool(max(1, descriptors // 4))
         self.children = Pool(max(1, descriptors // 16))  # Each has three pipes and a pidfd.
         self.endings = Pool(_ENDINGS)
@@ -149,7 +150,6 @@ class Share:
         self.held = Allowance("Limits.tenant_state_bytes", limits.tenant_state_bytes)
         self.remembered = Room(limits.tenant_state_bytes // 4)
         self.merging = anyio.Lock(fast_acquire=True)  # A large result, with the tool's own.
-        self.files = threading.Semaphore(_TENANT_FILES)  # Taken in a thread, which no abort ends.
         self.log_rate = Bucket(_LOGGING_MODS * limits.log_bytes_per_second)
         self._limits = limits
         self._tasks = tasks
@@ -166,6 +166,14 @@ class Share:
         return self._pools.endings.place(self.tenant, _TENANT_ENDINGS)
 
     async def in_thread(self, work: Callable[..., _Result], *arguments: object) -> _Result:
+        return await self._in_thread(self._pools.threads, _TENANT_THREADS, work, *arguments)
+
+    async def on_a_file(self, work: Callable[[], _Result]) -> _Result:
+        return await self._in_thread(self._pools.files, _TENANT_FILES, work)
+
+    async def _in_thread(
+        self, pool: Pool, most: int, work: Callable[..., _Result], *arguments: object
+    ) -> _Result:
         """A thread counts against its tenant until it ends, even once nobody waits for it.
         Otherwise a mod could take every thread by giving up on one slow call after another."""
         claim = threading.Lock()  # Whoever takes it gives the place back.
@@ -177,15 +185,15 @@ class Share:
             try:
                 return work(*arguments)
             finally:
-                self._tasks.from_thread(self._end_thread, thread_time_ns() - began)
+                self._tasks.from_thread(self._end_thread, pool, thread_time_ns() - began)
 
-        await self._pools.threads.take(self.tenant, _TENANT_THREADS)
+        await pool.take(self.tenant, most)
         try:
             return await self._tasks.in_thread(run)
         finally:
             if claim.acquire(blocking=False):
-                self._end_thread(0)
+                self._end_thread(pool, 0)
 
-    def _end_thread(self, cpu_ns: int) -> None:
+    def _end_thread(self, pool: Pool, cpu_ns: int) -> None:
         self.cpu_ns += cpu_ns
-        self._pools.threads.give_back(self.tenant)
+        pool.give_back(self.tenant)

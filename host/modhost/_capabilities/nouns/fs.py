@@ -102,11 +102,10 @@ async def _in_thread(
 ) -> Value | None:
     def as_text() -> Value | None:
         """Many answers may wait for the loop, and each takes far less without its data."""
-        with context.share.files:
-            value = context.value(work(e, context.grants, context.limits))
-            return value and Value(value)
+        value = context.value(work(e, context.grants, context.limits))
+        return value and Value(value)
 
-    return await context.share.in_thread(as_text)
+    return await context.share.on_a_file(as_text)
 
 
 def _absolute_path(context: Context, call: ApiCall, e: Fields) -> Fields:
