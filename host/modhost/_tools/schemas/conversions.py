@@ -11,20 +11,20 @@ from modhost._base.pacing import pause
 _MOST_VALUES = 100_000
 
 
+class TooLongToParse(ValueError):
+    """Parsing cannot be paused, and a mod's text may hold more values than its messages may."""
+
+
 def standard_type(declared: object) -> str:
     """Gemini's schemas have "BOOLEAN", and some that people write have Python's names."""
     name = str(declared).lower()
     return _PYTHON_NAMES.get(name, name)
 
 
-def is_too_long_to_parse(text: str) -> bool:
-    """Parsing cannot be paused, and a mod's text may hold more values than its messages may."""
-    return len(text) > _MOST_VALUES and cost_in_values(text.encode(errors="replace")) > _MOST_VALUES
-
-
 def parsed(text: Any) -> Any:
-    if type(text) is str and is_too_long_to_parse(text):
-        raise ValueError
+    if type(text) is str and len(text) > _MOST_VALUES:
+        if cost_in_values(text.encode(errors="replace")) > _MOST_VALUES:
+            raise TooLongToParse
     value = json.loads(text)
     pause()
     return value

@@ -4,13 +4,11 @@ The Python MCP SDK parses a list, an object or null out of the text of every arg
 declared as only a text. Other servers keep the text, and no schema says which kind it came from.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
-from modhost._tools.schemas.conversions import is_too_long_to_parse
+from modhost._tools.schemas.conversions import TooLongToParse, parsed
 from modhost._tools.schemas.reader import UNCLEAR, Reader, Whole, list_in, part_of
 from modhost._tools.schemas.readings import Fit, Misfit
 
@@ -29,13 +27,15 @@ def parsed_arguments(arguments: dict[str, Any], whole: Whole) -> Iterator[tuple[
             # It writes that as a union, never with a list of types.
             if start[1] in "[{" or "type" in field:
                 continue
-        if is_too_long_to_parse(text):
-            raise Misfit(f"{name:.200} is too long for JSON text; send it as a value")
-        with suppress(ValueError):
-            value = json.loads(text)
+        try:
+            value = parsed(text)
             reading = Reader(whole, defaults=False, bounded=True).read(value, field)
-            if reading.fit > Fit.NONE or (reading.fault and reading.fault.text == UNCLEAR):
-                yield name, value
+        except TooLongToParse:
+            raise Misfit(f"{name:.200} is too long for JSON text; send it as a value") from None
+        except ValueError:
+            continue
+        if reading.fit > Fit.NONE or (reading.fault and reading.fault.text == UNCLEAR):
+            yield name, value
 
 
 def _kinds(field: Any, whole: Whole, depth: int) -> Iterator[str]:

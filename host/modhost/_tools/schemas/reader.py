@@ -12,7 +12,7 @@ from modhost._tools.schemas.bounds import is_within, matches
 from modhost._tools.schemas.conversions import (
     CONVERTERS,
     KINDS,
-    is_too_long_to_parse,
+    TooLongToParse,
     parsed,
     standard_type,
 )
@@ -91,10 +91,10 @@ class Reader:
 
     def _content(self, text: str, schema: Any) -> Reading:
         """A tool parses a text that it declares to be JSON, so mods see the value."""
-        if is_too_long_to_parse(text):
-            return misfit(text, "holds too many values for mods to check")
         try:
             inner = self.read(parsed(text), schema)
+        except TooLongToParse:
+            return misfit(text, "holds too many values for mods to check")
         except ValueError:
             return misfit(text, "must be valid JSON text")
         if inner.changed:
