@@ -22,16 +22,19 @@ def plain_details(context: Context, fields: Fields) -> Fields:
 
 def tell(context: Context, call: ApiCall, e: Fields) -> bool:
     """Send a notice whose kind is the call's name, less `ui.`. True if the embedder gets it."""
-    reporter = context.reporter
-    text = reporter.hide(e["text"])[:_TEXT_CHARACTERS] if isinstance(e.get("text"), str) else ""
     if context.callbacks.on_notice is None:
         return False
+    text = context.reporter.hide(e["text"]) if isinstance(e.get("text"), str) else ""
     fields = {name: part for name, part in e.items() if name not in ("text", "kind", "self")}
-    details = plain_details(context, fields)
-    if not reporter.has_room_for(len(text) + len(encode(details))):
-        return False
-    reporter.say(call.name.removeprefix("ui."), text, **details)
-    return True
+    return say_if_room(context, call.name.removeprefix("ui."), text, fields)
+
+
+def say_if_room(context: Context, kind: str, text: str, fields: Fields) -> bool:
+    """False if the mod is past its rate of output."""
+    text, details = text[:_TEXT_CHARACTERS], plain_details(context, fields)
+    if room := context.reporter.has_room_for(len(text) + len(encode(details))):
+        context.reporter.say(kind, text, **details)
+    return room
 
 
 def noticed(

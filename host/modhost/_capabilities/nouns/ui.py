@@ -7,7 +7,7 @@ from modhost._base.errors import CallError
 from modhost._base.records import Question
 from modhost._capabilities.capability import ApiCall, Capability, Context, Fields
 from modhost._capabilities.completing import signed, with_tool_use_id
-from modhost._capabilities.cosmetic import always, noticed, plain_details
+from modhost._capabilities.cosmetic import always, noticed, plain_details, say_if_room
 from modhost_abi.events.catalogue import EVENTS
 from modhost_abi.values import Value, encode
 
@@ -21,12 +21,10 @@ _LATEST_NOTIFICATION_MS = 7 * 24 * 3_600_000
 
 def show(context: Context, call: ApiCall, e: Fields) -> Value | None:
     """`ui.log`, `ui.toast`, `ui.status` and `ui.notify`."""
-    reporter, kind = context.reporter, call.name.removeprefix("ui.")
-    text, e = (e.get("text") or "")[:_TEXT_CHARACTERS], _timed(kind, e)
+    kind = call.name.removeprefix("ui.")
     known = EVENTS[call.name].fields.types.keys() - {"text"}
-    details = plain_details(context, {name: part for name, part in e.items() if name in known})
-    if room := reporter.has_room_for(len(text) + len(encode(details))):
-        reporter.say(kind, text, **details)
+    fields = {name: part for name, part in _timed(kind, e).items() if name in known}
+    room = say_if_room(context, kind, e.get("text") or "", fields)
     if kind != "notify":
         return None
     sent = room and context.callbacks.on_notice is not None
