@@ -5,6 +5,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 RUNTIME = "__pregel_runtime"  # `get_runtime()` and `get_stream_writer()` read this.
+CHECKPOINTER = "__pregel_checkpointer"  # One that a parent graph or a server lends.
+TASK_ID = "__pregel_task_id"  # Only a run inside a node has one.
 # For each running graph, what gives its agents. LangGraph streams no setting with this prefix.
 HELD = "__pregel_modhost_agents"
 

@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableConfig
 
 from modhost import Session
 from modhost.integrations._langchain import endings
-from modhost.integrations._langchain.configs import with_settings
+from modhost.integrations._langchain.configs import CHECKPOINTER, TASK_ID, with_settings
 from modhost.turns import Turn
 
 Path = tuple[str, ...]  # The names of the nodes that lead to a graph, from the outermost one.
@@ -40,18 +40,18 @@ def numbered(given: RunnableConfig | None, whole: RunnableConfig) -> RunnableCon
 
 def path_of(whole: RunnableConfig) -> Path:
     settings = whole.get("configurable", {})
-    parts = settings.get("checkpoint_ns", "").split("|") if "__pregel_task_id" in settings else []
+    parts = settings.get("checkpoint_ns", "").split("|") if TASK_ID in settings else []
     return tuple(part.partition(":")[0] for part in parts if part and not part.isdigit())
 
 
 def place_to_resume(whole: RunnableConfig) -> RunnableConfig | None:
     """A parent that resumes gives the input again, which counts only if nothing is stored there."""
     settings = whole["configurable"]
-    if not (settings.get("__pregel_resuming") and settings.get("__pregel_checkpointer")):
+    if not (settings.get("__pregel_resuming") and settings.get(CHECKPOINTER)):
         return None
     number = settings[_SCRATCHPAD].subgraph_counter()
     space = settings["checkpoint_ns"] + (f"|{number}" if number else "")
-    kept = {name: settings[name] for name in ("thread_id", "__pregel_checkpointer")}
+    kept = {name: settings[name] for name in ("thread_id", CHECKPOINTER)}
     return {"configurable": kept | {"checkpoint_ns": space}}
 
 
@@ -69,10 +69,10 @@ async def end_abandoned(session: Session, whole: RunnableConfig) -> None:
 async def end_all_on(session: Session, whole: RunnableConfig, own_saver: object) -> None:
     """`end_abandoned`, for a graph that has a new input, and may be the outermost."""
     settings = whole["configurable"]
-    if "__pregel_task_id" in settings:
+    if TASK_ID in settings:
         await end_abandoned(session, whole)
     else:
-        saver = settings.get("__pregel_checkpointer", own_saver)
+        saver = settings.get(CHECKPOINTER, own_saver)
         await _end_before(_Place((id(saver), settings.get("thread_id")), ""), session)
 
 
@@ -87,7 +87,7 @@ async def _end_before(now: _Place, session: Session) -> None:
 
 def _outer_place(whole: RunnableConfig) -> _Place | None:
     settings = whole["configurable"]
-    saver, checkpoints = settings.get("__pregel_checkpointer"), settings.get("checkpoint_map") or {}
+    saver, checkpoints = settings.get(CHECKPOINTER), settings.get("checkpoint_map") or {}
     if not (saver and "" in checkpoints):
         return None
     return _Place((id(saver), settings.get("thread_id")), checkpoints[""])

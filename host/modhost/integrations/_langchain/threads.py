@@ -5,6 +5,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
+from modhost.integrations._langchain.configs import CHECKPOINTER, TASK_ID
 from modhost.integrations._langchain.inputs import State
 from modhost.integrations._langchain.nesting import place_to_resume
 
@@ -33,15 +34,15 @@ async def aresumes(graph: Graph, config: RunnableConfig) -> bool:
 def is_of_a_subgraph(config: RunnableConfig) -> bool:
     """If so, LangGraph gives an update to that one."""
     settings = config["configurable"]
-    return bool(settings.get("checkpoint_ns")) and "__pregel_checkpointer" not in settings
+    return bool(settings.get("checkpoint_ns")) and CHECKPOINTER not in settings
 
 
 def _has_thread(graph: Graph, config: RunnableConfig) -> bool:
     """A server may lend its checkpointer. What a parent graph lends holds only this run."""
     settings = config["configurable"]
     # A parent without a checkpointer lends None, which LangGraph prefers to the graph's own.
-    if not (settings.get("__pregel_checkpointer", graph.checkpointer) and "thread_id" in settings):
+    if not (settings.get(CHECKPOINTER, graph.checkpointer) and "thread_id" in settings):
         return False
     if graph.checkpointer is None:
-        return "__pregel_task_id" not in settings
+        return TASK_ID not in settings
     return bool(graph.checkpointer)
