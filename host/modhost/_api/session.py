@@ -281,8 +281,7 @@ class Session:
         its result. With "text", a result that grew comes as JSON text instead. If the output has a
         `Shown` that is more than a text, it is denied past `added_values`.
         """
-        if on_large not in ("keep", "text", "deny"):
-            raise ValueError(f'on_large must be "keep", "text" or "deny", not {on_large!r}')
+        check_choice("on_large", on_large, OnLarge)
         if self._state.is_behind:
             await self._state.update()
         integration = self._state.integration

@@ -226,9 +226,10 @@ class Calls:
         if event.stream and not request.id:
             raise InvalidShape("nobody reads its stream")
         # The event may have more than the arguments, as a cell's earlier value.
-        is_small = len(request.arguments) <= large.LARGE_BYTES and not _text_in(e)
+        as_text = _text_in(e)
+        is_small = len(request.arguments) <= large.LARGE_BYTES and not as_text
         size = self._size(encode(e) if is_small else request.arguments, _COPIES)
-        self._hold_at_least(pending, max(size, _TASK_BYTES + _text_in(e)))
+        self._hold_at_least(pending, max(size, _TASK_BYTES + as_text))
         make = partial(self._raise, pending, checked, heard)
         if capability.once and call.is_from_hook_on("session.start"):
             return self._once.answer(context, request, make)

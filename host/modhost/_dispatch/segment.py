@@ -13,11 +13,7 @@ from modhost_abi.events.event import Event
 from modhost_abi.events.index import Prefilter
 from modhost_abi.values import Value
 from modhost_abi.wire import frames
-from modhost_abi.wire.records import (
-    USER,
-    Ancestry,
-    Bypass,
-)
+from modhost_abi.wire.records import USER, Ancestry, Bypass
 
 
 class Segment:
